@@ -1,0 +1,321 @@
+"""The one environment behind every MemGym id."""
+
+import copy
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from memgym_envs.memory_spaces import spaces
+from memgym_envs.memory_spaces.actions import (
+    Call,
+    calls_in,
+    checked_action,
+    step_messages,
+    text_tool,
+)
+from memgym_envs.memory_spaces.cutting import CUT_MARK
+from memgym_envs.memory_spaces.extras import resolve
+from memgym_envs.memory_spaces.memory import Memory
+from memgym_envs.memory_spaces.messages import copy_message, step_mark, transcript
+from memgym_envs.memory_spaces.operations import Result, memory_tool
+from memgym_envs.memory_spaces.protocols import (
+    INFRASTRUCTURE_ENDINGS,
+    Fact,
+    Info,
+    Observation,
+    Turn,
+)
+from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.track import Outcome, Track
+
+_LIMITS = ("step_limit", "memory_step_limit")
+_MEMORY_ADVICE = (
+    "When the context is full, its oldest steps are lost. Use the memory tool to keep what you "
+    "will need: its files last for the whole task."
+)
+
+
+class ReplayDiverged(RuntimeError):
+    """A track that forks by replay did not answer as it had before."""
+
+
+@dataclass
+class _Episode:
+    task_id: str
+    seed: int
+    task_steps: int = 0
+    memory_steps: int = 0
+    reward: float = 0.0
+    end_reason: str | None = None
+    results: list[Result] = field(default_factory=list)
+    replay: list[tuple[str, int]] = field(default_factory=list)  # commands, and answers' checksums
+
+
+def _checksum(outcome: Outcome) -> int:
+    return zlib.crc32(ascii(outcome).encode())
+
+
+def _whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+class MemoryEnv(gym.Env[Observation, Any]):
+    """A track's world, seen through a context with a token budget and memory files.
+
+    The spaces, the order of a step and the arguments are in docs/concepts.md. Arguments that are
+    not named here go to the track.
+    """
+
+    metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}
+
+    def __init__(
+        self,
+        track: str | Callable[..., Track],
+        *,
+        budget: int = 4000,
+        memory_budget: int = 2000,
+        reserve: int | None = None,
+        tokenizer: Any = None,
+        max_steps: int = 100,
+        max_memory_steps: int | None = None,
+        split: str = "train",
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        budget = _whole_number("budget", budget, 1)
+        reserve = _whole_number(
+            "reserve", min(budget // 16, 1024) if reserve is None else reserve, 0
+        )
+        if reserve >= budget:
+            raise ValueError(f"reserve={reserve} is part of budget={budget}: it must be smaller.")
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise ValueError(f"render_mode must be ansi or human, not {render_mode!r}.")
+        self.max_steps = _whole_number("max_steps", max_steps, 1)
+        self.max_memory_steps = _whole_number(
+            "max_memory_steps", max_steps if max_memory_steps is None else max_memory_steps, 0
+        )
+        memory_budget = _whole_number("memory_budget", memory_budget, 0)
+        self.memory = Memory(budget, memory_budget, reserve, token_counter(tokenizer))
+        self.track: Track = resolve(track)(split=split, **options)
+        self.render_mode = render_mode
+        self.observation_space = spaces.observation_space(budget)
+        self.action_space = spaces.action_space()
+        # For wrappers: who is told of each step, and text that stands in for the tool schemas.
+        self.watchers: list[Callable[[Turn], None]] = []
+        self.describe_tools: Callable[[], str] | None = None
+        self._episode: _Episode | None = None
+        self._replays = type(self.track).snapshot is Track.snapshot
+
+    @property
+    def task_ids(self) -> list[str]:
+        return list(self.track.task_ids)
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """The track's tools, and `memory` unless a strategy manages it."""
+        tools = copy.deepcopy(list(self.track.tools))
+        return tools if self.memory.strategy else [*tools, memory_tool()]
+
+    def facts(self) -> Sequence[Fact]:
+        """What the track says is still needed. For analysis: it gives the answer away."""
+        return self.track.facts()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, Info]:
+        super().reset(seed=seed)
+        self._episode = None
+        episode = self._choose_task(dict(options or {}))
+        try:
+            statement = self.track.start(episode.task_id, episode.seed)
+            parts = [self.track.instructions, "" if self.memory.strategy else _MEMORY_ADVICE]
+            if self.describe_tools:
+                parts.append(self.describe_tools())
+            messages = [
+                {"role": "system", "content": "\n\n".join(filter(None, parts))},
+                {"role": "user", "content": f"{step_mark(0)}\n{statement}"},
+            ]
+            tools = "" if self.describe_tools else json.dumps(self.tools)
+            self.memory.start(messages, self.memory.count(tools))
+        except BaseException:
+            self.track.close()
+            raise
+        self._episode = episode
+        return self._observe(episode)
+
+    def _choose_task(self, options: dict[str, Any]) -> _Episode:
+        ids = self.track.task_ids
+        drawn, seed = (int(self.np_random.integers(below)) for below in (len(ids), 2**31))
+        task_id = options.pop("task_id", None)
+        if options:
+            raise ValueError(
+                f"Unknown reset option {next(iter(options))!r}. There is only task_id."
+            )
+        if task_id is not None and task_id not in ids:
+            raise ValueError(
+                f"There is no task {task_id!r} in the {self.track.split} split. "
+                f"env.unwrapped.task_ids lists them, such as {ids[0]!r}."
+            )
+        return _Episode(ids[drawn] if task_id is None else task_id, seed)
+
+    def _started(self) -> _Episode:
+        if self._episode is None:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        return self._episode
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
+        checked = checked_action(action)
+        episode = self._started()
+        if episode.end_reason:
+            raise gym.error.ResetNeeded(
+                f"The episode is over ({episode.end_reason}). Call reset()."
+            )
+        self._episode = None  # an exception from here on leaves half a step, so it needs a reset
+        calls = calls_in(checked)
+        episode.reward, episode.results = 0.0, []
+        self.memory.begin_step()
+        answers = [self._answer(call, episode) for call in calls]
+        label = text_tool(self.track.tools)[0]
+        messages = step_messages(self.memory.step, checked["reply"], calls, answers, label)
+        whole = self.memory.end_step(messages)
+        if any(change.event["kind"] == "cut" for change in self.memory.changes):
+            self._hide_cut_results(episode)
+
+        acted = any("task" in call for call in calls)
+        episode.task_steps += acted
+        episode.memory_steps += not acted
+        if not episode.end_reason and episode.task_steps >= self.max_steps:
+            episode.end_reason = "step_limit"
+        elif episode.memory_steps > self.max_memory_steps:
+            episode.end_reason = "memory_step_limit"
+        self._episode = episode
+
+        if self.watchers:
+            observed = sum(whole.sizes[1:]) if acted else 0
+            memory = self.memory
+            turn = Turn(
+                memory.step, checked, whole.messages, observed, memory.changes, memory.state
+            )
+            for watcher in self.watchers:
+                watcher(turn)
+        truncated = episode.end_reason in _LIMITS or episode.end_reason in INFRASTRUCTURE_ENDINGS
+        observation, info = self._observe(episode)
+        return (
+            observation,
+            episode.reward,
+            bool(episode.end_reason) and not truncated,
+            truncated,
+            info,
+        )
+
+    def _answer(self, call: Call, episode: _Episode) -> str:
+        if episode.end_reason:
+            return "Not run: the episode is over."
+        if "memory" in call:
+            result = self.memory.run(call["memory"], "policy")
+            episode.results.append(result)
+            return (
+                f"{result['op'] or 'memory'}{'' if result['ok'] else ' failed'}: {result['text']}"
+            )
+        if "error" in call:
+            return call["error"]
+        outcome = self.track.act(call["task"])
+        if self._replays:
+            episode.replay.append((call["task"], _checksum(outcome)))
+        episode.reward += float(outcome.reward)
+        episode.end_reason = outcome.end_reason
+        return outcome.text
+
+    def _hide_cut_results(self, episode: _Episode) -> None:
+        """`obs["memory"]` must not be a way around the budget."""
+        shown = "\n".join(block.observation for block in self.memory.context.blocks[-2:])
+        for result in episode.results:
+            if result["text"] not in shown:
+                result["text"] = CUT_MARK
+
+    def _observe(self, episode: _Episode) -> tuple[Observation, Info]:
+        memory = self.memory
+        files = [
+            {"path": path, "lines": file.lines, "tokens": file.tokens}
+            for path, file in sorted(memory.files.items())
+        ]
+        observation = {
+            "messages": list(map(copy_message, memory.context.messages)),
+            "memory": {"files": files, "results": [result.copy() for result in episode.results]},
+            "budget": np.array([memory.used, memory.budget], dtype=np.int64),
+        }
+        events = [change.event for change in memory.changes]
+        info = {
+            "step": memory.step,
+            "task_id": episode.task_id,
+            "task_reward": episode.reward,
+            "condensations": [{**event, "forgotten": event["forgotten"][:]} for event in events],
+            "end_reason": episode.end_reason,
+        }
+        if self.render_mode == "human":
+            newest = [block for block in memory.context.blocks[-2:] if block.last == memory.step]
+            print(transcript([message for block in newest for message in block.messages]) + "\n")
+        return observation, info
+
+    def render(self) -> Any:
+        """The prompt as text. In `human` mode each step is printed as it happens instead."""
+        return None if self.render_mode == "human" else transcript(self.memory.context.messages)
+
+    def close(self) -> None:
+        self._episode = None
+        self.track.close()
+
+    def settings(self) -> dict[str, Any]:
+        """What two environments must share to be alike."""
+        memory = self.memory
+        return {
+            "track": type(self.track).__qualname__,
+            "budget": memory.budget,
+            "memory_budget": memory.memory_budget,
+            "reserve": memory.reserve,
+            "max_steps": self.max_steps,
+            "max_memory_steps": self.max_memory_steps,
+        }
+
+    def save_state(self) -> dict[str, Any]:
+        """This environment's part of `memgym_envs.snapshot`."""
+        episode = self._started()
+        return {
+            "settings": self.settings(),
+            "episode": replace(episode, replay=episode.replay[:]),
+            "memory": self.memory.save(),
+            "world": self.track.snapshot(),
+            "random": (copy.deepcopy(self.np_random), self.np_random_seed),
+        }
+
+    def load_state(self, state: dict[str, Any]) -> tuple[Observation, Info]:
+        """This environment's part of `memgym_envs.restore`."""
+        for name, value in self.settings().items():
+            if (theirs := state["settings"][name]) != value:
+                raise ValueError(f"The snapshot has {name}={theirs} and this environment {value}.")
+        self._episode = None
+        episode: _Episode = replace(state["episode"], replay=state["episode"].replay[:])
+        if self._replays:
+            self.track.start(episode.task_id, episode.seed)
+            for number, (command, checksum) in enumerate(episode.replay, 1):
+                if _checksum(self.track.act(command)) != checksum:
+                    raise ReplayDiverged(
+                        f"Command {number} ({command[:60]!r}) gave another answer on replay. The "
+                        "track must take all its randomness from the seed, or copy its state."
+                    )
+        else:
+            self.track.restore(episode.task_id, episode.seed, state["world"])
+        self.memory.load(state["memory"])
+        self._np_random, self._np_random_seed = copy.deepcopy(state["random"])
+        self._episode = episode
+        return self._observe(episode)

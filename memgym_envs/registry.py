@@ -1,0 +1,46 @@
+"""The table of tracks. A row here, or a call to `register`, makes an id."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+
+class Entry(NamedTuple):
+    summary: str
+    reasoner: str | Callable[..., Any] | None
+
+
+ENTRIES: dict[str, Entry] = {}
+
+
+def register(
+    env_id: str,
+    track: str | Callable[..., Any],
+    *,
+    summary: str = "",
+    reasoner: str | Callable[..., Any] | None = None,
+    **defaults: Any,
+) -> None:
+    """Make a track available to `gym.make`, the commands and the conformance suite.
+
+    `track` and `reasoner` are classes or "module:name" strings. The reasoner is built from the
+    track. `defaults` are arguments of `MemoryEnv` or of the track.
+    """
+    gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
+    ENTRIES[env_id] = Entry(summary, reasoner)
+
+
+def env_ids() -> list[str]:
+    """Every id made with `register`."""
+    return list(ENTRIES)
+
+
+register(
+    "MemGym/SWE-v0",
+    "memgym_envs.tracks.swe.track:SweTrack",
+    summary="Fix bugs in a real Python library, from a shell",
+    reasoner="memgym_envs.agents.swe:SweFollower",
+    budget=4000,
+    max_steps=50,
+)

@@ -1,0 +1,24 @@
+"""Messages, memory operations, the budgeted context, and their Gymnasium spaces."""
+
+from memgym_envs.memory_spaces.events import Event
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.memory_spaces.protocols import Fact, Reasoner, Strategy, View
+from memgym_envs.memory_spaces.spaces import AnyText, Messages, Operations
+from memgym_envs.memory_spaces.strategies import Mask, Notes, Window
+from memgym_envs.memory_spaces.tokens import estimate_tokens
+
+__all__ = [
+    "AnyText",
+    "Event",
+    "Fact",
+    "Mask",
+    "Messages",
+    "Notes",
+    "Operations",
+    "Reasoner",
+    "Strategy",
+    "View",
+    "Window",
+    "estimate_tokens",
+    "function_tool",
+]

@@ -1,0 +1,110 @@
+"""An action as an ordered list of calls, and the messages that a step leaves in the context."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+from memgym_envs.memory_spaces.messages import Message, step_mark
+from memgym_envs.memory_spaces.operations import Operation, typed
+
+
+class Call(TypedDict, total=False):
+    """One of `memory`, `task` and `error`. A native tool call also has `id` and `function`."""
+
+    memory: Operation
+    task: str
+    error: str
+    id: str
+    function: dict[str, str]
+
+
+class Action(TypedDict):
+    """`ChatActions` sends `calls` in place of `memory` and `task`, to keep a model's own order."""
+
+    memory: list[Operation]
+    task: str
+    reply: str
+    calls: NotRequired[list[Call]]
+
+
+def checked_action(action: object) -> Action:
+    """A plain copy with every key present. A value of the wrong type raises TypeError."""
+    if not isinstance(action, Mapping):
+        raise TypeError(
+            f'An action is a dict such as {{"task": "ls"}}, not {type(action).__name__}. '
+            "For a model's raw output, wrap the environment in ChatActions."
+        )
+    if unknown := action.keys() - {"memory", "task", "reply", "calls"}:
+        raise ValueError(f"Unknown action key {unknown.pop()!r}. Use memory, task and reply.")
+    memory, task, reply = action.get("memory", ()), action.get("task", ""), action.get("reply", "")
+    if not isinstance(memory, list | tuple):
+        raise TypeError(f"memory must be a list of operations, not {type(memory).__name__}.")
+    for name, value in (("task", task), ("reply", reply)):
+        if not isinstance(value, str):
+            raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
+    checked = Action(memory=[typed(each) for each in memory], task=str(task), reply=str(reply))
+    if "calls" in action:
+        if memory or task:
+            raise ValueError("An action with calls cannot also have memory or task.")
+        checked["calls"] = [
+            call | {"memory": typed(call["memory"])} if "memory" in call else call.copy()
+            for call in action["calls"]
+        ]
+    return checked
+
+
+def calls_in(action: Action) -> list[Call]:
+    if "calls" in action:
+        return action["calls"]
+    calls: list[Call] = [{"memory": operation} for operation in action["memory"]]
+    return [*calls, {"task": action["task"]}] if action["task"].strip() else calls
+
+
+def text_tool(tools: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    """The name and the argument of a track's only tool, if it has just one of each."""
+    if len(tools) == 1 and len(arguments := tools[0]["function"]["parameters"]["properties"]) == 1:
+        return tools[0]["function"]["name"], next(iter(arguments))
+    return "action", ""
+
+
+def _fenced(label: str, text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)))) if "`" in text else "```"
+    return f"{fence}{label}\n{text}\n{fence}"
+
+
+def _render(calls: list[Call], label: str) -> str:
+    """The calls in the text format that `ChatActions` reads."""
+    parts = []
+    for call in calls:
+        if "memory" in call:
+            operation = call["memory"]
+            # These texts enter the context by themselves, and must be able to leave it.
+            shown = "text" if operation.get("op") == "recall" else "summary"
+            brief = operation | {shown: "..."} if operation.get(shown) else operation
+            parts.append(_fenced("memory", json.dumps(brief, ensure_ascii=False)))
+        elif "task" in call:
+            parts.append(_fenced(label, call["task"]))
+    return "\n".join(parts) or "(no action)"
+
+
+def step_messages(
+    step: int, reply: str, calls: list[Call], answers: list[str], label: str
+) -> list[Message]:
+    """The assistant's message, then one answer for each native tool call or one for them all."""
+    if not calls or "id" not in calls[0]:
+        answer = "\n".join(answers) if calls else "Nothing was done."
+        return [
+            {"role": "assistant", "content": reply or _render(calls, label)},
+            {"role": "user", "content": f"{step_mark(step)}\n{answer}"},
+        ]
+    requests = [
+        {"id": call["id"], "type": "function", "function": dict(call["function"])} for call in calls
+    ]
+    return [
+        {"role": "assistant", "content": reply, "tool_calls": requests},
+        *(
+            {"role": "tool", "tool_call_id": call["id"], "content": f"{step_mark(step)}\n{answer}"}
+            for call, answer in zip(calls, answers, strict=True)
+        ),
+    ]

@@ -1,0 +1,58 @@
+"""Shortening a step that cannot fit, with a visible mark."""
+
+import json
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.tokens import CALL_TOKENS, MESSAGE_TOKENS, Count
+
+CUT_MARK = "[... cut to fit the budget ...]"
+
+
+def cut_text(text: str, limit: int, count: Count) -> str:
+    """Keep the start and the end, where commands and their verdicts are."""
+    keep = min(len(text), 32 * max(limit, 0))
+    if keep == len(text) and count(text) <= limit:
+        return text
+    while True:
+        short = f"{text[: keep - keep // 2]}\n{CUT_MARK}\n{text[len(text) - keep // 2 :]}"
+        if (tokens := count(short)) <= limit or keep == 0:
+            return short
+        keep = int(keep * min(0.95, max(limit, 0) / tokens))
+
+
+def _cut_message(message: Message, limit: int, count: Count) -> Message:
+    limit -= MESSAGE_TOKENS
+    if not (calls := message.get("tool_calls")):
+        return {**message, "content": cut_text(message["content"], limit, count)}
+    share = limit // (len(calls) + 1)
+    kept = []
+    for call in calls:
+        function = call["function"]
+        if CALL_TOKENS + count(f"\n{function['name']} {function['arguments']}") > share:
+            function = {**function, "arguments": json.dumps({"cut": CUT_MARK})}  # still JSON
+        kept.append({**call, "function": function})
+    return {**message, "content": cut_text(message["content"], share, count), "tool_calls": kept}
+
+
+def _share_out(block: Block, room: int, count: Count) -> Block:
+    """Short messages stay whole, and the long ones share what they leave."""
+    messages = list(block.messages)
+    order = sorted(range(len(messages)), key=block.sizes.__getitem__)
+    for done, index in enumerate(order):
+        share = room // (len(order) - done)
+        if block.sizes[index] > share:
+            messages[index] = _cut_message(messages[index], share, count)
+        room -= min(block.sizes[index], share)
+    return block.rewritten(messages, count)
+
+
+def cut_step(block: Block, room: int, count: Count) -> Block:
+    if (short := _share_out(block, room, count)).tokens <= room:
+        return short
+    # Too many tool calls for each to keep a result. As plain text, none is left without one.
+    plain = [
+        {"role": "assistant", "content": block.action},
+        {"role": "user", "content": block.observation},
+    ]
+    return _share_out(block.rewritten(plain, count), room, count)

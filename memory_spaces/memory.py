@@ -1,0 +1,320 @@
+"""An agent's memory under a budget: the one place where the context and the files change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from memgym_envs.memory_spaces.context import Block, Context, make_block
+from memgym_envs.memory_spaces.cutting import cut_step
+from memgym_envs.memory_spaces.events import Cause, Change, Event, EventKind, State
+from memgym_envs.memory_spaces.files import FileEdit, Files, total_tokens
+from memgym_envs.memory_spaces.messages import Message, step_mark
+from memgym_envs.memory_spaces.operations import (
+    FILE_OPERATIONS,
+    Operation,
+    Refused,
+    Result,
+    arguments_of,
+    typed,
+)
+from memgym_envs.memory_spaces.protocols import Gate, Strategy, View
+from memgym_envs.memory_spaces.tokens import Count
+
+STATUS_TOKENS = 64  # the most that the counters and the file listing may take
+NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text
+# Overflow frees this share of the unpinned room, so that the prefix then holds for some steps.
+FREED_SHARE = 0.25
+
+
+class Memory:
+    """Call `start`, then for each step `begin_step`, `run` for each operation, and `end_step`."""
+
+    def __init__(self, budget: int, memory_budget: int, reserve: int, count: Count) -> None:
+        self.budget, self.memory_budget, self.reserve = budget, memory_budget, reserve
+        self.count = count
+        self.strategy: Strategy | None = None
+        self.gates: list[Gate] = []
+        self.context = Context()
+        self.files: Files = {}
+        self.tool_tokens = 0
+        self.step = 0
+        self.changes: list[Change] = []
+        self.strategy_results: list[Result] = []
+        self._status: tuple[Files | None, str, int] = (None, "", 0)
+
+    @property
+    def state(self) -> State:
+        return State(self.context, self.files)
+
+    @property
+    def used(self) -> int:
+        return self.context.tokens + self.tool_tokens
+
+    @property
+    def _capacity(self) -> int:
+        return self.budget - self.reserve - self.tool_tokens
+
+    def start(self, messages: list[Message], tool_tokens: int) -> None:
+        task = make_block("task", 0, 0, messages, self.count)
+        self.context, self.files, self.tool_tokens = Context((task,), task.tokens), {}, tool_tokens
+        self.step, self.changes, self.strategy_results = 0, [], []
+        listing, status_tokens = self._listing()
+        if (lacking := task.tokens + status_tokens + NEWEST_STEP_TOKENS - self._capacity) > 0:
+            raise ValueError(
+                f"budget={self.budget} is too small: the instructions and the task take "
+                f"{task.tokens + status_tokens} tokens, the tools {tool_tokens}, the reserve "
+                f"{self.reserve} and a step at least {NEWEST_STEP_TOKENS}. Raise the budget by "
+                f"more than {lacking}, or lower the reserve."
+            )
+        self._show_status(listing, status_tokens)
+        if self.strategy is not None:
+            self.strategy.reset()
+
+    def save(self) -> tuple[Any, ...]:
+        """Nothing here is changed after its step, so nothing needs copying."""
+        return self.state, self.tool_tokens, self.step, self.changes, self.strategy_results
+
+    def load(self, saved: tuple[Any, ...]) -> None:
+        state, self.tool_tokens, self.step, self.changes, self.strategy_results = saved
+        self.context, self.files = state
+
+    def begin_step(self) -> None:
+        self.step += 1
+        self.changes = []
+
+    def run(self, operation: Operation, cause: Cause) -> Result:
+        """Run one typed operation."""
+        name = operation.get("op", "")
+        try:
+            arguments = arguments_of(operation)
+            if name in FILE_OPERATIONS:
+                text = self._edit_files(cause, name, arguments)
+            else:
+                text = getattr(self, f"_{name}")(cause, **arguments)
+        except Refused as refusal:
+            return {"op": name[:40], "ok": False, "text": str(refusal)}
+        return {"op": name, "ok": True, "text": text}
+
+    def end_step(self, messages: list[Message]) -> Block:
+        """Add the step's messages, ask the strategy, and fit the budget. Returns the uncut step."""
+        newest = make_block("step", self.step, self.step, messages, self.count)
+        last = self.context.blocks[-1]
+        recalled_now = last.kind == "recall" and last.first == self.step
+        self.context = self.context.inserted(len(self.context.blocks) - recalled_now, newest)
+        if self.strategy is not None:
+            operations = [typed(each) for each in self.strategy.manage(self._view(newest))]
+            self.strategy_results = [self.run(each, "strategy") for each in operations]
+        listing, status_tokens = self._listing()
+        if self.context.tokens > self._capacity - status_tokens:
+            self._overflow(self._capacity - status_tokens)
+        self._show_status(listing, status_tokens)
+        return newest
+
+    def _view(self, newest: Block) -> View:
+        blocks, recall = self.context.blocks, self.context.find_recall()
+        return View(
+            task=blocks[0].messages[-1]["content"],
+            steps=[block for block in blocks[1:] if block.kind != "recall" and block is not newest],
+            newest=newest,
+            recall=None if recall is None else blocks[recall],
+            files=dict(self.files),
+            used=self.used + STATUS_TOKENS,
+            limit=self.budget - self.reserve,
+            fixed=self.tool_tokens + self.context.pinned_tokens + STATUS_TOKENS,
+            memory_budget=self.memory_budget,
+            count=self.count,
+        )
+
+    def _commit(self, event: Event, after: State) -> None:
+        change = Change(event, self.state, after)
+        if event["cause"] != "overflow":
+            for gate in self.gates:
+                if reason := gate(change):
+                    raise Refused(reason)
+        self.context, self.files = after
+        self.changes.append(change)
+
+    def _rewrite(
+        self,
+        cause: Cause,
+        kind: EventKind,
+        changes: Mapping[int, Block | None],
+        summary: str = "",
+        added: Block | None = None,
+    ) -> None:
+        lost, after = self.context.lost(changes), self.context.edited(changes)
+        if added is not None:
+            after = after.inserted(len(after.blocks), added)
+        event = Event(
+            step=self.step,
+            cause=cause,
+            kind=kind,
+            forgotten=list(lost),
+            summary=summary,
+            offset=min(lost),
+            tokens_before=self.used,
+            tokens_after=after.tokens + self.tool_tokens,
+            tokens_removed=sum(lost.values()),
+        )
+        self._commit(event, State(after, self.files))
+
+    def _edit_files(self, cause: Cause, name: str, arguments: Mapping[str, object]) -> str:
+        edit = FileEdit(self.files, self.memory_budget, self.count)
+        text: str = getattr(edit, name)(**arguments)
+        if edit.destroyed:
+            event = Event(
+                step=self.step,
+                cause=cause,
+                kind="file",
+                forgotten=[],
+                summary="",
+                offset=len(self.context.messages),
+                tokens_before=total_tokens(self.files),
+                tokens_after=total_tokens(edit.files),
+                tokens_removed=edit.destroyed,
+            )
+            self._commit(event, State(self.context, edit.files))
+        self.files = edit.files
+        return text
+
+    def _covering(self, first: int, last: int) -> dict[int, Block]:
+        """The steps and summaries that touch a range, by their place."""
+        if first < 1:
+            raise Refused("Steps start at 1. The instructions and the task are always kept.")
+        if first > last:
+            raise Refused("first must not be greater than last.")
+        if last >= self.step:
+            raise Refused(f"Only steps before this one (step {self.step}) can be changed.")
+        found = {
+            place: block
+            for place, block in enumerate(self.context.blocks)
+            if block.first <= last and block.last >= first and block.kind != "recall"
+        }
+        if not found:
+            raise Refused(f"Nothing of {_steps(first, last)} is in the context.")
+        return found
+
+    def _unpinned(self, first: int, last: int) -> dict[int, Block]:
+        found = self._covering(first, last)
+        for block in found.values():
+            if block.pinned:
+                raise Refused(f"Step {block.first} is pinned. Unpin it first.")
+        return found
+
+    def _check_room(self, tokens: int, what: str) -> None:
+        room = self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
+        if tokens > room:
+            raise Refused(
+                f"{what} takes {tokens} tokens, which would leave no room for the newest step. "
+                f"At most {room} are free of pinned text."
+            )
+
+    def _condense(self, cause: Cause, first: int, last: int, summary: str = "") -> str:
+        found = self._unpinned(first, last)
+        start, end = min(found), max(found)
+        for block in (found[start], found[end]):
+            if block.first < first or block.last > last:
+                raise Refused(
+                    f"One summary holds {_steps(block.first, block.last)}: take it whole."
+                )
+        changes: dict[int, Block | None] = dict.fromkeys(found)
+        freed = sum(block.tokens for block in found.values())
+        first, last = found[start].first, found[end].last
+        if summary := summary if summary.strip() else "":
+            message = {"role": "user", "content": f"[summary of {_steps(first, last)}]\n{summary}"}
+            changes[start] = block = make_block("summary", first, last, [message], self.count)
+            self._check_room(block.tokens, "The summary")
+            if block.tokens >= freed:
+                raise Refused(f"That frees nothing: {block.tokens} tokens would replace {freed}.")
+            freed -= block.tokens
+        self._rewrite(cause, "condense", changes, summary)
+        return f"Condensed {_steps(first, last)}, freeing {freed} tokens."
+
+    def _mask(self, cause: Cause, first: int, last: int) -> str:
+        changes = {}
+        for place, block in self._unpinned(first, last).items():
+            if block.kind == "step" and not block.masked:
+                gap = {"content": f"{step_mark(block.first)} masked"}
+                reply, *results = block.messages
+                masked = block.rewritten([reply, *(each | gap for each in results)], self.count)
+                if masked.tokens < block.tokens:
+                    changes[place] = masked._replace(masked=True)
+        if not changes:
+            raise Refused(f"That frees nothing: there is no output left in {_steps(first, last)}.")
+        self._rewrite(cause, "mask", changes)
+        return f"Masked {_steps(first, last)}."
+
+    def _recall(self, cause: Cause, text: str) -> str:
+        block = None
+        if text.strip():
+            message = {"role": "user", "content": f"[recalled at step {self.step}]\n{text}"}
+            block = make_block("recall", self.step, self.step, [message], self.count)
+            self._check_room(block.tokens, "The text")
+        if (old := self.context.find_recall()) is not None:
+            self._rewrite(cause, "recall", {old: None}, added=block)
+        elif block is not None:
+            self.context = self.context.inserted(len(self.context.blocks), block)
+        return "Shown below." if block else "Nothing is recalled now."
+
+    def _pin(self, _cause: Cause, step: int, pinned: bool = True) -> str:
+        [(place, block)] = self._covering(step, step).items()
+        if pinned and not block.pinned:
+            self._check_room(block.tokens, f"Step {step}")
+        self.context = self.context.edited({place: block._replace(pinned=pinned)})
+        return f"{'Pinned' if pinned else 'Unpinned'} {_steps(block.first, block.last)}."
+
+    def _unpin(self, cause: Cause, step: int) -> str:
+        return self._pin(cause, step, pinned=False)
+
+    def _overflow(self, capacity: int) -> None:
+        blocks = self.context.blocks
+        newest = len(blocks) - (2 if blocks[-1].kind == "recall" else 1)
+        room = capacity - self.context.pinned_tokens
+        if blocks[newest].tokens > room:
+            # Half the room at most, so that one flood does not also wipe out the history.
+            free = capacity - (self.context.tokens - blocks[newest].tokens)
+            share = max(free, room // 2, NEWEST_STEP_TOKENS - STATUS_TOKENS)
+            self._rewrite("overflow", "cut", {newest: cut_step(blocks[newest], share, self.count)})
+            blocks = self.context.blocks
+        if (excess := self.context.tokens - capacity) <= 0:
+            return
+        evicted: dict[int, None] = {}
+        if (recall := self.context.find_recall()) is not None:
+            evicted[recall] = None
+            excess -= blocks[recall].tokens
+        wanted = excess + int(room * FREED_SHARE) if excess > 0 else 0
+        for place, block in enumerate(blocks[:newest]):
+            if block.pinned or place in evicted:
+                continue
+            if excess <= 0 and block.tokens > wanted:  # never give up a large step just for slack
+                break
+            evicted[place] = None
+            excess, wanted = excess - block.tokens, wanted - block.tokens
+        self._rewrite("overflow", "evict", evicted)
+
+    def _listing(self) -> tuple[str, int]:
+        """The files' part of the status line, and the most tokens that the line can take."""
+        if self._status[0] is not self.files:
+            entries = [f"{path} ({file.lines} lines)" for path, file in sorted(self.files.items())]
+            for shown in (8, 4, 2, 1, 0):
+                more = [f"{len(entries) - shown} more"] if len(entries) > shown else []
+                listing = f"; files: {', '.join(entries[:shown] + more)}" if entries else ""
+                tokens = self.count(self._status_line(self.budget, listing))
+                if tokens <= STATUS_TOKENS:
+                    break
+            self._status = (self.files, listing, tokens)
+        return self._status[1:]
+
+    def _status_line(self, used: int, listing: str) -> str:
+        return f"\n[{used}/{self.budget} tokens{listing}]"
+
+    def _show_status(self, listing: str, tokens: int) -> None:
+        block = self.context.blocks[-1]
+        *earlier, last = block.messages
+        last = last | {"content": last["content"] + self._status_line(self.used + tokens, listing)}
+        sizes = (*block.sizes[:-1], block.sizes[-1] + tokens)
+        block = block._replace(messages=(*earlier, last), sizes=sizes, tokens=block.tokens + tokens)
+        self.context = Context((*self.context.blocks[:-1], block), self.context.tokens + tokens)
+
+
+def _steps(first: int, last: int) -> str:
+    return f"step {first}" if first == last else f"steps {first}-{last}"

@@ -1,0 +1,54 @@
+"""Chat messages in OpenAI's format."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def as_text(value: object) -> str:
+    """Content of any shape as text: a string, nothing, a list of parts, or JSON data."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value):
+        fields = ("text", "content", "input")
+        return "\n".join(as_text(part[key]) for part in value for key in fields if key in part)
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def calls_of(message: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The name and the arguments of each tool call."""
+    functions = (call.get("function") or call for call in message.get("tool_calls") or ())
+    return [(as_text(each.get("name")), as_text(each.get("arguments"))) for each in functions]
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    """All that a model reads in a message, tool calls included."""
+    text = as_text(message.get("content"))
+    if message.get("tool_calls"):
+        calls = (f"{name} {arguments}" for name, arguments in calls_of(message))
+        return "\n".join(filter(None, (text, *calls)))
+    return text
+
+
+def used_in_calls(message: Mapping[str, Any]) -> str:
+    """What an assistant passed to tools: its calls' arguments, or else its fenced commands."""
+    if message.get("tool_calls"):
+        return "\n".join(arguments for _, arguments in calls_of(message))
+    return "\n".join(as_text(message.get("content")).split("```")[1::2])
+
+
+def copy_message(message: Message) -> Message:
+    if "tool_calls" not in message:
+        return message.copy()
+    calls = [{**call, "function": call["function"].copy()} for call in message["tool_calls"]]
+    return {**message, "tool_calls": calls}
+
+
+def step_mark(step: int) -> str:
+    return f"[step {step}]"
+
+
+def transcript(messages: list[Message]) -> str:
+    return "\n\n".join(f"--- {message['role']} ---\n{text_of(message)}" for message in messages)

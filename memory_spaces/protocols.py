@@ -1,0 +1,73 @@
+"""The contracts between this floor and those above it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.events import Change, State
+from memgym_envs.memory_spaces.files import Files
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.tokens import Count
+
+Observation = dict[str, Any]
+Info = dict[str, Any]
+
+# Endings that say nothing about the agent. Such episodes are counted apart, never scored.
+INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "model_error"})
+
+
+class Fact(NamedTuple):
+    """Something that the agent will need. A track declares it until it is needed no more."""
+
+    id: str
+    evidence: tuple[str, ...]  # any one of these texts is enough
+    needed_for: str
+    needed_at: int | None = None  # the number of the task action, where that is fixed
+
+    def visible_in(self, text: str) -> bool:
+        return any(evidence in text for evidence in self.evidence)
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What a strategy sees, after the world has answered and before any overflow."""
+
+    task: str
+    steps: Sequence[Block]  # earlier steps and summaries, oldest first
+    newest: Block  # uncut, and not to be condensed before the policy has seen it
+    recall: Block | None
+    files: Files
+    used: int
+    limit: int  # overflow acts when `used` ends above this
+    fixed: int  # the part of `used` that no operation can free
+    memory_budget: int
+    count: Count
+
+    @property
+    def observation(self) -> str:
+        return self.newest.observation
+
+
+class Strategy(Protocol):
+    def reset(self) -> None: ...
+
+    def manage(self, view: View) -> Sequence[Operation]: ...
+
+
+class Turn(NamedTuple):
+    """One step of the bare environment, as its watchers see it."""
+
+    step: int
+    action: Mapping[str, Any]
+    whole: tuple[Message, ...]  # the step's messages before any cut
+    observed_tokens: int  # how much of that came from the world
+    changes: Sequence[Change]
+    state: State
+
+
+# Chooses the task action from the observation alone: a command, or an action dict.
+Reasoner = Callable[[Observation], str | Mapping[str, Any]]
+# Sees a change before it is made, and returns a reason to refuse it or "".
+Gate = Callable[[Change], str]

@@ -1,0 +1,106 @@
+"""Reading JSON and JSON Lines as people save them, and writing a file without risking it."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+MAX_FILE_BYTES = 2 << 30
+_BLANK = re.compile(r"[\s\ufeff]*")
+_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+StrPath = str | os.PathLike[str]
+
+
+class FormatError(ValueError):
+    """A file cannot be read. The message names the file, the place and the cause."""
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it into parts.")
+        data = path.read_bytes()
+        return data.decode(_ENCODINGS.get(data[:2], "utf-8"))
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FormatError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_records(path: StrPath, *, torn_tail: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yield each top-level value, or each item of a file that is one array, with its place.
+
+    With `torn_tail`, an unfinished last line, as a killed writer leaves, is passed over.
+    """
+    text = _read_text(Path(path))
+    decoder = json.JSONDecoder()
+    start, line, first = 0, 1, True
+    while (position := _skip_blank(text, start)) < len(text):
+        line += text.count("\n", start, position)
+        try:
+            value, start = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            if torn_tail and text.find("\n", position) < 0:
+                return
+            problem = f"{path}, line {error.lineno}: not valid JSON ({error.msg})."
+            raise FormatError(problem) from None
+        except (RecursionError, ValueError):
+            raise FormatError(f"{path}, line {line}: nested too deeply, or too long.") from None
+        if first and isinstance(value, list) and _skip_blank(text, start) == len(text):
+            yield from ((f"{path}, item {n}", item) for n, item in enumerate(value, 1))
+        else:
+            yield f"{path}, line {line}", value
+        line += text.count("\n", position, start)
+        first = False
+
+
+def _skip_blank(text: str, start: int) -> int:
+    blank = _BLANK.match(text, start)
+    return blank.end() if blank else start
+
+
+def check_version(record: Any, kind: str, newest: int, place: str) -> None:
+    """Refuse a record that is not of this stored format, or that a later release wrote."""
+    if not isinstance(record, dict) or record.get("format") != kind:
+        raise FormatError(f'{place}: expected an object with "format": "{kind}".')
+    if record.get("version") not in range(1, newest + 1):
+        raise FormatError(
+            f"{place}: {kind} version {record.get('version')!r} is unknown; this release reads "
+            f"up to {newest}. Upgrade memgym-envs."
+        )
+
+
+def write_atomically(path: Path, data: str | bytes) -> None:
+    """Readers, and a later run, see either the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Journal:
+    """Finished pieces of a long job, by key, kept on disk so that a killed run can resume."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.done: dict[str, Any] = {}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+            for place, record in read_records(path):
+                check_version(record, "memgym-journal", 1, place)
+                self.done[record["key"]] = record["value"]
+
+    def add(self, key: str, value: Any) -> None:
+        self.done[key] = value
+        line = json.dumps({"format": "memgym-journal", "version": 1, "key": key, "value": value})
+        with self.path.open("ab", buffering=0) as file:  # one write, so threads don't interleave
+            file.write(line.encode() + b"\n")
