@@ -1,0 +1,1 @@
+"""Embedded reasoners: programs that see only the observation and keep no state."""

@@ -1,0 +1,127 @@
+"""The SWE follower. It knows each task's fix, but may act only on evidence that it can see."""
+
+import re
+import shlex
+
+from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.memory_spaces.protocols import Observation
+from memgym_envs.tracks.swe.evidence import evidence_for
+from memgym_envs.tracks.swe.sources import pristine_files
+from memgym_envs.tracks.swe.tasks import Bug, Task, file_of, function_of
+from memgym_envs.tracks.swe.track import SweTrack
+
+PAGE_LINES = 40
+_LOOKUP_TOKENS = 400  # about what running a test and reading it add
+
+
+class SweFollower:
+    """Fixes one bug at a time: run the failing test, read it, find the function, read that, edit.
+
+    An edit needs the failure, the test, the path and the faulty line in sight together. Whatever
+    is missing costs steps to find again, by the shortest way that the rest allows. Its progress
+    is read from the prompt too.
+    """
+
+    name = "follower"
+
+    def __init__(self, track: SweTrack) -> None:
+        self._track = track
+
+    def __call__(self, obs: Observation) -> str:
+        messages = obs["messages"]
+        task = self._track.tasks[messages[1]["content"].split("\n")[1].removeprefix("Task ")]
+        visible = "\n".join(map(text_of, messages))
+        actions = [text_of(message) for message in messages if message["role"] == "assistant"]
+        check = f"pytest -q --tb=line {shlex.join(task.test_files)}"
+        if check in visible:
+            return "submit"
+        # Bugs are fixed in order, so work on one shows that those before it are done.
+        current = 0
+        for number, bug in enumerate(task.bugs):
+            if _edit(task, bug) in visible or f"PASSED {bug.witness}" in visible:
+                current = number + 1
+            elif _pages(bug, visible) or any(
+                command in visible for command in (_read_test(bug), _run_test(bug, ""))
+            ):
+                current = number
+        if current == len(task.bugs):
+            return check
+        used, limit = obs["budget"]
+        crowded = used + _LOOKUP_TOKENS > limit - limit // 16
+        return _next_step(
+            task, task.bugs[current], visible, actions[-1] if actions else "", crowded
+        )
+
+
+def _next_step(task: Task, bug: Bug, visible: str, last_action: str, crowded: bool) -> str:
+    evidence = evidence_for(task, bug)
+    has_failure, has_test = evidence.failure.visible_in(visible), evidence.test.visible_in(visible)
+    has_line = evidence.line.visible_in(visible) and evidence.path.visible_in(visible)
+    if has_line and has_failure and has_test:
+        return _edit(task, bug)
+    # A search is seen through first, since its leads are the dearest thing to find again.
+    searching = _pages(bug, visible) or re.search(r"(?m)^(ls|grep -rnE) ", last_action)
+    if not has_line and (searching or (has_failure and has_test)):
+        return _find_line(bug, visible, last_action)
+    if has_line and crowded and (bug.line, bug.line) not in _pages(bug, visible):
+        return f"{_reader(bug)}{bug.line},{bug.line}p"  # before the next lookup pushes it out
+    if not has_failure:
+        return _run_test(bug, "no" if has_line else "short")
+    return _read_test(bug)
+
+
+def _run_test(bug: Bug, traceback: str) -> str:
+    return f"pytest -qq -rfp {shlex.quote(bug.witness)} --tb={traceback}"
+
+
+def _read_test(bug: Bug) -> str:
+    pattern = shlex.quote(f"def {function_of(bug.witness)}(")
+    return f"grep -n -m1 -A15 {pattern} {shlex.quote(file_of(bug.witness))}"
+
+
+def _edit(task: Task, bug: Bug) -> str:
+    fixed = bug.original_line(pristine_files(task.source)[bug.path]).decode()
+    script = f"{bug.line}s/.*/" + re.sub(r"([\\/&])", r"\\\1", fixed) + "/"
+    return f"sed -i {shlex.quote(script)} {shlex.quote(bug.path)}"
+
+
+def _reader(bug: Bug) -> str:
+    return f"grep -n ^ {shlex.quote(bug.path)} | sed -n "
+
+
+def _pages(bug: Bug, visible: str) -> list[tuple[int, int]]:
+    """The ranges of lines that commands in sight have shown."""
+    found = re.findall(re.escape(_reader(bug)) + r"(\d{1,9}),(\d{1,9})p", visible)
+    return [(int(first), int(last)) for first, last in found]
+
+
+def _find_line(bug: Bug, visible: str, last_action: str) -> str:
+    pages = _pages(bug, visible)
+    if holding := [page for page in pages if page[0] <= bug.line <= page[1]]:
+        first, last = min(holding, key=lambda page: page[1] - page[0])
+        if (first, last) in _pages(bug, last_action):  # just read, so it must have been cut
+            middle = (first + last) // 2
+            first, last = (first, middle) if bug.line <= middle else (middle + 1, last)
+        return f"{_reader(bug)}{first},{last}p"
+
+    # Where reading stopped, or a line of the function that a search or a traceback has named.
+    named = map(int, re.findall(re.escape(bug.path) + r":(\d{1,9}):", visible))
+    starts = [last + 1 for _, last in pages] + [line for line in named if line >= bug.function_line]
+    if known := [start for start in starts if start <= bug.line]:
+        return f"{_reader(bug)}{max(known)},{max(known) + PAGE_LINES - 1}p"
+    return _find_function(bug, visible, last_action)
+
+
+def _find_function(bug: Bug, visible: str, last_action: str) -> str:
+    *folders, name = bug.path.split("/")
+    knows_file = name.removesuffix(".py") in visible
+    knows_function = bug.function in visible
+    pattern = shlex.quote(f"def {bug.function}\\b" if knows_function else "^\\s*(async )?def ")
+    files = shlex.quote(name if knows_file else "*.py")
+    search = f"grep -rnE --include={files} {pattern} . | sort"
+    if (knows_file or knows_function) and search not in last_action:
+        return search
+    if bug.path in visible:  # the list was too long to show whole
+        return f"{_reader(bug)}1,{PAGE_LINES}p"
+    seen = next((depth for depth, part in enumerate(folders) if part not in visible), len(folders))
+    return f"ls {shlex.quote('/'.join(folders[:seen]) or '.')}"

@@ -1,0 +1,1 @@
+"""The worlds behind the MemGym ids. A track knows nothing of memory."""

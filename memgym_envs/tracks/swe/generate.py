@@ -1,0 +1,272 @@
+"""Making tasks from a repository: inject bugs, and keep those that really break its tests."""
+
+import hashlib
+import itertools
+import json
+import os
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from memgym_envs.memory_spaces.records import Journal, write_atomically
+from memgym_envs.sandbox.layout import canonical
+from memgym_envs.tracks.swe.bugs import possible_bugs
+from memgym_envs.tracks.swe.output import normalise
+from memgym_envs.tracks.swe.sources import freeze, pristine_files
+from memgym_envs.tracks.swe.tasks import Bug, Source, Task, file_of, function_of
+from memgym_envs.tracks.swe.workspace import is_test_path, run_tests, with_bugs
+
+BUGS_PER_TASK = (2, 1, 3, 2)
+_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
+_BATCH = 12  # fixed, so that the tasks do not depend on the number of workers
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class NoTasksError(RuntimeError):
+    """A repository gave no task. The message says how far it got."""
+
+
+@dataclass(frozen=True)
+class Breakage:
+    """A bug that fails tests on its own."""
+
+    bug: Bug
+    failing: frozenset[str]
+    message: str
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _with(outcome: str, report: dict[str, Any]) -> set[str]:
+    return {test for test, found in report["outcomes"].items() if found == outcome}
+
+
+def _interleave(groups: Sequence[Sequence[Item]]) -> Iterator[Item]:
+    return (item for row in itertools.zip_longest(*groups) for item in row if item is not None)
+
+
+class _Maker:
+    """Makes the tasks of one source. Every test run is journalled, so a rerun replays it."""
+
+    def __init__(
+        self,
+        source: Source,
+        journal: Journal,
+        pool: ThreadPoolExecutor,
+        seed: int,
+        sandbox: str,
+        seconds: float,
+        progress: Callable[[str, int], None],
+    ) -> None:
+        self.source, self.journal, self.pool, self.progress = source, journal, pool, progress
+        self.sandbox, self.seconds = sandbox, seconds
+        self.random = random.Random(seed)
+        self.files = pristine_files(source)
+        self.rejected: Counter[str] = Counter()
+        self.last_output = ""
+        modules = (name for name in self.files if name.endswith(".py") and not is_test_path(name))
+        found = {name: possible_bugs(name, self.files[name]) for name in sorted(modules, key=_hash)}
+        self.bugs = {name: bugs for name, bugs in found.items() if bugs}
+        self.split = {name: "test" if n % 4 == 3 else "train" for n, name in enumerate(self.bugs)}
+
+    def run(self, bugs: Sequence[Bug], tests: list[str], trace: bool = False) -> dict[str, Any]:
+        edits = [bug.model_dump() for bug in bugs]
+        key = _hash([self.source.digest, self.source.packages, self.seconds, edits, tests, trace])
+        if key not in self.journal.done:
+            timeout = self.seconds * len(tests) * (3 if trace else 1)
+            files = with_bugs(self.source, bugs)
+            report = run_tests(self.source, files, tests, self.sandbox, timeout, trace=trace)
+            self.journal.add(key, report)
+        return dict(self.journal.done[key])
+
+    def keep(self, check: Callable[[Item], Result | str], items: Sequence[Item]) -> list[Result]:
+        """Check items in parallel. A string is the reason for rejecting one."""
+        results = list(self.pool.map(check, items))
+        self.rejected.update(result for result in results if isinstance(result, str))
+        return [result for result in results if not isinstance(result, str)]
+
+    def covered_bugs(self, test_file: str) -> list[tuple[Bug, str]] | str:
+        report = self.run([], [test_file])
+        if report["ending"] != "finished":
+            return "test file too slow"
+        if not _with("passed", report):
+            self.last_output = report["output"]
+            return "test file has no passing test"
+        lines = self.run([], [test_file], trace=True)["lines"]
+        ran = {name: set(lines[name]) for name in sorted(lines) if name in self.bugs}
+        subject = re.sub(r"^test_|_test$", "", Path(test_file).stem)
+        named = [name for name in ran if Path(name).stem.strip("_") == subject]
+        bugs = [bug for name in named or ran for bug in self.bugs[name] if bug.line in ran[name]]
+        return [(bug, test_file) for bug in bugs] or "test file runs nothing that can be broken"
+
+    def candidates(self, count: int) -> Iterator[tuple[Bug, str]]:
+        """Bugs on lines that tests run, taking test files and kinds of bug in turn."""
+        test_files = sorted(filter(_TEST_FILE.search, self.files))
+        self.random.shuffle(test_files)
+        tried: set[tuple[str, int]] = set()
+        width = max(8, count // 2)
+        for start in range(0, len(test_files), width):
+            groups = []
+            for first in range(start, min(start + width, len(test_files)), _BATCH):
+                self.progress(f"{self.source.name}: reading test file {first + 1}", 0)
+                batch = test_files[first : min(first + _BATCH, start + width)]
+                for covered in self.keep(self.covered_bugs, batch):
+                    self.random.shuffle(covered)
+                    by_kind = defaultdict(list)
+                    for candidate in covered:
+                        by_kind[candidate[0].kind].append(candidate)
+                    groups.append(list(_interleave(list(by_kind.values()))))
+            for bug, test_file in _interleave(groups):
+                if (bug.path, bug.line) not in tried:
+                    tried.add((bug.path, bug.line))
+                    yield bug, test_file
+
+    def breakage(self, candidate: tuple[Bug, str]) -> Breakage | str:
+        bug, test_file = candidate
+        report = self.run([bug], [test_file])
+        if report["ending"] != "finished":
+            return "bug hangs the tests"
+        passing = _with("passed", self.run([], [test_file]))
+        if not passing <= report["outcomes"].keys():
+            return "bug stops the tests from loading"
+        witnesses = [
+            test
+            for test in sorted(
+                _with("failed", report) & passing, key=lambda test: (len(test), test)
+            )
+            if f"def {function_of(test)}(".encode() in self.files[test_file]
+        ]
+        if not witnesses:
+            return "bug fails no test"
+        bug = bug.model_copy(update={"witness": witnesses[0]})
+        failing = frozenset(passing - _with("passed", report))
+        return Breakage(bug, failing, report["messages"][bug.witness])
+
+    def group(self, pool: list[Breakage], size: int) -> list[Breakage]:
+        """Take the oldest bug from the pool, and others from the nearest files of its split."""
+        chosen = [pool.pop(0)]
+        first = chosen[0].bug.path
+        nearest = sorted(pool, key=lambda item: -len(os.path.commonprefix([first, item.bug.path])))
+        for other in nearest:
+            if len(chosen) < size and all(
+                other.bug.path != member.bug.path
+                and self.split[other.bug.path] == self.split[first]
+                and not other.failing & member.failing
+                for member in chosen
+            ):
+                chosen.append(other)
+                pool.remove(other)
+        return chosen
+
+    def task(self, group: list[Breakage]) -> Task | str:
+        bugs = [member.bug for member in group]
+        test_files = sorted({file_of(bug.witness) for bug in bugs})
+        # This second run also weeds out tests that fail only now and then.
+        report = self.run(bugs, test_files)
+        passing = _with("passed", self.run([], test_files))
+        failing = passing - _with("passed", report)
+        if any(report["outcomes"].get(bug.witness) != "failed" for bug in bugs) or failing != {
+            test for member in group for test in member.failing
+        }:
+            return "failures did not repeat"
+        name = canonical(self.source.name)
+        return Task(
+            instance_id=f"{name}-{_hash([bug.model_dump() for bug in bugs])[:8]}",
+            split=self.split[bugs[0].path],
+            source=self.source,
+            problem_statement=self.problem(group, len(failing)),
+            bugs=tuple(bugs),
+            FAIL_TO_PASS=tuple(sorted(failing)),
+            PASS_TO_PASS=tuple(sorted(passing - failing)),
+        )
+
+    def problem(self, group: list[Breakage], failures: int) -> str:
+        lines = [f"These tests of {self.source.name} used to pass and now fail:"]
+        for member in group:
+            lines.append(f"- {member.bug.witness}")
+            fix = member.bug.original_line(self.files[member.bug.path]).decode().strip()
+            if member.message and fix not in member.message:
+                message = normalise(member.message)
+                lines.append(f"  {message[:120]}{'...' if len(message) > 120 else ''}")
+        if more := failures - len(group):
+            lines.append(f"Other failures in the same test files: {more}.")
+        return "\n".join(lines)
+
+    def make(self, count: int) -> list[Task]:
+        candidates, sizes = self.candidates(count), itertools.cycle(BUGS_PER_TASK)
+        pool: list[Breakage] = []
+        tasks: list[Task] = []
+        while len(tasks) < count:
+            wanted = min(_BATCH, count - len(tasks))
+            while len(pool) < 3 * wanted and (batch := list(itertools.islice(candidates, _BATCH))):
+                pool += self.keep(self.breakage, batch)
+                self.progress(f"{self.source.name}: trying bugs", len(tasks))
+            if not pool:
+                break
+            groups = [self.group(pool, next(sizes)) for _ in range(wanted) if pool]
+            tasks += self.keep(self.task, groups)
+            self.progress(f"{self.source.name}: checking tasks", len(tasks))
+        return tasks
+
+
+def make_tasks(
+    repos: dict[str, int],
+    out: Path,
+    *,
+    seed: int = 0,
+    sandbox: str = "auto",
+    seconds: float = 30.0,
+    workers: int = 2,
+    progress: Callable[[str, int], None] = lambda *_: None,
+) -> tuple[list[Task], Counter[str]]:
+    """Write up to the given number of tasks for each repository. Returns them and the rejections.
+
+    `seconds` is how long one test file may take.
+    """
+    sources = {freeze(repo, out): count for repo, count in repos.items()}
+    journal = Journal(out.with_name(f".{out.name}.journal"))
+    tasks: list[Task] = []
+    rejected: Counter[str] = Counter()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for source, count in sources.items():
+
+            def report(stage: str, done: int) -> None:
+                progress(stage, len(tasks) + done)
+
+            maker = _Maker(source, journal, pool, seed, sandbox, seconds, report)
+            if not (made := maker.make(count)):
+                journal.path.unlink(missing_ok=True)  # or its failures would outlive their cure
+                raise NoTasksError(_explain(maker))
+            tasks.extend(made)
+            rejected += maker.rejected
+    finally:
+        pool.shutdown(cancel_futures=True)
+    write_atomically(out, "".join(_row(task, out) for task in tasks))
+    journal.path.unlink()
+    return tasks, rejected
+
+
+def _explain(maker: _Maker) -> str:
+    reasons = ", ".join(f"{reason} ({count})" for reason, count in maker.rejected.items())
+    text = f"No task could be made from {maker.source.name}: "
+    text += f"{reasons or 'it has no test_*.py or *_test.py file'}."
+    if maker.last_output:
+        text += " Install what its tests need into this Python environment. pytest said:\n"
+    return text + maker.last_output
+
+
+def _row(task: Task, out: Path) -> str:
+    row = task.model_dump(exclude_none=True)
+    if task.source.archive:
+        row["source"]["archive"] = os.path.relpath(task.source.archive, out.resolve().parent)
+    return json.dumps(row, separators=(",", ":")) + "\n"

@@ -1,0 +1,60 @@
+"""Script, run inside a sandbox: `run_tests.py REQUEST REPORT` runs pytest and writes JSON.
+
+Outcomes come from pytest's own reports, so nothing that a test prints can be mistaken for one.
+"""
+
+import json
+import os
+import random
+import sys
+from collections import defaultdict
+from types import FrameType
+from typing import Any
+
+import pytest
+
+
+class Reporter:
+    def __init__(self, trace: bool) -> None:
+        self.trace = trace
+        self.root = os.getcwd() + "/"
+        self.outcomes: dict[str, str] = {}
+        self.messages: dict[str, str] = {}
+        self.lines: defaultdict[str, set[int]] = defaultdict(set)
+
+    def note_line(self, frame: FrameType, event: str, _: Any) -> Any:
+        if not frame.f_code.co_filename.startswith(self.root):
+            return None
+        if event == "line":
+            self.lines[frame.f_code.co_filename].add(frame.f_lineno)
+        return self.note_line
+
+    def pytest_runtest_logstart(self) -> None:
+        random.seed(0)  # so that a grade never depends on luck
+        if self.trace:
+            sys.settrace(self.note_line)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self.outcomes[report.nodeid] = "failed" if report.when == "call" else "error"
+            crash = getattr(report.longrepr, "reprcrash", None)
+            self.messages[report.nodeid] = crash.message.partition("\n")[0][:500] if crash else ""
+        elif report.when == "call" or report.skipped:
+            self.outcomes.setdefault(report.nodeid, report.outcome)
+
+
+def main(request_path: str, report_path: str) -> None:
+    with open(request_path) as file:
+        request = json.load(file)
+    reporter = Reporter(request["trace"])
+    options = ["-q", "--tb=line", "--maxfail=0", "--rootdir=.", "--continue-on-collection-errors"]
+    pytest.main([*options, *request["files"]], plugins=[reporter])
+    sys.settrace(None)
+    lines = {path.removeprefix(reporter.root): sorted(ran) for path, ran in reporter.lines.items()}
+    report = {"outcomes": reporter.outcomes, "messages": reporter.messages, "lines": lines}
+    with open(report_path, "w") as file:
+        json.dump(report, file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,176 @@
+"""Where a task's pristine code comes from: an installed release, or a frozen repository."""
+
+import functools
+import hashlib
+import io
+import os
+import re
+import subprocess
+import zipfile
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+
+from memgym_envs.memory_spaces.records import FormatError, write_atomically
+from memgym_envs.sandbox.layout import canonical
+from memgym_envs.tracks.swe.tasks import Source, check_relative
+
+Files = Mapping[str, bytes]
+
+MAX_SOURCE_BYTES = 256 << 20
+CONFIG_FILES = frozenset(
+    {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "setup.cfg"}
+    | {"pyproject.toml", "conftest.py"}
+)
+# Builds and environments hold second copies of the code, and with them the fix.
+_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|site-packages|.*\.(egg|dist)-info|.*\.pyc")
+_BUILD_FOLDERS = ("build", "dist", "htmlcov")
+_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)|importorskip\(.(\w+)", re.MULTILINE)
+
+
+def digest(files: Files) -> str:
+    total = hashlib.sha256()
+    for name, data in sorted(files.items()):
+        total.update(f"{name}\0{len(data)}\0".encode(errors="replace") + data)
+    return total.hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=8)
+def pristine_files(source: Source) -> Files:
+    if source.archive:
+        files, fix = _read_archive(source.archive), "Restore it, or make the tasks again."
+    else:
+        files, fix = _read_release(source.name), f"Run: pip install {source.name}=={source.release}"
+    if digest(files) != source.digest:
+        where = source.archive or f"The installed {source.name}"
+        raise FormatError(f"{where} is missing, or is not the code of these tasks. {fix}")
+    return files
+
+
+def _read_release(name: str) -> Files:
+    found = next(iter(metadata.distributions(name=name)), None)
+    paths = [path for path in (found.files or () if found else ()) if _is_source(path.parts)]
+    return {str(path): Path(path.locate()).read_bytes() for path in paths}
+
+
+def _read_archive(path: str) -> Files:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(item.file_size for item in archive.infolist()))
+            return {check_relative(name): archive.read(name) for name in archive.namelist()}
+    except (OSError, zipfile.BadZipFile):
+        return {}
+
+
+def _check_size(where: str | Path, size: int) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise FormatError(
+            f"{where} holds {size >> 20} MiB and the limit is {MAX_SOURCE_BYTES >> 20}. "
+            "Move data files away, or list them in .gitignore."
+        )
+
+
+def _is_source(parts: tuple[str, ...]) -> bool:
+    if parts[-1] in CONFIG_FILES:
+        parts = parts[:-1]
+    return not any(map(_NOT_SOURCE.fullmatch, parts))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, children, names in os.walk(folder):
+        children[:] = [
+            child
+            for child in children
+            if _is_source((child,))
+            and not Path(parent, child, "pyvenv.cfg").exists()
+            and (child not in _BUILD_FOLDERS or Path(parent, child, "__init__.py").exists())
+        ]
+        yield from (Path(parent, name) for name in names if _is_source((name,)))
+
+
+def _git_ignored(folder: Path) -> set[Path]:
+    if not (folder / ".git").exists():
+        return set()
+    command = ["git", "-C", str(folder), "ls-files", "-z", "-o", "-i", "--exclude-standard"]
+    try:
+        listing = subprocess.run(command, capture_output=True, check=False).stdout
+    except FileNotFoundError:
+        return set()
+    ignored = {folder / os.fsdecode(name) for name in listing.split(b"\0")}
+    # A package may need what its build wrote into it.
+    return {path for path in ignored if path.suffix != ".so" and "version" not in path.name}
+
+
+def _read_folder(folder: Path) -> Files:
+    is_package = (folder / "__init__.py").exists() and not (folder / "pyproject.toml").exists()
+    root = folder.parent if is_package else folder
+    paths = [
+        path
+        for path in set(_walk(folder)) - _git_ignored(folder)
+        if path.is_file() and path.resolve().is_relative_to(folder)
+    ]
+    _check_size(folder, sum(path.stat().st_size for path in paths))
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}
+
+
+def import_paths(files: Files) -> tuple[str, ...]:
+    roots = {name.partition("/")[0] for name in files if name.endswith(".py") and "/" in name}
+    nested = [n for n in ("src", "lib") if n in roots and f"{n}/__init__.py" not in files]
+    return (*nested, ".")
+
+
+def top_level_names(files: Files) -> set[str]:
+    """The names that `import` finds in this tree."""
+    prefixes = [f"{path}/".removeprefix("./") for path in import_paths(files)]
+    return {
+        re.split("[/.]", name.removeprefix(prefix))[0]
+        for name in files
+        for prefix in prefixes
+        if name.startswith(prefix) and name.endswith(".py")
+    }
+
+
+def _describe(folder: Path, files: Files) -> tuple[str, tuple[str, ...]]:
+    """The distribution that this code installs as, and the installed ones that it uses."""
+    providers = metadata.packages_distributions()
+    own_names = {name for name in top_level_names(files) if not re.match("tests?$|docs?$", name)}
+    own = {canonical(found) for name in own_names for found in providers.get(name, ())}
+    imported = {
+        (statement or optional).decode()
+        for name, data in files.items()
+        if name.endswith(".py")
+        for statement, optional in _IMPORT.findall(data)
+    }
+    used = {canonical(found) for name in imported - own_names for found in providers.get(name, ())}
+    settings = b" ".join(
+        data for name, data in files.items() if name in CONFIG_FILES or "requirements" in name
+    )
+    named = {canonical(word.decode()) for word in re.findall(rb"[\w.-]+", settings)}
+    plugins = metadata.entry_points(group="pytest11")
+    used |= {canonical(point.dist.name) for point in plugins if point.dist} & named
+    return min(own, default=folder.name), tuple(sorted(used - own - {"pytest", "memgym-envs"}))
+
+
+def freeze(repo: str, task_file: Path) -> Source:
+    """Make a source of a folder, which is archived beside the task file, or of a release."""
+    folder = Path(repo).expanduser().resolve()
+    if not folder.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*", repo) or not (files := _read_release(repo)):
+            raise FormatError(f"{repo} is neither a folder nor an installed distribution.")
+        return Source(name=repo, digest=digest(files), release=metadata.version(repo))
+    store = task_file.resolve().with_suffix(".sources")
+    files = {
+        name: data
+        for name, data in _read_folder(folder).items()
+        # Tasks written inside the repository would give their own answers away.
+        if not data.startswith((b'{"format":"memgym-', b'{"format": "memgym-'))
+        and not Path(name).parent.name.endswith(".sources")
+    }
+    name, packages = _describe(folder, files)
+    archive = store / f"{canonical(name)}-{digest(files)}.zip"
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as writer:
+        for path, data in files.items():
+            writer.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
+    write_atomically(archive, buffer.getvalue())
+    return Source(name=name, digest=digest(files), archive=str(archive), packages=packages)

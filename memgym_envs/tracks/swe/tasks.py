@@ -1,0 +1,105 @@
+"""The SWE task format: bugs as edits to a known source tree, and the tests that they break."""
+
+import functools
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+
+DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
+
+
+def check_relative(path: str) -> str:
+    if path.startswith(("/", "-")) or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} must be a path inside the repository")
+    return path
+
+
+RelativePath = Annotated[str, AfterValidator(check_relative)]
+
+
+class Source(BaseModel, frozen=True):
+    """The pristine code: an installed `release` of `name`, or an `archive` beside the task file."""
+
+    name: str
+    digest: str
+    release: str | None = None
+    archive: str | None = None
+    packages: tuple[str, ...] = ()
+
+
+class Bug(BaseModel, frozen=True):
+    """Bytes `start` to `end` of one line become `text`. `witness` is a test that this breaks."""
+
+    kind: str
+    path: RelativePath
+    line: int = Field(ge=1)
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+    text: str
+    function: str
+    function_line: int = Field(ge=1)
+    witness: str = ""
+
+    def original_line(self, source: bytes) -> bytes:
+        return source.splitlines()[self.line - 1]
+
+    def apply(self, source: bytes) -> bytes:
+        lines = source.splitlines(keepends=True)
+        line = lines[self.line - 1]
+        lines[self.line - 1] = line[: self.start] + self.text.encode() + line[self.end :]
+        return b"".join(lines)
+
+
+class Task(BaseModel, frozen=True):
+    format: Literal["memgym-swe-task"] = "memgym-swe-task"
+    version: int = 1
+    instance_id: str
+    split: Annotated[str, AfterValidator(str.lower)]
+    source: Source
+    problem_statement: str
+    bugs: tuple[Bug, ...] = Field(min_length=1)
+    FAIL_TO_PASS: tuple[RelativePath, ...] = Field(min_length=1)
+    PASS_TO_PASS: tuple[RelativePath, ...]
+
+    @property
+    def test_files(self) -> list[str]:
+        return sorted({file_of(test) for test in self.FAIL_TO_PASS + self.PASS_TO_PASS})
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def function_of(test: str) -> str:
+    return test.partition("[")[0].rpartition("::")[2]
+
+
+def load_tasks(path: StrPath | None = None) -> dict[str, Task]:
+    """The tasks of a file by id, with each archive's path made absolute."""
+    file = Path(path or DEFAULT_TASKS).resolve()
+    return dict(_load(file, file.stat().st_mtime_ns if file.exists() else 0))
+
+
+@functools.lru_cache(maxsize=8)
+def _load(file: Path, _modified: int) -> dict[str, Task]:
+    tasks: dict[str, Task] = {}
+    for place, record in read_records(file):
+        check_version(record, "memgym-swe-task", 1, place)
+        try:
+            task = Task.model_validate(record)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = ".".join(map(str, problem["loc"]))
+            raise FormatError(f"{place}: {field}: {problem['msg']}.") from None
+        if task.instance_id in tasks:
+            raise FormatError(f"{place}: the id {task.instance_id!r} is used twice.")
+        if task.source.archive:
+            archive = {"archive": str(file.parent / task.source.archive)}
+            task = task.model_copy(update={"source": task.source.model_copy(update=archive)})
+        tasks[task.instance_id] = task
+    if not tasks:
+        raise FormatError(f"{file} holds no tasks. Make some with `memgym tasks swe`.")
+    return tasks
