@@ -35,17 +35,17 @@ def _byte_classes() -> bytes:
 _CLASSES = _byte_classes()
 # Tokens for each run of byte classes. `benchmarks/tokens.py --fit` gives these numbers.
 WEIGHTS = {
-    b"a": 0.1,
-    b"A": 0.4,
-    b"0": 1.0,
-    b".": 0.6,
-    b"n": 0.7,
-    b" ": 0.03,
-    b" a": 0.5,
-    b".a": 0.9,
-    b" 0": 1.0,
-    b" .": 0.4,
-    b"Aa": 0.3,
+    b"a": 0.055,
+    b"A": 0.565,
+    b"0": 1.515,
+    b".": 0.099,
+    b"n": 1.254,
+    b" ": 0.022,
+    b" a": 0.861,
+    b".a": 1.986,
+    b" 0": 0.985,
+    b" .": 0.867,
+    b"Aa": 0.623,
 }
 # Control bytes, and the first bytes of two-, three- and four-byte characters. Vocabularies differ
 # too much here for a fit to carry over, so these are round figures.
@@ -79,23 +79,27 @@ def token_counter(tokenizer: Any = None) -> Count:
         return estimate_tokens
     if isinstance(tokenizer, str | Path):
         return lambda text: _named_counter(str(tokenizer))(text)  # loaded at first use
-    if hasattr(tokenizer, "encode"):
-        return _counter_of(getattr(tokenizer, "backend_tokenizer", tokenizer))
+    if hasattr(tokenizer, "encode") or hasattr(tokenizer, "compile"):
+        return _counter_of(tokenizer)
     if callable(tokenizer):
         return lambda text: int(tokenizer(text))
     raise TypeError(f"tokenizer must be a name, a tokenizer or a function, not {tokenizer!r}.")
 
 
 def _counter_of(tokenizer: Any) -> Count:
-    if hasattr(tokenizer, "no_truncation"):
-        # Many tokenizers are saved with a length limit or padding, which would falsify counts.
-        tokenizer = type(tokenizer).from_str(tokenizer.to_str())
+    # Many tokenizers are saved with a length limit or padding, which would falsify the counts.
+    options: dict[str, Any] = {"truncation": None, "padding": False}
+    if hasattr(tokenizer, "no_truncation"):  # tokenizers before 1.0
+        tokenizer, options = type(tokenizer).from_str(tokenizer.to_str()), {}
         tokenizer.no_truncation()
         tokenizer.no_padding()
+    elif type(tokenizer).__module__.startswith("tokenizers"):
+        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        options["padding"] = None
 
     def count(text: str) -> int:
         valid = text.encode(errors="replace").decode()  # a lone surrogate would raise
-        return len(tokenizer.encode(valid, add_special_tokens=False))
+        return len(tokenizer.encode(valid, add_special_tokens=False, **options))
 
     return count
 

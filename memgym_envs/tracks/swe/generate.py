@@ -19,7 +19,7 @@ from memgym_envs.tracks.swe.bugs import possible_bugs
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
 from memgym_envs.tracks.swe.tasks import Bug, Source, Task, file_of, function_of
-from memgym_envs.tracks.swe.workspace import is_test_path, run_tests, with_bugs
+from memgym_envs.tracks.swe.workspace import is_test_path, run_tests, tests_that, with_bugs
 
 BUGS_PER_TASK = (2, 1, 3, 2)
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
@@ -44,10 +44,6 @@ class Breakage:
 
 def _hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _with(outcome: str, report: dict[str, Any]) -> set[str]:
-    return {test for test, found in report["outcomes"].items() if found == outcome}
 
 
 def _interleave(groups: Sequence[Sequence[Item]]) -> Iterator[Item]:
@@ -98,7 +94,7 @@ class _Maker:
         report = self.run([], [test_file])
         if report["ending"] != "finished":
             return "test file too slow"
-        if not _with("passed", report):
+        if not tests_that("passed", report):
             self.last_output = report["output"]
             return "test file has no passing test"
         lines = self.run([], [test_file], trace=True)["lines"]
@@ -135,20 +131,20 @@ class _Maker:
         report = self.run([bug], [test_file])
         if report["ending"] != "finished":
             return "bug hangs the tests"
-        passing = _with("passed", self.run([], [test_file]))
+        passing = tests_that("passed", self.run([], [test_file]))
         if not passing <= report["outcomes"].keys():
             return "bug stops the tests from loading"
         witnesses = [
             test
             for test in sorted(
-                _with("failed", report) & passing, key=lambda test: (len(test), test)
+                tests_that("failed", report) & passing, key=lambda test: (len(test), test)
             )
             if f"def {function_of(test)}(".encode() in self.files[test_file]
         ]
         if not witnesses:
             return "bug fails no test"
         bug = bug.model_copy(update={"witness": witnesses[0]})
-        failing = frozenset(passing - _with("passed", report))
+        failing = frozenset(passing - tests_that("passed", report))
         return Breakage(bug, failing, report["messages"][bug.witness])
 
     def group(self, pool: list[Breakage], size: int) -> list[Breakage]:
@@ -172,8 +168,8 @@ class _Maker:
         test_files = sorted({file_of(bug.witness) for bug in bugs})
         # This second run also weeds out tests that fail only now and then.
         report = self.run(bugs, test_files)
-        passing = _with("passed", self.run([], test_files))
-        failing = passing - _with("passed", report)
+        passing = tests_that("passed", self.run([], test_files))
+        failing = passing - tests_that("passed", report)
         if any(report["outcomes"].get(bug.witness) != "failed" for bug in bugs) or failing != {
             test for member in group for test in member.failing
         }:

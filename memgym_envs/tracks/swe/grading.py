@@ -1,13 +1,20 @@
 """Grading: the agent's edits to the code, on a clean copy with the original tests."""
 
+import functools
 import re
 import sys
 
-from memgym_envs.sandbox import Sandbox
+from memgym_envs.sandbox import Sandbox, SandboxError
 from memgym_envs.track import Outcome
-from memgym_envs.tracks.swe.sources import Files, import_paths, top_level_names
+from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, top_level_names
 from memgym_envs.tracks.swe.tasks import Task
-from memgym_envs.tracks.swe.workspace import is_test_path, run_tests, visible_packages, with_bugs
+from memgym_envs.tracks.swe.workspace import (
+    is_test_path,
+    run_tests,
+    tests_that,
+    visible_packages,
+    with_bugs,
+)
 
 MAX_EDITED_BYTES = 64 << 20
 _START_UP_HOOKS = frozenset({"sitecustomize", "usercustomize"})
@@ -49,17 +56,27 @@ def _collides(path: str, files: Files) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _passable(task: Task, backend: str, timeout: float) -> set[str]:
+    """The tests that the reference fix passes with this Python, in this sandbox."""
+    report = run_tests(task.source, pristine_files(task.source), task.test_files, backend, timeout)
+    if impossible := [
+        test for test in task.FAIL_TO_PASS if test not in tests_that("passed", report)
+    ]:
+        raise SandboxError(f"{impossible[0]} does not pass here even with the reference fix.")
+    return tests_that("passed", report)
+
+
 def grade(task: Task, files: Files, backend: str, timeout: float, partial: bool) -> Outcome:
     report = run_tests(task.source, files, task.test_files, backend, timeout)
+    failed = {*task.FAIL_TO_PASS, *task.PASS_TO_PASS} - tests_that("passed", report)
+    if failed:  # the agent is not blamed for what this machine cannot pass
+        failed &= _passable(task, backend, timeout)
     if report["ending"] == "timeout":
         return Outcome(f"The tests did not finish in {timeout:g} s.", 0.0, "tests_timeout")
-    passed = {test for test, outcome in report["outcomes"].items() if outcome == "passed"}
-    fixed = sum(test in passed for test in task.FAIL_TO_PASS)
-    broken = sum(test not in passed for test in task.PASS_TO_PASS)
-    text = (
-        f"Submitted. {fixed} of {len(task.FAIL_TO_PASS)} failing tests pass; {broken} others broke."
-    )
-    if fixed == len(task.FAIL_TO_PASS) and not broken:
+    wanted, broken = len(task.FAIL_TO_PASS), len(failed.intersection(task.PASS_TO_PASS))
+    fixed = wanted - (len(failed) - broken)
+    text = f"Submitted. {fixed} of {wanted} failing tests pass; {broken} others broke."
+    if not failed:
         return Outcome(text, 1.0, "solved")
-    share = fixed / len(task.FAIL_TO_PASS) if partial and not broken else 0.0
-    return Outcome(text, share, "wrong_answer")
+    return Outcome(text, fixed / wanted if partial and not broken else 0.0, "wrong_answer")

@@ -38,7 +38,8 @@ class Reporter:
         if report.failed:
             self.outcomes[report.nodeid] = "failed" if report.when == "call" else "error"
             crash = getattr(report.longrepr, "reprcrash", None)
-            self.messages[report.nodeid] = crash.message.partition("\n")[0][:500] if crash else ""
+            message = crash.message.replace(self.root, "") if crash else ""
+            self.messages[report.nodeid] = message.partition("\n")[0][:500]
         elif report.when == "call" or report.skipped:
             self.outcomes.setdefault(report.nodeid, report.outcome)
 

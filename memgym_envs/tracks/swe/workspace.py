@@ -104,6 +104,10 @@ def run_tests(
         sandbox.close()
 
 
+def tests_that(outcome: str, report: dict[str, Any]) -> set[str]:
+    return {test for test, found in report["outcomes"].items() if found == outcome}
+
+
 def _parse(data: bytes | None) -> dict[str, Any]:
     try:
         report = json.loads(data or b"{}")

@@ -1,0 +1,3 @@
+from memgym_envs.cli import main
+
+main()

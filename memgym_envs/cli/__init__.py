@@ -1,0 +1,34 @@
+"""The `memgym` command."""
+
+import os
+import sys
+
+import typer
+
+from memgym_envs.cli import bench, doctor, play, rm, tasks
+from memgym_envs.cli.common import errors, printable
+
+app = typer.Typer(
+    help="Measure and train the memory of LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(doctor.list_envs)
+app.command()(doctor.doctor)
+app.command()(play.play)
+app.command()(bench.bench)
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(rm.app, name="rm")
+
+
+def main() -> None:
+    sys.path.append(os.getcwd())  # for module:Class names, as `python -m` would allow
+    try:
+        app(prog_name="memgym")
+    except (ValueError, TypeError, RuntimeError, OSError, ImportError) as error:
+        if os.environ.get("MEMGYM_DEBUG"):
+            raise
+        errors.print(f"Error: {printable(str(error))}", soft_wrap=True)
+        sys.exit(1)

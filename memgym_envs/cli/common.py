@@ -1,0 +1,95 @@
+"""What the commands share: output, progress, and the naming of environments."""
+
+import contextlib
+import importlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from memgym_envs.registry import ENTRIES
+
+# No markup: these print text that users, models and shells wrote.
+console = Console(markup=False, highlight=False, emoji=False)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+DEFAULT_WORKERS = min(8, os.cpu_count() or 1)
+Workers = Annotated[int, typer.Option(min=1, help="How many run at once.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")]
+Budget = Annotated[int | None, typer.Option(help="Context tokens. Each track has a default.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Any argument of gym.make. Repeatable."),
+]
+
+
+def printable(text: str) -> str:
+    """Without the control characters through which a text could drive the terminal."""
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text.replace("\r\n", "\n")
+    )
+
+
+def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console.print(title, soft_wrap=True)
+    console.print(table)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar in a terminal, and a line every ten seconds in a log."""
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=errors) as bar:
+        task, printed = bar.add_task(""), time.monotonic()
+
+        def update(stage: str, done: int, total: int) -> None:
+            nonlocal printed
+            bar.update(task, description=stage, completed=done, total=total)
+            if not errors.is_terminal and time.monotonic() > printed + 10:
+                errors.print(f"{stage} {done}/{total}")
+                printed = time.monotonic()
+
+        yield update
+
+
+def find_env(name: str) -> str:
+    """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
+    module, _, name = name.strip().rpartition(":")
+    if module:
+        importlib.import_module(module)
+    for env_id in ENTRIES:
+        short = env_id.rpartition("/")[2]
+        if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):
+            return env_id
+    raise ValueError(f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}.")
+
+
+def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
+    options = {name: value for name, value in flags.items() if value is not None}
+    for setting in settings or ():
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, not {setting!r}.")
+        try:
+            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        except ValueError:
+            value = text
+        options[name.strip().replace("-", "_")] = value
+    return options

@@ -1,0 +1,70 @@
+"""`memgym list` and `memgym doctor`."""
+
+import importlib.util
+import os
+import shutil
+
+import gymnasium as gym
+import typer
+
+from memgym_envs import rm
+from memgym_envs.cli import common
+from memgym_envs.harness.runs import bare
+from memgym_envs.memory_spaces.extras import install_command
+from memgym_envs.memory_spaces.strategies import STRATEGIES
+from memgym_envs.registry import ENTRIES
+from memgym_envs.sandbox import BACKENDS, probe
+
+_SANDBOX_FIXES = {
+    "bubblewrap": "sudo apt install bubblewrap",
+    "namespaces": "allow unprivileged user namespaces, on Linux 5.12 or later",
+    "landlock": "boot Linux 5.13 or later with landlock among its lsm= modules",
+}
+_EXTRAS = {
+    "llm": ("tokenizers", "Hugging Face tokenizers"),
+    "rm": ("sklearn", "memgym rm train"),
+}
+
+
+def list_envs() -> None:
+    """List the environments and strategies."""
+    rows = []
+    for env_id, entry in ENTRIES.items():
+        with gym.make(env_id, split="all") as env:
+            tasks, budget = len(bare(env).task_ids), bare(env).memory.budget
+        rows.append([env_id, str(tasks), str(budget), entry.summary])
+    common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
+    common.console.print(f"\nStrategies: full, {', '.join(STRATEGIES)}")
+
+
+def _try_episode(env_id: str) -> str:
+    try:
+        with gym.make(env_id) as env:
+            env.reset(seed=0)
+            env.step({})
+    except (ValueError, RuntimeError, OSError, ImportError) as error:
+        return str(error)
+    return ""
+
+
+def doctor() -> None:
+    """Say what works on this machine, and how to fix the rest."""
+    problems = {env_id: _try_episode(env_id) for env_id in ENTRIES}
+    checks = list(problems.items())
+    for backend in BACKENDS:
+        reason = probe(backend)
+        checks.append(
+            (f"sandbox: {backend}", reason and f"{reason}. Fix: {_SANDBOX_FIXES[backend]}")
+        )
+    has_git = shutil.which("git", path=os.defpath)
+    checks.append(("git in SWE workspaces", "" if has_git else "Fix: sudo apt install git"))
+    checks.append((f"MEMRM: {rm.load().name}", ""))
+    for extra, (module, purpose) in _EXTRAS.items():
+        found = importlib.util.find_spec(module)
+        checks.append((purpose, "" if found else f"Fix, in the checkout: {install_command(extra)}"))
+    for name, problem in checks:
+        line = f"no  {name}: {problem}" if problem else f"ok  {name}"
+        common.console.print(common.printable(line), soft_wrap=True)
+    if any(problems.values()):
+        raise typer.Exit(1)
+    common.console.print("\nEvery environment runs. The rest is optional: one sandbox is enough.")

@@ -1,0 +1,219 @@
+"""What a compression lost, item by item, with the signs that each item will be wanted again.
+
+An item is a literal that the new context holds nowhere, or the text of a message that left it.
+Its features come from the old conversation alone. So saving a fact removes its item, and saving
+anything else changes nothing.
+"""
+
+import functools
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.literals import SHAPES, literals
+from memgym_envs.memory_spaces.messages import text_of, used_in_calls
+
+Messages = Sequence[Mapping[str, Any]]
+Pair = tuple[Messages, Messages]
+
+_KINDS = (*SHAPES, "text")
+_ONE_HOT = {kind: tuple(float(kind == other) for other in _KINDS) for kind in _KINDS}
+FEATURES = (
+    *_KINDS,
+    *("from_user", "from_assistant", "from_call", "from_tool", "mentions", "neighbour_in_talk"),
+    *("form_count", "form_rank", "form_in_calls", "form_in_talk", "is_recent_neighbour"),
+    *("age", "is_newest", "holder_size", "holder_in_talk", "holder_talk_age", "holder_is_output"),
+    *("calls_since", "users_since", "turns", "calls", "in_call", "by_commands"),
+)
+_FORMS = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "0" * 10)
+# Counters that the environment adds say nothing about the task.
+_MARKS = re.compile(r"\A\[(?:step|summary of|recalled at|memory file) [^\]\n]*\]")
+_STATUS = re.compile(r"\[\d+/\d+ tokens(?:;.*)?\]")
+_CACHED_LENGTH = 32_000
+USER, ASSISTANT, CALL, TOOL = range(4)
+
+
+class _Literal(NamedTuple):
+    shape: str
+    form: str
+    rank: int  # among the message's literals of this form
+    place: int
+
+
+class _Text:
+    """What is worked out once for a message."""
+
+    def __init__(self, text: str) -> None:
+        body, _, last = text.rpartition("\n")
+        self.text = _MARKS.sub("", body if _STATUS.fullmatch(last) else text)
+        self.shapes = literals(self.text)
+        self.names = frozenset(self.shapes)
+
+    @functools.cached_property
+    def order(self) -> list[str]:
+        return list(self.shapes)
+
+    @functools.cached_property
+    def details(self) -> tuple[dict[str, _Literal], Counter[str]]:
+        found: dict[str, _Literal] = {}
+        forms: Counter[str] = Counter()
+        for place, (name, shape) in enumerate(self.shapes.items()):
+            form = _form(name, shape)
+            found[name] = _Literal(shape, form, forms[form], place)
+            forms[form] += 1
+        return found, forms
+
+    @functools.cached_property
+    def lines(self) -> frozenset[str]:
+        return frozenset(filter(None, map(str.strip, self.text.split("\n"))))
+
+
+def _form(name: str, shape: str) -> str:
+    """Literals of one form, like two order numbers, tend to be wanted for the same purpose."""
+    if shape != "id":
+        return shape
+    return f"{len(name)}" if name.isalnum() else re.sub(r"(.)\1+", r"\1", name.translate(_FORMS))
+
+
+_cached_text = functools.lru_cache(maxsize=4096)(_Text)
+
+
+def _analysed(text: str) -> _Text:
+    return _cached_text(text) if len(text) <= _CACHED_LENGTH else _Text(text)
+
+
+class Loss(NamedTuple):
+    """`items` are literals, or for a text the index of its message. `shares` is how much went."""
+
+    items: list[str | int]
+    features: list[tuple[float, ...]]
+    shares: list[float]
+
+
+class _Conversation:
+    def __init__(self, messages: Messages, texts: list[_Text]) -> None:
+        self.texts = texts
+        self.voices: list[int] = []
+        self.clock: list[tuple[int, int, int]] = []  # turns, calls and user messages so far
+        self.called: set[str] = set()
+        self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
+        self.call_forms: Counter[str] = Counter()
+        turns = calls = users = 0
+        previous, self.by_commands = USER, False
+        for message, text in zip(messages, texts, strict=True):
+            role = message.get("role")
+            if role == "assistant":
+                used = used_in_calls(message)
+                voice = previous = CALL if used else ASSISTANT
+                turns, calls = turns + 1, calls + bool(used)
+                if used:
+                    self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
+                    self.called |= (arguments := _analysed(used)).names
+                    self.call_forms.update(arguments.details[1].keys())
+            elif role in ("system", "developer"):
+                voice = USER  # a memory file holds what somebody chose to write down
+            elif role != "user" or previous == CALL:
+                voice = previous = TOOL
+            else:
+                users += previous == ASSISTANT
+                voice = previous = USER
+            if voice != TOOL and role in ("user", "assistant"):
+                self.talked.update(dict.fromkeys(text.names, turns))
+            self.voices.append(voice)
+            self.clock.append((turns, calls, users))
+        # A file is as old as the present, wherever its message stands.
+        self.now = turns, calls, users
+        self.in_call = previous in (CALL, TOOL)
+
+    def about_message(self, index: int) -> tuple[float, ...]:
+        names = self.texts[index].names
+        turns, calls, users = self.now
+        turn, calls_then, users_then = self.clock[index]
+        talked = [self.talked[name] for name in names & self.talked.keys()]
+        later = [when for when in talked if when > turn]
+        return (
+            math.log1p(turns - turn),
+            turns - turn <= 1,
+            math.log1p(len(names)),
+            len(later) / (len(names) + 1),
+            math.log1p(turns - max(talked, default=0)),
+            self.voices[index] == TOOL,
+            math.log1p(calls - calls_then),
+            math.log1p(users - users_then),
+            math.log1p(turns),
+            math.log1p(calls),
+            self.in_call,
+            self.by_commands,
+        )
+
+    def about_literal(self, name: str, holders: list[int], talk_forms: Counter[str]) -> list[float]:
+        text = self.texts[holders[-1]]
+        details, forms = text.details
+        shape, form, rank, place = details[name]
+        voices = {self.voices[index] for index in holders}
+        near = text.order[max(0, place - 2) : place + 3]
+        said = [self.talked[other] for other in near if other != name and other in self.talked]
+        return [
+            *_ONE_HOT[shape],
+            USER in voices,
+            ASSISTANT in voices,
+            name in self.called,
+            TOOL in voices,
+            math.log(len(holders)),
+            len(said) / 2,
+            math.log(forms[form]),
+            math.log1p(rank),
+            math.log1p(self.call_forms.get(form, 0)),
+            math.log1p(talk_forms.get(form, 0)),
+            bool(said) and self.now[0] - max(said) <= 2,
+        ]
+
+
+def find_loss(before: Messages, after: Messages) -> Loss:
+    old, new = ([text_of(message) for message in side] for side in (before, after))
+    kept = set(new)
+    gone = [index for index, text in enumerate(old) if text not in kept]
+    loss = Loss([], [], [])
+    if not gone:
+        return loss
+    talk = _Conversation(before, [_analysed(text) for text in old])
+    remaining = [_analysed(text) for text in kept]
+    lost = set[str]().union(*(talk.texts[index].names for index in gone))
+    lost = lost.difference(*(text.names for text in remaining))
+    # Lines are sought where something could have been saved: a summary, a cut, a file.
+    unchanged = set(old)
+    written = [
+        _analysed(text).lines
+        for message, text in zip(after, new, strict=True)
+        if text not in unchanged or message.get("role") == "system"
+    ]
+    talk_forms = Counter(
+        form
+        for text, voice in zip(talk.texts, talk.voices, strict=True)
+        if voice == ASSISTANT
+        for form in text.details[1]
+    )
+
+    holders: dict[str, list[int]] = {}
+    about = {index: talk.about_message(index) for index in gone}
+    for index in gone:
+        text, voice = talk.texts[index], talk.voices[index]
+        for name in text.shapes:
+            if name in lost:
+                holders.setdefault(name, []).append(index)
+        if missing := text.lines.difference(*written):
+            voices = [float(voice == each) for each in (USER, ASSISTANT, CALL, TOOL)]
+            size = math.log1p(len(text.lines))
+            loss.items.append(index)
+            loss.features.append(
+                (*_ONE_HOT["text"], *voices, 0, 0, size, 0, 0, 0, 0, *about[index])
+            )
+            loss.shares.append(len(missing) / len(text.lines))
+    for name, indices in holders.items():
+        loss.items.append(name)
+        loss.features.append((*talk.about_literal(name, indices, talk_forms), *about[indices[-1]]))
+        loss.shares.append(1.0)
+    return loss

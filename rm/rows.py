@@ -1,0 +1,17 @@
+"""A labelled compression, which is all that training reads."""
+
+from typing import NamedTuple
+
+from memgym_envs.rm.features import Messages
+
+
+class Row(NamedTuple):
+    before: Messages
+    after: Messages
+    needed: frozenset[str | int]  # lost literals, and lost messages by index, needed later
+    task: str  # rows of one task never straddle a split
+    source: str
+
+    @property
+    def harmful(self) -> bool:
+        return bool(self.needed)

@@ -1,0 +1,19 @@
+"""Gymnasium wrappers for any MemGym environment."""
+
+from memgym_envs.wrappers.chat import ChatActions
+from memgym_envs.wrappers.condensation_log import LogCondensation
+from memgym_envs.wrappers.record import RecordTrajectory
+from memgym_envs.wrappers.reward import MemRMReward
+from memgym_envs.wrappers.seats import FixedReasoner, ManagedMemory
+from memgym_envs.wrappers.trajectory import Trajectory, read_trajectories
+
+__all__ = [
+    "ChatActions",
+    "FixedReasoner",
+    "LogCondensation",
+    "ManagedMemory",
+    "MemRMReward",
+    "RecordTrajectory",
+    "Trajectory",
+    "read_trajectories",
+]

@@ -1,0 +1,54 @@
+"""What the wrappers share: their view of the bare environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, SupportsFloat, cast
+
+import gymnasium as gym
+
+from memgym_envs.memory_spaces.memory import Memory
+from memgym_envs.memory_spaces.protocols import Fact, Info, Observation, Turn
+
+Env = gym.Env[Any, Any]
+Start = tuple[Observation, Info]
+Step = tuple[Observation, SupportsFloat, bool, bool, Info]
+
+
+class Core(Protocol):
+    memory: Memory
+    watchers: list[Callable[[Turn], None]]
+    describe_tools: Callable[[], str] | None
+
+    @property
+    def tools(self) -> list[dict[str, Any]]: ...
+
+    def facts(self) -> Sequence[Fact]: ...
+
+    def settings(self) -> dict[str, Any]: ...
+
+
+class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """`arguments` are kept for `gym.make(env.spec)`, uncopied since they may hold a model."""
+
+    def __init__(self, env: Env, **arguments: Any) -> None:
+        if not isinstance(getattr(getattr(env, "unwrapped", None), "memory", None), Memory):
+            raise TypeError(
+                f"{type(self).__name__} wraps one MemGym environment, not {env}. "
+                "For a vector, wrap each one: gym.make_vec(id, wrappers=[...])."
+            )
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments)
+        gym.Wrapper.__init__(self, env)
+        self._core = cast(Core, env.unwrapped)
+
+    def _watched_step(self, action: Any, watcher: Callable[[Turn], None]) -> Step:
+        """Step the inner environment. That may take several turns, and the watcher sees each."""
+        self._core.watchers.append(watcher)
+        try:
+            return self.env.step(action)
+        finally:
+            self._core.watchers.remove(watcher)
+
+    def save_state(self) -> Any:
+        return None
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        return obs, info

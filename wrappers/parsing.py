@@ -1,0 +1,126 @@
+"""Finding the calls in what a model wrote. A malformed call becomes advice, never an exception."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from memgym_envs.memory_spaces.actions import Call, text_tool
+from memgym_envs.memory_spaces.operations import INTEGERS, typed
+
+Tools = Sequence[Mapping[str, Any]]
+
+MAX_CALLS = 64
+_OPENING = re.compile(r"<think>|<tool_call>|^[ \t]*(`{3,})([\w-]*)[ \t]*\r?\n", re.MULTILINE)
+_SHELL_LABELS = ("bash", "sh", "shell")
+
+
+class _Malformed(Exception):
+    pass
+
+
+def _decode(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    try:
+        return json.loads(text.strip() or "{}", strict=False)
+    except (ValueError, RecursionError) as error:
+        raise _Malformed(f"That is not valid JSON ({str(error)[:80]}).") from None
+
+
+def _task_tools(tools: Tools) -> Tools:
+    return [tool for tool in tools if tool["function"]["name"] != "memory"]
+
+
+def _memory_call(arguments: dict[str, Any]) -> Call:
+    operation = {"op" if name == "command" else name: value for name, value in arguments.items()}
+    for name in INTEGERS:
+        if isinstance(value := operation.get(name), str) and re.fullmatch(r"-?[0-9]{1,18}", value):
+            operation[name] = int(value)
+    try:
+        return {"memory": typed(operation)}
+    except TypeError as error:
+        raise _Malformed(str(error)) from None
+
+
+def _call(name: object, arguments: Any, tools: Tools) -> Call:
+    names = [tool["function"]["name"] for tool in tools]
+    if name not in names:
+        raise _Malformed(f"There is no tool {str(name)[:40]!r}. Use {' or '.join(names)}.")
+    if not isinstance(arguments := _decode(arguments), dict):
+        raise _Malformed(f"The arguments of {name} must be a JSON object.")
+    if name == "memory":
+        return _memory_call(arguments)
+    if not (argument := text_tool(_task_tools(tools))[1]):
+        return {"task": json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)}
+    if not isinstance(command := arguments.get(argument), str) or not command.strip():
+        raise _Malformed(f'{name} needs {{"{argument}": "..."}}, with some text.')
+    return {"task": command}
+
+
+def tool_call(name: object, arguments: Any, tools: Tools) -> Call:
+    try:
+        return _call(name, arguments, tools)
+    except _Malformed as error:
+        return {"error": f"Not run. {error}"}
+
+
+def _json_calls(text: str, tools: Tools, is_memory: bool) -> list[Call]:
+    try:
+        value = _decode(text)
+    except _Malformed as error:
+        return [{"error": f"Not run. {error} {format_advice(tools)}"}]
+    calls = []
+    for item in value if isinstance(value, list) else [value]:
+        if is_memory or (isinstance(item, dict) and "op" in item):
+            calls.append(tool_call("memory", item, tools))
+        elif isinstance(item, dict) and "name" in item:
+            arguments = item.get("arguments", item.get("parameters", {}))
+            calls.append(tool_call(item["name"], arguments, tools))
+    return calls
+
+
+def _blocks(text: str) -> Iterator[tuple[str, str | None]]:
+    """Each tag or fence, as its label and its body. The body is None if it is never closed."""
+    position = 0
+    while opening := _OPENING.search(text, position):
+        label = opening[2].lower() if opening[1] else opening[0]
+        ending = rf"(?m)^[ \t]*{opening[1]}[ \t]*\r?$" if opening[1] else label.replace("<", "</")
+        if not (closing := re.compile(ending).search(text, opening.end())):
+            # Models often put the last fence at the end of the command's own line.
+            rest = text[opening.end() :].rstrip()
+            closed = opening[1] and rest.endswith(opening[1])
+            yield label, rest.removesuffix(opening[1]) if closed else None
+            return
+        yield label, text[opening.end() : closing.start()]
+        position = closing.end()
+
+
+def text_calls(text: str, tools: Tools) -> list[Call]:
+    """The calls in `<tool_call>` tags, in fenced blocks, or in a reply that is all JSON."""
+    if text.lstrip().startswith(("{", "[{")) and not _OPENING.search(text.partition("\n")[2]):
+        return _json_calls(text, tools, is_memory=False)
+    name, argument = text_tool(_task_tools(tools))
+    command_labels = _SHELL_LABELS if name == "bash" else (name,)
+    calls: list[Call] = []
+    if "</think>" in text and "<think>" not in text:  # the template opened it
+        text = text.partition("</think>")[2]
+    for label, body in _blocks(text):
+        if label not in ("<tool_call>", "memory", "json", *command_labels):
+            continue
+        if body is None:
+            calls.append({"error": "Not run. The last call is not closed: the reply was cut off."})
+        elif label in command_labels and argument:
+            command = body.replace("\r\n", "\n").strip("\n")
+            calls.append(tool_call(name, {argument: command}, tools))
+        else:
+            found = _json_calls(body, tools, is_memory=label == "memory")
+            # Any JSON may stand in a `json` fence, so one that is no call is no mistake.
+            calls += [call for call in found if label != "json" or "error" not in call]
+    return calls
+
+
+def format_advice(tools: Tools) -> str:
+    name, argument = text_tool(_task_tools(tools))
+    advice = 'Call a tool as <tool_call>{"name": NAME, "arguments": {...}}</tool_call>'
+    return f"{advice}, or put a {argument} in a ```{name} block." if argument else f"{advice}."

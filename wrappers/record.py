@@ -1,0 +1,129 @@
+"""Recording episodes as they happen."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.memory_spaces.context import Context
+from memgym_envs.memory_spaces.events import State
+from memgym_envs.memory_spaces.protocols import Fact, Info, Observation, Turn
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.trajectory import FORMAT, VERSION, file_changes, message_changes
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+class RecordTrajectory(MemoryWrapper):
+    """Writes each episode to a new `episode-NNNNNN.jsonl` in `folder`, a line at every step.
+
+    Nothing is overwritten, so workers and later runs can share a folder. A restored snapshot
+    starts a new file. `path` is the current one.
+    """
+
+    def __init__(self, env: Env, folder: StrPath) -> None:
+        super().__init__(env, folder=str(folder))
+        self._folder = Path(folder).absolute()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._numbers = itertools.count(sum(1 for _ in self._folder.glob("episode-*.jsonl")))
+        self._file: FileIO | None = None
+        self.path: Path | None = None
+        self._state = State(Context(), {})
+        self._facts: Sequence[Fact] = ()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        self._finish()
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._begin(info, seed)
+        return obs, info
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        self._finish()
+        self._begin(info, None)
+        return obs, info
+
+    def _begin(self, info: Info, seed: int | None) -> None:
+        while self._file is None:
+            self.path = self._folder / f"episode-{next(self._numbers):06d}.jsonl"
+            try:
+                self._file = FileIO(self.path, "x")
+            except FileExistsError:
+                continue
+        self._state, self._facts = State(Context(), {}), ()
+        spec = self.env.unwrapped.spec
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "env": spec.id if spec else None,
+            "task_id": info["task_id"],
+            "seed": seed,
+            "settings": self._core.settings(),
+            "tools": self._core.tools,
+            "step": info["step"],
+        }
+        self._write(header | self._changes(self._core.memory.state))
+
+    def step(self, action: Any) -> Step:
+        lines: list[dict[str, Any]] = []
+
+        def write_turn(turn: Turn) -> None:
+            if lines:  # an earlier turn of this step: the step's own result goes on the last one
+                self._write(lines.pop())
+            lines.append(self._line(turn))
+
+        try:
+            step = self._watched_step(action, write_turn)
+            _, reward, terminated, truncated, info = step
+            lines[0] |= {
+                "reward": float(reward),
+                "terminated": bool(terminated),
+                "truncated": bool(truncated),
+                "info": info,
+            }
+        finally:
+            if lines:
+                self._write(lines[0])
+        return step
+
+    def _line(self, turn: Turn) -> dict[str, Any]:
+        line = {"step": turn.step, "action": dict(turn.action), **self._changes(turn.state)}
+        line |= {"reward": 0.0, "terminated": False, "truncated": False, "info": {}}
+        if any(change.event["kind"] == "cut" for change in turn.changes):
+            line["whole"] = turn.whole
+        for index, (_, message) in enumerate(line["added"]):
+            if message["role"] == "assistant" and message["content"] == turn.action["reply"]:
+                line["reply_at"], line["action"]["reply"] = index, ""
+        return line
+
+    def _changes(self, state: State) -> dict[str, Any]:
+        changes = message_changes(self._state.context.messages, state.context.messages)
+        changes["files"] = file_changes(self._state.files, state.files)
+        if (facts := tuple(self._core.facts())) != self._facts:
+            changes["facts"] = [fact._asdict() for fact in facts]
+        self._state, self._facts = state, facts
+        return changes
+
+    def _write(self, line: dict[str, Any]) -> None:
+        if self._file is None:
+            raise RuntimeError("Nothing is being recorded. Call reset() on the wrapper first.")
+        data = json.dumps(line, separators=(",", ":"), default=_plain).encode() + b"\n"
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError:
+            self._finish()  # so that a torn line stays the last one
+            raise
+
+    def _finish(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def close(self) -> None:
+        self._finish()
+        super().close()

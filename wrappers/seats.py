@@ -1,0 +1,114 @@
+"""Seats for a learner that does only one of the two jobs: acting, or remembering."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action
+from memgym_envs.memory_spaces.extras import resolve
+from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner, Strategy
+from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+
+
+def _without(key: str, env: Env) -> gym.spaces.Dict:
+    space = env.action_space
+    if not isinstance(space, gym.spaces.Dict) or not {"memory", "task"} <= set(space.keys()):
+        raise TypeError("Use one of ManagedMemory and FixedReasoner, and put ChatActions outside.")
+    return gym.spaces.Dict({name: part for name, part in space.items() if name != key})
+
+
+def _task_action(action: Any, complaint: str) -> Action:
+    checked = checked_action({"task": action} if isinstance(action, str) else action)
+    if any("memory" in call for call in calls_in(checked)):
+        raise ValueError(complaint)
+    return checked
+
+
+class ManagedMemory(MemoryWrapper):
+    """A strategy manages memory, and the policy sends task actions: a command, or a dict.
+
+    The memory tool leaves the prompt. `info["strategy_results"]` has the operations' results.
+    """
+
+    def __init__(self, env: Env, strategy: Strategy | str) -> None:
+        super().__init__(env, strategy=strategy)
+        self.action_space = _without("memory", env)
+        self._core.memory.strategy = make_strategy(strategy)
+
+    def reset(self, **options: Any) -> Start:
+        obs, info = self.env.reset(**options)
+        return obs, self._with_results(info)
+
+    def step(self, action: Any) -> Step:
+        checked = _task_action(action, "Under ManagedMemory only the strategy changes memory.")
+        obs, reward, terminated, truncated, info = self.env.step(checked)
+        return obs, reward, terminated, truncated, self._with_results(info)
+
+    def _with_results(self, info: Info) -> Info:
+        return info | {"strategy_results": [r.copy() for r in self._core.memory.strategy_results]}
+
+    def save_state(self) -> Any:
+        return copy.deepcopy(self._core.memory.strategy)
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        if type(state) is not type(self._core.memory.strategy):
+            raise ValueError(
+                f"The snapshot was taken under another strategy, {type(state).__name__}."
+            )
+        self._core.memory.strategy = copy.deepcopy(state)
+        return obs, self._with_results(info)
+
+
+class FixedReasoner(MemoryWrapper):
+    """The policy sends memory operations, as a list or a dict. A frozen reasoner then acts.
+
+    The operations take a memory-only step of their own, so that the reasoner sees their effect.
+    """
+
+    def __init__(self, env: Env, reasoner: Reasoner | str) -> None:
+        super().__init__(env, reasoner=reasoner)
+        self.action_space = _without("task", env)
+        self.reasoner: Reasoner = resolve(reasoner)
+        if not callable(self.reasoner):
+            raise TypeError(f"A reasoner is a function of the observation, not {reasoner!r}.")
+        self._latest: Start | None = None
+
+    def reset(self, **options: Any) -> Start:
+        return self._remember(*self.env.reset(**options))
+
+    def step(self, action: Any) -> Step:
+        checked = checked_action(action if isinstance(action, Mapping) else {"memory": action})
+        calls = calls_in(checked)
+        if any("task" in call for call in calls):
+            raise ValueError("Under FixedReasoner only the reasoner acts on the task.")
+        if self._latest is None:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+
+        obs, earned, events, results = self._latest[0], 0.0, [], []
+        if calls or checked["reply"]:
+            obs, reward, terminated, truncated, info = self.env.step(checked)
+            self._remember(obs, info)
+            if terminated or truncated:
+                return obs, reward, terminated, truncated, info
+            earned, events, results = float(reward), info["condensations"], obs["memory"]["results"]
+        chosen = _task_action(self.reasoner(obs), "A fixed reasoner cannot change memory.")
+        obs, reward, terminated, truncated, after = self.env.step(chosen)
+        obs = obs | {"memory": obs["memory"] | {"results": results}}
+        after = after | {"condensations": events + after["condensations"]}
+        if events and "memrm_reward" in after:
+            after["memrm_reward"] += info["memrm_reward"]
+        self._remember(obs, after)
+        return obs, earned + float(reward), terminated, truncated, after
+
+    def _remember(self, obs: Observation, info: Info) -> Start:
+        self._latest = copy.deepcopy((obs, info))  # the caller may change what it is given
+        return obs, info
+
+    def save_state(self) -> Any:
+        return self._latest
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        return self._remember(*copy.deepcopy(state))

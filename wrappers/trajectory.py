@@ -1,0 +1,149 @@
+"""The trajectory format: its differences between steps, and its reader. See docs/formats.md."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.files import Files
+from memgym_envs.memory_spaces.messages import Message, copy_message
+from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+
+FORMAT, VERSION = "memgym-trajectory", 1
+_CHANGE_FIELDS = {"step": int, "removed": list, "added": list, "files": dict}
+_HEADER_FIELDS = _CHANGE_FIELDS | {"task_id": str}
+_STEP_FIELDS = _CHANGE_FIELDS | {"action": dict, "reward": int | float, "info": dict}
+
+
+def message_changes(old: list[Message], new: list[Message]) -> dict[str, Any]:
+    """Messages are never edited or reordered, so identity tells which stayed."""
+    was, now = set(map(id, old)), set(map(id, new))
+    return {
+        "removed": [index for index, message in enumerate(old) if id(message) not in now],
+        "added": [[index, message] for index, message in enumerate(new) if id(message) not in was],
+    }
+
+
+def file_changes(old: Files, new: Files) -> dict[str, Any]:
+    """For each changed file: [characters kept at its start, new middle, those kept at its end]."""
+    changes: dict[str, Any] = {path: None for path in old if path not in new}
+    for path, file in new.items():
+        if path not in old:
+            changes[path] = [0, file.text, 0]
+        elif file.text != (before := old[path].text):
+            start = _shared_start(before, file.text)
+            end = _shared_start(before[start:][::-1], file.text[start:][::-1])
+            changes[path] = [start, file.text[start : len(file.text) - end], end]
+    return changes
+
+
+def _shared_start(old: str, new: str) -> int:
+    return len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
+
+
+class Moment(NamedTuple):
+    """What the agent had after a step, and what the track said it would still need."""
+
+    step: int
+    messages: list[Message]
+    files: dict[str, str]
+    facts: list[Fact]
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One recorded episode. `steps` have `action`, `reward`, `info` and the rest as stored."""
+
+    header: dict[str, Any]
+    steps: list[dict[str, Any]]
+
+    @property
+    def task_id(self) -> str:
+        return str(self.header["task_id"])
+
+    @property
+    def total_reward(self) -> float:
+        return float(sum(step["reward"] for step in self.steps))
+
+    @property
+    def end_reason(self) -> str | None:
+        """None if the recording stops before the episode's end."""
+        return self.steps[-1]["info"].get("end_reason") if self.steps else None
+
+    def _replay(self) -> Iterator[Moment]:
+        messages: list[Message] = []
+        files: dict[str, str] = {}
+        facts: list[Fact] = []
+        for record in (self.header, *self.steps):
+            for index in reversed(record["removed"]):
+                del messages[index]
+            for index, message in record["added"]:
+                messages.insert(index, message)
+            for path, change in record["files"].items():
+                old = files.pop(path, "")
+                if change is not None:
+                    start, middle, end = change
+                    files[path] = old[:start] + middle + old[len(old) - end :]
+            if "facts" in record:
+                facts = [Fact(**f | {"evidence": tuple(f["evidence"])}) for f in record["facts"]]
+            yield Moment(record["step"], messages, files, facts)
+
+    def moments(self) -> Iterator[Moment]:
+        """The start, then each step, rebuilt without running anything."""
+        return map(_copied, self._replay())
+
+    def at(self, step: int) -> Moment:
+        """Its `messages` are the exact prompt that the policy saw after that step."""
+        for moment in self._replay():
+            if moment.step == step:
+                return _copied(moment)
+        first = self.header["step"]
+        raise IndexError(
+            f"The recording has steps {first} to {first + len(self.steps)}, not {step}."
+        )
+
+
+def _copied(moment: Moment) -> Moment:
+    messages = list(map(copy_message, moment.messages))
+    return Moment(moment.step, messages, dict(moment.files), list(moment.facts))
+
+
+def read_trajectories(path: StrPath) -> list[Trajectory]:
+    """The episodes in a file, or in every `episode-*.jsonl` under a folder."""
+    files = sorted(Path(path).rglob("episode-*.jsonl")) if Path(path).is_dir() else [Path(path)]
+    if not files:
+        raise FormatError(f"{path} holds no episode-*.jsonl file.")
+    return [trajectory for file in files for trajectory in _read_file(file)]
+
+
+def _read_file(file: Path) -> list[Trajectory]:
+    found: list[Trajectory] = []
+    for place, record in read_records(file, torn_tail=True):
+        if not found or (isinstance(record, dict) and "format" in record):
+            check_version(record, FORMAT, VERSION, place)
+            _check_fields(record, _HEADER_FIELDS, place)
+            found.append(Trajectory(record, []))
+            continue
+        _check_fields(record, _STEP_FIELDS, place)
+        header, steps = found[-1].header, found[-1].steps
+        if record["step"] != (expected := header["step"] + len(steps) + 1):
+            raise FormatError(f"{place}: step {record['step']} stands where {expected} should.")
+        steps.append(record)
+    for trajectory in found:
+        try:
+            for _ in trajectory._replay():
+                pass
+            for step in trajectory.steps:
+                if (index := step.pop("reply_at", None)) is not None:
+                    step["action"]["reply"] = step["added"][index][1]["content"]
+        except (LookupError, TypeError, ValueError) as error:
+            raise FormatError(f"{file}: its steps do not fit together ({error!r}).") from None
+    return found
+
+
+def _check_fields(record: Any, fields: dict[str, Any], place: str) -> None:
+    for name, kind in fields.items():
+        if not isinstance(record, dict) or not isinstance(record.get(name), kind):
+            raise FormatError(f"{place}: {name!r} is missing or of the wrong type.")
