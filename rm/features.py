@@ -26,12 +26,17 @@ FEATURES = (
     *("from_user", "from_assistant", "from_call", "from_tool", "mentions", "neighbour_in_talk"),
     *("form_count", "form_rank", "form_in_calls", "form_in_talk", "is_recent_neighbour"),
     *("age", "is_newest", "holder_size", "holder_in_talk", "holder_talk_age", "holder_is_output"),
-    *("calls_since", "users_since", "turns", "calls", "in_call", "by_commands"),
+    *("closing", "agreeing", "asking"),
+    *("calls_since", "replies_since", "turns", "calls", "in_call", "by_commands"),
 )
 _FORMS = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "0" * 10)
 # Counters that the environment adds say nothing about the task.
 _MARKS = re.compile(r"\A\[(?:step|summary of|recalled at|memory file) [^\]\n]*\]")
 _STATUS = re.compile(r"\[\d+/\d+ tokens(?:;.*)?\]")
+# Whether a dialogue is about to end or about to act. English only; elsewhere they stay off.
+_CLOSING = re.compile(r"thank|bye|that's all")
+_AGREEING = re.compile(r"\byes\b|go ahead|proceed|confirm")
+_ASKING = re.compile(r"confirm|proceed|provide")
 _CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
@@ -94,44 +99,57 @@ class Loss(NamedTuple):
 
 
 class _Conversation:
+    """Time is counted in the assistant's messages, so that adding a file changes no feature."""
+
     def __init__(self, messages: Messages, texts: list[_Text]) -> None:
         self.texts = texts
         self.voices: list[int] = []
-        self.clock: list[tuple[int, int, int]] = []  # turns, calls and user messages so far
+        self.clock: list[tuple[int, int]] = []  # turns and calls so far
         self.called: set[str] = set()
         self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
         self.call_forms: Counter[str] = Counter()
-        turns = calls = users = 0
-        previous, self.by_commands = USER, False
+        self.talk_forms: Counter[str] = Counter()
+        self.turns = self.calls = 0
+        self.in_call = self.by_commands = answered = False
+        said = reply = ""
         for message, text in zip(messages, texts, strict=True):
             role = message.get("role")
             if role == "assistant":
-                used = used_in_calls(message)
-                voice = previous = CALL if used else ASSISTANT
-                turns, calls = turns + 1, calls + bool(used)
-                if used:
-                    self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
-                    self.called |= (arguments := _analysed(used)).names
-                    self.call_forms.update(arguments.details[1].keys())
+                voice, answered = self._hear_assistant(message, text), False
+                said = text.text if voice == ASSISTANT else said
             elif role in ("system", "developer"):
                 voice = USER  # a memory file holds what somebody chose to write down
-            elif role != "user" or previous == CALL:
-                voice = previous = TOOL
             else:
-                users += previous == ASSISTANT
-                voice = previous = USER
+                voice = TOOL if role != "user" or (self.in_call and not answered) else USER
+                reply = text.text if voice == USER and not answered else reply
+                answered = True
             if voice != TOOL and role in ("user", "assistant"):
-                self.talked.update(dict.fromkeys(text.names, turns))
+                self.talked.update(dict.fromkeys(text.names, self.turns))
             self.voices.append(voice)
-            self.clock.append((turns, calls, users))
-        # A file is as old as the present, wherever its message stands.
-        self.now = turns, calls, users
-        self.in_call = previous in (CALL, TOOL)
+            self.clock.append((self.turns, self.calls))
+        self.mood = (
+            bool(_CLOSING.search(reply[-300:].lower())),
+            bool(_AGREEING.search(reply[:300].lower())),
+            bool(_ASKING.search(said[-300:].lower())),
+        )
+
+    def _hear_assistant(self, message: Mapping[str, Any], text: _Text) -> int:
+        used = used_in_calls(message)
+        self.turns += 1
+        self.in_call = bool(used)
+        if not used:
+            self.talk_forms.update(text.details[1].keys())
+            return ASSISTANT
+        self.calls += 1
+        self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
+        self.called |= (arguments := _analysed(used)).names
+        self.call_forms.update(arguments.details[1].keys())
+        return CALL
 
     def about_message(self, index: int) -> tuple[float, ...]:
         names = self.texts[index].names
-        turns, calls, users = self.now
-        turn, calls_then, users_then = self.clock[index]
+        turns, calls = self.turns, self.calls
+        turn, calls_then = self.clock[index]
         talked = [self.talked[name] for name in names & self.talked.keys()]
         later = [when for when in talked if when > turn]
         return (
@@ -141,15 +159,16 @@ class _Conversation:
             len(later) / (len(names) + 1),
             math.log1p(turns - max(talked, default=0)),
             self.voices[index] == TOOL,
+            *self.mood,
             math.log1p(calls - calls_then),
-            math.log1p(users - users_then),
+            math.log1p(turns - turn - (calls - calls_then)),
             math.log1p(turns),
             math.log1p(calls),
             self.in_call,
             self.by_commands,
         )
 
-    def about_literal(self, name: str, holders: list[int], talk_forms: Counter[str]) -> list[float]:
+    def about_literal(self, name: str, holders: list[int]) -> list[float]:
         text = self.texts[holders[-1]]
         details, forms = text.details
         shape, form, rank, place = details[name]
@@ -167,8 +186,8 @@ class _Conversation:
             math.log(forms[form]),
             math.log1p(rank),
             math.log1p(self.call_forms.get(form, 0)),
-            math.log1p(talk_forms.get(form, 0)),
-            bool(said) and self.now[0] - max(said) <= 2,
+            math.log1p(self.talk_forms.get(form, 0)),
+            bool(said) and self.turns - max(said) <= 2,
         ]
 
 
@@ -183,19 +202,7 @@ def find_loss(before: Messages, after: Messages) -> Loss:
     remaining = [_analysed(text) for text in kept]
     lost = set[str]().union(*(talk.texts[index].names for index in gone))
     lost = lost.difference(*(text.names for text in remaining))
-    # Lines are sought where something could have been saved: a summary, a cut, a file.
-    unchanged = set(old)
-    written = [
-        _analysed(text).lines
-        for message, text in zip(after, new, strict=True)
-        if text not in unchanged or message.get("role") == "system"
-    ]
-    talk_forms = Counter(
-        form
-        for text, voice in zip(talk.texts, talk.voices, strict=True)
-        if voice == ASSISTANT
-        for form in text.details[1]
-    )
+    kept_lines = set[str]().union(*(text.lines for text in remaining))
 
     holders: dict[str, list[int]] = {}
     about = {index: talk.about_message(index) for index in gone}
@@ -204,7 +211,7 @@ def find_loss(before: Messages, after: Messages) -> Loss:
         for name in text.shapes:
             if name in lost:
                 holders.setdefault(name, []).append(index)
-        if missing := text.lines.difference(*written):
+        if missing := text.lines - kept_lines:
             voices = [float(voice == each) for each in (USER, ASSISTANT, CALL, TOOL)]
             size = math.log1p(len(text.lines))
             loss.items.append(index)
@@ -214,6 +221,6 @@ def find_loss(before: Messages, after: Messages) -> Loss:
             loss.shares.append(len(missing) / len(text.lines))
     for name, indices in holders.items():
         loss.items.append(name)
-        loss.features.append((*talk.about_literal(name, indices, talk_forms), *about[indices[-1]]))
+        loss.features.append((*talk.about_literal(name, indices), *about[indices[-1]]))
         loss.shares.append(1.0)
     return loss

@@ -15,7 +15,7 @@ from memgym_envs.rm.rows import Row
 FOLDS = 5
 MEMBERS = 4
 HIDDEN_UNITS = 24
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.5
 EPOCHS = 8
 
 

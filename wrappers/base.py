@@ -41,11 +41,17 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
 
     def _watched_step(self, action: Any, watcher: Callable[[Turn], None]) -> Step:
         """Step the inner environment. That may take several turns, and the watcher sees each."""
+        before = self._core.memory.step
         self._core.watchers.append(watcher)
         try:
-            return self.env.step(action)
+            step = self.env.step(action)
         finally:
             self._core.watchers.remove(watcher)
+        if self._core.memory.step <= before:
+            raise RuntimeError(
+                f"A wrapper that resets by itself goes outside {type(self).__name__}."
+            )
+        return step
 
     def save_state(self) -> Any:
         return None
