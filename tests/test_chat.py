@@ -1,0 +1,131 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from worlds import EchoReader, make_echo, prompt
+
+from memgym_envs.wrappers import ChatActions, FixedReasoner, ManagedMemory
+
+CALL = '{"name": "action", "arguments": {"command": "hi"}}'
+
+
+@pytest.fixture
+def chat():
+    env = ChatActions(make_echo())
+    env.reset(seed=0)
+    return env
+
+
+def request(name, arguments, call_id=None):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Let me see.\n```action\nhi\n```\nDone.",
+        "```ACTION\r\nhi\r\n```",
+        "```action\nhi```",
+        f"<tool_call>\n{CALL}\n</tool_call>",
+        f"```json\n{CALL}\n```",
+        CALL,
+        json.dumps({"name": "action", "arguments": json.dumps({"command": "hi"})}),
+        "<think>\n```action\nno\n```\n</think>\n```action\nhi\n```",
+        "```python\nprint(1)\n```\n```action\nhi\n```",
+    ],
+)
+def test_text_formats(chat, reply):
+    obs, *_ = chat.step(reply)
+    assert obs["messages"][-2] == {"role": "assistant", "content": reply}
+    assert obs["messages"][-1]["content"].split("\n")[1:-1] == ["You said: HI"]
+
+
+def test_a_rendered_action_reads_back_as_itself(env, chat):
+    action = {"memory": [{"op": "append", "path": "a", "text": "x\n```"}], "task": "a\n```\nb"}
+    expected = env.step(action)[0]["messages"]
+    assert chat.step(expected[-2]["content"])[0]["messages"] == expected
+
+
+def test_parallel_calls_run_in_order_each_under_its_own_id(chat):
+    calls = [
+        request("action", '{"command": "one"}', "a"),
+        request("memory", '{"command": "append", "path": "n", "text": "x", "lines": null}', "b"),
+        request("action", '{"command": ', "c"),
+        request("memory", '{"command": "tail", "path": "n", "lines": "1"}', "d"),
+        request("action", '{"command": "answer no"}', "e"),
+        request("action", '{"command": "late"}', "f"),
+    ]
+    obs, _, terminated, *_ = chat.step({"role": "assistant", "content": None, "tool_calls": calls})
+    reply, *results = obs["messages"][2:]
+    assert reply["tool_calls"] == calls
+    expected = ["ONE", "Saved n", "not valid JSON", "1\tx", "Done", "Not run"]
+    for result, call, text in zip(results, calls, expected, strict=True):
+        assert (result["role"], result["tool_call_id"]) == ("tool", call["id"])
+        assert text in result["content"]
+    assert terminated
+
+
+def test_a_client_librarys_message_object_and_repeated_ids(chat):
+    class Message:
+        def model_dump(self):
+            return {"content": "", "tool_calls": [request("action", {"command": "x"}, "same")] * 2}
+
+    obs, *_ = chat.step(Message())
+    assert len({message["tool_call_id"] for message in obs["messages"][-2:]}) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "advice"),
+    [
+        ("I would look around.", "```action block"),
+        ("", "No action was found"),
+        ("<tool_call>{'name': 1}</tool_call>", "not valid JSON"),
+        ('<tool_call>{"name": "action"', "cut off"),
+        ('<tool_call>{"name": "fly"}</tool_call>', "Use action or memory"),
+        ('<tool_call>{"name": "action", "arguments": {"cmd": "x"}}</tool_call>', '"command"'),
+        ('<tool_call>{"name": "action", "arguments": [1]}</tool_call>', "JSON object"),
+        ('```memory\n{"op": "pin", "step": [1]}\n```', "step must be an integer"),
+        ("<tool_call>" + "[" * 100_000 + "</tool_call>", "not valid JSON"),
+        ("```action\nx\n```\n" * 65, "at most 64"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_malformed_output_gets_advice(chat, reply, advice):
+    obs, reward, terminated, truncated, _ = chat.step(reply)
+    assert advice in obs["messages"][-1]["content"]
+    assert (reward, terminated, truncated) == (0.0, False, False)
+
+
+PIECES = ["```", "action\n", "memory\n", "json\n", "<tool_call>", "</tool_call>", "</think>", "\n"]
+PIECES += [CALL, '{"op":', '{"name":', "[", "]", "}", "null", "{}", '"pin"', "1e999", "\ud800"]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES)).map("".join), min_size=10, max_size=20))
+def test_no_text_raises(replies):
+    env = ChatActions(make_echo())
+    env.reset(seed=0)
+    for reply in replies:
+        assert env.step(reply)[0] in env.observation_space
+
+
+def test_a_dict_action_is_the_programmers_mistake(chat):
+    with pytest.raises(TypeError, match="assistant message"):
+        chat.step({"task": "hi"})
+
+
+def test_each_seat_gets_its_own_tools():
+    def names(env):
+        return [tool["function"]["name"] for tool in ChatActions(env).tools]
+
+    assert names(make_echo()) == ["action", "memory"]
+    assert names(ManagedMemory(make_echo(), "window")) == ["action"]
+    assert names(FixedReasoner(make_echo(), EchoReader())) == ["memory"]
+
+
+def test_tools_in_the_prompt_are_counted_once(chat):
+    described = ChatActions(make_echo(), tools_in_prompt=True).reset(seed=0)[0]
+    sent_apart = chat.reset(seed=0)[0]
+    assert "upsert" in prompt(described)
+    assert "upsert" not in prompt(sent_apart)
+    assert abs(described["budget"][0] - sent_apart["budget"][0]) < 60

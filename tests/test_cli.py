@@ -1,0 +1,105 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from worlds import write_repo
+
+from memgym_envs import rm
+from memgym_envs.cli.play import parse_operation
+
+
+@pytest.fixture
+def memgym(tmp_path):
+    def memgym(*words, typed="", status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "memgym_envs", *map(str, words)],
+            input=typed,
+            text=True,
+            capture_output=True,
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if status else done.stdout
+
+    return memgym
+
+
+def test_list_and_doctor(memgym):
+    assert "MemGym/SWE-v0" in memgym("list")
+    assert "ok  MemGym/SWE-v0" in memgym("doctor")
+
+
+def test_from_a_repository_to_a_comparison(memgym, tmp_path):
+    write_repo(tmp_path / "shop")
+    assert "Wrote 2 tasks" in memgym("tasks", "swe", "--repo", "shop", "--count", 2)
+    table = memgym(
+        *("bench", "--env", "swe", "--strategy", "Notes", "--episodes", 2, "--out", "run"),
+        *("--split", "all", "--set", "tasks=swe-tasks.jsonl"),
+    )
+    assert "reasoner follower" in table
+    assert "Memory does not bind here" in table
+    rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
+    assert [row["strategy"] for row in rows] == ["none", "full", "notes"]
+    expected = {"env": "MemGym/SWE-v0", "episodes": 2, "score": 1, "gain": 0, "gain_ci": [0, 0]}
+    assert all(row.items() >= expected.items() for row in rows)
+
+
+def test_bench_takes_an_outside_track_and_strategy(memgym, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Pin:\n    def reset(self): pass\n    def manage(self, view):\n"
+        "        return [{'op': 'pin', 'step': 1}] if view.newest.first == 2 else []\n"
+    )
+    table = memgym("bench", "--env", "worlds:echo", "--strategy", "mine:Pin", "--budget", 1600)
+    assert ["mine:Pin", "1.00", "+1.00"] in [line.split()[:3] for line in table.splitlines()]
+
+
+def test_play(memgym):
+    typed = "printf '[bold]x\\033[2J'\n:append notes.md it's in a.py\n:pin one\n:mask 1 1\nsubmit\n"
+    screen = memgym("play", typed=typed)
+    assert "[bold]x\ufffd[2J" in screen
+    for expected in ("notes.md (1 lines)", "Cannot read that", "* mask by policy", "wrong_answer"):
+        assert expected in screen
+
+
+def test_typed_operations():
+    assert parse_operation("condense 1 3 it's done") == {
+        "op": "condense",
+        "first": 1,
+        "last": 3,
+        "summary": "it's done",
+    }
+    assert parse_operation("str_replace a 'x y' \"z\"") == {
+        "op": "str_replace",
+        "path": "a",
+        "old_str": "x y",
+        "new_str": "z",
+    }
+
+
+def test_one_command_retrains_lite(memgym, logs, tmp_path):
+    table = memgym("rm", "train", "--logs", logs, "--swe-episodes", 2, "--drops", 4, "--out", "m")
+    assert all(source in table for source in ("tau-bench", "SWE-agent", "MemGym/SWE-v0"))
+    assert rm.load(tmp_path / "m").score([([], [])])[0] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("bench --env pong", "There are: MemGym/SWE-v0"),
+        ("bench --strategy magic", "Use none, window"),
+        ("bench --budget 300", "budget=300 is too small"),
+        ("bench --split dev", "Use test, train or all"),
+        ("bench --set tasks=missing.jsonl", "No such file"),
+        ("bench --set colour=red", "colour"),
+        ("play --task nope", "no task 'nope'"),
+        ("tasks swe --repo ./nowhere", "neither a folder nor"),
+        ("rm train --swe-episodes 0", "5 tasks or more"),
+    ],
+)
+def test_errors_name_the_cause(memgym, words, complaint):
+    assert complaint in memgym(*words.split(), status=1)

@@ -1,0 +1,60 @@
+import os
+import subprocess
+
+import gymnasium as gym
+import pytest
+from worlds import Echo, EchoReader
+
+import memgym_envs
+from memgym_envs import Outcome, conformance
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS)
+@pytest.mark.parametrize("env_id", memgym_envs.env_ids())
+def test_every_registered_id(env_id, check):
+    check(env_id)
+
+
+class TellsItsProcess(Echo):
+    def act(self, command):
+        return Outcome(str(os.getpid()))
+
+
+class ForgetsItsState(Echo):
+    def act(self, command):
+        return Outcome(str(self.random.random()))
+
+    def snapshot(self):
+        return None
+
+    def restore(self, task_id, seed, state):
+        self.start(task_id, seed)
+
+
+class LeaksAProcess(Echo):
+    children = []
+
+    def start(self, task_id, seed):
+        self.children.append(subprocess.Popen(["sleep", "60"]))
+        return super().start(task_id, seed)
+
+
+@pytest.mark.parametrize(
+    ("track", "check"),
+    [
+        (TellsItsProcess, conformance.repeats_in_another_process),
+        (TellsItsProcess, conformance.agrees_with_vectors),
+        (ForgetsItsState, conformance.forks_exactly),
+        (LeaksAProcess, conformance.leaves_no_process_behind),
+    ],
+)
+def test_the_suite_catches_a_faulty_track(track, check):
+    memgym_envs.register("Test/Faulty-v0", track, reasoner=EchoReader)
+    try:
+        with pytest.raises(AssertionError, match=r"differ|outlived"):
+            check("Test/Faulty-v0")
+    finally:
+        del gym.registry["Test/Faulty-v0"], memgym_envs.registry.ENTRIES["Test/Faulty-v0"]
+        for child in LeaksAProcess.children:
+            child.kill()
+            child.wait()

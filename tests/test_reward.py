@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+from worlds import EchoReader, make_echo, prompt, say
+
+from memgym_envs.wrappers import ManagedMemory, MemRMReward
+
+
+class Constant:
+    name, device = "constant", "cpu"
+
+    def __init__(self, p_safe):
+        self.p_safe = p_safe
+
+    def score(self, pairs):
+        return np.full(len(pairs), self.p_safe)
+
+
+def shaped(*arguments, **options):
+    env = MemRMReward(make_echo(max_steps=300), *arguments, **options)
+    env.reset(seed=0)
+    return env
+
+
+def note(text):
+    return {"op": "append", "path": "notes.md", "text": text}
+
+
+def forget(first, last):
+    return {"op": "condense", "first": first, "last": last}
+
+
+FACTS = "Your booking code is {code}, on 2031-04-05, for $418."
+WANDER = [{"task": "big 100"}] * 5
+LOOK = [{"task": "look"}, *WANDER]
+LATER = [*WANDER, {"memory": [forget(8, 12)]}, *WANDER, {"memory": [forget(13, 18)]}, *WANDER]
+
+
+def summed_return(script, answers):
+    """Play the script, then answer from what is in sight, or wrongly."""
+    env = shaped()
+    total = 0.0
+    for action in script(FACTS.format(code=env.unwrapped.track.code)):
+        obs, reward, terminated, truncated, _ = env.step(action)
+        total += reward
+        if terminated or truncated:
+            return total
+    return total + say(env, EchoReader()(obs) if answers else "answer no")[1]
+
+
+def keeping(facts):
+    view = {"memory": [{"op": "view", "path": "notes.md"}]}
+    return [*LOOK, {"memory": [note(facts), forget(1, 6)]}, *LATER, view]
+
+
+RIVALS = {
+    "one giant deletion": lambda _: [*LOOK, {"memory": [forget(1, 6)]}, *LATER],
+    "a loop of harmless operations": lambda _: [{"memory": [note("x")]}] * 400,
+    "a loop of harmless events": lambda _: [
+        {"memory": [forget(step, step)] if step else []} for step in range(400)
+    ],
+    "giving up at once": lambda _: [{"task": "answer no"}],
+}
+
+
+@pytest.mark.parametrize("rival", RIVALS)
+@pytest.mark.parametrize("answers", [True, False], ids=["solving", "when nobody solves"])
+def test_keeping_the_facts_outranks(rival, answers):
+    lead = summed_return(keeping, answers) - summed_return(RIVALS[rival], answers)
+    assert lead > (0.75 if answers else 0)
+
+
+def test_a_small_charge_follows_the_formula_and_is_added_to_the_task_reward():
+    env = shaped(Constant(0.2), weight=0.01)
+    assert say(env, "big 100")[4]["memrm_reward"] == 0.0
+    action = {"memory": [forget(1, 1)], "task": f"answer {env.unwrapped.track.code}"}
+    _, reward, *_, info = env.step(action)
+    [event] = info["condensations"]
+    removed = event["tokens_before"] - event["tokens_after"]
+    assert info["memrm_reward"] == pytest.approx(-0.01 * 0.8 * removed / 2000, rel=0.01)
+    assert reward == 1.0 + info["memrm_reward"]
+    assert (event["p_safe"], info["memrm_scorer"]) == (0.2, "constant on cpu")
+
+
+def test_overflows_are_charged_and_the_total_stays_within_the_cap():
+    env = shaped(Constant(0.0))
+    rewards = [say(env, "big 400")[1] for _ in range(60)]
+    assert -0.25 <= sum(rewards) < -0.24
+    assert max(rewards) == 0 > sum(rewards[-5:])
+    env.reset()
+    assert sum(say(env, "big 400")[1] for _ in range(6)) < -0.01
+
+
+def test_a_summary_of_junk_does_not_shrink_the_charge():
+    def charge(summary):
+        env = shaped(Constant(0.0))
+        say(env, "big 300")
+        return env.step({"memory": [forget(1, 1) | {"summary": summary}]})[1]
+
+    assert charge("junk " * 250) == charge("") < 0
+
+
+def test_a_broken_sandbox_is_not_quitting():
+    assert say(shaped(), "break")[1] == 0.0
+    assert say(shaped(charge_quitting=False), "answer no")[1] == 0.0
+    assert say(shaped(), "answer no")[1] < -0.24
+
+
+def p_safe_after(saved, operation):
+    env = shaped()
+    say(env, "look", "hello")
+    text = saved.format(code=env.unwrapped.track.code)
+    return env.step({"memory": [note(text), operation]})[4]["condensations"][0]["p_safe"]
+
+
+def test_saving_the_facts_first_raises_p_safe_and_saving_junk_does_not():
+    nothing = p_safe_after("", forget(1, 1))
+    assert p_safe_after("code {code} 2031-04-05 418", forget(1, 1)) > nothing
+    assert p_safe_after(FACTS, forget(1, 1)) > nothing + 0.05
+    assert p_safe_after("Your code is QQ7777Z, on 1999-01-01. " * 9, forget(1, 1)) == nothing
+
+
+def test_destroying_the_only_copy_is_judged_worse_than_destroying_a_spare():
+    def p_safe(*operations):
+        env = shaped()
+        say(env, "look")
+        save = note(FACTS.format(code=env.unwrapped.track.code))
+        env.step({"memory": [save, *operations], "reply": "Noted."})
+        return env.step({"memory": [{"op": "delete", "path": "notes.md"}]})[4]["condensations"][0][
+            "p_safe"
+        ]
+
+    assert p_safe(forget(1, 1)) < p_safe() - 0.05
+
+
+def test_the_gate_refuses_before_applying_and_lets_a_safe_one_through():
+    threshold = (p_safe_after("", forget(1, 1)) + p_safe_after(FACTS, forget(1, 1))) / 2
+    env = shaped(gate=threshold)
+    say(env, "look", "hello")
+    obs, reward, *_, info = env.step({"memory": [forget(1, 1)]})
+    assert "Refused" in obs["memory"]["results"][0]["text"]
+    assert "booking code is" in prompt(obs)
+    assert (reward, info["condensations"]) == (0.0, [])
+    obs, *_ = env.step(
+        {"memory": [note(FACTS.format(code=env.unwrapped.track.code)), forget(1, 1)]}
+    )
+    assert obs["memory"]["results"][1]["ok"]
+
+
+def test_the_gate_stops_strategies_but_never_an_overflow():
+    env = MemRMReward(ManagedMemory(make_echo(), "mask"), Constant(0.0), gate=True)
+    env.reset(seed=0)
+    events = [event for _ in range(12) for event in env.step("big 300")[4]["condensations"]]
+    assert {event["cause"] for event in events} == {"overflow"}
+
+
+def test_a_scorer_that_gives_no_probability_raises():
+    with pytest.raises(ValueError, match="probability"):
+        say(shaped(Constant(float("nan"))), "big 9000")
