@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/core
+	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,window,mask,notes \
+		--episodes 8 --budget 1500 --set max_steps=20 --out runs/demo
+
+test: .venv/dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/core: pyproject.toml | .venv/made
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml | .venv/made
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	@touch $@ .venv/core
+
+.venv/made:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "MemGym needs Python 3.11 or later. Try: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
+	$(PYTHON) -m venv .venv || \
+		{ echo "On Debian and Ubuntu, first run: sudo apt install python3-venv"; exit 1; }
+	@touch $@
