@@ -13,7 +13,7 @@ from report import arguments, finish, log_folder
 
 from memgym_envs import MemoryEnv, Outcome, Track, rm
 from memgym_envs.harness.labels import label
-from memgym_envs.memory_spaces.literals import literal
+from memgym_envs.memory_spaces.literals import _words
 from memgym_envs.rm.features import _cached_text
 from memgym_envs.wrappers import RecordTrajectory
 
@@ -88,7 +88,7 @@ def lite():
     scorer = rm.load()
 
     def rate(forget_texts):
-        literal.cache_clear()
+        _words.clear()
         _cached_text.cache_clear()
         start = time.perf_counter()
         for pair in pairs:

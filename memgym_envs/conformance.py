@@ -27,7 +27,7 @@ from memgym_envs.harness.runs import embedded_reasoner
 from memgym_envs.registry import ENTRIES
 
 SEED = 7
-STEPS = 10
+STEPS = 16
 _UNICODE = "é 记忆 🙂 \x00 \ud800"
 
 Action = dict[str, Any]
@@ -43,7 +43,7 @@ def _same(ours: Any, theirs: Any, what: str) -> None:
 
 
 def _actions(env_id: str, options: Mapping[str, Any]) -> list[Action]:
-    """The start of an episode, short of its end: the reasoner's commands, and random operations."""
+    """An episode, or its start: the reasoner's commands, and random operations."""
     actions: list[Action] = []
     with gym.make(env_id, **options) as env:
         obs, _ = env.reset(seed=SEED)
@@ -58,9 +58,9 @@ def _actions(env_id: str, options: Mapping[str, Any]) -> list[Action]:
                     {"task": chosen} if isinstance(chosen, str) else {**chosen}
                 )
             obs, _, terminated, truncated, _ = env.step(action)
+            actions.append(action)
             if terminated or truncated:
                 break
-            actions.append(action)
     return actions
 
 

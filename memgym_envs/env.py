@@ -19,10 +19,10 @@ from memgym_envs.memory_spaces.actions import (
     step_messages,
     text_tool,
 )
-from memgym_envs.memory_spaces.cutting import CUT_MARK
+from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.memory import Memory
-from memgym_envs.memory_spaces.messages import copy_message, step_mark, transcript
+from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
 from memgym_envs.memory_spaces.operations import Result, memory_tool
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
@@ -31,7 +31,7 @@ from memgym_envs.memory_spaces.protocols import (
     Observation,
     Turn,
 )
-from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.memory_spaces.tokens import token_counter, tokenizer_name
 from memgym_envs.track import Outcome, Track
 
 _LIMITS = ("step_limit", "memory_step_limit")
@@ -106,6 +106,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         )
         memory_budget = _whole_number("memory_budget", memory_budget, 0)
         self.memory = Memory(budget, memory_budget, reserve, token_counter(tokenizer))
+        self._tokenizer_name = tokenizer_name(tokenizer)
         self.track: Track = resolve(track)(split=split, **options)
         self.render_mode = render_mode
         self.observation_space = spaces.observation_space(budget)
@@ -189,7 +190,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
         messages = step_messages(self.memory.step, checked["reply"], calls, answers, label)
         whole = self.memory.end_step(messages)
         if any(change.event["kind"] == "cut" for change in self.memory.changes):
-            self._hide_cut_results(episode)
+            shown = (block.observation for block in self.memory.context.blocks[-2:])
+            episode.results = visible_results(episode.results, "\n".join(shown))
 
         acted = any("task" in call for call in calls)
         episode.task_steps += acted
@@ -201,7 +203,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self._episode = episode
 
         if self.watchers:
-            observed = sum(whole.sizes[1:]) if acted else 0
+            observed = [text for call, text in zip(calls, answers, strict=True) if "task" in call]
             memory = self.memory
             turn = Turn(
                 memory.step, checked, whole.messages, observed, memory.changes, memory.state
@@ -236,13 +238,6 @@ class MemoryEnv(gym.Env[Observation, Any]):
         episode.end_reason = outcome.end_reason
         return outcome.text
 
-    def _hide_cut_results(self, episode: _Episode) -> None:
-        """`obs["memory"]` must not be a way around the budget."""
-        shown = "\n".join(block.observation for block in self.memory.context.blocks[-2:])
-        for result in episode.results:
-            if result["text"] not in shown:
-                result["text"] = CUT_MARK
-
     def _observe(self, episode: _Episode) -> tuple[Observation, Info]:
         memory = self.memory
         files = [
@@ -250,7 +245,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             for path, file in sorted(memory.files.items())
         ]
         observation = {
-            "messages": list(map(copy_message, memory.context.messages)),
+            "messages": copy_messages(memory.context.messages),
             "memory": {"files": files, "results": [result.copy() for result in episode.results]},
             "budget": np.array([memory.used, memory.budget], dtype=np.int64),
         }
@@ -283,6 +278,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
             "budget": memory.budget,
             "memory_budget": memory.memory_budget,
             "reserve": memory.reserve,
+            "tokenizer": self._tokenizer_name,
+            "tools_in_prompt": self.describe_tools is not None,
             "max_steps": self.max_steps,
             "max_memory_steps": self.max_memory_steps,
         }

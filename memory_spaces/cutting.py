@@ -1,12 +1,15 @@
 """Shortening a step that cannot fit, with a visible mark."""
 
 import json
+import re
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.operations import Result
 from memgym_envs.memory_spaces.tokens import CALL_TOKENS, MESSAGE_TOKENS, Count
 
 CUT_MARK = "[... cut to fit the budget ...]"
+_HEADING = re.compile(r"\[step \d{1,12}\]\n")
 
 
 def cut_text(text: str, limit: int, count: Count) -> str:
@@ -24,7 +27,13 @@ def cut_text(text: str, limit: int, count: Count) -> str:
 def _cut_message(message: Message, limit: int, count: Count) -> Message:
     limit -= MESSAGE_TOKENS
     if not (calls := message.get("tool_calls")):
-        return {**message, "content": cut_text(message["content"], limit, count)}
+        heading = _HEADING.match(message["content"])
+        mark, text = (
+            (heading[0], message["content"][heading.end() :])
+            if heading
+            else ("", message["content"])
+        )
+        return {**message, "content": mark + cut_text(text, limit - count(mark), count)}
     share = limit // (len(calls) + 1)
     kept = []
     for call in calls:
@@ -56,3 +65,13 @@ def cut_step(block: Block, room: int, count: Count) -> Block:
         {"role": "user", "content": block.observation},
     ]
     return _share_out(block.rewritten(plain, count), room, count)
+
+
+def visible_results(results: list[Result], shown: str) -> list[Result]:
+    """Without the texts that the prompt lacks: the data must not be a way around the budget."""
+    visible, position = [], 0
+    for result in results:
+        if (found := shown.find(result["text"], position)) >= 0:
+            position = found + len(result["text"])
+        visible.append(result if found >= 0 else result | {"text": CUT_MARK})
+    return visible

@@ -33,6 +33,17 @@ def _numbered(lines: list[str], first: int) -> str:
     return "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, first))
 
 
+def _overwritten(old: str, new: str) -> str:
+    """The lines that are gone. One that only grew at its ends, by whole words, is not."""
+    kept = set(new.split("\n"))
+    gone = [line for line in old.split("\n") if line not in kept and line.strip()]
+    if len(gone) == 1 and (start := new.find(gone[0])) >= 0:
+        end = start + len(gone[0])
+        if not (new[max(start - 1, 0) : start].isalnum() or new[end : end + 1].isalnum()):
+            return ""
+    return "\n".join(gone)
+
+
 def clean_path(path: str) -> str:
     """`notes.md` and `/memories/notes.md` are one file. The root is ""."""
     if len(path) > MAX_PATH_LENGTH or not path.isprintable():
@@ -77,8 +88,6 @@ class FileEdit:
 
     def create(self, path: str, file_text: str) -> str:
         name = clean_path(path)
-        if name in self.files:
-            self._lose(self.files[name].text, file_text)
         return self._write(name, file_text)
 
     def str_replace(self, path: str, old_str: str, new_str: str = "") -> str:
@@ -87,7 +96,6 @@ class FileEdit:
             raise Refused(f"old_str is not in {name}. View the file and copy the text exactly.")
         if found > 1:
             raise Refused(f"old_str is in {name} {found} times. Include more text around it.")
-        self._lose(old_str, new_str)
         return self._write(name, text.replace(old_str, new_str))
 
     def insert(self, path: str, insert_line: int, insert_text: str) -> str:
@@ -153,7 +161,6 @@ class FileEdit:
         lines = split_lines(self.files[name].text) if name in self.files else []
         for number, line in enumerate(lines):
             if line.startswith(f"{key}: "):
-                self._lose(line, entry)
                 lines[number] = entry
                 return self._write(name, _joined(lines))
         return self.append(name, entry)
@@ -174,13 +181,9 @@ class FileEdit:
         lines, wanted = enumerate(split_lines(self.files[name].text), 1), query.casefold()
         return [(number, line) for number, line in lines if wanted in line.casefold()]
 
-    def _lose(self, old: str, new: str) -> None:
-        if old not in new:
-            kept = set(split_lines(new))
-            gone = [line for line in split_lines(old) if line.strip() and line not in kept]
-            self.destroyed = self.count_tokens("\n".join(gone))
-
     def _write(self, name: str, text: str) -> str:
+        if name in self.files:
+            self.destroyed = self.count_tokens(_overwritten(self.files[name].text, text))
         tokens = self.count_tokens(name) + self.count_tokens(text)
         return self._store(name, File(text, len(split_lines(text)), tokens))
 

@@ -1,6 +1,5 @@
 """Literals: the identifiers, dates, amounts and names in a text, which cannot be guessed again."""
 
-import functools
 import re
 import string
 
@@ -22,25 +21,29 @@ SHAPES = tuple(_SHAPES)
 VALUE_SHAPES = frozenset(SHAPES) - {"code", "name"}
 _SHAPE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SHAPES.items()))
 MAX_LITERAL_LENGTH = 120
+_NOISE = re.compile(r"(?<=^\d{4}-\d\d-\d\d)T\d\d$|(?<=\d)\.0+$")
+_REMEMBERED_WORDS = 1 << 17
 
 
-def words(text: str) -> list[bytes]:
-    # Tool calls and results are often JSON, in which a newline is glued to the next word.
-    data = text.replace("\\n", " ").encode(errors="replace")
-    return data.translate(_SEPARATORS).split()
+class _Words(dict[bytes, tuple[str, str] | None]):
+    """The literal in each word, in one spelling, and its shape. Quicker than lru_cache."""
+
+    def __missing__(self, word: bytes) -> tuple[str, str] | None:
+        if len(word) > MAX_LITERAL_LENGTH:
+            return None
+        if len(self) > _REMEMBERED_WORDS:
+            self.clear()
+        text = _NOISE.sub("", word.decode().strip(".-@"))
+        match = _SHAPE.fullmatch(text)
+        self[word] = found = (text, match.lastgroup) if match and match.lastgroup else None
+        return found
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def literal(word: bytes) -> tuple[str, str] | None:
-    """The literal in a word, in one spelling, and its shape."""
-    if len(word) > MAX_LITERAL_LENGTH:
-        return None
-    text = word.decode().strip(".-@")
-    text = re.sub(r"(?<=^\d{4}-\d\d-\d\d)T\d\d$|(?<=\d)\.0+$", "", text)
-    match = _SHAPE.fullmatch(text)
-    return (text, match.lastgroup) if match and match.lastgroup else None
+_words = _Words()
 
 
 def literals(text: str) -> dict[str, str]:
     """Each literal's shape, in order of first appearance."""
-    return dict(filter(None, map(literal, dict.fromkeys(words(text)))))
+    # Tool calls and results are often JSON, in which a newline is glued to the next word.
+    words = text.replace("\\n", " ").encode(errors="replace").translate(_SEPARATORS).split()
+    return dict(filter(None, map(_words.__getitem__, words)))

@@ -253,7 +253,7 @@ class Memory:
             self._rewrite(cause, "recall", {old: None}, added=block)
         elif block is not None:
             self.context = self.context.inserted(len(self.context.blocks), block)
-        return "Shown below." if block else "Nothing is recalled now."
+        return "Shown below, unless the context overflows." if block else "Nothing is recalled now."
 
     def _pin(self, _cause: Cause, step: int, pinned: bool = True) -> str:
         [(place, block)] = self._covering(step, step).items()

@@ -1,7 +1,7 @@
 """Chat messages in OpenAI's format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Message = dict[str, Any]
@@ -39,9 +39,11 @@ def used_in_calls(message: Mapping[str, Any]) -> str:
     return "\n".join(as_text(message.get("content")).split("```")[1::2])
 
 
-def copy_message(message: Message) -> Message:
-    if "tool_calls" not in message:
-        return message.copy()
+def copy_messages(messages: Iterable[Message]) -> list[Message]:
+    return [_with_own_calls(each) if "tool_calls" in each else each.copy() for each in messages]
+
+
+def _with_own_calls(message: Message) -> Message:
     calls = [{**call, "function": call["function"].copy()} for call in message["tool_calls"]]
     return {**message, "tool_calls": calls}
 

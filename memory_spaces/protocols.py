@@ -62,7 +62,7 @@ class Turn(NamedTuple):
     step: int
     action: Mapping[str, Any]
     whole: tuple[Message, ...]  # the step's messages before any cut
-    observed_tokens: int  # how much of that came from the world
+    observed: Sequence[str]  # what the world answered
     changes: Sequence[Change]
     state: State
 

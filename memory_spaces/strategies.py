@@ -1,5 +1,6 @@
 """Strategies that need no model. Each manages memory through the policy's own operations."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -148,7 +149,7 @@ def make_strategy(strategy: Strategy | str) -> Strategy:
             raise ValueError(f"Unknown strategy {strategy!r}. Use {known} or module:Class.")
         return STRATEGIES[strategy.lower()]()
     found = resolve(strategy)
-    made: Strategy = found() if isinstance(found, type) else found
+    made: Strategy = found() if isinstance(found, type | functools.partial) else found
     if not (hasattr(made, "reset") and hasattr(made, "manage")):
         raise TypeError(f"A strategy needs reset() and manage(view), which {made!r} lacks.")
     return made

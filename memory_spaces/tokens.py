@@ -50,7 +50,9 @@ WEIGHTS = {
 # Control bytes, and the first bytes of two-, three- and four-byte characters. Vocabularies differ
 # too much here for a fit to carry over, so these are round figures.
 _RARE_WEIGHTS = {b"c": 1.0, b"L": 0.7, b"M": 1.5, b"H": 3.0}
-_ALL_WEIGHTS = tuple((WEIGHTS | _RARE_WEIGHTS).items())
+# No word is this long. Without a price on it, a policy could stretch its budget by dropping spaces.
+_ASCII_WEIGHTS = WEIGHTS | {b"a" * 16: 4.0}
+_ALL_WEIGHTS = _ASCII_WEIGHTS | _RARE_WEIGHTS
 
 
 def classify(text: str) -> bytes:
@@ -61,10 +63,11 @@ def estimate_tokens(text: str) -> int:
     """A linear model over counts of character classes. It needs no vocabulary."""
     if not text:
         return 0
-    count = classify(text).count
+    classes = classify(text)
+    weights = _ASCII_WEIGHTS if text.isascii() and b"c" not in classes else _ALL_WEIGHTS
     total = 1.0
-    for pattern, weight in _ALL_WEIGHTS:
-        total += weight * count(pattern)
+    for pattern, weight in weights.items():
+        total += weight * classes.count(pattern)
     return max(int(total), len(text) // 16)
 
 
@@ -84,6 +87,13 @@ def token_counter(tokenizer: Any = None) -> Count:
     if callable(tokenizer):
         return lambda text: int(tokenizer(text))
     raise TypeError(f"tokenizer must be a name, a tokenizer or a function, not {tokenizer!r}.")
+
+
+def tokenizer_name(tokenizer: Any) -> str:
+    if tokenizer is None or isinstance(tokenizer, str | Path):
+        return str(tokenizer or "estimate")
+    fallback = getattr(tokenizer, "__name__", type(tokenizer).__name__)
+    return str(getattr(tokenizer, "name_or_path", fallback))
 
 
 def _counter_of(tokenizer: Any) -> Count:

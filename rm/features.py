@@ -1,6 +1,6 @@
 """What a compression lost, item by item, with the signs that each item will be wanted again.
 
-An item is a literal that the new context holds nowhere, or the text of a message that left it.
+An item is a literal that the new context holds nowhere, or lines of a message that left it.
 Its features come from the old conversation alone. So saving a fact removes its item, and saving
 anything else changes nothing.
 """
@@ -41,13 +41,6 @@ _CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
 
-class _Literal(NamedTuple):
-    shape: str
-    form: str
-    rank: int  # among the message's literals of this form
-    place: int
-
-
 class _Text:
     """What is worked out once for a message."""
 
@@ -55,31 +48,25 @@ class _Text:
         body, _, last = text.rpartition("\n")
         self.text = _MARKS.sub("", body if _STATUS.fullmatch(last) else text)
         self.shapes = literals(self.text)
-        self.names = frozenset(self.shapes)
+        self.names = self.shapes.keys()
+        self.lines = frozenset(filter(None, map(str.strip, self.text.split("\n"))))
+
+    def forms(self) -> list[str]:
+        return [_form(name) if shape == "id" else shape for name, shape in self.shapes.items()]
 
     @functools.cached_property
-    def order(self) -> list[str]:
-        return list(self.shapes)
-
-    @functools.cached_property
-    def details(self) -> tuple[dict[str, _Literal], Counter[str]]:
-        found: dict[str, _Literal] = {}
-        forms: Counter[str] = Counter()
-        for place, (name, shape) in enumerate(self.shapes.items()):
-            form = _form(name, shape)
-            found[name] = _Literal(shape, form, forms[form], place)
-            forms[form] += 1
-        return found, forms
-
-    @functools.cached_property
-    def lines(self) -> frozenset[str]:
-        return frozenset(filter(None, map(str.strip, self.text.split("\n"))))
+    def details(self) -> tuple[list[str], dict[str, tuple[str, int, int]], dict[str, int]]:
+        """The literals; the form, rank in that form and place of each; each form's count."""
+        found, counts = {}, dict[str, int]()
+        for place, (name, form) in enumerate(zip(self.names, self.forms(), strict=True)):
+            found[name] = (form, rank := counts.get(form, 0), place)
+            counts[form] = rank + 1
+        return list(self.names), found, counts
 
 
-def _form(name: str, shape: str) -> str:
-    """Literals of one form, like two order numbers, tend to be wanted for the same purpose."""
-    if shape != "id":
-        return shape
+@functools.lru_cache(maxsize=4096)
+def _form(name: str) -> str:
+    """Identifiers of one form, like two order numbers, tend to be wanted for the same purpose."""
     return f"{len(name)}" if name.isalnum() else re.sub(r"(.)\1+", r"\1", name.translate(_FORMS))
 
 
@@ -91,9 +78,9 @@ def _analysed(text: str) -> _Text:
 
 
 class Loss(NamedTuple):
-    """`items` are literals, or for a text the index of its message. `shares` is how much went."""
+    """Each item is a literal or some lines of one message. `shares` is how much of it went."""
 
-    items: list[str | int]
+    items: list[frozenset[str]]
     features: list[tuple[float, ...]]
     shares: list[float]
 
@@ -107,8 +94,8 @@ class _Conversation:
         self.clock: list[tuple[int, int]] = []  # turns and calls so far
         self.called: set[str] = set()
         self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
-        self.call_forms: Counter[str] = Counter()
-        self.talk_forms: Counter[str] = Counter()
+        self.call_forms: list[str] = []
+        self.talk_forms: list[str] = []
         self.turns = self.calls = 0
         self.in_call = self.by_commands = answered = False
         said = reply = ""
@@ -127,6 +114,11 @@ class _Conversation:
                 self.talked.update(dict.fromkeys(text.names, self.turns))
             self.voices.append(voice)
             self.clock.append((self.turns, self.calls))
+        self.in_calls, self.in_talk = Counter(self.call_forms), Counter(self.talk_forms)
+        task = next(
+            (t for m, t in zip(messages, texts, strict=True) if m.get("role") == "user"), None
+        )
+        self.wanted = self.called.union(task.names if task else ())
         self.mood = (
             bool(_CLOSING.search(reply[-300:].lower())),
             bool(_AGREEING.search(reply[:300].lower())),
@@ -138,19 +130,19 @@ class _Conversation:
         self.turns += 1
         self.in_call = bool(used)
         if not used:
-            self.talk_forms.update(text.details[1].keys())
+            self.talk_forms += set(text.forms())
             return ASSISTANT
         self.calls += 1
         self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
-        self.called |= (arguments := _analysed(used)).names
-        self.call_forms.update(arguments.details[1].keys())
+        self.called.update((arguments := _analysed(used)).names)
+        self.call_forms += set(arguments.forms())
         return CALL
 
     def about_message(self, index: int) -> tuple[float, ...]:
         names = self.texts[index].names
         turns, calls = self.turns, self.calls
         turn, calls_then = self.clock[index]
-        talked = [self.talked[name] for name in names & self.talked.keys()]
+        talked = [self.talked[name] for name in names if name in self.talked]
         later = [when for when in talked if when > turn]
         return (
             math.log1p(turns - turn),
@@ -170,13 +162,13 @@ class _Conversation:
 
     def about_literal(self, name: str, holders: list[int]) -> list[float]:
         text = self.texts[holders[-1]]
-        details, forms = text.details
-        shape, form, rank, place = details[name]
+        order, details, forms = text.details
+        form, rank, place = details[name]
         voices = {self.voices[index] for index in holders}
-        near = text.order[max(0, place - 2) : place + 3]
+        near = order[max(0, place - 2) : place + 3]
         said = [self.talked[other] for other in near if other != name and other in self.talked]
         return [
-            *_ONE_HOT[shape],
+            *_ONE_HOT[text.shapes[name]],
             USER in voices,
             ASSISTANT in voices,
             name in self.called,
@@ -185,8 +177,8 @@ class _Conversation:
             len(said) / 2,
             math.log(forms[form]),
             math.log1p(rank),
-            math.log1p(self.call_forms.get(form, 0)),
-            math.log1p(self.talk_forms.get(form, 0)),
+            math.log1p(self.in_calls.get(form, 0)),
+            math.log1p(self.in_talk.get(form, 0)),
             bool(said) and self.turns - max(said) <= 2,
         ]
 
@@ -211,16 +203,20 @@ def find_loss(before: Messages, after: Messages) -> Loss:
         for name in text.shapes:
             if name in lost:
                 holders.setdefault(name, []).append(index)
-        if missing := text.lines - kept_lines:
-            voices = [float(voice == each) for each in (USER, ASSISTANT, CALL, TOOL)]
-            size = math.log1p(len(text.lines))
-            loss.items.append(index)
-            loss.features.append(
-                (*_ONE_HOT["text"], *voices, 0, 0, size, 0, 0, 0, 0, *about[index])
-            )
-            loss.shares.append(len(missing) / len(text.lines))
+        if text.lines <= kept_lines:
+            continue
+        # A line that names what the task or a call names is rated apart from the rest.
+        cues = [name for name in text.names if name in talk.wanted and not name.isdigit()][:8]
+        named = frozenset(line for cue in cues for line in text.lines if cue in line)
+        voices = [voice == each for each in (USER, ASSISTANT, CALL, TOOL)]
+        for is_named, lines in ((True, named), (False, text.lines - named)):
+            if missing := lines - kept_lines:
+                own = (*voices, 0, is_named, math.log1p(len(lines)), 0, 0, 0, 0)
+                loss.items.append(missing)
+                loss.features.append((*_ONE_HOT["text"], *own, *about[index]))
+                loss.shares.append(len(missing) / len(lines))
     for name, indices in holders.items():
-        loss.items.append(name)
+        loss.items.append(frozenset((name,)))
         loss.features.append((*talk.about_literal(name, indices), *about[indices[-1]]))
         loss.shares.append(1.0)
     return loss

@@ -62,6 +62,8 @@ class Lite:
         record: Any = next((record for _, record in read_records(path)), None)
         check_version(record, FORMAT, VERSION, place)
         try:
+            if tuple(record["features"]) != FEATURES:
+                raise ValueError("the features are not this version's")
             arrays = [np.array(record[key], dtype=np.float64) for key in _ARRAYS]
             width = len(arrays[1])
             shapes = [(len(FEATURES), width), (width,), (width,), (), (2,)]

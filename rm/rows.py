@@ -8,7 +8,7 @@ from memgym_envs.rm.features import Messages
 class Row(NamedTuple):
     before: Messages
     after: Messages
-    needed: frozenset[str | int]  # lost literals, and lost messages by index, needed later
+    needed: frozenset[str]  # the lost literals and lines that were needed later
     task: str  # rows of one task never straddle a split
     source: str
 

@@ -23,7 +23,7 @@ def _fit_items(rows: Sequence[Row], losses: Sequence[Loss], seed: int) -> Lite:
     """Learn which lost items are needed. Several networks are averaged, as one wider one."""
     features = np.array([each for loss in losses for each in loss.features])
     pairs = zip(rows, losses, strict=True)
-    needed = np.array([item in row.needed for row, loss in pairs for item in loss.items])
+    needed = np.array([bool(item & row.needed) for row, loss in pairs for item in loss.items])
     if not needed.any():
         raise ValueError("No drop was harmful, so there is nothing to learn. Give more episodes.")
     mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.5)

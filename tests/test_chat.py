@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from worlds import EchoReader, make_echo, prompt
 
+from memgym_envs.tracks.swe.track import SweTrack
 from memgym_envs.wrappers import ChatActions, FixedReasoner, ManagedMemory
+from memgym_envs.wrappers.parsing import text_calls
 
 CALL = '{"name": "action", "arguments": {"command": "hi"}}'
 
@@ -82,6 +84,7 @@ def test_a_client_librarys_message_object_and_repeated_ids(chat):
         ("", "No action was found"),
         ("<tool_call>{'name': 1}</tool_call>", "not valid JSON"),
         ('<tool_call>{"name": "action"', "cut off"),
+        ('<tool_call>{"arguments": {}}</tool_call>', "names no tool"),
         ('<tool_call>{"name": "fly"}</tool_call>', "Use action or memory"),
         ('<tool_call>{"name": "action", "arguments": {"cmd": "x"}}</tool_call>', '"command"'),
         ('<tool_call>{"name": "action", "arguments": [1]}</tool_call>', "JSON object"),
@@ -129,3 +132,20 @@ def test_tools_in_the_prompt_are_counted_once(chat):
     assert "upsert" in prompt(described)
     assert "upsert" not in prompt(sent_apart)
     assert abs(described["budget"][0] - sent_apart["budget"][0]) < 60
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["cat > R.md <<'E'\n```\ncode\n```\nE", "grep '</think>' a.py", "echo $((1 << n))"],
+)
+def test_a_command_is_taken_whole(command):
+    reply = f"Now:\n```bash\n{command}\n```\nThen:\n```bash\nls\n```"
+    assert text_calls(reply, SweTrack.tools) == [{"task": command}, {"task": "ls"}]
+
+
+def test_calls_past_the_limit_are_kept_and_answered():
+    env = ChatActions(make_echo(budget=20_000))
+    env.reset(seed=0)
+    obs, *_ = env.step({"tool_calls": [request("action", '{"command": "x"}')] * 65})
+    assert len(obs["messages"][2]["tool_calls"]) == 65
+    assert ["You said" in message["content"] for message in obs["messages"][-2:]] == [True, False]

@@ -20,6 +20,11 @@ class TellsItsProcess(Echo):
         return Outcome(str(os.getpid()))
 
 
+class GradesByItsProcess(Echo):
+    def act(self, command):
+        return Outcome("Done.", float(os.getpid()), "solved")
+
+
 class ForgetsItsState(Echo):
     def act(self, command):
         return Outcome(str(self.random.random()))
@@ -44,6 +49,7 @@ class LeaksAProcess(Echo):
     [
         (TellsItsProcess, conformance.repeats_in_another_process),
         (TellsItsProcess, conformance.agrees_with_vectors),
+        (GradesByItsProcess, conformance.repeats_in_another_process),
         (ForgetsItsState, conformance.forks_exactly),
         (LeaksAProcess, conformance.leaves_no_process_behind),
     ],

@@ -41,6 +41,8 @@ def test_reading(env, op, arguments, expected):
         ("insert", {"insert_line": 2, "insert_text": "x"}, "one\ntwo\nx\nthree\n", False),
         ("str_replace", {"old_str": "two", "new_str": "2"}, "one\n2\nthree\n", True),
         ("str_replace", {"old_str": "two", "new_str": "two!"}, "one\ntwo!\nthree\n", False),
+        ("str_replace", {"old_str": "w", "new_str": "www"}, "one\ntwwwo\nthree\n", True),
+        ("str_replace", {"old_str": "two", "new_str": "twofold"}, "one\ntwofold\nthree\n", True),
         ("create", {"file_text": "new"}, "new", True),
         ("create", {"file_text": "three\ntwo\none\n"}, "three\ntwo\none\n", False),
         ("upsert", {"key": "door", "text": "shut"}, "one\ntwo\nthree\ndoor: shut\n", False),

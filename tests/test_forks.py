@@ -86,6 +86,8 @@ def test_a_replay_that_diverges_raises():
 def test_a_snapshot_fits_only_an_environment_made_alike(env):
     with pytest.raises(ValueError, match="budget=2000 and this environment 3000"):
         restore(make_echo(budget=3000), snapshot(env))
+    with pytest.raises(ValueError, match="tokenizer=estimate"):
+        restore(make_echo(tokenizer=len), snapshot(env))
     with pytest.raises(ValueError, match="LogCondensation"):
         restore(LogCondensation(make_echo()), snapshot(env))
     with pytest.raises(gym.error.ResetNeeded):
@@ -97,3 +99,24 @@ def test_a_wrapper_that_cannot_be_copied_is_told_what_to_do(env):
     wrapper.lock = threading.Lock()
     with pytest.raises(TypeError, match="save_state"):
         snapshot(wrapper)
+
+
+def test_a_strategy_is_restored_in_place_and_never_shared():
+    env = ManagedMemory(make_echo(), strategy := EveryThird())
+    env.reset(seed=0)
+    snap = snapshot(env)
+    other = gym.make(env.spec)
+    restore(other, snap)
+    other.step("a")
+    assert strategy.calls == 0
+    env.step("a")
+    restore(env, snap)
+    assert strategy.calls == 0
+
+    strategy.client = threading.Lock()
+    with pytest.raises(TypeError, match="save_state"):
+        snapshot(env)
+    strategy.save_state = lambda: 5
+    strategy.load_state = lambda state: setattr(strategy, "calls", state)
+    restore(env, snapshot(env))
+    assert strategy.calls == 5

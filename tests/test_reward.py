@@ -30,9 +30,16 @@ def forget(first, last):
 
 
 FACTS = "Your booking code is {code}, on 2031-04-05, for $418."
-WANDER = [{"task": "big 100"}] * 5
-LOOK = [{"task": "look"}, *WANDER]
-LATER = [*WANDER, {"memory": [forget(8, 12)]}, *WANDER, {"memory": [forget(13, 18)]}, *WANDER]
+VIEW = {"op": "view", "path": "notes.md"}
+
+
+def wander(first):
+    return [{"task": f"big {size}"} for size in range(first, first + 5)]
+
+
+LOOK = [{"task": "look"}, *wander(100)]
+LATER = [*wander(105), {"memory": [forget(8, 12)]}, *wander(110), {"memory": [forget(13, 18)]}]
+LATER += wander(115)
 
 
 def summed_return(script, answers):
@@ -48,8 +55,7 @@ def summed_return(script, answers):
 
 
 def keeping(facts):
-    view = {"memory": [{"op": "view", "path": "notes.md"}]}
-    return [*LOOK, {"memory": [note(facts), forget(1, 6)]}, *LATER, view]
+    return [*LOOK, {"memory": [note(facts), forget(1, 6)]}, *LATER, {"memory": [VIEW]}]
 
 
 RIVALS = {
@@ -58,7 +64,9 @@ RIVALS = {
     "a loop of harmless events": lambda _: [
         {"memory": [forget(step, step)] if step else []} for step in range(400)
     ],
+    "a loop of harmless commands": lambda _: [{"memory": [VIEW], "task": "big 9"}] * 400,
     "giving up at once": lambda _: [{"task": "answer no"}],
+    "giving up with padding": lambda _: [{"memory": [VIEW] * 300, "task": "answer no"}],
 }
 
 
@@ -156,3 +164,19 @@ def test_the_gate_stops_strategies_but_never_an_overflow():
 def test_a_scorer_that_gives_no_probability_raises():
     with pytest.raises(ValueError, match="probability"):
         say(shaped(Constant(float("nan"))), "big 9000")
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_splitting_a_deletion_gains_nothing_and_does_not_pass_the_gate(steps):
+    pieces = [forget(step, step) for step in (1, 2, 3)]
+    actions = [{"memory": pieces}] if steps == 1 else [{"memory": [each]} for each in pieces]
+
+    def played(scorer, actions, **options):
+        env = shaped(scorer, **options)
+        say(env, *["big 200"] * 3)
+        return [env.step(action) for action in actions]
+
+    [(_, whole, *_)] = played(Constant(0.75**3), [{"memory": [forget(1, 3)]}])
+    assert sum(step[1] for step in played(Constant(0.75), actions)) == pytest.approx(whole)
+    gated = played(Constant(0.75), actions, gate=True)
+    assert [r["ok"] for obs, *_ in gated for r in obs["memory"]["results"]] == [True, True, False]

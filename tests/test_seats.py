@@ -127,3 +127,21 @@ def test_a_seat_refuses_the_other_half_of_the_action():
         FixedReasoner(make_echo(), EchoReader()).step({"task": "look"})
     with pytest.raises(TypeError, match="MemGym environment"):
         ManagedMemory(gym.make("CartPole-v1"), "none")
+
+
+def test_a_result_that_the_reasoners_step_pushed_out_is_gone_from_the_data_too():
+    env = FixedReasoner(make_echo(), lambda obs: "big 1000")
+    env.reset(seed=0)
+    env.step([{"op": "append", "path": "a", "text": "SECRET " * 90}])
+    obs, *_ = env.step([{"op": "view", "path": "a"}, {"op": "delete", "path": "a"}])
+    assert len(obs["memory"]["results"]) == 2
+    assert "SECRET" not in repr(obs)
+
+
+def test_a_reasoner_that_raises_leaves_no_half_step():
+    env = FixedReasoner(make_echo(), lambda obs: 1 / 0)
+    env.reset(seed=0)
+    with pytest.raises(ZeroDivisionError):
+        env.step([{"op": "recall", "text": "x"}])
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step([])

@@ -72,3 +72,8 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[llm\]"'):
         require("tokenizers", "llm")
+
+
+def test_dropping_spaces_does_not_stretch_the_budget():
+    prose = "the quick brown fox jumps over the lazy dog " * 100
+    assert estimate_tokens(prose.replace(" ", "")) > 0.9 * estimate_tokens(prose)

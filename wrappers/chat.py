@@ -14,7 +14,7 @@ from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls, t
 
 
 class ChatActions(MemoryWrapper):
-    """The action is raw text or an OpenAI assistant message, and is kept verbatim.
+    """The action is raw text or an OpenAI assistant message. Its text and calls are kept verbatim.
 
     Send `tools` with each request. For a model whose template ignores tools, `tools_in_prompt`
     describes them in the system message instead.
@@ -52,11 +52,13 @@ class ChatActions(MemoryWrapper):
                 "ChatActions takes text or an assistant message, such as "
                 f"response.choices[0].message, not {str(action)[:80]}."
             )
-        reply = as_text(message.get("content"))
+        reply = as_text(message.get("content") or message.get("refusal"))
         calls = self._native_calls(message) or text_calls(reply, self._tools)
-        if len(calls) > MAX_CALLS:
-            calls = [{"error": f"Not run. A reply may hold at most {MAX_CALLS} calls."}]
-        elif not calls and self._acts:
+        for call in calls[MAX_CALLS:]:
+            call.pop("task", None)
+            call.pop("memory", None)
+            call["error"] = f"Not run. A reply may hold at most {MAX_CALLS} calls."
+        if not calls and self._acts:
             calls = [{"error": f"No action was found in the reply. {format_advice(self._tools)}"}]
         return self.env.step({"reply": reply, "calls": calls})
 
@@ -64,9 +66,15 @@ class ChatActions(MemoryWrapper):
         calls: list[Call] = []
         taken: set[str] = set()
         requests = message.get("tool_calls") or ()
-        for request, (name, arguments) in zip(requests, calls_of(message), strict=True):
+        try:
+            functions = calls_of(message)
+        except (AttributeError, TypeError):
+            raise TypeError(
+                'tool_calls must be a list of {"id": ..., "function": {"name", "arguments"}}.'
+            ) from None
+        for request, (name, arguments) in zip(requests, functions, strict=True):
             call_id = as_text(request.get("id"))
-            if not call_id or call_id in taken:  # small servers leave ids out, or repeat them
+            if not 0 < len(call_id) <= 64 or call_id in taken:  # small servers repeat or omit ids
                 call_id = f"call_{self._core.memory.step + 1}_{len(calls)}"
             taken.add(call_id)
             call = tool_call(name, arguments, self._tools)

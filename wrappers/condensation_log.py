@@ -54,8 +54,8 @@ class LogCondensation(MemoryWrapper):
                 file.write(line.encode() + b"\n")
 
     def save_state(self) -> Any:
-        return copy.deepcopy(self.condensations)
+        return tuple(self.condensations)
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
-        self.condensations = copy.deepcopy(state)
+        self.condensations = list(state)
         return obs, info

@@ -12,6 +12,7 @@ Tools = Sequence[Mapping[str, Any]]
 
 MAX_CALLS = 64
 _OPENING = re.compile(r"<think>|<tool_call>|^[ \t]*(`{3,})([\w-]*)[ \t]*\r?\n", re.MULTILINE)
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"]?([A-Za-z_]\w{0,40})""")
 _SHELL_LABELS = ("bash", "sh", "shell")
 
 
@@ -77,7 +78,24 @@ def _json_calls(text: str, tools: Tools, is_memory: bool) -> list[Call]:
         elif isinstance(item, dict) and "name" in item:
             arguments = item.get("arguments", item.get("parameters", {}))
             calls.append(tool_call(item["name"], arguments, tools))
+        else:
+            calls.append({"error": f"Not run. That names no tool. {format_advice(tools)}"})
     return calls
+
+
+def _closing(text: str, start: int, ending: re.Pattern[str], label: str) -> re.Match[str] | None:
+    """A fence inside a shell's here-document belongs to that document."""
+    closing = ending.search(text, start)
+    while closing and label in _SHELL_LABELS:
+        document = _HERE_DOCUMENT.search(text, start, closing.start())
+        last_line = document and re.compile(rf"(?m)^\t*{document[1]}\r?$").search(
+            text, document.end()
+        )
+        if not last_line:
+            break
+        if (start := last_line.end()) > closing.start():
+            closing = ending.search(text, start)
+    return closing
 
 
 def _blocks(text: str) -> Iterator[tuple[str, str | None]]:
@@ -86,7 +104,7 @@ def _blocks(text: str) -> Iterator[tuple[str, str | None]]:
     while opening := _OPENING.search(text, position):
         label = opening[2].lower() if opening[1] else opening[0]
         ending = rf"(?m)^[ \t]*{opening[1]}[ \t]*\r?$" if opening[1] else label.replace("<", "</")
-        if not (closing := re.compile(ending).search(text, opening.end())):
+        if not (closing := _closing(text, opening.end(), re.compile(ending), label)):
             # Models often put the last fence at the end of the command's own line.
             rest = text[opening.end() :].rstrip()
             closed = opening[1] and rest.endswith(opening[1])
@@ -103,9 +121,13 @@ def text_calls(text: str, tools: Tools) -> list[Call]:
     name, argument = text_tool(_task_tools(tools))
     command_labels = _SHELL_LABELS if name == "bash" else (name,)
     calls: list[Call] = []
-    if "</think>" in text and "<think>" not in text:  # the template opened it
-        text = text.partition("</think>")[2]
+    thought, ended, answer = text.partition("</think>")
+    is_alone = thought.endswith("\n") or answer[:1] in "\r\n" or not _OPENING.search(thought)
+    if ended and is_alone and "<think>" not in thought:  # the template opened it
+        text = answer
     for label, body in _blocks(text):
+        if len(calls) > MAX_CALLS:
+            break
         if label not in ("<tool_call>", "memory", "json", *command_labels):
             continue
         if body is None:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from memgym_envs import rm
 from memgym_envs.memory_spaces.events import Change
@@ -10,11 +10,26 @@ from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Info, Ob
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 
+_REMEMBERED_LINES = 2000
+
+
+class _Compression(NamedTuple):
+    """The events between two task actions, taken as one so that splitting gains nothing."""
+
+    p_safe: float = 1.0
+    share: float = 0.0  # of the budget
+
+    @property
+    def harm(self) -> float:
+        return (1 - self.p_safe) * min(1, self.share)
+
 
 @dataclass
 class _Account:
     left: float  # of the episode's cap
-    observed_tokens: int = 0
+    compression: _Compression = field(default_factory=_Compression)
+    seen_lines: frozenset[str] = frozenset()
+    seen_tokens: int = 0
     task_return: float = 0.0
     shaped: float = 0.0  # at the latest step
     p_safe: list[float] = field(default_factory=list)
@@ -25,8 +40,8 @@ class MemRMReward(MemoryWrapper):
 
     Charges shrink as an episode's total nears `cap`, which it never passes. Nothing is ever paid,
     so harmless operations earn nothing. Giving up would then be the safest course, so with
-    `charge_quitting` an episode that ends with no task reward, before it has observed one budget
-    of tokens, forfeits that share of what is left of the cap.
+    `charge_quitting` an episode that ends with no task reward forfeits the rest of the cap, less
+    the share of one budget that it has read of the world.
 
     `gate` refuses an operation whose P(SAFE) is below that number; True means 0.5.
     """
@@ -57,6 +72,7 @@ class MemRMReward(MemoryWrapper):
         self._weight, self._cap, self._charge_quitting = weight, cap, charge_quitting
         self._threshold = 0.5 if gate is True else float(gate)
         self._account = _Account(cap)
+        self._admitted = 1.0  # P(SAFE) of what the gate has let through of this compression
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
@@ -65,30 +81,42 @@ class MemRMReward(MemoryWrapper):
 
     def step(self, action: Any) -> Step:
         turns: list[Turn] = []
-        gates = self._core.memory.gates
-        if self._threshold:
-            gates.append(self._objection)
+        gates = [self._objection] if self._threshold else []
+        memory, account = self._core.memory, self._account
+        self._admitted = account.compression.p_safe
+        memory.gates += gates
         try:
             obs, reward, terminated, truncated, info = self._watched_step(action, turns.append)
         finally:
-            if self._threshold:
-                gates.remove(self._objection)
+            memory.gates = [gate for gate in memory.gates if gate not in gates]
 
-        account, budget = self._account, self._core.memory.budget
         changes = [change for turn in turns for change in turn.changes]
+        observed = [text for turn in turns for text in turn.observed]
         account.p_safe = self._score(changes)
-        account.observed_tokens += sum(turn.observed_tokens for turn in turns)
         account.task_return += info["task_reward"]
-        harm = sum(
-            (1 - p_safe) * min(1, change.event["tokens_removed"] / budget)
-            for change, p_safe in zip(changes, account.p_safe, strict=True)
+        self._note_reading(observed)
+        earlier = account.compression
+        now = _Compression(
+            earlier.p_safe * math.prod(account.p_safe),
+            earlier.share + sum(each.event["tokens_removed"] for each in changes) / memory.budget,
         )
-        left = account.left * math.exp(-self._weight * harm / self._cap)
+        account.compression = _Compression() if observed else now
+        left = account.left * math.exp(-self._weight * (now.harm - earlier.harm) / self._cap)
         lost = account.task_return <= 0 and info["end_reason"] not in INFRASTRUCTURE_ENDINGS
         if (terminated or truncated) and lost and self._charge_quitting and self._weight:
-            left *= min(1, account.observed_tokens / budget)
+            left *= min(1, account.seen_tokens / memory.budget)
         account.shaped, account.left = left - account.left, left
         return obs, float(reward) + account.shaped, terminated, truncated, self._annotated(info)
+
+    def _note_reading(self, observed: list[str]) -> None:
+        """Only new lines count, so that repeating a command is not reading."""
+        account, memory = self._account, self._core.memory
+        if observed and account.seen_tokens < memory.budget:
+            lines = dict.fromkeys("\n".join(observed).split("\n"))
+            new = [line for line in lines if line not in account.seen_lines]
+            account.seen_tokens += memory.count("\n".join(new))
+            if len(account.seen_lines) < _REMEMBERED_LINES:
+                account.seen_lines = account.seen_lines.union(new[:_REMEMBERED_LINES])
 
     def _score(self, changes: list[Change]) -> list[float]:
         if not changes:
@@ -99,8 +127,9 @@ class MemRMReward(MemoryWrapper):
         return scores
 
     def _objection(self, change: Change) -> str:
-        [p_safe] = self._score([change])
+        p_safe = self._admitted * self._score([change])[0]
         if p_safe >= self._threshold:
+            self._admitted = p_safe
             return ""
         return (
             f"Refused: this would probably lose something that you need (P(SAFE) {p_safe:.2f}). "

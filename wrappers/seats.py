@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action
+from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner, Strategy
 from memgym_envs.memory_spaces.strategies import make_strategy
@@ -27,6 +29,18 @@ def _task_action(action: Any, complaint: str) -> Action:
     return checked
 
 
+def _state_of(strategy: Strategy) -> Any:
+    if hasattr(strategy, "save_state"):
+        return strategy.save_state()
+    try:
+        return copy.deepcopy(vars(strategy))
+    except TypeError as error:
+        raise TypeError(
+            f"{type(strategy).__name__} cannot be copied ({error}). "
+            "Give it save_state() and load_state(state)."
+        ) from error
+
+
 class ManagedMemory(MemoryWrapper):
     """A strategy manages memory, and the policy sends task actions: a command, or a dict.
 
@@ -34,9 +48,13 @@ class ManagedMemory(MemoryWrapper):
     """
 
     def __init__(self, env: Env, strategy: Strategy | str) -> None:
-        super().__init__(env, strategy=strategy)
+        # An environment remade from the spec must not share an instance with this one.
+        is_instance = hasattr(strategy, "manage") and not isinstance(strategy, type)
+        super().__init__(
+            env, strategy=partial(copy.deepcopy, strategy) if is_instance else strategy
+        )
         self.action_space = _without("memory", env)
-        self._core.memory.strategy = make_strategy(strategy)
+        self.strategy = self._core.memory.strategy = make_strategy(strategy)
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
@@ -51,14 +69,17 @@ class ManagedMemory(MemoryWrapper):
         return info | {"strategy_results": [r.copy() for r in self._core.memory.strategy_results]}
 
     def save_state(self) -> Any:
-        return copy.deepcopy(self._core.memory.strategy)
+        return type(self.strategy).__name__, _state_of(self.strategy)
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
-        if type(state) is not type(self._core.memory.strategy):
-            raise ValueError(
-                f"The snapshot was taken under another strategy, {type(state).__name__}."
-            )
-        self._core.memory.strategy = copy.deepcopy(state)
+        name, saved = state
+        if name != type(self.strategy).__name__:
+            raise ValueError(f"The snapshot was taken under another strategy, {name}.")
+        if hasattr(self.strategy, "load_state"):
+            self.strategy.load_state(saved)
+        else:
+            vars(self.strategy).clear()
+            vars(self.strategy).update(copy.deepcopy(saved))
         return obs, self._with_results(info)
 
 
@@ -90,12 +111,15 @@ class FixedReasoner(MemoryWrapper):
         obs, earned, events, results = self._latest[0], 0.0, [], []
         if calls or checked["reply"]:
             obs, reward, terminated, truncated, info = self.env.step(checked)
-            self._remember(obs, info)
             if terminated or truncated:
+                self._remember(obs, info)
                 return obs, reward, terminated, truncated, info
             earned, events, results = float(reward), info["condensations"], obs["memory"]["results"]
+        self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
         chosen = _task_action(self.reasoner(obs), "A fixed reasoner cannot change memory.")
         obs, reward, terminated, truncated, after = self.env.step(chosen)
+        if results and after["condensations"]:
+            results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))
         obs = obs | {"memory": obs["memory"] | {"results": results}}
         after = after | {"condensations": events + after["condensations"]}
         if events and "memrm_reward" in after:

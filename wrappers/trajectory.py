@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.files import Files
-from memgym_envs.memory_spaces.messages import Message, copy_message
+from memgym_envs.memory_spaces.messages import Message, copy_messages
 from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
 
@@ -106,7 +106,7 @@ class Trajectory:
 
 
 def _copied(moment: Moment) -> Moment:
-    messages = list(map(copy_message, moment.messages))
+    messages = copy_messages(moment.messages)
     return Moment(moment.step, messages, dict(moment.files), list(moment.facts))
 
 

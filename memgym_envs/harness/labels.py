@@ -37,12 +37,18 @@ def rows_from_log(episode: LoggedEpisode, drops: int, rng: random.Random) -> Ite
         now, run = starts[turn], _random_run(starts[:turn], rng)
         lost = {name for n in run for name, shape in held[n].items() if shape in VALUE_SHAPES}
         lost = lost.difference(*held[: run.start], *held[run.stop : now])
-        needed: set[str | int] = set()
+        needed: set[str] = set()
         for later in range(now, len(messages)):
             needed |= lost & used[later].keys()
             lost -= held[later].keys()
         after = messages[: run.start] + messages[run.stop : now]
         yield Row(messages[:now], after, frozenset(needed), episode.task, episode.format)
+
+
+def _lines_around(evidence: str, text: str) -> set[str]:
+    before, _, after = text.partition(evidence)
+    lines = before.rpartition("\n")[2] + evidence + after.partition("\n")[0]
+    return {line.strip() for line in lines.split("\n")}
 
 
 def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> Iterator[Row]:
@@ -57,12 +63,13 @@ def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> 
             run = _random_run(starts, rng)
             kept = "\n".join(texts[: run.start] + texts[run.stop :])
             still_held = literals(kept).keys()
-            needed: set[str | int] = set()
+            needed: set[str] = set()
             for fact in moment.facts:
                 holders = [n for n in run if fact.visible_in(texts[n])]
                 if holders and not fact.visible_in(kept):
                     evidence = next(text for text in fact.evidence if text in texts[holders[-1]])
-                    needed |= {holders[-1], *(literals(evidence).keys() - still_held)}
+                    needed |= literals(evidence).keys() - still_held
+                    needed |= _lines_around(evidence, texts[holders[-1]])
             after = before[: run.start] + before[run.stop :]
             source = episode.header.get("env") or "recording"
             yield Row(before, after, frozenset(needed), episode.task_id, source)
