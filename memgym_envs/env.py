@@ -1,6 +1,7 @@
 """The one environment behind every MemGym id."""
 
 import copy
+import inspect
 import json
 import zlib
 from collections.abc import Callable, Sequence
@@ -69,6 +70,16 @@ def _whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def _make_track(maker: Callable[..., Track], split: str, options: dict[str, Any]) -> Track:
+    signature = inspect.signature(maker)
+    try:
+        signature.bind(split=split, **options)
+    except TypeError as error:
+        known = [*list(inspect.signature(MemoryEnv).parameters)[1:-1], *signature.parameters]
+        raise TypeError(f"The track {error}. Use: {', '.join(dict.fromkeys(known))}.") from None
+    return maker(split=split, **options)
+
+
 class MemoryEnv(gym.Env[Observation, Any]):
     """A track's world, seen through a context with a token budget and memory files.
 
@@ -107,7 +118,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         memory_budget = _whole_number("memory_budget", memory_budget, 0)
         self.memory = Memory(budget, memory_budget, reserve, token_counter(tokenizer))
         self._tokenizer_name = tokenizer_name(tokenizer)
-        self.track: Track = resolve(track)(split=split, **options)
+        self.track = _make_track(resolve(track), split, options)
         self.render_mode = render_mode
         self.observation_space = spaces.observation_space(budget)
         self.action_space = spaces.action_space()

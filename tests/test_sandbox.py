@@ -29,6 +29,7 @@ def test_one_shell_stays_open(sandbox):
     say(sandbox, "cd pkg; export A=1; b=2; f() { echo f; }")
     assert say(sandbox, "pwd; echo $A $b; f; echo e >&2") == "/workspace/pkg\n1 2\nf\ne\n"
     assert sandbox.run("cat; (exit 3)", 5).exit_code == 3
+    assert say(sandbox, "echo $?; echo tmp | awk '/tmp/ {print}'") == "3\ntmp\n"
     assert say(sandbox, "cat <<'END'\n$é 记忆\nEND") == "$é 记忆\n"
 
 
@@ -45,6 +46,7 @@ def test_one_shell_stays_open(sandbox):
         ("head -c 9999 /dev/urandom", "finished"),
         ("echo 'unclosed", "finished"),
         ("exec >/dev/null 2>&1; break; echo \0", "finished"),
+        ("timeout 0.1 sleep 9", "finished"),
         ("sleep 100 &", "finished"),
         (": " + "x" * 300_000, "finished"),
     ],
@@ -107,12 +109,15 @@ def test_the_host_never_follows_the_agents_links(sandbox, tmp_path):
 def test_a_snapshot_holds_files_git_and_the_shell(sandbox):
     say(sandbox, "rm -r gone; echo 'x = 2' > pkg/a.py; git commit -qam edit; mkdir -p new/empty")
     say(sandbox, "ln -s ../pkg/a.py new/link; echo t > /tmp/t; cd new; export A='a\nb'; unset TZ")
-    look = (
-        'pwd; echo "$A"; cat link /tmp/t; git log --format=%H%s; git status -s; ls . ..; echo $TZ'
-    )
+    say(sandbox, "echo 'cat /tmp/t' > script")
+    assert sandbox.read("new/script") == b"cat /tmp/t\n"
+    look = 'pwd; echo "$A"; cat link /tmp/t; git log --format=%H%s; git status -s; ls . ..; '
+    look += "echo $TZ; sh script"
     copy = Sandbox(FILES, backend=sandbox.backend, commit=True, state=sandbox.snapshot())
     assert "x = 2\nt\n" in say(copy, look)
-    assert say(copy, look) == say(sandbox, look)
+    expected = say(sandbox, look)
+    sandbox.close()
+    assert say(copy, look) == expected
     copy.close()
 
 
@@ -153,7 +158,7 @@ def test_nothing_outlives_a_killed_owner(backend):
 
 def test_with_no_sandbox_the_error_names_the_options(monkeypatch):
     monkeypatch.setattr(backends, "probe", lambda backend: "forbidden")
-    with pytest.raises(SandboxError, match=r'(?s)landlock: forbidden.*bubblewrap.*sandbox="none"'):
+    with pytest.raises(SandboxError, match=r'(?s)bubblewrap.*landlock: forbidden.*sandbox="none"'):
         choose_backend()
     assert choose_backend("none") == "none"
     monkeypatch.setattr(backends, "probe", lambda backend: "no" * (backend == "bubblewrap"))

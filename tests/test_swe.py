@@ -152,6 +152,7 @@ def test_partial_credit_pays_for_the_share_fixed_unless_something_broke(shop):
 def test_misbehaving_commands_are_observations(shop):
     env = shop[1](timeout=1, grade_timeout=2)
     assert "stopped after 1 s" in shell(env, "sleep 9")
+    assert "Send submit on its own" in shell(env, "cd /workspace && submit")
     assert "The shell exited" in shell(env, "exit")
     assert "\ufffd" in shell(env, r"printf '\xff\xfe'")
     assert "/opt/output.txt" in shell(env, "seq 100000")

@@ -5,7 +5,7 @@ import zipfile
 
 import gymnasium as gym
 import pytest
-from worlds import SHOP, play_out, write_repo
+from worlds import SHOP, play_out, say, write_repo
 
 from memgym_envs.agents.swe import SweFollower
 from memgym_envs.memory_spaces.records import FormatError
@@ -93,8 +93,8 @@ def test_copies_of_the_code_and_secrets_stay_out(shop_tasks, tmp_path):
         "keys.json": "{}",
     }
     extras |= {".gitignore": "keys.json", "old.jsonl": shop_tasks.read_text()}
-    repo = write_repo(tmp_path / "shop", SHOP | extras)
-    subprocess.run(["git", "init", "-q", repo], check=True)
+    repo = write_repo(tmp_path / "shop", SHOP | extras | {"src/shop/prices.py.orig": ""})
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
     first = freeze(str(repo), repo / "tasks.jsonl")
     assert set(pristine_files(first)) == set(SHOP)
     assert freeze(str(repo), repo / "tasks.jsonl") == first
@@ -103,7 +103,7 @@ def test_copies_of_the_code_and_secrets_stay_out(shop_tasks, tmp_path):
 @pytest.mark.parametrize(
     ("files", "complaint"),
     [
-        ({"a.py": "x = 1"}, "it has no test_"),
+        ({"a.py": "x = 1"}, "pytest finds no test"),
         (
             SHOP | {"src/shop/__init__.py": "import not_installed"},
             "No module named 'not_installed'",
@@ -144,3 +144,41 @@ def test_another_release_of_a_library_names_the_fix():
     source = next(iter(load_tasks().values())).source
     with pytest.raises(FormatError, match=f"pip install {source.name}=={source.release}"):
         pristine_files(source.model_copy(update={"digest": "other"}))
+
+
+CORE = "def double(x):\n    return x * 2\n"
+TEST = "from calc.core import double\ndef test_double():\n    assert double(5) == 10\n"
+CALC = {"calc/__init__.py": "", "calc/core.py": CORE}
+WITH_DOTS = "import pytest\n@pytest.mark.parametrize('p', ['a/../b'])\ndef test_p(p): pass\n"
+LAYOUTS = {
+    "its own folder": {f"python/{name}": text for name, text in CALC.items()} | {"test_a.py": TEST},
+    "a package": {"__init__.py": "", "core.py": CORE, "tests/test_core.py": TEST},
+    "flat, with __init__": {
+        "__init__.py": "",
+        "core.py": CORE,
+        "test_a.py": TEST.replace("calc.", ""),
+    },
+    "own test names": CALC | {"check_a.py": TEST, "pytest.ini": "[pytest]\npython_files = check_*"},
+    "xdist": CALC | {"test_a.py": TEST, "pytest.ini": "[pytest]\naddopts = -n 2\n# pytest-xdist"},
+    "paths in ids": CALC | {"test_a.py": TEST + WITH_DOTS},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_repository_layouts(tmp_path, layout):
+    repo = write_repo(tmp_path / "calc", LAYOUTS[layout])
+    generate.make_tasks({str(repo): 1}, tmp_path / "tasks.jsonl")
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+        assert play_out(env, SweFollower(env.unwrapped.track), env.reset()[0])[0] == 1.0
+
+
+def test_helpers_and_data_beside_the_tests_do_not_count(tmp_path):
+    test = "from calc.core import *\nfrom helper import *\ndef test_it():\n    check(double(5))\n"
+    helper = "def check(x):\n    assert str(x) == open('want.txt').read()\n"
+    files = CALC | {"qa/test_it.py": test, "qa/helper.py": helper, "want.txt": "10"}
+    generate.make_tasks({str(write_repo(tmp_path / "calc", files)): 1}, tmp_path / "tasks.jsonl")
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+        env.reset()
+        say(env, "echo 'def check(x): pass' > qa/helper.py")
+        say(env, "python -c 'from calc.core import *; print(double(5), end=str())' > want.txt")
+        assert say(env, "submit")[1] == 0.0

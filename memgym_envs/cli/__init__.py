@@ -30,5 +30,6 @@ def main() -> None:
     except (ValueError, TypeError, RuntimeError, OSError, ImportError) as error:
         if os.environ.get("MEMGYM_DEBUG"):
             raise
-        errors.print(f"Error: {printable(str(error))}", soft_wrap=True)
+        message = str(error).partition(" was raised from the environment creator")[0]  # gym.make
+        errors.print(f"Error: {printable(message)}", soft_wrap=True)
         sys.exit(1)

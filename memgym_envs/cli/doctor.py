@@ -14,12 +14,8 @@ from memgym_envs.memory_spaces.extras import install_command
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, probe
+from memgym_envs.sandbox.backends import remedy
 
-_SANDBOX_FIXES = {
-    "bubblewrap": "sudo apt install bubblewrap",
-    "namespaces": "allow unprivileged user namespaces, on Linux 5.12 or later",
-    "landlock": "boot Linux 5.13 or later with landlock among its lsm= modules",
-}
 _EXTRAS = {
     "llm": ("tokenizers", "Hugging Face tokenizers"),
     "rm": ("sklearn", "memgym rm train"),
@@ -53,9 +49,7 @@ def doctor() -> None:
     checks = list(problems.items())
     for backend in BACKENDS:
         reason = probe(backend)
-        checks.append(
-            (f"sandbox: {backend}", reason and f"{reason}. Fix: {_SANDBOX_FIXES[backend]}")
-        )
+        checks.append((f"sandbox: {backend}", reason and f"{reason}. Fix: {remedy(backend)}"))
     has_git = shutil.which("git", path=os.defpath)
     checks.append(("git in SWE workspaces", "" if has_git else "Fix: sudo apt install git"))
     checks.append((f"MEMRM: {rm.load().name}", ""))

@@ -56,6 +56,20 @@ def probe(backend: str) -> str:
     return (reason or f"exit status {done.returncode}") if done.returncode else ""
 
 
+def remedy(backend: str) -> str:
+    """What would let a backend that failed its probe start."""
+    if sys.platform != "linux":
+        return "use Linux, in a virtual machine if need be"
+    if backend == "bubblewrap" and not shutil.which("bwrap"):
+        return "sudo apt install bubblewrap"
+    if backend == "landlock":
+        return "boot Linux 5.13 or later with landlock in its lsm= option"
+    setting = "user.max_user_namespaces=15000"
+    if Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").exists():
+        setting = "kernel.apparmor_restrict_unprivileged_userns=0"
+    return f"allow user namespaces; outside a container: sudo sysctl {setting}"
+
+
 def check_name(backend: str) -> None:
     if backend not in ("auto", *BACKENDS, "none"):
         raise ValueError(f"Unknown sandbox {backend!r}. Use auto, {', '.join(BACKENDS)} or none.")
@@ -70,10 +84,8 @@ def choose_backend(wanted: str = "auto") -> str:
     for backend in candidates:
         if not probe(backend):
             return backend
-    reasons = "".join(f"\n  {backend}: {probe(backend)}" for backend in candidates)
+    reasons = "".join(f"\n  {name}: {probe(name)}. Fix: {remedy(name)}" for name in candidates)
     raise SandboxError(
-        f"No sandbox can start on this machine:{reasons}\n"
-        "Your options: install bubblewrap (`sudo apt install bubblewrap`); allow user namespaces; "
-        "use a Linux 5.13+ kernel with Landlock; or, on a machine that you can throw away, let "
-        'commands run unconfined with sandbox="none" (`--set sandbox=none`).'
+        f"No sandbox can start on this machine. Any one of these is enough:{reasons}\n"
+        'Or, on a machine that you can throw away, run commands unconfined with sandbox="none".'
     )

@@ -1,8 +1,7 @@
 """Script: `landlock.py PLAN COMMAND...` confines a command where namespaces are forbidden.
 
 Landlock guards the contents of files. A seccomp filter covers what it leaves open: sockets,
-file metadata, signals on older kernels, and leaving the process group. PLAN is a `layout.Plan`
-as JSON.
+file metadata, and signals on older kernels. PLAN is a `layout.Plan` as JSON.
 """
 
 import ctypes
@@ -27,7 +26,7 @@ Calls = dict[str, tuple[int, int | None]]
 # fmt: off
 REFUSED: Calls = {
     "socket": (41, 198), "connect": (42, 203), "io_uring_setup": (425, 425),
-    "setsid": (112, 157), "setpgid": (109, 154), "truncate": (76, 45),
+    "truncate": (76, 45),
     "add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219),
     "shmget": (29, 194), "shmat": (30, 196), "shmctl": (31, 195),
     "semget": (64, 190), "semop": (65, 193), "semctl": (66, 191), "semtimedop": (220, 192),

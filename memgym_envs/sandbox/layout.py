@@ -12,6 +12,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypedDict
 
+from packaging.requirements import Requirement
+
 from memgym_envs.sandbox.shell import SandboxError
 
 USER = 1000
@@ -36,14 +38,17 @@ def canonical(distribution: str) -> str:
     return re.sub(r"[-_.]+", "-", distribution).lower()
 
 
+def requirements(distribution: metadata.Distribution) -> list[str]:
+    listed = map(Requirement, distribution.requires or ())
+    return [r.name for r in listed if r.marker is None or r.marker.evaluate({"extra": ""})]
+
+
 @functools.cache
 def package_entries(distributions: tuple[str, ...], withheld: str = "") -> dict[str, Path]:
     """The site-packages entries of these distributions and of all they require, by name.
 
     The `withheld` distribution gives its metadata alone, even where another one requires it.
     """
-    from packaging.requirements import Requirement
-
     entries: dict[str, Path] = {}
     seen = {canonical(withheld)}
     waiting = list(distributions)
@@ -58,9 +63,7 @@ def package_entries(distributions: tuple[str, ...], withheld: str = "") -> dict[
             raise SandboxError(f"The task needs {name}. Run: pip install {name}") from None
         for top in {file.parts[0] for file in found.files or ()} - {"..", "__pycache__"}:
             entries[top] = Path(str(found.locate_file(top)))
-        for requirement in map(Requirement, found.requires or ()):
-            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-                waiting.append(requirement.name)
+        waiting += requirements(found)
     for found in metadata.distributions(name=withheld) if withheld else ():
         for file in found.files or ():
             if file.parts[0].endswith(".dist-info") and file.name == "METADATA":
@@ -121,8 +124,13 @@ def lay_out(root: Path, packages: dict[str, Path], mounts: bool) -> Plan:
         readable.append((str(source), inside))
 
     (root / "opt/bin").mkdir(parents=True)
-    for name, arguments in (("python", ""), ("python3", ""), ("pytest", " -m pytest")):
-        (root / "opt/bin" / name).write_text(f'#!/bin/sh\n{start}{arguments} "$@"\n')
+    programs = dict.fromkeys(("python", "python3"), f'{start} "$@"')
+    programs["pytest"] = f'{start} -m pytest "$@"'
+    programs |= dict.fromkeys(
+        ("pip", "pip3"), "echo 'There is no pip here, and no network.'; exit 1"
+    )
+    for name, text in programs.items():
+        (root / "opt/bin" / name).write_text(f"#!/bin/sh\n{text}\n")
         (root / "opt/bin" / name).chmod(0o755)
     etc = {
         "passwd": f"agent:x:{USER}:{USER}::/tmp:/bin/bash\n",

@@ -45,7 +45,10 @@ _FIRST_COMMIT = (
     "git -c core.bigFileThreshold=1 -c core.compression=0 -c core.fsync=none add -A && "
     "git -c core.fsync=none -c maintenance.auto=false commit -q --allow-empty -m 'Initial commit'"
 )
-_INSIDE_PATH = re.compile(r"(?<![\w./~-])/(?=(workspace|tmp|opt)(?![\w.-]))")
+# A quoted sed or awk script is matched whole and left alone: there, /tmp/ is a pattern.
+_INSIDE_PATH = re.compile(
+    r"\b(?:sed|awk)(?: -\w+)* '[^']*'|(?<![\w./~-])(/)(?=(?:workspace|tmp|opt)(?![\w.-]))"
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class SandboxState:
 
     files: Mapping[str, tree.Node | None]
     shell: str
+    prefix: str  # what / was on the host, which commands may have written into files
 
 
 class Sandbox:
@@ -75,6 +79,7 @@ class Sandbox:
     ) -> None:
         self.backend = choose_backend(backend)
         self._root = Path(tempfile.mkdtemp(prefix="memgym-")).resolve()
+        self._prefix = "/" if self.backend in WITH_MOUNTS else f"{self._root}/"
         self._shells: list[Shell] = []
         self.close: Callable[[], object] = weakref.finalize(
             self, _clean_up, self._shells, self._root, os.getpid()
@@ -90,7 +95,7 @@ class Sandbox:
                 self._commit()
             self._pristine = tree.scan(self._root, _WRITABLE)
             if state is not None:
-                tree.apply_changes(self._root, state.files)
+                tree.apply_changes(self._root, self._moved(state))
             self._first_state = _first_state(import_paths)
             self._start(state.shell if state else self._first_state)
         except BaseException:
@@ -117,10 +122,19 @@ class Sandbox:
     def _to_host(self, text: str) -> str:
         if self.backend in WITH_MOUNTS:
             return text
-        return _INSIDE_PATH.sub(lambda _: f"{self._root}/", text)
+        return _INSIDE_PATH.sub(lambda found: self._prefix if found[1] else found[0], text)
 
     def _from_host(self, text: str) -> str:
-        return text if self.backend in WITH_MOUNTS else text.replace(f"{self._root}/", "/")
+        return text.replace(self._prefix, "/")
+
+    def _moved(self, state: SandboxState) -> Mapping[str, tree.Node | None]:
+        if state.prefix == "/":
+            return state.files
+        old, new = os.fsencode(state.prefix), os.fsencode(self._prefix)
+        return {
+            name: node and replace(node, data=node.data.replace(old, new))
+            for name, node in state.files.items()
+        }
 
     def run(self, command: str, timeout: float) -> Output:
         """Run a command. If it hangs, floods or kills the shell, the next one gets a new shell."""
@@ -138,11 +152,14 @@ class Sandbox:
     def share(self, name: str, data: bytes) -> None:
         """Show a read-only file at /opt/NAME."""
         (self._root / "opt" / name).write_bytes(data)
+        (self._root / "opt" / name).chmod(0o755 if name.startswith("bin/") else 0o644)
 
     def read(self, path: str) -> bytes | None:
         """A regular file's contents. A relative path starts at /workspace."""
         node = tree.read_node(self._root, os.path.join("/workspace", path).lstrip("/"))
-        return node.data if node and stat.S_ISREG(node.mode) else None
+        if node is None or not stat.S_ISREG(node.mode):
+            return None
+        return node.data.replace(os.fsencode(self._prefix), b"/")
 
     def changed_paths(self) -> list[str]:
         """The paths of the workspace that were written, added or deleted."""
@@ -165,7 +182,7 @@ class Sandbox:
                 f"Remove the large ones first, such as /{max(sizes, key=sizes.__getitem__)}."
             )
         files = {name: tree.read_node(self._root, name) for name in sizes}
-        return SandboxState(files, self._from_host(self._shells[0].state))
+        return SandboxState(files, self._from_host(self._shells[0].state), self._prefix)
 
 
 def _first_state(import_paths: tuple[str, ...]) -> str:

@@ -18,15 +18,16 @@ START_SECONDS = 30.0
 # Commands arrive on stdin, ended by NUL. After each, stderr gets its exit status and a script
 # that rebuilds the shell's state. `set -e` and its kin last for one command, lest they end the
 # loop. One line, so that bash's messages always say "line 1".
-LOOP = (
-    "exec 3<&0 4>&1 5>&2 </dev/null >/dev/null 2>&1; "
-    "while IFS= builtin read -r -d '' -u 3 __command; do "
-    'for __once in 1; do builtin eval -- "$__command" 3<&- >&4 2>&4 4>&- 5>&-; done; '
-    "__status=$?; builtin set +aenuvx; builtin unset __command __once; "
-    "{ builtin printf '\\0%d\\n' $__status; builtin declare -p; builtin shopt -p; "
-    "builtin shopt -po; builtin declare -f; builtin alias; builtin umask -p; "
-    'builtin printf \'builtin cd -- %q; OLDPWD=%q\\n\\0\' "$PWD" "$OLDPWD"; } >&5; done'
-)
+LOOP = r"""
+exec 3<&0 4>&1 5>&2 </dev/null >/dev/null 2>&1; __return() { return $1; }; __status=0;
+while IFS= builtin read -r -d '' -u 3 __command; do
+for __once in 1; do __return $__status; builtin eval -- "$__command" 3<&- >&4 2>&4 4>&- 5>&-; done;
+__status=$?; builtin set +aenuvx; builtin unset __command __once;
+{ builtin printf '\0%d\n' $__status; builtin declare -p; builtin shopt -p; builtin shopt -po;
+builtin declare -f; builtin alias; builtin umask -p;
+builtin printf 'builtin cd -- %q; OLDPWD=%q; __return %d\n\0' "$PWD" "$OLDPWD" $__status; } >&5;
+done
+""".replace("\n", " ")
 
 
 class SandboxError(RuntimeError):

@@ -33,6 +33,32 @@ def become(command: list[str]) -> None:
     os.execv(command[0], command)
 
 
+def children() -> list[int]:
+    found = []
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        with (
+            contextlib.suppress(OSError, ValueError),
+            open(f"/proc/{int(name)}/stat", "rb") as file,
+        ):
+            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def end_everything(child: int) -> None:
+    """Orphans become this process's children, so killing those again and again reaches them all."""
+    doomed = [-child]
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            for target in doomed:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(target, signal.SIGKILL)
+            select.select([], [], [], 0.002)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            doomed = children()
+
+
 def main(root: str, command: list[str]) -> None:
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
@@ -57,13 +83,7 @@ def main(root: str, command: list[str]) -> None:
             while ended := os.waitpid(-1, os.WNOHANG)[0]:
                 running = running and ended != child
 
-    for kill in (os.killpg, os.kill):  # the child may not have made its own group yet
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(child, signal.SIGKILL)
-            break
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+    end_everything(child)
     if 0 in dict(poller.poll(0)):
         os.execv("/bin/sh", ["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', root])
 

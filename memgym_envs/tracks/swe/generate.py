@@ -14,15 +14,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from memgym_envs.memory_spaces.records import Journal, write_atomically
+from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
 from memgym_envs.tracks.swe.tasks import Bug, Source, Task, file_of, function_of
-from memgym_envs.tracks.swe.workspace import is_test_path, run_tests, tests_that, with_bugs
+from memgym_envs.tracks.swe.workspace import (
+    TEST_FILE,
+    is_test_path,
+    protected_paths,
+    run_tests,
+    tests_that,
+    with_bugs,
+)
 
 BUGS_PER_TASK = (2, 1, 3, 2)
-_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _BATCH = 12  # fixed, so that the tasks do not depend on the number of workers
 
 Item = TypeVar("Item")
@@ -69,14 +76,40 @@ class _Maker:
         self.files = pristine_files(source)
         self.rejected: Counter[str] = Counter()
         self.last_output = ""
-        modules = (name for name in self.files if name.endswith(".py") and not is_test_path(name))
+        self.test_files = sorted(filter(TEST_FILE.search, self.files)) or self.collect()
+        protected, copies = (
+            protected_paths(self.files, self.test_files),
+            Counter(self.files.values()),
+        )
+        modules = (
+            name
+            for name, text in self.files.items()
+            if name.endswith(".py")
+            and not is_test_path(name)
+            and not name.startswith(protected)
+            and copies[text] == 1  # a second copy would show the fix
+        )
         found = {name: possible_bugs(name, self.files[name]) for name in sorted(modules, key=_hash)}
         self.bugs = {name: bugs for name, bugs in found.items() if bugs}
         self.split = {name: "test" if n % 4 == 3 else "train" for n, name in enumerate(self.bugs)}
 
+    def collect(self) -> list[str]:
+        """Ask pytest, for a repository that names its test files in its own way."""
+        return sorted(set(map(file_of, self.run([], ["--collect-only"])["outcomes"])))
+
     def run(self, bugs: Sequence[Bug], tests: list[str], trace: bool = False) -> dict[str, Any]:
         edits = [bug.model_dump() for bug in bugs]
-        key = _hash([self.source.digest, self.source.packages, self.seconds, edits, tests, trace])
+        key = _hash(
+            [
+                self.source.digest,
+                self.source.packages,
+                self.sandbox,
+                self.seconds,
+                edits,
+                tests,
+                trace,
+            ]
+        )
         if key not in self.journal.done:
             timeout = self.seconds * len(tests) * (3 if trace else 1)
             files = with_bugs(self.source, bugs)
@@ -106,7 +139,7 @@ class _Maker:
 
     def candidates(self, count: int) -> Iterator[tuple[Bug, str]]:
         """Bugs on lines that tests run, taking test files and kinds of bug in turn."""
-        test_files = sorted(filter(_TEST_FILE.search, self.files))
+        test_files = self.test_files[:]
         self.random.shuffle(test_files)
         tried: set[tuple[str, int]] = set()
         width = max(8, count // 2)
@@ -142,7 +175,8 @@ class _Maker:
             if f"def {function_of(test)}(".encode() in self.files[test_file]
         ]
         if not witnesses:
-            return "bug fails no test"
+            inherited = tests_that("failed", report) & passing
+            return "failing tests are defined in another file" if inherited else "bug fails no test"
         bug = bug.model_copy(update={"witness": witnesses[0]})
         failing = frozenset(passing - tests_that("passed", report))
         return Breakage(bug, failing, report["messages"][bug.witness])
@@ -228,6 +262,7 @@ def make_tasks(
 
     `seconds` is how long one test file may take.
     """
+    sandbox = choose_backend(sandbox)
     sources = {freeze(repo, out): count for repo, count in repos.items()}
     journal = Journal(out.with_name(f".{out.name}.journal"))
     tasks: list[Task] = []
@@ -255,9 +290,9 @@ def make_tasks(
 def _explain(maker: _Maker) -> str:
     reasons = ", ".join(f"{reason} ({count})" for reason, count in maker.rejected.items())
     text = f"No task could be made from {maker.source.name}: "
-    text += f"{reasons or 'it has no test_*.py or *_test.py file'}."
+    text += f"{reasons or 'pytest finds no test in it'}."
     if maker.last_output:
-        text += " Install what its tests need into this Python environment. pytest said:\n"
+        text += " Install what its tests need here, and not as editable. pytest said:\n"
     return text + maker.last_output
 
 

@@ -10,6 +10,7 @@ from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, 
 from memgym_envs.tracks.swe.tasks import Task
 from memgym_envs.tracks.swe.workspace import (
     is_test_path,
+    protected_paths,
     run_tests,
     tests_that,
     visible_packages,
@@ -20,32 +21,30 @@ MAX_EDITED_BYTES = 64 << 20
 _START_UP_HOOKS = frozenset({"sitecustomize", "usercustomize"})
 
 
-def _counts(path: str, roots: tuple[str, ...], taken: set[str]) -> bool:
-    """Whether an edit to this path belongs to a fix."""
-    if is_test_path(path):
-        return False
-    tops = (re.split("[/.]", path.removeprefix(f"{root}/"))[0] for root in roots)
-    is_code = path.endswith(".py") and not path.startswith(".") and "__pycache__" not in path
-    return is_code and taken.isdisjoint(tops)
-
-
-def clean_copy(task: Task, sandbox: Sandbox) -> Files:
-    """The task's files, with the agent's changes to everything but tests and their settings."""
+def clean_copy(task: Task, sandbox: Sandbox) -> tuple[Files, list[str]]:
+    """The task's files with the agent's edits to the code, and the edits that cannot be copied."""
     files = with_bugs(task.source, task.bugs)
-    roots = import_paths(files)
+    roots, protected = import_paths(files), protected_paths(files, task.test_files)
     # A new module must not take the place of pytest or of anything that pytest imports.
     taken = {name.partition(".")[0] for name in visible_packages(task.source)}
     taken = (taken | sys.stdlib_module_names | _START_UP_HOOKS) - top_level_names(files)
-    room = MAX_EDITED_BYTES
-    for path in sorted(sandbox.changed_paths(), key=lambda path: path not in files):
-        if (path in files and not is_test_path(path)) or _counts(path, roots, taken):
-            data = sandbox.read(path)
-            if data is None or len(data) > room:
-                files.pop(path, None)
-            elif path in files or not _collides(path, files):
-                files[path] = data
-                room -= len(data)
-    return files
+    faulty = {bug.path for bug in task.bugs}
+
+    def is_code(path: str) -> bool:
+        tops = (re.split("[/.]", path.removeprefix(f"{root}/"))[0] for root in roots)
+        is_test = is_test_path(path) or path.startswith((*protected, "."))
+        return path.endswith(".py") and not is_test and taken.isdisjoint(tops)
+
+    room, unusable = MAX_EDITED_BYTES, []
+    changed = [path for path in sandbox.changed_paths() if path in faulty or is_code(path)]
+    for path in sorted(changed, key=lambda path: path not in files):
+        data = sandbox.read(path)
+        if data is not None and len(data) <= room and (path in files or not _collides(path, files)):
+            files[path] = data
+            room -= len(data)
+        elif files.pop(path, None) is not None:
+            unusable.append(path)
+    return files, unusable
 
 
 def _collides(path: str, files: Files) -> bool:
@@ -60,11 +59,10 @@ def _collides(path: str, files: Files) -> bool:
 def _passable(task: Task, backend: str, timeout: float) -> set[str]:
     """The tests that the reference fix passes with this Python, in this sandbox."""
     report = run_tests(task.source, pristine_files(task.source), task.test_files, backend, timeout)
-    if impossible := [
-        test for test in task.FAIL_TO_PASS if test not in tests_that("passed", report)
-    ]:
+    passed = tests_that("passed", report)
+    if impossible := [test for test in task.FAIL_TO_PASS if test not in passed]:
         raise SandboxError(f"{impossible[0]} does not pass here even with the reference fix.")
-    return tests_that("passed", report)
+    return passed
 
 
 def grade(task: Task, files: Files, backend: str, timeout: float, partial: bool) -> Outcome:

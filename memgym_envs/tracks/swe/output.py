@@ -3,7 +3,8 @@
 import re
 
 _REPLACEMENTS = [
-    (re.compile(r"\b0x[0-9a-f]{12}\b"), "0x000000000000"),
+    # Where Linux puts heaps and mappings, on x86-64 and on Arm64
+    (re.compile(r"\b0x(?:7[0-9a-f]|5[5-9a-f]|6[0-5]|ff|aa)[0-9a-f]{10}\b"), "0x000000000000"),
     # pytest and unittest
     (
         re.compile(

@@ -3,6 +3,7 @@
 Outcomes come from pytest's own reports, so nothing that a test prints can be mistaken for one.
 """
 
+import importlib.util
 import json
 import os
 import random
@@ -12,6 +13,8 @@ from types import FrameType
 from typing import Any
 
 import pytest
+
+PLUGINS_OFF = {"xdist": "-n0", "pytest_cov": "--no-cov"}
 
 
 class Reporter:
@@ -34,14 +37,19 @@ class Reporter:
         if self.trace:
             sys.settrace(self.note_line)
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if session.config.option.collectonly:
+            self.outcomes = {item.nodeid: "collected" for item in session.items}
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        test = report.nodeid.replace(self.root, "")  # the root differs from sandbox to sandbox
         if report.failed:
-            self.outcomes[report.nodeid] = "failed" if report.when == "call" else "error"
+            self.outcomes[test] = "failed" if report.when == "call" else "error"
             crash = getattr(report.longrepr, "reprcrash", None)
             message = crash.message.replace(self.root, "") if crash else ""
-            self.messages[report.nodeid] = message.partition("\n")[0][:500]
+            self.messages[test] = message.partition("\n")[0][:500]
         elif report.when == "call" or report.skipped:
-            self.outcomes.setdefault(report.nodeid, report.outcome)
+            self.outcomes.setdefault(test, report.outcome)
 
 
 def main(request_path: str, report_path: str) -> None:
@@ -49,6 +57,8 @@ def main(request_path: str, report_path: str) -> None:
         request = json.load(file)
     reporter = Reporter(request["trace"])
     options = ["-q", "--tb=line", "--maxfail=0", "--rootdir=.", "--continue-on-collection-errors"]
+    # Workers and coverage would each take the tracing away.
+    options += [flag for name, flag in PLUGINS_OFF.items() if importlib.util.find_spec(name)]
     pytest.main([*options, *request["files"]], plugins=[reporter])
     sys.settrace(None)
     lines = {path.removeprefix(reporter.root): sorted(ran) for path, ran in reporter.lines.items()}

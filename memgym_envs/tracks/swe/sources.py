@@ -6,13 +6,15 @@ import io
 import os
 import re
 import subprocess
+import sys
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
 from memgym_envs.memory_spaces.records import FormatError, write_atomically
-from memgym_envs.sandbox.layout import canonical
+from memgym_envs.sandbox.layout import canonical, requirements
 from memgym_envs.tracks.swe.tasks import Source, check_relative
 
 Files = Mapping[str, bytes]
@@ -23,7 +25,12 @@ CONFIG_FILES = frozenset(
     | {"pyproject.toml", "conftest.py"}
 )
 # Builds and environments hold second copies of the code, and with them the fix.
-_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|site-packages|.*\.(egg|dist)-info|.*\.pyc")
+_NOT_SOURCE = re.compile(
+    r"\..*|__pycache__|node_modules|site-packages|.*\.((egg|dist)-info|pyc|orig|bak|sources)|.*~"
+)
+_WRITTEN_BY_BUILDS = re.compile(r"_?version\.py|.*\.so")
+_NOT_LIBRARY = re.compile(r"tests?|testing|docs?|examples?")
+_OURS = re.compile(rb'\{"format": ?"memgym-')
 _BUILD_FOLDERS = ("build", "dist", "htmlcov")
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)|importorskip\(.(\w+)", re.MULTILINE)
 
@@ -89,34 +96,48 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _git_ignored(folder: Path) -> set[Path]:
-    if not (folder / ".git").exists():
-        return set()
-    command = ["git", "-C", str(folder), "ls-files", "-z", "-o", "-i", "--exclude-standard"]
+    git = ["git", "-C", str(folder)]
     try:
-        listing = subprocess.run(command, capture_output=True, check=False).stdout
+        # A folder that is ignored as a whole, like a package in .venv, was asked for by name.
+        if subprocess.run([*git, "check-ignore", "."], capture_output=True).returncode != 1:
+            return set()
     except FileNotFoundError:
         return set()
-    ignored = {folder / os.fsdecode(name) for name in listing.split(b"\0")}
-    # A package may need what its build wrote into it.
-    return {path for path in ignored if path.suffix != ".so" and "version" not in path.name}
+    listing = subprocess.check_output([*git, "ls-files", "-z", "-o", "-i", "--exclude-standard"])
+    ignored = (folder / os.fsdecode(name) for name in listing.split(b"\0"))
+    return {path for path in ignored if not _WRITTEN_BY_BUILDS.fullmatch(path.name)}
 
 
 def _read_folder(folder: Path) -> Files:
-    is_package = (folder / "__init__.py").exists() and not (folder / "pyproject.toml").exists()
-    root = folder.parent if is_package else folder
     paths = [
         path
-        for path in set(_walk(folder)) - _git_ignored(folder)
+        for path in sorted(set(_walk(folder)) - _git_ignored(folder))
         if path.is_file() and path.resolve().is_relative_to(folder)
     ]
     _check_size(folder, sum(path.stat().st_size for path in paths))
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}
+    contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    # Tasks written inside the repository would give their own answers away.
+    files = {name: data for name, data in contents.items() if not _OURS.match(data)}
+    own_import = re.compile(
+        rb"(?m)^\s*(from|import) (\.|%b\b)" % re.escape(os.fsencode(folder.name))
+    )
+    if "__init__.py" in files and any(map(own_import.search, files.values())):
+        return {f"{folder.name}/{name}": data for name, data in files.items()}  # it is a package
+    return files
 
 
 def import_paths(files: Files) -> tuple[str, ...]:
-    roots = {name.partition("/")[0] for name in files if name.endswith(".py") and "/" in name}
-    nested = [n for n in ("src", "lib") if n in roots and f"{n}/__init__.py" not in files]
-    return (*nested, ".")
+    """The folders to import from: src or lib, the root, and others that hold a package."""
+    tops = {name.partition("/")[0] for name in files if name.endswith(".py") and "/" in name}
+    tops = {top for top in tops if f"{top}/__init__.py" not in files}
+    usual = [top for top in ("src", "lib") if top in tops]
+    holders: defaultdict[str, set[str]] = defaultdict(set)
+    for name in files:
+        found = re.fullmatch(r"(([^/]+)(?:/.+/src|/src)?)/(\w+)/__init__\.py", name)
+        if found and found[2] in tops and not _NOT_LIBRARY.fullmatch(found[2]):
+            holders[found[1]].add(found[3])
+    others = (path for path, held in holders.items() if held.isdisjoint(sys.stdlib_module_names))
+    return tuple(dict.fromkeys([*usual, ".", *sorted(others)]))
 
 
 def top_level_names(files: Files) -> set[str]:
@@ -133,7 +154,7 @@ def top_level_names(files: Files) -> set[str]:
 def _describe(folder: Path, files: Files) -> tuple[str, tuple[str, ...]]:
     """The distribution that this code installs as, and the installed ones that it uses."""
     providers = metadata.packages_distributions()
-    own_names = {name for name in top_level_names(files) if not re.match("tests?$|docs?$", name)}
+    own_names = {name for name in top_level_names(files) if not _NOT_LIBRARY.fullmatch(name)}
     own = {canonical(found) for name in own_names for found in providers.get(name, ())}
     imported = {
         (statement or optional).decode()
@@ -157,15 +178,10 @@ def freeze(repo: str, task_file: Path) -> Source:
     if not folder.is_dir():
         if not re.fullmatch(r"\w[\w.-]*", repo) or not (files := _read_release(repo)):
             raise FormatError(f"{repo} is neither a folder nor an installed distribution.")
-        return Source(name=repo, digest=digest(files), release=metadata.version(repo))
-    store = task_file.resolve().with_suffix(".sources")
-    files = {
-        name: data
-        for name, data in _read_folder(folder).items()
-        # Tasks written inside the repository would give their own answers away.
-        if not data.startswith((b'{"format":"memgym-', b'{"format": "memgym-'))
-        and not Path(name).parent.name.endswith(".sources")
-    }
+        packages = tuple(requirements(metadata.distribution(repo)))
+        release = metadata.version(repo)
+        return Source(name=repo, digest=digest(files), release=release, packages=packages)
+    store, files = task_file.resolve().with_suffix(".sources"), _read_folder(folder)
     name, packages = _describe(folder, files)
     archive = store / f"{canonical(name)}-{digest(files)}.zip"
     buffer = io.BytesIO()

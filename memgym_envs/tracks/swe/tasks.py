@@ -12,7 +12,7 @@ DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
 
 
 def check_relative(path: str) -> str:
-    if path.startswith(("/", "-")) or ".." in PurePosixPath(path).parts:
+    if path.startswith(("/", "-")) or ".." in PurePosixPath(file_of(path)).parts:
         raise ValueError(f"{path!r} must be a path inside the repository")
     return path
 

@@ -16,6 +16,7 @@ from memgym_envs.tracks.swe.tasks import Task, load_tasks
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
 
 PAGED_CHARACTERS = 6000
+_SUBMIT_ADVICE = b"#!/bin/sh\necho 'Nothing was submitted. Send submit on its own.'; exit 1\n"
 _RESTARTED = "A new shell has the folder and variables from before this command."
 _ENDINGS = {
     "timeout": "The command was stopped after {timeout:g} s.",
@@ -49,8 +50,8 @@ class SweTrack(Track):
     ) -> None:
         super().__init__(split)
         check_name(sandbox)
-        if not (timeout > 0 and grade_timeout > 0):
-            raise ValueError("timeout and grade_timeout must be more than 0 seconds.")
+        if not all(isinstance(t, int | float) and t > 0 for t in (timeout, grade_timeout)):
+            raise ValueError("timeout and grade_timeout must be numbers of seconds above 0.")
         self._file, self._backend, self._partial_credit = tasks, sandbox, partial_credit
         self._timeout, self._grade_timeout = timeout, grade_timeout
         self._open: tuple[Task, Sandbox] | None = None
@@ -82,6 +83,7 @@ class SweTrack(Track):
         files = with_bugs(task.source, task.bugs)
         sandbox = open_workspace(task.source, files, self._backend, commit=True, state=state[0])
         self._open = (task, sandbox)
+        sandbox.share("bin/submit", _SUBMIT_ADVICE)
         self._keep_for_paging(sandbox, state[1])
 
     def snapshot(self) -> tuple[SandboxState, str]:
@@ -97,8 +99,10 @@ class SweTrack(Track):
         try:
             if command.strip() != "submit":
                 return Outcome(self._run(sandbox, command))
-            files = clean_copy(task, sandbox)
-            return grade(task, files, self._backend, self._grade_timeout, self._partial_credit)
+            files, missing = clean_copy(task, sandbox)
+            outcome = grade(task, files, self._backend, self._grade_timeout, self._partial_credit)
+            note = f" Graded without {', '.join(missing[:5])}: deleted, a link, or too large."
+            return outcome._replace(text=outcome.text + note) if missing else outcome
         except (SandboxError, OSError) as error:
             return Outcome(f"The sandbox broke: {error}", 0.0, "sandbox_error")
 

@@ -13,15 +13,35 @@ from typing import Any
 
 from memgym_envs.sandbox import Sandbox, SandboxState
 from memgym_envs.sandbox.layout import package_entries
-from memgym_envs.tracks.swe.sources import CONFIG_FILES, Files, import_paths, pristine_files
+from memgym_envs.tracks.swe.sources import (
+    CONFIG_FILES,
+    Files,
+    import_paths,
+    pristine_files,
+    top_level_names,
+)
 from memgym_envs.tracks.swe.tasks import Bug, Source
 
-_TEST_PATH = re.compile(r"(^|/)(tests?/|test_[^/]*\.py$|[^/]*_test\.py$|tests\.py$)")
+TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
+_TEST_FOLDER = re.compile(r"(^|/)(tests?|testing)/")
 
 
 def is_test_path(path: str) -> bool:
-    """Tests, their data and helpers, and pytest's settings."""
-    return bool(_TEST_PATH.search(path)) or path.rpartition("/")[2] in CONFIG_FILES
+    """Whether its name alone marks a file as a test, a test's helper, or pytest's settings."""
+    return bool(TEST_FILE.search(path) or _TEST_FOLDER.search(path)) or (
+        path.rpartition("/")[2] in CONFIG_FILES
+    )
+
+
+def protected_paths(files: Files, test_files: Iterable[str]) -> tuple[str, ...]:
+    """Prefixes for these test files and for their folders, unless the library lives there too."""
+    roots = ("", *import_paths(files))
+    prefixes = []
+    for file in test_files:
+        folder = file.rpartition("/")[0]
+        is_shared = folder in roots or f"{folder}/__init__.py" in files
+        prefixes.append(file if is_shared else f"{folder}/")
+    return tuple(prefixes)
 
 
 def with_bugs(source: Source, bugs: Iterable[Bug]) -> dict[str, bytes]:
@@ -31,8 +51,12 @@ def with_bugs(source: Source, bugs: Iterable[Bug]) -> dict[str, bytes]:
     return files
 
 
+@functools.lru_cache(maxsize=8)
 def visible_packages(source: Source) -> dict[str, Path]:
-    return package_entries(("pytest", *source.packages), withheld=source.name)
+    """pytest and the task's dependencies, less any installed copy of the task's own code."""
+    own = top_level_names(pristine_files(source))
+    entries = package_entries(("pytest", *source.packages), withheld=source.name)
+    return {name: path for name, path in entries.items() if name.removesuffix(".py") not in own}
 
 
 @functools.lru_cache(maxsize=8192)
