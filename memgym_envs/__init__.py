@@ -1,10 +1,15 @@
 """MemGym: Gymnasium environments in which remembering is an action. Importing registers the ids."""
 
-from memgym_envs.env import MemoryEnv, ReplayDiverged
-from memgym_envs.forks import Snapshot, restore, snapshot
-from memgym_envs.memory_spaces.protocols import Fact
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from memgym_envs.registry import env_ids, register
-from memgym_envs.track import Outcome, Track
+
+if TYPE_CHECKING:
+    from memgym_envs.env import MemoryEnv, ReplayDiverged
+    from memgym_envs.forks import Snapshot, restore, snapshot
+    from memgym_envs.memory_spaces.protocols import Fact
+    from memgym_envs.track import Outcome, Track
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,3 +24,19 @@ __all__ = [
     "restore",
     "snapshot",
 ]
+
+# Loaded at first use, so that a program which only registers the ids pays for nothing else.
+_LAZY = {
+    "env": ("MemoryEnv", "ReplayDiverged"),
+    "forks": ("Snapshot", "restore", "snapshot"),
+    "track": ("Fact", "Outcome", "Track"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("memory_spaces", "rm", "wrappers"):
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -35,17 +35,17 @@ def _byte_classes() -> bytes:
 _CLASSES = _byte_classes()
 # Tokens for each run of byte classes. `benchmarks/tokens.py --fit` gives these numbers.
 WEIGHTS = {
-    b"a": 0.055,
+    b"a": 0.052,
     b"A": 0.565,
-    b"0": 1.515,
+    b"0": 1.511,
     b".": 0.099,
-    b"n": 1.254,
+    b"n": 1.258,
     b" ": 0.022,
-    b" a": 0.861,
-    b".a": 1.986,
-    b" 0": 0.985,
-    b" .": 0.867,
-    b"Aa": 0.623,
+    b" a": 0.874,
+    b".a": 1.988,
+    b" 0": 1.013,
+    b" .": 0.883,
+    b"Aa": 0.666,
 }
 # Control bytes, and the first bytes of two-, three- and four-byte characters. Vocabularies differ
 # too much here for a fit to carry over, so these are round figures.

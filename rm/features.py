@@ -83,6 +83,7 @@ class Loss(NamedTuple):
     items: list[frozenset[str]]
     features: list[tuple[float, ...]]
     shares: list[float]
+    by_commands: bool  # an agent at a shell, not one in a dialogue
 
 
 class _Conversation:
@@ -187,10 +188,10 @@ def find_loss(before: Messages, after: Messages) -> Loss:
     old, new = ([text_of(message) for message in side] for side in (before, after))
     kept = set(new)
     gone = [index for index, text in enumerate(old) if text not in kept]
-    loss = Loss([], [], [])
     if not gone:
-        return loss
+        return Loss([], [], [], by_commands=False)
     talk = _Conversation(before, [_analysed(text) for text in old])
+    loss = Loss([], [], [], talk.by_commands)
     remaining = [_analysed(text) for text in kept]
     lost = set[str]().union(*(talk.texts[index].names for index in gone))
     lost = lost.difference(*(text.names for text in remaining))

@@ -30,7 +30,8 @@ class Lite:
     hidden_bias: Array
     output: Array
     output_bias: Array
-    calibration: Array  # slope and intercept, from the log of the risk to the log-odds of harm
+    # Slope and intercept, from the log of the risk to the log-odds of harm: dialogues, then shells
+    calibration: Array
     card: dict[str, Any] = field(default_factory=dict)
     name: str = "lite"
     device: str = "cpu"
@@ -43,13 +44,14 @@ class Lite:
             total += np.logaddexp(0, units @ self.output + self.output_bias) @ np.array(loss.shares)
         return float(np.log(total))
 
-    def p_safe(self, log_risks: Array) -> Array:
-        slope, intercept = self.calibration
-        return np.asarray(1 / (1 + np.exp(slope * log_risks + intercept)), dtype=np.float64)
+    def p_safe(self, log_risk: float, by_commands: bool) -> float:
+        slope, intercept = self.calibration[int(by_commands)]
+        return float(1 / (1 + np.exp(slope * log_risk + intercept)))
 
     def score(self, pairs: Iterable[Pair]) -> Array:
         """P(SAFE) for each (messages before, messages after) pair."""
-        return self.p_safe(np.array([self.log_risk(find_loss(*_checked(pair))) for pair in pairs]))
+        losses = (find_loss(*_checked(pair)) for pair in pairs)
+        return np.array([self.p_safe(self.log_risk(loss), loss.by_commands) for loss in losses])
 
     def save(self, path: Path) -> None:
         head = {"format": FORMAT, "version": VERSION, "card": self.card, "features": FEATURES}
@@ -66,7 +68,7 @@ class Lite:
                 raise ValueError("the features are not this version's")
             arrays = [np.array(record[key], dtype=np.float64) for key in _ARRAYS]
             width = len(arrays[1])
-            shapes = [(len(FEATURES), width), (width,), (width,), (), (2,)]
+            shapes = [(len(FEATURES), width), (width,), (width,), (), (2, 2)]
             for key, array, shape in zip(_ARRAYS, arrays, shapes, strict=True):
                 if array.shape != shape or not np.isfinite(array).all():
                     raise ValueError(f"{key} is not {shape} finite numbers")

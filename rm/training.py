@@ -17,6 +17,7 @@ MEMBERS = 4
 HIDDEN_UNITS = 24
 WEIGHT_DECAY = 0.5
 EPOCHS = 8
+CALIBRATION_ROWS = 50  # of each label
 
 
 def _fit_items(rows: Sequence[Row], losses: Sequence[Loss], seed: int) -> Lite:
@@ -47,14 +48,21 @@ def _fit_items(rows: Sequence[Row], losses: Sequence[Loss], seed: int) -> Lite:
         hidden_bias=np.hstack([model.intercepts_[0] for model in members]) - mean @ hidden,
         output=np.hstack([model.coefs_[1][:, 0] for model in members]) / MEMBERS,
         output_bias=np.array(np.mean([model.intercepts_[1] for model in members])),
-        calibration=np.array([1.0, 0.0]),
+        calibration=np.array([[1.0, 0.0]] * 2),
     )
 
 
-def _calibrate(log_risks: Array, harmful: Array) -> Array:
-    regression = require("sklearn.linear_model", "rm").LogisticRegression()
-    regression.fit(log_risks[:, None], harmful)
-    return np.array([regression.coef_[0, 0], regression.intercept_[0]])
+def _calibrate(log_risks: Array, harmful: Array, by_commands: Array) -> Array:
+    """A curve for dialogues and one for shells. A kind with too few rows takes all of them."""
+    curves = []
+    for kind in (0, 1):
+        chosen = by_commands == kind
+        if min(harmful[chosen].sum(), (1 - harmful[chosen]).sum()) < CALIBRATION_ROWS:
+            chosen[:] = True
+        regression = require("sklearn.linear_model", "rm").LogisticRegression()
+        regression.fit(log_risks[chosen, None], harmful[chosen])
+        curves.append([regression.coef_[0, 0], regression.intercept_[0]])
+    return np.array(curves)
 
 
 def train(
@@ -78,14 +86,16 @@ def train(
         log_risks[folds == fold] = [
             model.log_risk(losses[n]) for n in np.flatnonzero(folds == fold)
         ]
+    kinds = np.array([loss.by_commands for loss in losses], dtype=np.float64)
     held_out = np.zeros(len(rows))
     for fold in range(FOLDS):
-        model.calibration = _calibrate(log_risks[folds != fold], harmful[folds != fold])
-        held_out[folds == fold] = model.p_safe(log_risks[folds == fold])
+        others = folds != fold
+        model.calibration = _calibrate(log_risks[others], harmful[others], kinds[others])
+        held_out[~others] = list(map(model.p_safe, log_risks[~others], kinds[~others]))
 
     progress("training", FOLDS, FOLDS + 1)
     model = _fit_items(rows, losses, seed)
-    model.calibration = _calibrate(log_risks, harmful)
+    model.calibration = _calibrate(log_risks, harmful, kinds)
     progress("training", FOLDS + 1, FOLDS + 1)
     sources = np.array([row.source for row in rows])
     model.card = {

@@ -41,6 +41,7 @@ def train(
                 Journal(out / ".journal.jsonl"),
                 workers=workers,
                 record=out / "episodes",
+                scorer=None,
                 progress=lambda done: update("recording SWE episodes", done, len(jobs)),
             )
             rows += label([out / "episodes" / each["recording"] for each in played], drops, seed)

@@ -66,11 +66,15 @@ def plan(
     ]
 
 
-def play_episode(job: Job, options: Mapping[str, Any], record: Path | None = None) -> Episode:
+def play_episode(
+    job: Job, options: Mapping[str, Any], record: Path | None, scorer: str | None
+) -> Episode:
     strategy = job.strategy
     if strategy == "full":
         strategy, options = "none", {**options, "budget": FULL_BUDGET}
-    env: gym.Env[Any, Any] = MemRMReward(ManagedMemory(gym.make(job.env, **options), strategy))
+    env: gym.Env[Any, Any] = ManagedMemory(gym.make(job.env, **options), strategy)
+    if scorer:
+        env = MemRMReward(env, scorer)
     recorder = None
     if record is not None:
         env = recorder = RecordTrajectory(env, record / job.env.replace("/", "-") / job.strategy)
@@ -82,7 +86,7 @@ def play_episode(job: Job, options: Mapping[str, Any], record: Path | None = Non
             tokens += int(obs["budget"][0])
             obs, _, _, _, info = env.step(reasoner(obs))
             score += info["task_reward"]
-            p_safe += [event["p_safe"] for event in info["condensations"]]
+            p_safe += [event["p_safe"] for event in info["condensations"] if scorer]
     return Episode(
         env=job.env,
         strategy=job.strategy,
@@ -105,16 +109,17 @@ def run_jobs(
     *,
     workers: int = 2,
     record: Path | None = None,
+    scorer: str | None = "lite",
     progress: Callable[[int], None] = lambda _: None,
 ) -> list[Episode]:
     """Play the jobs that the journal does not have under these settings. Results keep job order."""
-    settings = json.dumps([options, bool(record)], sort_keys=True, default=repr)
+    settings = json.dumps([options, bool(record), scorer], sort_keys=True, default=repr)
     keys = [hashlib.sha256(f"{job}{settings}".encode()).hexdigest() for job in jobs]
     waiting = {key: job for key, job in zip(keys, jobs, strict=True) if key not in journal.done}
     progress(len(jobs) - len(waiting))
 
     def play(key: str) -> None:
-        journal.add(key, play_episode(waiting[key], options, record))
+        journal.add(key, play_episode(waiting[key], options, record, scorer))
 
     pool = ThreadPoolExecutor(workers)  # threads are enough while the work is in sandboxes
     try:
