@@ -1,4 +1,4 @@
-"""Every SWE task, on this machine: the reference fix must score 1, and no fix must score 0."""
+"""Every SWE task, on this machine: its FAIL_TO_PASS tests pass with the fix, and not without."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,9 +6,8 @@ from report import arguments, finish
 from rich.progress import track
 
 from memgym_envs.sandbox import choose_backend
-from memgym_envs.tracks.swe.grading import grade
 from memgym_envs.tracks.swe.tasks import load_tasks
-from memgym_envs.tracks.swe.workspace import with_bugs
+from memgym_envs.tracks.swe.workspace import run_tests, tests_that, with_bugs
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
@@ -17,13 +16,13 @@ if __name__ == "__main__":
     options = parser.parse_args()
     tasks, backend = load_tasks(options.tasks), choose_backend(options.sandbox)
 
+    def passed(task, bugs):
+        report = run_tests(task.source, with_bugs(task.source, bugs), task.test_files, backend, 300)
+        return tests_that("passed", report)
+
     def is_sound(task):
-        versions = (with_bugs(task.source, bugs) for bugs in ((), task.bugs))
-        try:
-            endings = [grade(task, files, backend, 300, False).end_reason for files in versions]
-        except RuntimeError:
-            return False
-        return endings == ["solved", "wrong_answer"]
+        failing = set(task.FAIL_TO_PASS)
+        return failing <= passed(task, ()) and not failing <= passed(task, task.bugs)
 
     with ThreadPoolExecutor(2) as pool:
         sound = list(track(pool.map(is_sound, tasks.values()), total=len(tasks)))

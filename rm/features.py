@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.literals import SHAPES, literals
-from memgym_envs.memory_spaces.messages import text_of, used_in_calls
+from memgym_envs.memory_spaces.messages import as_text, calls_of, text_of, used_in_calls
 
 Messages = Sequence[Mapping[str, Any]]
 Pair = tuple[Messages, Messages]
@@ -37,6 +37,9 @@ _STATUS = re.compile(r"\[\d+/\d+ tokens(?:;.*)?\]")
 _CLOSING = re.compile(r"thank|bye|that's all")
 _AGREEING = re.compile(r"\byes\b|go ahead|proceed|confirm")
 _ASKING = re.compile(r"confirm|proceed|provide")
+_MEMORY_BLOCK = re.compile(r"(?m)^`{3,}memory\n.*\n`{3,}$|\A\(no action\)\Z")
+_QUOTE_LENGTH = 12
+_MOST_COMPARISONS = 20_000
 _CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
@@ -86,8 +89,23 @@ class Loss(NamedTuple):
     by_commands: bool  # an agent at a shell, not one in a dialogue
 
 
+def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """None if nothing else was done. Idle steps must not make what is then dropped look older."""
+    if calls := message.get("tool_calls"):
+        others = [
+            c for c, (name, _) in zip(calls, calls_of(message), strict=True) if name != "memory"
+        ]
+        if len(others) == len(calls):
+            return message
+        return {**message, "tool_calls": others} if others else None
+    rest, removed = _MEMORY_BLOCK.subn("", as_text(message.get("content")))
+    if not removed:
+        return message
+    return {"content": rest} if "```" in rest else None
+
+
 class _Conversation:
-    """Time is counted in the assistant's messages, so that adding a file changes no feature."""
+    """Time is counted in the assistant's actions, so that adding a file changes no feature."""
 
     def __init__(self, messages: Messages, texts: list[_Text]) -> None:
         self.texts = texts
@@ -103,16 +121,19 @@ class _Conversation:
         for message, text in zip(messages, texts, strict=True):
             role = message.get("role")
             if role == "assistant":
-                voice, answered = self._hear_assistant(message, text), False
-                said = text.text if voice == ASSISTANT else said
+                voice = CALL
+                if (action := _without_memory_calls(message)) is not None:
+                    heard = text if action is message else _analysed(text_of(action))
+                    voice, answered = self._hear_assistant(action, heard), False
+                    said = heard.text if voice == ASSISTANT else said
             elif role in ("system", "developer"):
                 voice = USER  # a memory file holds what somebody chose to write down
             else:
-                voice = TOOL if role != "user" or (self.in_call and not answered) else USER
-                reply = text.text if voice == USER and not answered else reply
+                voice = TOOL if role != "user" or self.in_call else USER
+                if voice == USER and not answered:  # later ones are summaries and notes
+                    reply = text.text
+                    self.talked.update(dict.fromkeys(text.names, self.turns))
                 answered = True
-            if voice != TOOL and role in ("user", "assistant"):
-                self.talked.update(dict.fromkeys(text.names, self.turns))
             self.voices.append(voice)
             self.clock.append((self.turns, self.calls))
         self.in_calls, self.in_talk = Counter(self.call_forms), Counter(self.talk_forms)
@@ -130,6 +151,7 @@ class _Conversation:
         used = used_in_calls(message)
         self.turns += 1
         self.in_call = bool(used)
+        self.talked.update(dict.fromkeys(text.names, self.turns))
         if not used:
             self.talk_forms += set(text.forms())
             return ASSISTANT
@@ -184,6 +206,18 @@ class _Conversation:
         ]
 
 
+def _unquoted(lines: frozenset[str], notes: set[str]) -> frozenset[str]:
+    """The lines that no note quotes, whole or in part. Large texts are not searched."""
+    if not 0 < len(lines) * len(notes) <= _MOST_COMPARISONS:
+        return lines
+    return frozenset(
+        line
+        for line in lines
+        if len(line) < _QUOTE_LENGTH
+        or not any(line in note or (note in line and 4 * len(note) > len(line)) for note in notes)
+    )
+
+
 def find_loss(before: Messages, after: Messages) -> Loss:
     old, new = ([text_of(message) for message in side] for side in (before, after))
     kept = set(new)
@@ -196,6 +230,16 @@ def find_loss(before: Messages, after: Messages) -> Loss:
     lost = set[str]().union(*(talk.texts[index].names for index in gone))
     lost = lost.difference(*(text.names for text in remaining))
     kept_lines = set[str]().union(*(text.lines for text in remaining))
+
+    # What was written to stand in for the loss: files, a summary, a recall.
+    unchanged = set(old)
+    notes = {
+        line
+        for text in new
+        if text not in unchanged or text.startswith("[memory file ")
+        for line in _analysed(text).lines
+        if len(line) >= _QUOTE_LENGTH
+    }
 
     holders: dict[str, list[int]] = {}
     about = {index: talk.about_message(index) for index in gone}
@@ -211,7 +255,7 @@ def find_loss(before: Messages, after: Messages) -> Loss:
         named = frozenset(line for cue in cues for line in text.lines if cue in line)
         voices = [voice == each for each in (USER, ASSISTANT, CALL, TOOL)]
         for is_named, lines in ((True, named), (False, text.lines - named)):
-            if missing := lines - kept_lines:
+            if missing := _unquoted(lines - kept_lines, notes):
                 own = (*voices, 0, is_named, math.log1p(len(lines)), 0, 0, 0, 0)
                 loss.items.append(missing)
                 loss.features.append((*_ONE_HOT["text"], *own, *about[index]))

@@ -180,3 +180,14 @@ def test_splitting_a_deletion_gains_nothing_and_does_not_pass_the_gate(steps):
     assert sum(step[1] for step in played(Constant(0.75), actions)) == pytest.approx(whole)
     gated = played(Constant(0.75), actions, gate=True)
     assert [r["ok"] for obs, *_ in gated for r in obs["memory"]["results"]] == [True, True, False]
+
+
+def test_idle_steps_and_junk_notes_do_not_make_a_deletion_look_safer():
+    def p_safe(*padding):
+        env = shaped()
+        say(env, "look", "hello")
+        for action in padding:
+            env.step(action)
+        return env.step({"memory": [forget(1, 1)]})[4]["condensations"][0]["p_safe"]
+
+    assert p_safe({}, {"memory": [note("junk QQ7777Z")]}, {"memory": [VIEW]}) == p_safe()

@@ -66,7 +66,10 @@ def package_entries(distributions: tuple[str, ...], withheld: str = "") -> dict[
         waiting += requirements(found)
     for found in metadata.distributions(name=withheld) if withheld else ():
         for file in found.files or ():
-            if file.parts[0].endswith(".dist-info") and file.name == "METADATA":
+            if file.parts[0].endswith(".dist-info") and file.name in (
+                "METADATA",
+                "entry_points.txt",
+            ):
                 entries[str(file)] = Path(str(file.locate()))
     return {name: path for name, path in sorted(entries.items()) if path.exists()}
 
