@@ -1,4 +1,4 @@
-"""Reading JSON and JSON Lines as people save them, and writing a file without risking it."""
+"""Reading JSON and JSON Lines as people save them."""
 
 import codecs
 import json
@@ -68,39 +68,10 @@ def check_version(record: Any, kind: str, newest: int, place: str) -> None:
     """Refuse a record that is not of this stored format, or that a later release wrote."""
     if not isinstance(record, dict) or record.get("format") != kind:
         raise FormatError(f'{place}: expected an object with "format": "{kind}".')
-    if record.get("version") not in range(1, newest + 1):
+    if not isinstance(record.get("version"), int | float):
+        raise FormatError(f'{place}: "version" must be a number, such as {newest}.')
+    if record["version"] not in range(1, newest + 1):
         raise FormatError(
             f"{place}: {kind} version {record.get('version')!r} is unknown; this release reads "
             f"up to {newest}. Upgrade memgym-envs."
         )
-
-
-def write_atomically(path: Path, data: str | bytes) -> None:
-    """Readers, and a later run, see either the old file or the whole new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(data.encode() if isinstance(data, str) else data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-class Journal:
-    """Finished pieces of a long job, by key, kept on disk so that a killed run can resume."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.done: dict[str, Any] = {}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists():
-            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
-            for place, record in read_records(path):
-                check_version(record, "memgym-journal", 1, place)
-                self.done[record["key"]] = record["value"]
-
-    def add(self, key: str, value: Any) -> None:
-        self.done[key] = value
-        line = json.dumps({"format": "memgym-journal", "version": 1, "key": key, "value": value})
-        with self.path.open("ab", buffering=0) as file:  # one write, so threads don't interleave
-            file.write(line.encode() + b"\n")

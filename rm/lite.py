@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memgym_envs.memory_spaces.records import (
-    FormatError,
-    check_version,
-    read_records,
-    write_atomically,
-)
+from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.records import FormatError, check_version, read_records
 from memgym_envs.rm.features import FEATURES, Loss, Pair, find_loss
 
 SHIPPED = Path(__file__).with_name("lite.json")

@@ -13,6 +13,7 @@ from memgym_envs.tracks.swe import generate
 from memgym_envs.tracks.swe.bugs import possible_bugs
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
 from memgym_envs.tracks.swe.tasks import load_tasks
+from memgym_envs.tracks.swe.workspace import with_bugs
 
 SAMPLE = '''
 def f(a, b=1):
@@ -122,6 +123,7 @@ def test_a_repository_that_gives_no_task_is_told_why(tmp_path, files, complaint)
         ({"version": 2}, "Upgrade"),
         ({"FAIL_TO_PASS": []}, "line 1: FAIL_TO_PASS"),
         ({"PASS_TO_PASS": ["../x.py::test"]}, "inside the repository"),
+        ({"split": "train."}, "one plain word"),
         ({"format": None}, "memgym-swe-task"),
     ],
 )
@@ -182,3 +184,9 @@ def test_helpers_and_data_beside_the_tests_do_not_count(tmp_path):
         say(env, "echo 'def check(x): pass' > qa/helper.py")
         say(env, "python -c 'from calc.core import *; print(double(5), end=str())' > want.txt")
         assert say(env, "submit")[1] == 0.0
+
+
+def test_a_bug_outside_the_code_is_named(shop_tasks):
+    task = next(iter(load_tasks(shop_tasks).values()))
+    with pytest.raises(FormatError, match=":999, and shop has no such line"):
+        with_bugs(task.source, [task.bugs[0].model_copy(update={"line": 999})])

@@ -1,11 +1,11 @@
 """A log of what was forgotten."""
 
 import copy
-import json
 import logging
 from pathlib import Path
 from typing import Any
 
+from memgym_envs.memory_spaces.durable import append_record
 from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
@@ -49,9 +49,7 @@ class LogCondensation(MemoryWrapper):
         self.condensations.append(entry)
         logger.info(_LINE, entry)
         if self._path:
-            line = json.dumps({"format": "memgym-condensation", "version": 1, **entry})
-            with self._path.open("ab", buffering=0) as file:  # one write: workers may share it
-                file.write(line.encode() + b"\n")
+            append_record(self._path, {"format": "memgym-condensation", "version": 1, **entry})
 
     def save_state(self) -> Any:
         return tuple(self.condensations)

@@ -113,9 +113,9 @@ def _copied(moment: Moment) -> Moment:
 def read_trajectories(path: StrPath) -> list[Trajectory]:
     """The episodes in a file, or in every `episode-*.jsonl` under a folder."""
     files = sorted(Path(path).rglob("episode-*.jsonl")) if Path(path).is_dir() else [Path(path)]
-    if not files:
-        raise FormatError(f"{path} holds no episode-*.jsonl file.")
-    return [trajectory for file in files for trajectory in _read_file(file)]
+    if not (found := [trajectory for file in files for trajectory in _read_file(file)]):
+        raise FormatError(f"{path} holds no recorded episode.")
+    return found
 
 
 def _read_file(file: Path) -> list[Trajectory]:

@@ -8,7 +8,7 @@ from typing import Any
 from memgym_envs import __version__
 from memgym_envs.harness.runs import plan, run_jobs
 from memgym_envs.harness.scores import summarise
-from memgym_envs.memory_spaces.records import Journal, write_atomically
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.strategies import STRATEGIES, make_strategy
 
 

@@ -48,7 +48,7 @@ def read_log(path: StrPath) -> list[LoggedEpisode]:
         ]
         # Trials of one task may be spread over several files.
         task = record.get("task_id", record.get("instance_id", f"{name}-{number}"))
-        episodes.append(LoggedEpisode(str(task), _FORMATS[key], messages))
+        episodes.append(LoggedEpisode(str(task).removesuffix(".0"), _FORMATS[key], messages))
     return episodes
 
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypedDict, cast
 import gymnasium as gym
 
 from memgym_envs.env import MemoryEnv
+from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.protocols import Reasoner
-from memgym_envs.memory_spaces.records import Journal
 from memgym_envs.registry import ENTRIES
 from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory
 

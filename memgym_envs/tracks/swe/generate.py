@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from memgym_envs.memory_spaces.records import Journal, write_atomically
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs

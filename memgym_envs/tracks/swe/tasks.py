@@ -1,6 +1,7 @@
 """The SWE task format: bugs as edits to a known source tree, and the tests that they break."""
 
 import functools
+import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
@@ -15,6 +16,13 @@ def check_relative(path: str) -> str:
     if path.startswith(("/", "-")) or ".." in PurePosixPath(file_of(path)).parts:
         raise ValueError(f"{path!r} must be a path inside the repository")
     return path
+
+
+def _split_name(name: str) -> str:
+    """A mistyped split would quietly drop its task from both train and test."""
+    if not re.fullmatch(r"[a-z0-9_-]+", name := name.strip().lower()):
+        raise ValueError(f"{name!r} must be one plain word, such as train")
+    return name
 
 
 RelativePath = Annotated[str, AfterValidator(check_relative)]
@@ -57,7 +65,7 @@ class Task(BaseModel, frozen=True):
     format: Literal["memgym-swe-task"] = "memgym-swe-task"
     version: int = 1
     instance_id: str
-    split: Annotated[str, AfterValidator(str.lower)]
+    split: Annotated[str, AfterValidator(_split_name)]
     source: Source
     problem_statement: str
     bugs: tuple[Bug, ...] = Field(min_length=1)

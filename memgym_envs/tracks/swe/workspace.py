@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import Sandbox, SandboxState
 from memgym_envs.sandbox.layout import package_entries
 from memgym_envs.tracks.swe.sources import (
@@ -47,7 +48,13 @@ def protected_paths(files: Files, test_files: Iterable[str]) -> tuple[str, ...]:
 def with_bugs(source: Source, bugs: Iterable[Bug]) -> dict[str, bytes]:
     files = dict(pristine_files(source))
     for bug in bugs:
-        files[bug.path] = bug.apply(files[bug.path])
+        try:
+            files[bug.path] = bug.apply(files[bug.path])
+        except LookupError:
+            problem = (
+                f"The task has a bug at {bug.path}:{bug.line}, and {source.name} has no such line."
+            )
+            raise FormatError(problem) from None
     return files
 
 
