@@ -57,11 +57,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=errors) as bar:
-        task, printed = bar.add_task(""), time.monotonic()
+        task, printed = bar.add_task("", visible=False), time.monotonic()
 
         def update(stage: str, done: int, total: int) -> None:
             nonlocal printed
-            bar.update(task, description=stage, completed=done, total=total)
+            bar.update(task, description=stage, completed=done, total=total, visible=True)
             if not errors.is_terminal and time.monotonic() > printed + 10:
                 errors.print(f"{stage} {done}/{total}")
                 printed = time.monotonic()
