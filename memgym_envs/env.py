@@ -136,7 +136,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     def tools(self) -> list[dict[str, Any]]:
         """The track's tools, and `memory` unless a strategy manages it."""
         tools = copy.deepcopy(list(self.track.tools))
-        return tools if self.memory.strategy else [*tools, memory_tool()]
+        return [*tools, memory_tool()] if self.memory.strategy is None else tools
 
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
@@ -150,7 +150,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         episode = self._choose_task(dict(options or {}))
         try:
             statement = self.track.start(episode.task_id, episode.seed)
-            parts = [self.track.instructions, "" if self.memory.strategy else _MEMORY_ADVICE]
+            parts = [
+                self.track.instructions,
+                _MEMORY_ADVICE if self.memory.strategy is None else "",
+            ]
             if self.describe_tools:
                 parts.append(self.describe_tools())
             messages = [
@@ -222,14 +225,9 @@ class MemoryEnv(gym.Env[Observation, Any]):
             for watcher in self.watchers:
                 watcher(turn)
         truncated = episode.end_reason in _LIMITS or episode.end_reason in INFRASTRUCTURE_ENDINGS
+        terminated = bool(episode.end_reason) and not truncated
         observation, info = self._observe(episode)
-        return (
-            observation,
-            episode.reward,
-            bool(episode.end_reason) and not truncated,
-            truncated,
-            info,
-        )
+        return observation, episode.reward, terminated, truncated, info
 
     def _answer(self, call: Call, episode: _Episode) -> str:
         if episode.end_reason:
@@ -237,9 +235,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
         if "memory" in call:
             result = self.memory.run(call["memory"], "policy")
             episode.results.append(result)
-            return (
-                f"{result['op'] or 'memory'}{'' if result['ok'] else ' failed'}: {result['text']}"
-            )
+            verdict = "" if result["ok"] else " failed"
+            return f"{result['op'] or 'memory'}{verdict}: {result['text']}"
         if "error" in call:
             return call["error"]
         outcome = self.track.act(call["task"])
