@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,window,mask,notes \
-		--episodes 8 --budget 1500 --set max_steps=15 --out runs/demo
+		--episodes 12 --budget 1500 --set max_steps=15 --out runs/demo
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
@@ -26,6 +26,6 @@ lint: .venv/dev
 .venv/made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "MemGym needs Python 3.11 or later. Try: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
-	$(PYTHON) -m venv .venv || \
+	@$(PYTHON) -m venv .venv || \
 		{ echo "On Debian and Ubuntu, first run: sudo apt install python3-venv"; exit 1; }
 	@touch $@
