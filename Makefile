@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,window,mask,notes \
-		--episodes 12 --budget 1500 --set max_steps=15 --out runs/demo
+		--episodes 10 --budget 1500 --set max_steps=15 --out runs/demo
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
