@@ -191,3 +191,18 @@ def test_idle_steps_and_junk_notes_do_not_make_a_deletion_look_safer():
         return env.step({"memory": [forget(1, 1)]})[4]["condensations"][0]["p_safe"]
 
     assert p_safe({}, {"memory": [note("junk QQ7777Z")]}, {"memory": [VIEW]}) == p_safe()
+
+
+def test_a_change_that_passes_the_gate_is_scored_once():
+    class Counting(Constant):
+        scored = 0
+
+        def score(self, pairs):
+            self.scored += len(pairs)
+            return super().score(pairs)
+
+    env = shaped(scorer := Counting(0.9), gate=True)
+    say(env, "hello")
+    *_, info = env.step({"memory": [forget(1, 1)], "task": "big 9000"})
+    assert [event["cause"] for event in info["condensations"]] == ["policy", "overflow"]
+    assert scorer.scored == 2

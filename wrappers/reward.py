@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from memgym_envs import rm
@@ -72,7 +73,6 @@ class MemRMReward(MemoryWrapper):
         self._weight, self._cap, self._charge_quitting = weight, cap, charge_quitting
         self._threshold = 0.5 if gate is True else float(gate)
         self._account = _Account(cap)
-        self._admitted = 1.0  # P(SAFE) of what the gate has let through of this compression
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
@@ -81,9 +81,9 @@ class MemRMReward(MemoryWrapper):
 
     def step(self, action: Any) -> Step:
         turns: list[Turn] = []
-        gates = [self._objection] if self._threshold else []
+        admitted: list[tuple[Change, float]] = []
+        gates = [partial(self._objection, admitted)] if self._threshold else []
         memory, account = self._core.memory, self._account
-        self._admitted = account.compression.p_safe
         memory.gates += gates
         try:
             obs, reward, terminated, truncated, info = self._watched_step(action, turns.append)
@@ -92,7 +92,10 @@ class MemRMReward(MemoryWrapper):
 
         changes = [change for turn in turns for change in turn.changes]
         observed = [text for turn in turns for text in turn.observed]
-        account.p_safe = self._score(changes)
+        scores = {id(change): p_safe for change, p_safe in admitted}  # the gate has these already
+        unscored = [change for change in changes if id(change) not in scores]
+        scores.update(zip(map(id, unscored), self._score(unscored), strict=True))
+        account.p_safe = [scores[id(change)] for change in changes]
         account.task_return += info["task_reward"]
         self._note_reading(observed)
         earlier = account.compression
@@ -126,10 +129,11 @@ class MemRMReward(MemoryWrapper):
             raise ValueError(f"The scorer must give one probability for each pair, not {scores}.")
         return scores
 
-    def _objection(self, change: Change) -> str:
-        p_safe = self._admitted * self._score([change])[0]
+    def _objection(self, admitted: list[tuple[Change, float]], change: Change) -> str:
+        [own] = self._score([change])
+        p_safe = math.prod((p for _, p in admitted), start=self._account.compression.p_safe) * own
         if p_safe >= self._threshold:
-            self._admitted = p_safe
+            admitted.append((change, own))
             return ""
         return (
             f"Refused: this would probably lose something that you need (P(SAFE) {p_safe:.2f}). "

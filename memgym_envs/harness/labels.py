@@ -1,6 +1,7 @@
 """Lost-evidence labels: drop some turns, and see whether something needed later went with them."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log
@@ -54,12 +55,14 @@ def _lines_around(evidence: str, text: str) -> set[str]:
 def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> Iterator[Row]:
     """Harmful: a fact that the track still declares was in sight, and no longer is."""
     steps = [moment.step for moment in episode.moments() if moment.facts]
-    chosen = rng.choices(steps, k=drops) if steps else []
+    chosen = Counter(rng.choices(steps, k=drops) if steps else ())
     for moment in episode.moments():
         starts = _turn_starts(moment.messages, "assistant")
+        if moment.step not in chosen or len(starts) < 2:
+            continue
         before = moment.messages + [file_message(*file) for file in moment.files.items()]
         texts = [text_of(message) for message in before]
-        for _ in range(chosen.count(moment.step) if len(starts) > 1 else 0):
+        for _ in range(chosen[moment.step]):
             run = _random_run(starts, rng)
             kept = "\n".join(texts[: run.start] + texts[run.stop :])
             still_held = literals(kept).keys()

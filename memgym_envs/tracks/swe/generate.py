@@ -77,10 +77,8 @@ class _Maker:
         self.rejected: Counter[str] = Counter()
         self.last_output = ""
         self.test_files = sorted(filter(TEST_FILE.search, self.files)) or self.collect()
-        protected, copies = (
-            protected_paths(self.files, self.test_files),
-            Counter(self.files.values()),
-        )
+        protected = protected_paths(self.files, self.test_files)
+        copies = Counter(self.files.values())
         modules = (
             name
             for name, text in self.files.items()
@@ -167,16 +165,11 @@ class _Maker:
         passing = tests_that("passed", self.run([], [test_file]))
         if not passing <= report["outcomes"].keys():
             return "bug stops the tests from loading"
-        witnesses = [
-            test
-            for test in sorted(
-                tests_that("failed", report) & passing, key=lambda test: (len(test), test)
-            )
-            if f"def {function_of(test)}(".encode() in self.files[test_file]
-        ]
+        failed = sorted(tests_that("failed", report) & passing, key=lambda test: (len(test), test))
+        tests = self.files[test_file]
+        witnesses = [test for test in failed if f"def {function_of(test)}(".encode() in tests]
         if not witnesses:
-            inherited = tests_that("failed", report) & passing
-            return "failing tests are defined in another file" if inherited else "bug fails no test"
+            return "failing tests are defined in another file" if failed else "bug fails no test"
         bug = bug.model_copy(update={"witness": witnesses[0]})
         failing = frozenset(passing - tests_that("passed", report))
         return Breakage(bug, failing, report["messages"][bug.witness])

@@ -184,10 +184,11 @@ def freeze(repo: str, task_file: Path) -> Source:
         return Source(name=repo, digest=digest(files), release=release, packages=packages)
     store, files = task_file.resolve().with_suffix(".sources"), _read_folder(folder)
     name, packages = _describe(folder, files)
-    archive = store / f"{canonical(name)}-{digest(files)}.zip"
+    checksum = digest(files)
+    archive = store / f"{canonical(name)}-{checksum}.zip"
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as writer:
         for path, data in files.items():
             writer.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
     write_atomically(archive, buffer.getvalue())
-    return Source(name=name, digest=digest(files), archive=str(archive), packages=packages)
+    return Source(name=name, digest=checksum, archive=str(archive), packages=packages)

@@ -9,10 +9,10 @@ from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.sandbox import Sandbox, SandboxError, SandboxState
 from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.swe.evidence import evidence_for, faulty_line
+from memgym_envs.tracks.swe.evidence import Evidence, evidence_for, faulty_line
 from memgym_envs.tracks.swe.grading import clean_copy, grade
 from memgym_envs.tracks.swe.output import normalise
-from memgym_envs.tracks.swe.tasks import Task, load_tasks
+from memgym_envs.tracks.swe.tasks import Bug, Task, load_tasks
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
 
 PAGED_CHARACTERS = 6000
@@ -55,6 +55,7 @@ class SweTrack(Track):
         self._file, self._backend, self._partial_credit = tasks, sandbox, partial_credit
         self._timeout, self._grade_timeout = timeout, grade_timeout
         self._open: tuple[Task, Sandbox] | None = None
+        self._faults: list[tuple[Bug, bytes, Evidence]] = []  # each with its faulty line
         self._long_output = ""
 
     @functools.cached_property
@@ -83,6 +84,7 @@ class SweTrack(Track):
         files = with_bugs(task.source, task.bugs)
         sandbox = open_workspace(task.source, files, self._backend, commit=True, state=state[0])
         self._open = (task, sandbox)
+        self._faults = [(bug, faulty_line(task, bug), evidence_for(task, bug)) for bug in task.bugs]
         sandbox.share("bin/submit", _SUBMIT_ADVICE)
         self._keep_for_paging(sandbox, state[1])
 
@@ -124,13 +126,12 @@ class SweTrack(Track):
         sandbox.share("output.txt", text.encode())
 
     def facts(self) -> Sequence[Fact]:
-        task, sandbox = self._running()
+        sandbox = self._running()[1]
         return [
             fact
-            for bug in task.bugs
-            if (sandbox.read(bug.path) or b"").splitlines()[bug.line - 1 : bug.line]
-            == [faulty_line(task, bug)]
-            for fact in evidence_for(task, bug)
+            for bug, line, evidence in self._faults
+            if (sandbox.read(bug.path) or b"").splitlines()[bug.line - 1 : bug.line] == [line]
+            for fact in evidence
         ]
 
     def close(self) -> None:
