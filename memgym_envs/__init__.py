@@ -34,7 +34,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("memory_spaces", "rm", "wrappers"):
+    if name in ("memory_spaces", "models", "rm", "wrappers"):
         return importlib.import_module(f"{__name__}.{name}")
     for module, names in _LAZY.items():
         if name in names:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ def append_record(path: Path, record: dict[str, Any]) -> None:
 def write_atomically(path: Path, data: str | bytes) -> None:
     """Readers, and a later run, see either the old file or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
         partial.replace(path)

@@ -23,6 +23,16 @@ def calls_of(message: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(as_text(each.get("name")), as_text(each.get("arguments"))) for each in functions]
 
 
+def native_calls(message: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A message's tool calls in OpenAI's format, and with nothing else in them."""
+    return [
+        {"id": call.get("id"), "type": "function", "function": {"name": name, "arguments": text}}
+        for call, (name, text) in zip(
+            message.get("tool_calls") or (), calls_of(message), strict=True
+        )
+    ]
+
+
 def text_of(message: Mapping[str, Any]) -> str:
     """All that a model reads in a message, tool calls included."""
     text = as_text(message.get("content"))

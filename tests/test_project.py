@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A part may import only those before it.
-FLOORS = ["memory_spaces", "rm", "wrappers", "track", "sandbox", "env", "forks", "registry"]
-FLOORS += ["tracks", "agents", "harness", "conformance", "cli"]
+FLOORS = ["memory_spaces", "models", "rm", "wrappers", "track", "sandbox", "env", "forks"]
+FLOORS += ["registry", "tracks", "agents", "harness", "conformance", "cli"]
 
 
 def imported_parts(file):

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from memgym_envs.memory_spaces.actions import Call, text_tool
+from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.operations import INTEGERS, typed
-
-Tools = Sequence[Mapping[str, Any]]
 
 MAX_CALLS = 64
 _OPENING = re.compile(r"<think>|<tool_call>|^[ \t]*(`{3,})([\w-]*)[ \t]*\r?\n", re.MULTILINE)

@@ -17,7 +17,8 @@ from memgym_envs.sandbox import BACKENDS, probe
 from memgym_envs.sandbox.backends import remedy
 
 _EXTRAS = {
-    "llm": ("tokenizers", "Hugging Face tokenizers"),
+    "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),
+    "local": ("sentence_transformers", "local models, and embeddings for rag"),
     "rm": ("sklearn", "memgym rm train"),
 }
 

@@ -1,0 +1,22 @@
+"""One client for reasoners, writers, simulated users and judges. See docs/models.md."""
+
+from memgym_envs.memory_spaces.model import (
+    ContextOverflow,
+    Model,
+    ModelError,
+    ModelUnavailable,
+    Reply,
+)
+from memgym_envs.models.client import Client, load
+from memgym_envs.models.spending import Spending
+
+__all__ = [
+    "Client",
+    "ContextOverflow",
+    "Model",
+    "ModelError",
+    "ModelUnavailable",
+    "Reply",
+    "Spending",
+    "load",
+]

@@ -1,0 +1,145 @@
+"""The client: a cache, a meter and second tries, around an endpoint or a local model."""
+
+import copy
+import hashlib
+import json
+import re
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.model import Reply, Tools
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.models.backend import Backend, Request
+from memgym_envs.models.cache import Cache
+from memgym_envs.models.endpoint import Endpoint
+from memgym_envs.models.local import Local
+from memgym_envs.models.spending import Spending
+
+TRIES_WHEN_EMPTY = 3
+_counting = threading.Lock()
+
+
+class Client:
+    """A `Model` that threads can share. `load` makes one.
+
+    `usage[role]` counts `calls`, `prompt_tokens`, `completion_tokens`, and the replies that were
+    `empty` or `cut_off`. It includes cached replies, so that a cost does not depend on earlier
+    runs. `spending.tokens` leaves them out.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        temperature: float | None = None,
+        max_tokens: int = 1024,
+        cache: StrPath | None = None,
+        cap: int | Spending | None = None,
+    ) -> None:
+        self.name, self.temperature, self.max_tokens = backend.name, temperature, max_tokens
+        self.spending = cap if isinstance(cap, Spending) else Spending(cap)
+        self.usage: dict[str, Counter[str]] = defaultdict(Counter)
+        self._backend = backend
+        self._cache = None if cache is None else Cache(Path(cache))
+        self._branch: tuple[object, ...] = ()
+        self._meters = [self.usage]
+
+    @property
+    def takes_tools(self) -> bool:
+        return self._backend.takes_tools
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the replies. It holds no key."""
+        return {
+            "name": self.name,
+            "address": self._backend.address,
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+        }
+
+    def branch(self, *labels: object) -> "Client":
+        """The same model with samples of its own, as each trial needs. Its usage also adds here."""
+        branch = copy.copy(self)
+        branch._branch, branch.usage = (*self._branch, *labels), defaultdict(Counter)
+        branch._meters = [*self._meters, branch.usage]
+        return branch
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        role: str = "reasoner",
+        tools: Tools = (),
+        max_tokens: int | None = None,
+    ) -> Reply:
+        """An empty reply is asked for again, and returned as it is if it stays empty."""
+        request = Request(messages, tools, max_tokens or self.max_tokens, self.temperature)
+        for attempt in range(TRIES_WHEN_EMPTY):
+            reply = self._complete(request, attempt)
+            empty = not reply.text and not reply.message.get("tool_calls")
+            self._count(role, reply, empty)
+            if not empty:
+                break
+            if reply.cut_off:  # the model's reasoning took all the room
+                request = request._replace(max_tokens=2 * request.max_tokens)
+        return reply
+
+    def chat_all(
+        self, prompts: Iterable[Sequence[Message]], *, workers: int = 8, **options: Any
+    ) -> list[Reply]:
+        """`chat` for each prompt, several at once. The replies keep the prompts' order."""
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(lambda messages: self.chat(messages, **options), prompts))
+
+    def _complete(self, request: Request, attempt: int) -> Reply:
+        asked = [self.name, self._backend.address, self._branch, attempt, request]
+        key = hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
+        if self._cache and (cached := self._cache.get(key)):
+            return cached
+        with self.spending.holding(request.prompt_tokens + request.max_tokens):
+            reply = self._backend.complete(request._replace(seed=int(key[:7], 16)))
+            self.spending.add(reply.prompt_tokens + reply.completion_tokens)
+        if self._cache:
+            self._cache.put(key, reply)
+        return reply
+
+    def _count(self, role: str, reply: Reply, empty: bool) -> None:
+        with _counting:
+            for meter in self._meters:
+                meter[role].update(
+                    calls=1,
+                    prompt_tokens=reply.prompt_tokens,
+                    completion_tokens=reply.completion_tokens,
+                    empty=int(empty),
+                    cut_off=int(reply.cut_off),
+                )
+
+    def __deepcopy__(self, memo: object) -> "Client":
+        return self  # a snapshot of whatever holds a model shares that model
+
+
+def load(
+    model: str,
+    *,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    retries: int = 6,
+    timeout: float = 600.0,
+    temperature: float | None = None,
+    max_tokens: int = 1024,
+    cache: StrPath | None = None,
+    cap: int | Spending | None = None,
+) -> Client:
+    """`NAME` or `NAME@URL` at an OpenAI-compatible endpoint, or `hf:ID` or `hf:FOLDER` locally."""
+    backend: Backend
+    if model[:3].lower() == "hf:":
+        backend = Local(model[3:])
+    else:
+        name, *url = re.split(r"@(?=https?://)", model.strip(), maxsplit=1)
+        backend = Endpoint(name, url[0] if url else base_url, api_key, retries, timeout)
+    return Client(backend, temperature=temperature, max_tokens=max_tokens, cache=cache, cap=cap)

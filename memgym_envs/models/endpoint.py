@@ -1,0 +1,149 @@
+"""A model behind an OpenAI-compatible endpoint. The `openai` package retries, with backoff."""
+
+import os
+import re
+import warnings
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of
+from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, ModelUnavailable, Reply
+from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.models.backend import Request, alternating
+
+_OPENAI = "https://api.openai.com/v1"
+# As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.
+_OVERFLOW = re.compile(
+    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|max.model.len|maximum model length|input token count|`inputs` tokens",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(
+    r"unsupported|not support|unrecognized|unknown|unexpected|not permitted|deprecated",
+    re.IGNORECASE,
+)
+_OPTIONAL = ("max_tokens", "temperature", "seed")
+
+
+class Endpoint:
+    takes_tools = True
+
+    def __init__(
+        self, name: str, url: str | None, key: str | None, retries: int, timeout: float
+    ) -> None:
+        url = url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
+        parts = urlsplit(url)
+        if not name or parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("A model needs a name, and a URL such as http://localhost:8000/v1.")
+        self.name = name
+        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        key = (key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not key and self.address == _OPENAI:
+            raise ModelUnavailable(
+                f"To reach {name} at OpenAI, set OPENAI_API_KEY. For another server, write "
+                f"{name}@http://HOST:PORT/v1, and for a model on this machine hf:{name}."
+            )
+        self._secrets = [secret for secret in (key, parts.password) if secret]
+        self._options = {
+            "base_url": url,
+            "api_key": key or "none",
+            "max_retries": retries,
+            "timeout": timeout,
+        }
+        self._refused: set[str] = set()  # what this server has turned out not to take
+        self._has_answered = False
+        require("openai", "llm")
+
+    @cached_property
+    def _client(self) -> Any:
+        return require("openai", "llm").OpenAI(**self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_client"}
+
+    def complete(self, request: Request) -> Reply:
+        openai = require("openai", "llm")
+        while True:
+            body = self._body(request)
+            try:
+                response = self._client.chat.completions.with_raw_response.create(**body)
+                break
+            except openai.APIError as error:
+                if not self._adapt(error, body):
+                    raise self._explained(error) from None
+        try:
+            reply = self._reply(response.http_response.json(), request)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            problem = f"{self.address} sent no chat completion: {self._quoted(response.text)}"
+            raise (ModelError if self._has_answered else ModelUnavailable)(problem) from None
+        self._has_answered = True
+        return reply
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        joins = "messages" in self._refused
+        body: dict[str, Any] = {
+            "model": self.name,
+            "messages": alternating(request.messages) if joins else request.messages,
+        }
+        body |= {name: getattr(request, name) for name in _OPTIONAL if name not in self._refused}
+        if "max_tokens" in self._refused:
+            body["max_completion_tokens"] = request.max_tokens
+        body["tools"] = request.tools or None
+        return {name: value for name, value in body.items() if value is not None}
+
+    def _adapt(self, error: Any, body: dict[str, Any]) -> bool:
+        """Whether the server refused something that the request can do without."""
+        if getattr(error, "status_code", None) not in (400, 422, 500):
+            return False
+        text = str(error)
+        names = [name for name in _OPTIONAL if name in body and name in text]
+        if names and _REFUSED.search(text) and not _OVERFLOW.search(text):
+            if "temperature" in names:
+                warnings.warn(f"{self.name} takes no temperature, and uses its own.", stacklevel=2)
+            self._refused.update(names)
+            return True
+        refuses_order = re.search("must alternate|Unexpected role", text)
+        if refuses_order and alternating(body["messages"]) != list(body["messages"]):
+            self._refused.add("messages")
+            return True
+        return False
+
+    def _explained(self, error: Any) -> Exception:
+        status, text = getattr(error, "status_code", None), str(error)
+        problem = f"{self.name} at {self.address} failed: {self._quoted(text)}"
+        if status in (401, 402, 403) or "insufficient_quota" in text:
+            return ModelUnavailable(f"{problem}\nCheck OPENAI_API_KEY, and the account's credit.")
+        if status == 404:
+            return ModelUnavailable(f"{problem}\nCheck the model's name. Most URLs end in /v1.")
+        if status == 413 or (status != 429 and _OVERFLOW.search(text)):
+            return ContextOverflow(problem)
+        if self._has_answered or status == 429 or (status or 0) >= 500 or "filter" in text:
+            return ModelError(problem)
+        if "tool" in text:
+            return ModelUnavailable(f"{problem}\nIf it takes no tools, use --text-actions.")
+        return ModelUnavailable(f"{problem}\nCheck that the server is up and serves this model.")
+
+    def _quoted(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text[:400]
+
+    def _reply(self, data: dict[str, Any], request: Request) -> Reply:
+        choice, usage = data["choices"][0], data.get("usage") or {}
+        raw = choice["message"]
+        content = as_text(raw.get("content") or raw.get("refusal"))
+        message: Message = {"role": "assistant", "content": content}
+        if calls := native_calls(raw):
+            message["tool_calls"] = calls
+        sent = request.prompt_tokens
+        read = int(usage.get("prompt_tokens") or sent)
+        if sent > 2000 and read < sent // 2:
+            warnings.warn(
+                f"{self.name} counts under half the tokens that it was sent. Its server may be "
+                "cutting prompts silently: raise its context length (OLLAMA_CONTEXT_LENGTH).",
+                stacklevel=2,
+            )
+        written = int(usage.get("completion_tokens") or estimate_tokens(text_of(message)))
+        return Reply(message, read, written, choice.get("finish_reason") == "length")
