@@ -119,6 +119,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self.memory = Memory(budget, memory_budget, reserve, token_counter(tokenizer))
         self._tokenizer_name = tokenizer_name(tokenizer)
         self.track = _make_track(resolve(track), split, options)
+        self.memory.fields = self.track.summary_fields
         self.render_mode = render_mode
         self.observation_space = spaces.observation_space(budget)
         self.action_space = spaces.action_space()
@@ -137,6 +138,11 @@ class MemoryEnv(gym.Env[Observation, Any]):
         """The track's tools, and `memory` unless a strategy manages it."""
         tools = copy.deepcopy(list(self.track.tools))
         return [*tools, memory_tool()] if self.memory.strategy is None else tools
+
+    @property
+    def world_seed(self) -> int:
+        """What the track started from. With the task id, it fixes the episode."""
+        return self._started().seed
 
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
@@ -172,9 +178,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         ids = self.track.task_ids
         drawn, seed = (int(self.np_random.integers(below)) for below in (len(ids), 2**31))
         task_id = options.pop("task_id", None)
+        seed = _whole_number("world_seed", options.pop("world_seed", seed), 0)
         if options:
             raise ValueError(
-                f"Unknown reset option {next(iter(options))!r}. There is only task_id."
+                f"Unknown reset option {next(iter(options))!r}. Use task_id or world_seed."
             )
         if task_id is not None and task_id not in ids:
             raise ValueError(
@@ -210,10 +217,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         acted = any("task" in call for call in calls)
         episode.task_steps += acted
         episode.memory_steps += not acted
-        if not episode.end_reason and episode.task_steps >= self.max_steps:
-            episode.end_reason = "step_limit"
-        elif episode.memory_steps > self.max_memory_steps:
-            episode.end_reason = "memory_step_limit"
+        episode.end_reason = episode.end_reason or self._forced_ending(episode)
         self._episode = episode
 
         if self.watchers:
@@ -229,6 +233,13 @@ class MemoryEnv(gym.Env[Observation, Any]):
         observation, info = self._observe(episode)
         return observation, episode.reward, terminated, truncated, info
 
+    def _forced_ending(self, episode: _Episode) -> str | None:
+        if episode.task_steps >= self.max_steps:
+            return "step_limit"
+        if episode.memory_steps > self.max_memory_steps:
+            return "memory_step_limit"
+        return "model_error" if self.memory.failure else None
+
     def _answer(self, call: Call, episode: _Episode) -> str:
         if episode.end_reason:
             return "Not run: the episode is over."
@@ -238,6 +249,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
             verdict = "" if result["ok"] else " failed"
             return f"{result['op'] or 'memory'}{verdict}: {result['text']}"
         if "error" in call:
+            if call.get("ending") in INFRASTRUCTURE_ENDINGS:
+                episode.end_reason = call["ending"]
             return call["error"]
         outcome = self.track.act(call["task"])
         if self._replays:

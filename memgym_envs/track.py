@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Fact
 
 
 class Outcome(NamedTuple):
@@ -20,6 +20,7 @@ class Track(ABC):
     """Built as `Track(split=..., **options)`, which must be cheap."""
 
     instructions = "Solve the task."
+    summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )

@@ -1,18 +1,25 @@
 """Messages, memory operations, the budgeted context, and their Gymnasium spaces."""
 
+from memgym_envs.memory_spaces.conversation import MessageMemory
 from memgym_envs.memory_spaces.events import Event
+from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import Fact, Reasoner, Strategy, View
 from memgym_envs.memory_spaces.spaces import AnyText, Messages, Operations
-from memgym_envs.memory_spaces.strategies import Mask, Notes, Window
+from memgym_envs.memory_spaces.strategies import Mask, Notes, Window, make_strategy
+from memgym_envs.memory_spaces.strategies.managers import BaseMemoryManager, FilteredContext
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 
 __all__ = [
     "AnyText",
+    "BaseMemoryManager",
     "Event",
     "Fact",
+    "FilteredContext",
     "Mask",
+    "MessageMemory",
     "Messages",
+    "Model",
     "Notes",
     "Operations",
     "Reasoner",
@@ -21,4 +28,5 @@ __all__ = [
     "Window",
     "estimate_tokens",
     "function_tool",
+    "make_strategy",
 ]

@@ -15,6 +15,7 @@ class Call(TypedDict, total=False):
     memory: Operation
     task: str
     error: str
+    ending: str  # beside `error`, where the policy's own model has failed
     id: str
     function: dict[str, str]
 
@@ -52,6 +53,11 @@ def checked_action(action: object) -> Action:
             for call in action["calls"]
         ]
     return checked
+
+
+def failed_action(error: Exception) -> dict[str, Any]:
+    """Ends the episode as `model_error`."""
+    return {"calls": [{"error": f"The model failed: {error}", "ending": "model_error"}]}
 
 
 def calls_in(action: Action) -> list[Call]:

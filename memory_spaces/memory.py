@@ -1,6 +1,7 @@
 """An agent's memory under a budget: the one place where the context and the files change."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.context import Block, Context, make_block
@@ -8,6 +9,7 @@ from memgym_envs.memory_spaces.cutting import cut_step
 from memgym_envs.memory_spaces.events import Cause, Change, Event, EventKind, State
 from memgym_envs.memory_spaces.files import FileEdit, Files, total_tokens
 from memgym_envs.memory_spaces.messages import Message, step_mark
+from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.operations import (
     FILE_OPERATIONS,
     Operation,
@@ -16,7 +18,7 @@ from memgym_envs.memory_spaces.operations import (
     arguments_of,
     typed,
 )
-from memgym_envs.memory_spaces.protocols import Gate, Strategy, View
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Gate, Strategy, View
 from memgym_envs.memory_spaces.tokens import Count
 
 STATUS_TOKENS = 64  # the most that the counters and the file listing may take
@@ -28,9 +30,14 @@ FREED_SHARE = 0.25
 class Memory:
     """Call `start`, then for each step `begin_step`, `run` for each operation, and `end_step`."""
 
-    def __init__(self, budget: int, memory_budget: int, reserve: int, count: Count) -> None:
+    def __init__(
+        self, budget: int, memory_budget: int, reserve: int, count: Count, shows_status: bool = True
+    ) -> None:
         self.budget, self.memory_budget, self.reserve = budget, memory_budget, reserve
         self.count = count
+        self.fields: Sequence[str] = SUMMARY_FIELDS
+        self.failure: ModelError | None = None  # of the strategy's model, in this step
+        self._status_room = STATUS_TOKENS if shows_status else 0
         self.strategy: Strategy | None = None
         self.gates: list[Gate] = []
         self.context = Context()
@@ -52,6 +59,10 @@ class Memory:
     @property
     def _capacity(self) -> int:
         return self.budget - self.reserve - self.tool_tokens
+
+    @property
+    def _most_text(self) -> int:
+        return self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
 
     def start(self, messages: list[Message], tool_tokens: int) -> None:
         task = make_block("task", 0, 0, messages, self.count)
@@ -79,7 +90,7 @@ class Memory:
 
     def begin_step(self) -> None:
         self.step += 1
-        self.changes = []
+        self.changes, self.failure = [], None
 
     def run(self, operation: Operation, cause: Cause) -> Result:
         """Run one typed operation."""
@@ -101,7 +112,10 @@ class Memory:
         recalled_now = last.kind == "recall" and last.first == self.step
         self.context = self.context.inserted(len(self.context.blocks) - recalled_now, newest)
         if self.strategy is not None:
-            operations = [typed(each) for each in self.strategy.manage(self._view(newest))]
+            try:
+                operations = [typed(each) for each in self.strategy.manage(self._view(newest))]
+            except ModelError as error:
+                operations, self.failure = [], error
             self.strategy_results = [self.run(each, "strategy") for each in operations]
         listing, status_tokens = self._listing()
         if self.context.tokens > self._capacity - status_tokens:
@@ -111,18 +125,31 @@ class Memory:
 
     def _view(self, newest: Block) -> View:
         blocks, recall = self.context.blocks, self.context.find_recall()
+        state = self.state
         return View(
             task=blocks[0].messages[-1]["content"],
             steps=[block for block in blocks[1:] if block.kind != "recall" and block is not newest],
             newest=newest,
             recall=None if recall is None else blocks[recall],
             files=dict(self.files),
-            used=self.used + STATUS_TOKENS,
+            used=self.used + self._status_room,
             limit=self.budget - self.reserve,
-            fixed=self.tool_tokens + self.context.pinned_tokens + STATUS_TOKENS,
+            fixed=self.tool_tokens + self.context.pinned_tokens + self._status_room,
             memory_budget=self.memory_budget,
             count=self.count,
+            opening=blocks[0].messages,
+            fields=self.fields,
+            most_text=self._most_text,
+            preview=lambda operations: self._preview(state, operations, newest),
         )
+
+    def _preview(self, state: State, operations: Sequence[Operation], newest: Block) -> View:
+        trial = copy.copy(self)
+        trial.context, trial.files = state
+        trial.gates, trial.changes = [], []
+        for operation in operations:
+            trial.run(typed(operation), "strategy")
+        return trial._view(newest)
 
     def _commit(self, event: Event, after: State) -> None:
         change = Change(event, self.state, after)
@@ -201,8 +228,7 @@ class Memory:
         return found
 
     def _check_room(self, tokens: int, what: str) -> None:
-        room = self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
-        if tokens > room:
+        if tokens > (room := self._most_text):
             raise Refused(
                 f"{what} takes {tokens} tokens, which would leave no room for the newest step. "
                 f"At most {room} are free of pinned text."
@@ -293,7 +319,7 @@ class Memory:
 
     def _listing(self) -> tuple[str, int]:
         """The files' part of the status line, and the most tokens that the line can take."""
-        if self._status[0] is not self.files:
+        if self._status_room and self._status[0] is not self.files:
             entries = [f"{path} ({file.lines} lines)" for path, file in sorted(self.files.items())]
             for shown in (8, 4, 2, 1, 0):
                 more = [f"{len(entries) - shown} more"] if len(entries) > shown else []
@@ -308,6 +334,8 @@ class Memory:
         return f"\n[{used}/{self.budget} tokens{listing}]"
 
     def _show_status(self, listing: str, tokens: int) -> None:
+        if not self._status_room:
+            return
         block = self.context.blocks[-1]
         *earlier, last = block.messages
         last = last | {"content": last["content"] + self._status_line(self.used + tokens, listing)}

@@ -1,10 +1,12 @@
 """Chat messages in OpenAI's format."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 Message = dict[str, Any]
+_STATUS = re.compile(r"\n\[\d+/\d+ tokens.*\]\Z")
 
 
 def as_text(value: object) -> str:
@@ -60,6 +62,11 @@ def _with_own_calls(message: Message) -> Message:
 
 def step_mark(step: int) -> str:
     return f"[step {step}]"
+
+
+def without_status(text: str) -> str:
+    """Without the token counter and the file listing that end a step."""
+    return _STATUS.sub("", text)
 
 
 def transcript(messages: list[Message]) -> str:

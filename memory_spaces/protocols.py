@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.files import Files
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, without_status
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.tokens import Count
 
@@ -16,6 +16,7 @@ Info = dict[str, Any]
 
 # Endings that say nothing about the agent. Such episodes are counted apart, never scored.
 INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "model_error"})
+SUMMARY_FIELDS = ("Requests", "Facts", "Actions so far", "Problems")
 
 
 class Fact(NamedTuple):
@@ -44,6 +45,19 @@ class View:
     fixed: int  # the part of `used` that no operation can free
     memory_budget: int
     count: Count
+    opening: Sequence[Message] = ()  # the instructions and the task
+    fields: Sequence[str] = SUMMARY_FIELDS
+    most_text: int = 0  # the tokens that one summary or recall may take
+    preview: Callable[[Sequence[Operation]], "View"] | None = None
+
+    def after(self, operations: Sequence[Operation]) -> "View":
+        """The view as these operations would leave it. Nothing is changed."""
+        return self.preview(operations) if self.preview else self
+
+    @property
+    def recalled(self) -> str:
+        """The text of the recall."""
+        return without_status(self.recall.observation).partition("\n")[2] if self.recall else ""
 
     @property
     def observation(self) -> str:

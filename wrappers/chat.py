@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import Call
-from memgym_envs.memory_spaces.messages import as_text, calls_of
+from memgym_envs.memory_spaces.messages import as_text, native_calls
+from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.spaces import AnyText
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Step
+from memgym_envs.wrappers.base import Core, Env, MemoryWrapper, Step
 from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls, tool_call
 
 
@@ -28,55 +30,57 @@ class ChatActions(MemoryWrapper):
         self.action_space = AnyText()
         self._tools = self.tools
         if tools_in_prompt:
-            self._core.describe_tools = self._describe
+            self._core.describe_tools = partial(describe_tools, self._core)
 
     @property
     def tools(self) -> list[dict[str, Any]]:
         """The schemas of the tools that this policy may call."""
         return [t for t in self._core.tools if self._acts or t["function"]["name"] == "memory"]
 
-    def _describe(self) -> str:
-        schemas = "\n".join(json.dumps(tool["function"]) for tool in self._core.tools)
-        return f"Tools:\n{schemas}\n{format_advice(self._core.tools)}"
-
     def step(self, action: Any) -> Step:
-        message = action.model_dump() if hasattr(action, "model_dump") else action
-        if isinstance(message, str):
-            message = {"content": message}
-        if not isinstance(message, Mapping) or not message.keys() & {
-            "role",
-            "content",
-            "tool_calls",
-        }:
-            raise TypeError(
-                "ChatActions takes text or an assistant message, such as "
-                f"response.choices[0].message, not {str(action)[:80]}."
-            )
-        reply = as_text(message.get("content") or message.get("refusal"))
-        calls = self._native_calls(message) or text_calls(reply, self._tools)
-        for call in calls[MAX_CALLS:]:
-            call.pop("task", None)
-            call.pop("memory", None)
-            call["error"] = f"Not run. A reply may hold at most {MAX_CALLS} calls."
-        if not calls and self._acts:
-            calls = [{"error": f"No action was found in the reply. {format_advice(self._tools)}"}]
-        return self.env.step({"reply": reply, "calls": calls})
+        return self.env.step(reply_action(action, self._tools, self._core.memory.step + 1))
 
-    def _native_calls(self, message: Mapping[str, Any]) -> list[Call]:
-        calls: list[Call] = []
-        taken: set[str] = set()
-        requests = message.get("tool_calls") or ()
-        try:
-            functions = calls_of(message)
-        except (AttributeError, TypeError):
-            raise TypeError(
-                'tool_calls must be a list of {"id": ..., "function": {"name", "arguments"}}.'
-            ) from None
-        for request, (name, arguments) in zip(requests, functions, strict=True):
-            call_id = as_text(request.get("id"))
-            if not 0 < len(call_id) <= 64 or call_id in taken:  # small servers repeat or omit ids
-                call_id = f"call_{self._core.memory.step + 1}_{len(calls)}"
-            taken.add(call_id)
-            call = tool_call(name, arguments, self._tools)
-            calls.append(call | {"id": call_id, "function": {"name": name, "arguments": arguments}})
-        return calls
+
+def describe_tools(core: Core) -> str:
+    schemas = "\n".join(json.dumps(tool["function"]) for tool in core.tools)
+    return f"Tools:\n{schemas}\n{format_advice(core.tools)}"
+
+
+def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
+    """The action in a model's text or assistant message."""
+    message = output.model_dump() if hasattr(output, "model_dump") else output
+    if isinstance(message, str):
+        message = {"content": message}
+    if not isinstance(message, Mapping) or not message.keys() & {"role", "content", "tool_calls"}:
+        raise TypeError(
+            "ChatActions takes text or an assistant message, such as "
+            f"response.choices[0].message, not {str(output)[:80]}."
+        )
+    reply = as_text(message.get("content") or message.get("refusal"))
+    calls = _native_calls(message, tools, step) or text_calls(reply, tools)
+    for call in calls[MAX_CALLS:]:
+        call.pop("task", None)
+        call.pop("memory", None)
+        call["error"] = f"Not run. A reply may hold at most {MAX_CALLS} calls."
+    if not calls and any(tool["function"]["name"] != "memory" for tool in tools):
+        calls = [{"error": f"No action was found in the reply. {format_advice(tools)}"}]
+    return {"reply": reply, "calls": calls}
+
+
+def _native_calls(message: Mapping[str, Any], tools: Tools, step: int) -> list[Call]:
+    try:
+        requests = native_calls(message)
+    except (AttributeError, TypeError):
+        raise TypeError(
+            'tool_calls must be a list of {"id": ..., "function": {"name", "arguments"}}.'
+        ) from None
+    calls: list[Call] = []
+    taken: set[str] = set()
+    for request in requests:
+        call_id, function = as_text(request["id"]), request["function"]
+        if not 0 < len(call_id) <= 64 or call_id in taken:  # small servers repeat or omit ids
+            call_id = f"call_{step}_{len(calls)}"
+        taken.add(call_id)
+        call = tool_call(function["name"], function["arguments"], tools)
+        calls.append(call | {"id": call_id, "function": function})
+    return calls

@@ -62,6 +62,8 @@ class RecordTrajectory(MemoryWrapper):
             "env": spec.id if spec else None,
             "task_id": info["task_id"],
             "seed": seed,
+            "world_seed": self._core.world_seed,
+            "summary_fields": self._core.memory.fields,
             "settings": self._core.settings(),
             "tools": self._core.tools,
             "step": info["step"],

@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Mapping
 from functools import partial
+from inspect import isfunction
 from typing import Any
 
 import gymnasium as gym
 
-from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action
+from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action, failed_action
 from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
-from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner, Strategy
+from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner
 from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 
 
@@ -29,32 +32,32 @@ def _task_action(action: Any, complaint: str) -> Action:
     return checked
 
 
-def _state_of(strategy: Strategy) -> Any:
-    if hasattr(strategy, "save_state"):
-        return strategy.save_state()
+def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
+    """The reasoner's action, or the one that ends the episode where its model has failed."""
     try:
-        return copy.deepcopy(vars(strategy))
-    except TypeError as error:
-        raise TypeError(
-            f"{type(strategy).__name__} cannot be copied ({error}). "
-            "Give it save_state() and load_state(state)."
-        ) from error
+        return reasoner(obs)
+    except ModelError as error:
+        return failed_action(error)
 
 
 class ManagedMemory(MemoryWrapper):
     """A strategy manages memory, and the policy sends task actions: a command, or a dict.
 
     The memory tool leaves the prompt. `info["strategy_results"]` has the operations' results.
+    `model` writes for a strategy that is given by name or class, and `embedder` embeds for it.
     """
 
-    def __init__(self, env: Env, strategy: Strategy | str) -> None:
+    def __init__(
+        self, env: Env, strategy: Any, model: Model | None = None, embedder: Any = None
+    ) -> None:
         # An environment remade from the spec must not share an instance with this one.
-        is_instance = hasattr(strategy, "manage") and not isinstance(strategy, type)
-        super().__init__(
-            env, strategy=partial(copy.deepcopy, strategy) if is_instance else strategy
-        )
+        is_instance = not isinstance(strategy, str | type | partial) and not isfunction(strategy)
+        remade = partial(copy.deepcopy, strategy) if is_instance else strategy
+        given = {"model": model, "embedder": embedder}
+        super().__init__(env, strategy=remade, **{k: v for k, v in given.items() if v is not None})
         self.action_space = _without("memory", env)
-        self.strategy = self._core.memory.strategy = make_strategy(strategy)
+        self.strategy = make_strategy(strategy, model=model, embedder=embedder)
+        self._core.memory.strategy = self.strategy
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
@@ -69,17 +72,13 @@ class ManagedMemory(MemoryWrapper):
         return info | {"strategy_results": [r.copy() for r in self._core.memory.strategy_results]}
 
     def save_state(self) -> Any:
-        return type(self.strategy).__name__, _state_of(self.strategy)
+        return type(self.strategy).__name__, state_of(self.strategy)
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
         name, saved = state
         if name != type(self.strategy).__name__:
             raise ValueError(f"The snapshot was taken under another strategy, {name}.")
-        if hasattr(self.strategy, "load_state"):
-            self.strategy.load_state(saved)
-        else:
-            vars(self.strategy).clear()
-            vars(self.strategy).update(copy.deepcopy(saved))
+        load_into(self.strategy, saved)
         return obs, self._with_results(info)
 
 
@@ -116,7 +115,7 @@ class FixedReasoner(MemoryWrapper):
                 return obs, reward, terminated, truncated, info
             earned, events, results = float(reward), info["condensations"], obs["memory"]["results"]
         self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
-        chosen = _task_action(self.reasoner(obs), "A fixed reasoner cannot change memory.")
+        chosen = _task_action(decide(self.reasoner, obs), "A fixed reasoner cannot change memory.")
         obs, reward, terminated, truncated, after = self.env.step(chosen)
         if results and after["condensations"]:
             results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))

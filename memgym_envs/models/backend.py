@@ -45,6 +45,27 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
     return joined
 
 
+def with_sound_calls(message: Message, as_objects: bool = False) -> Message:
+    """Servers refuse a history in which a call's arguments are no JSON object, as cut-off ones are.
+
+    Chat templates want them `as_objects`, where OpenAI's format has text.
+    """
+    calls = []
+    for call in message.get("tool_calls") or ():
+        text = call["function"]["arguments"]
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = None
+        if not isinstance(value, dict):
+            value = {"malformed": text}
+            text = json.dumps(value)
+        calls.append(
+            call | {"function": call["function"] | {"arguments": value if as_objects else text}}
+        )
+    return message | {"tool_calls": calls} if calls else message
+
+
 def calls_as_text(messages: Sequence[Message]) -> list[Message]:
     """For a model that knows no tool calls: they become tags, and their results user messages."""
     plain = []

@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, ModelUnavailable, Reply
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.models.backend import Request, alternating
+from memgym_envs.models.backend import Request, alternating, with_sound_calls
 
 _OPENAI = "https://api.openai.com/v1"
 # As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.
@@ -82,11 +82,10 @@ class Endpoint:
         return reply
 
     def _body(self, request: Request) -> dict[str, Any]:
-        joins = "messages" in self._refused
-        body: dict[str, Any] = {
-            "model": self.name,
-            "messages": alternating(request.messages) if joins else request.messages,
-        }
+        messages = list(map(with_sound_calls, request.messages))
+        if "messages" in self._refused:
+            messages = alternating(messages)
+        body: dict[str, Any] = {"model": self.name, "messages": messages}
         body |= {name: getattr(request, name) for name in _OPTIONAL if name not in self._refused}
         if "max_tokens" in self._refused:
             body["max_completion_tokens"] = request.max_tokens
@@ -105,7 +104,7 @@ class Endpoint:
             self._refused.update(names)
             return True
         refuses_order = re.search("must alternate|Unexpected role", text)
-        if refuses_order and alternating(body["messages"]) != list(body["messages"]):
+        if refuses_order and alternating(body["messages"]) != body["messages"]:
             self._refused.add("messages")
             return True
         return False

@@ -1,6 +1,5 @@
 """A transformers model in this process. It answers one request at a time."""
 
-import json
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.models.backend import Request, alternating, calls_as_text
+from memgym_envs.models.backend import Request, alternating, calls_as_text, with_sound_calls
 
 _torch_in_use = threading.Lock()  # its random state belongs to the whole process
 
@@ -47,7 +46,8 @@ class Local:
     def complete(self, request: Request) -> Reply:
         torch, tokenizer, model = require("torch", "local"), self._tokenizer, self._model
         if self.takes_tools:
-            prompt = self._render(list(map(_with_parsed_calls, request.messages)), request.tools)
+            messages = [with_sound_calls(each, as_objects=True) for each in request.messages]
+            prompt = self._render(messages, request.tools)
         else:
             prompt = self._render(calls_as_text(request.messages), None)
         sampling: dict[str, Any] = {}
@@ -68,16 +68,3 @@ class Local:
             text = tokenizer.decode(written, skip_special_tokens=True)
         cut_off = len(written) == room and written[-1] not in tokenizer.all_special_ids
         return Reply({"role": "assistant", "content": text}, length, len(written), cut_off)
-
-
-def _with_parsed_calls(message: Message) -> Message:
-    """Chat templates want a call's arguments as an object, where OpenAI's format has text."""
-    try:
-        calls = [
-            call | {"function": function | {"arguments": json.loads(function["arguments"])}}
-            for call in message.get("tool_calls", ())
-            for function in [call["function"]]
-        ]
-    except ValueError:
-        return message
-    return message | {"tool_calls": calls} if calls else message

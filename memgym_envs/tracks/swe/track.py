@@ -33,6 +33,7 @@ class SweTrack(Track):
         "one bash shell, with no network. Fix the code, since changes to tests are discarded. "
         "When you are done, run: submit"
     )
+    summary_fields = ("Facts", "Files and code", "Tests and errors", "Actions so far")
     tools = (
         function_tool(
             "bash", "Run a shell command, or submit.", {"command": {"type": "string"}}, ["command"]

@@ -1,0 +1,29 @@
+"""The strategies. Each manages memory through the policy's own operations."""
+
+from memgym_envs.memory_spaces.strategies.amem import AMem
+from memgym_envs.memory_spaces.strategies.base import Passive
+from memgym_envs.memory_spaces.strategies.mem0 import Mem0
+from memgym_envs.memory_spaces.strategies.naming import STRATEGIES, make_strategy
+from memgym_envs.memory_spaces.strategies.notes import Notes
+from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
+from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
+from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured, Summary
+from memgym_envs.memory_spaces.strategies.trimming import Mask, Window
+
+__all__ = [
+    "STRATEGIES",
+    "AMem",
+    "Adaptive",
+    "Mask",
+    "Mem0",
+    "MemoryBank",
+    "Notes",
+    "Passive",
+    "Pipeline",
+    "Rag",
+    "Retrieval",
+    "Structured",
+    "Summary",
+    "Window",
+    "make_strategy",
+]

@@ -1,0 +1,73 @@
+"""Linked notes, after A-Mem (Xu et al. 2025)."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.extraction import key_terms
+from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best, passages_in
+from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+
+_CANDIDATES = 8
+_REQUEST = (
+    "Earlier notes:\n{notes}\n\nAnswer in three lines.\n"
+    "Keywords: the words by which the record should be found\n"
+    "Context: one sentence on what it is about\n"
+    "Links: the numbers of the earlier notes that belong with it, or none"
+)
+
+
+@dataclass
+class AMem(Retrieval, Writing):
+    """Each passage is a note, linked both ways to `links` others. A recalled note brings its own.
+
+    A model gives each step keywords and a context to be found by, and picks its links from the
+    nearest notes. Without one, notes are linked by the rarest names and values that they share.
+    """
+
+    links: int = 3
+
+    def reset(self) -> None:
+        super().reset()
+        self._links: dict[int, list[int]] = defaultdict(list)
+        self._holders: dict[str, list[int]] = defaultdict(list)
+
+    def _store(self, view: View, block: Block) -> None:
+        texts, first = passages_in(block), len(self._entries)
+        description, picked = self._described(view, block) if self.model else ("", None)
+        self._add(block.first, texts, description)
+        terms = [key_terms(text) for text in texts]
+        for number, held in enumerate(terms, first):
+            for other in (self._sharing(held) if picked is None else picked)[: self.links]:
+                self._links[number].append(other)
+                self._links[other].append(number)
+        for number, held in enumerate(terms, first):
+            for term in held:
+                self._holders[term].append(number)
+
+    def _sharing(self, terms: dict[str, float]) -> list[int]:
+        nearness: dict[int, float] = defaultdict(float)
+        for holders in filter(None, map(self._holders.get, terms)):
+            for other in holders[-_CANDIDATES:]:
+                nearness[other] += 1 / len(holders)
+        return sorted(nearness, key=lambda other: (nearness[other], other), reverse=True)
+
+    def _described(self, view: View, block: Block) -> tuple[str, list[int] | None]:
+        record = as_record([block])
+        near = best(self._index.scores(record), _CANDIDATES)
+        notes = "\n".join(f"{n}. {self._entries[other].text}" for n, other in enumerate(near, 1))
+        answer = self.ask(view, record, _REQUEST.format(notes=notes or "none"), 160)
+        description, *links = re.split(r"(?i)links\W*:", answer, maxsplit=1)
+        if not links:
+            self.writer_fallbacks += bool(answer)
+            return description, None
+        numbers = dict.fromkeys(map(int, re.findall(r"\b\d{1,2}\b", links[0])))
+        return description, [near[n - 1] for n in numbers if 0 < n <= len(near)]
+
+    def _found(self, view: View) -> Iterator[int]:
+        for number in super()._found(view):
+            yield number
+            yield from self._links.get(number, [])[: self.links]

@@ -1,0 +1,113 @@
+"""What strategies share: choosing the steps to give up, and being saved and reported on."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.memory import FREED_SHARE
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import Strategy, View
+
+HEADING_TOKENS = 24  # the most that a summary or a recall takes beyond its text
+
+
+class Passive:
+    """Does nothing, which leaves it all to overflow."""
+
+    def reset(self) -> None:
+        pass
+
+    def manage(self, view: View) -> list[Operation]:
+        return []
+
+
+def check_share(share: float) -> None:
+    if not 0 < share < 1:
+        raise ValueError(f"share is a part of the room, between 0 and 1, not {share}.")
+
+
+def ranges(op: str, view: View, chosen: Sequence[Block]) -> list[Operation]:
+    """One operation for each unbroken run of the chosen steps."""
+    wanted = {block.first for block in chosen}
+    groups = itertools.groupby(view.steps, key=lambda block: block.first in wanted)
+    runs = (list(run) for is_chosen, run in groups if is_chosen)
+    return [{"op": op, "first": run[0].first, "last": run[-1].last} for run in runs]
+
+
+def oldest(
+    view: View,
+    excess: int,
+    blocks: Sequence[Block] | None = None,
+    frees: Callable[[Block], int] = lambda block: block.tokens,
+) -> list[Block]:
+    """Enough of the oldest blocks to free `excess` tokens, with the slack that overflow leaves."""
+    wanted = excess + int((view.limit - view.fixed) * FREED_SHARE)
+    chosen = []
+    for block in (b for b in view.steps if not b.pinned) if blocks is None else blocks:
+        if excess <= 0 and frees(block) > wanted:
+            break
+        chosen.append(block)
+        excess, wanted = excess - frees(block), wanted - frees(block)
+    return chosen
+
+
+def use_after_cut(view: View, room: int) -> int:
+    """Overflow cuts a step that is larger than the room, so the history need not all go for it."""
+    return view.used - (view.newest.tokens - room // 2 if view.newest.tokens > room else 0)
+
+
+def make_room_to_recall(view: View, tokens: int) -> tuple[list[Block], int]:
+    """The steps to give up for a recall of this size, and the tokens that its text can take."""
+    others = use_after_cut(view, view.limit - view.fixed)
+    others -= view.recall.tokens if view.recall else 0
+    excess = others + tokens - view.limit
+    old = oldest(view, excess) if excess > 0 else []
+    free = view.limit - others + sum(block.tokens for block in old)
+    return old, min(tokens, free, view.most_text) - HEADING_TOKENS
+
+
+def recall(view: View, text: str) -> list[Operation]:
+    """Nothing if that text is on show already, which keeps the prompt's prefix whole."""
+    return [] if text == view.recalled else [{"op": "recall", "text": text}]
+
+
+def _models(strategy: Strategy) -> dict[str, Any]:
+    return {name: value for name, value in vars(strategy).items() if hasattr(value, "chat")}
+
+
+def state_of(strategy: Strategy) -> Any:
+    """A copy of all but its models, which are large or hold keys."""
+    if hasattr(strategy, "save_state"):
+        return strategy.save_state()
+    models = _models(strategy)
+    try:
+        return copy.deepcopy({k: value for k, value in vars(strategy).items() if k not in models})
+    except TypeError as error:
+        raise TypeError(
+            f"{type(strategy).__name__} cannot be copied ({error}). "
+            "Give it save_state() and load_state(state)."
+        ) from error
+
+
+def load_into(strategy: Strategy, state: Any) -> None:
+    if hasattr(strategy, "load_state"):
+        strategy.load_state(state)
+        return
+    models = _models(strategy)
+    vars(strategy).clear()
+    vars(strategy).update(copy.deepcopy(state) | models)
+
+
+def stored_by(strategy: object) -> str:
+    """The text in its private index."""
+    return str(strategy.stored()) if hasattr(strategy, "stored") else ""
+
+
+def report_of(strategy: object) -> dict[str, Any]:
+    """What results say of it: `writer`, `writer_fallbacks` and `embedder`, where it has them."""
+    names = ("writer", "writer_fallbacks", "embedder")
+    found = {name: getattr(strategy, name, None) for name in names}
+    found = {name: getattr(value, "name", value) for name, value in found.items()}
+    return {name: value for name, value in found.items() if isinstance(value, str | int)}

@@ -1,0 +1,94 @@
+"""Facts that are added, updated and deleted, after Mem0 (Chhikara et al. 2025)."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements, words
+from memgym_envs.memory_spaces.strategies.indexes import Scores
+from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
+from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+
+_CANDIDATES = 10
+_EXTRACT = "List the facts in the record that may matter later, one to a line, each clear alone."
+_RECONCILE = (
+    "The record holds new facts. These are stored already:\n{stored}\n\n"
+    "Answer with one line for each change to the store, or with NONE.\n"
+    "ADD: a fact that is not stored\n"
+    "UPDATE number: the new form of a stored fact that has changed\n"
+    "DELETE number, for a stored fact that no longer holds"
+)
+_DECISION = re.compile(r"(?im)^\W*(ADD|UPDATE|DELETE|NONE)\b *(\d{1,3}(?= *(?:[:,.]|$)))?:? *(.*)")
+_WITHDRAWN = re.compile(r"(?i)no longer|withdrawn|retracted|revoked|was (wrong|mistaken)")
+
+
+@dataclass
+class Mem0(Retrieval, Writing):
+    """Stores facts in place of passages, and reconciles each new one with those that it has.
+
+    Without a model, a fact is a statement with a name or a value. It updates one that has the
+    same subject and wording, and deletes one whose terms it all repeats and calls withdrawn.
+    """
+
+    top: int = 20
+
+    def reset(self) -> None:
+        super().reset()
+        self._deleted: set[int] = set()
+        self._by_wording: dict[tuple[str, ...], int] = {}
+        self._by_subject: dict[str, list[int]] = defaultdict(list)
+
+    def stored(self) -> str:
+        return "\n".join(e.text for n, e in enumerate(self._entries) if n not in self._deleted)
+
+    def _scores(self, query: str, step: int) -> Scores:
+        scores = super()._scores(query, step)
+        scores[list(self._deleted)] = 0
+        return scores
+
+    def _store(self, view: View, block: Block) -> None:
+        if written := self.ask(view, as_record([block]), _EXTRACT, 400):
+            facts = [re.sub(r"^\s*([-*]|\d+[.)]) ", "", line) for line in written.split("\n")]
+            if self._reconciled_by_model(view, block.first, facts):
+                return
+        else:
+            facts = list(filter(key_terms, statements(f"{block.action}\n{block.observation}")))
+        self._add(block.first, facts)
+        for number, fact in enumerate(facts, len(self._entries) - len(facts)):
+            self._reconcile(fact, number)
+
+    def _reconcile(self, fact: str, number: int) -> None:
+        terms = sorted(key_terms(fact), key=fact.find)
+        wording: tuple[str, ...] = (fact.strip(),)
+        if len(terms) > 1:
+            values = set(words(" ".join(terms[1:])))
+            frame = [word for word in words(fact) if word not in values]
+            wording = (terms[0], *frame) if len(frame) > len(words(terms[0])) else wording
+        if wording in self._by_wording:
+            self._deleted.add(self._by_wording[wording])
+        self._by_wording[wording] = number
+        if _WITHDRAWN.search(fact):
+            for other in (n for term in terms for n in self._by_subject.get(term, ())):
+                if key_terms(self._entries[other].text).keys() <= set(terms):
+                    self._deleted.add(other)
+        elif len(terms) > 1:
+            self._by_subject[terms[0]].append(number)
+
+    def _reconciled_by_model(self, view: View, step: int, facts: list[str]) -> bool:
+        record = "\n".join(facts)
+        if not (near := best(self._scores(record, step), _CANDIDATES)):
+            return False
+        stored = "\n".join(f"{n}. {self._entries[other].text}" for n, other in enumerate(near, 1))
+        answer = self.ask(view, record, _RECONCILE.format(stored=stored), 500)
+        if not (decisions := _DECISION.findall(answer)):
+            self.writer_fallbacks += bool(answer)
+            return False
+        for verb, number, text in decisions:
+            replaces = verb.upper() == "DELETE" or (verb.upper() == "UPDATE" and text)
+            if replaces and 0 < int(number or 0) <= len(near):
+                self._deleted.add(near[int(number) - 1])
+            if verb.upper() in ("ADD", "UPDATE") and text:
+                self._add(step, [text])
+        return True

@@ -1,0 +1,161 @@
+"""Strategies that index what leaves the context, and recall the best of it at every step."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.messages import step_mark
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.base import (
+    Passive,
+    check_share,
+    make_room_to_recall,
+    ranges,
+    recall,
+)
+from memgym_envs.memory_spaces.strategies.extraction import fitted, passages, plain
+from memgym_envs.memory_spaces.strategies.indexes import (
+    DEFAULT_EMBEDDER,
+    Bm25,
+    Embedder,
+    Scores,
+    Vectors,
+)
+
+PASSAGE_LENGTH = 320  # characters: about 80 tokens
+
+
+class Entry(NamedTuple):
+    step: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{step_mark(self.step)} {self.text}"
+
+
+def passages_in(block: Block) -> list[str]:
+    return list(passages(f"{plain(block.action)}\n{plain(block.observation)}", PASSAGE_LENGTH))
+
+
+def best(scores: Scores, top: int) -> list[int]:
+    """The highest of the positive scores. Of equals, the newer comes first."""
+    order = np.argsort(scores, kind="stable")[::-1][:top]
+    return [int(number) for number in order if scores[number] > 0]
+
+
+@dataclass
+class Retrieval(Passive):
+    """Recalls up to `top` passages for the task and as many for the newest step.
+
+    They take at most `share` of the room. Nearness is BM25, or the cosine under an `embedder`.
+    """
+
+    top: int = 10
+    share: float = 0.3
+    embedder: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_share(self.share)
+        if self.top < 1:
+            raise ValueError(f"top must be at least 1, not {self.top}.")
+        if self.embedder is not None and not isinstance(self.embedder, Embedder):
+            self.embedder = Embedder(self.embedder)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self._index = Vectors(self.embedder) if self.embedder else Bm25()
+        self._entries: list[Entry] = []
+        self._in_sight: dict[int, Block] = {}  # as they came, before any cut
+
+    def stored(self) -> str:
+        return "\n".join(entry.text for entry in self._entries)
+
+    def manage(self, view: View) -> list[Operation]:
+        self._store_departed(view, view.steps)
+        old: list[Block] = []
+        if self._entries or view.used > view.limit:
+            old, tokens = make_room_to_recall(view, int((view.limit - view.fixed) * self.share))
+            gone = {block.first for block in old}
+            self._store_departed(view, [block for block in view.steps if block.first not in gone])
+        self._in_sight[view.newest.first] = view.newest
+        shown = recall(view, self._recalled(view, tokens)) if self._entries else []
+        return ranges("condense", view, old) + shown
+
+    def _store_departed(self, view: View, staying: Sequence[Block]) -> None:
+        """Whoever dropped, masked or cut a step, all of it goes into the index."""
+        sizes = {b.first: b.tokens for b in staying if b.kind == "step" and not b.masked}
+        for step, block in list(self._in_sight.items()):
+            if sizes.get(step, 0) < block.tokens:
+                self._store(view, self._in_sight.pop(step))
+
+    def _store(self, view: View, block: Block) -> None:
+        self._add(block.first, passages_in(block))
+
+    def _add(self, step: int, texts: Sequence[str], description: str = "") -> None:
+        self._entries += [Entry(step, text) for text in texts]
+        self._index.add([f"{text}\n{description}" for text in texts])
+
+    def _scores(self, query: str, step: int) -> Scores:
+        return self._index.scores(query)
+
+    def _found(self, view: View) -> Iterator[int]:
+        """The two queries take turns, so that a long observation cannot drown out the task."""
+        queries = (view.task, f"{view.newest.action}\n{view.observation}")
+        rankings = [best(self._scores(plain(q), view.newest.last), self.top) for q in queries]
+        return (n for pair in itertools.zip_longest(*rankings) for n in pair if n is not None)
+
+    def _recalled(self, view: View, tokens: int) -> str:
+        chosen: dict[str, int] = {}
+        left = tokens
+        for number in self._found(view):
+            entry = self._entries[number]
+            if entry.text not in chosen and (size := view.count(f"{entry}\n")) <= left:
+                chosen[entry.text] = number
+                left -= size
+        self._note_use(chosen.values(), view.newest.last)
+        # In the order that they were seen, so that a correction follows what it corrects.
+        return fitted((str(self._entries[n]) for n in sorted(chosen.values())), tokens, view.count)
+
+    def _note_use(self, numbers: Iterable[int], step: int) -> None:
+        pass
+
+
+@dataclass
+class Rag(Retrieval):
+    """Retrieval by embeddings."""
+
+    embedder: Any = field(default=DEFAULT_EMBEDDER, kw_only=True)
+
+
+@dataclass
+class MemoryBank(Retrieval):
+    """Retrieval that forgets: nearness is multiplied by exp(-idle steps / (span * strength)).
+
+    Each recall makes a passage half as strong again, and restarts its idle time.
+    """
+
+    span: float = 24.0
+
+    def reset(self) -> None:
+        super().reset()
+        self._strength, self._last_used = np.ones(0), np.zeros(0)
+
+    def _add(self, step: int, texts: Sequence[str], description: str = "") -> None:
+        super()._add(step, texts, description)
+        self._strength = np.append(self._strength, np.ones(len(texts)))
+        self._last_used = np.append(self._last_used, np.full(len(texts), step))
+
+    def _scores(self, query: str, step: int) -> Scores:
+        retention: Scores = np.exp((self._last_used - step) / (self.span * self._strength))
+        return super()._scores(query, step) * retention
+
+    def _note_use(self, numbers: Iterable[int], step: int) -> None:
+        for number in numbers:
+            self._strength[number] = min(1.5 * self._strength[number], 100)
+            self._last_used[number] = step

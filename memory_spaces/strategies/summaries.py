@@ -1,0 +1,147 @@
+"""Strategies that fold old steps into one summary."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.base import (
+    HEADING_TOKENS,
+    check_share,
+    oldest,
+    ranges,
+    use_after_cut,
+)
+from memgym_envs.memory_spaces.strategies.extraction import (
+    ACTION,
+    TROUBLE,
+    choose,
+    fitted,
+    statements_in,
+)
+from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+
+_LEAST_TOKENS = 8
+_REQUEST = (
+    "Write one summary that replaces this record, in at most {words} words, one fact to a line. "
+    "Keep what the agent will need to finish its task: what it has learnt, done and been told. "
+    "Where a later statement corrects an earlier one, keep the later."
+)
+# For extraction: the words of a heading, and the statements that belong under such a one.
+_HOMES = {
+    "action|done|tried|progress|search|visited": ACTION,
+    "error|fail|test|problem": TROUBLE,
+    "file": re.compile(r"\w\.[a-z]{1,4}\b"),
+}
+
+
+@dataclass
+class Summary(Writing):
+    """When the context is full, the summary so far and the oldest steps become a new summary.
+
+    It takes at most `share` of the room, and is pinned so that a flood cannot push it out.
+    """
+
+    share: float = 0.3
+    _pinned = 0
+
+    def __post_init__(self) -> None:
+        check_share(self.share)
+
+    def reset(self) -> None:
+        super().reset()
+        self._pinned = 0
+
+    def manage(self, view: View) -> list[Operation]:
+        if view.used <= view.limit:
+            return []
+        earlier = [block for block in view.steps if block.first == self._pinned and block.pinned]
+        held = sum(block.tokens for block in earlier)
+        room = view.limit - view.fixed + held
+        size, used = min(self._size(room), view.most_text + held), use_after_cut(view, room)
+        if used <= view.limit or not (old := self._old(view, used - held + size - view.limit)):
+            return []
+        blocks = sorted((*earlier, *old), key=lambda block: block.first)
+        first, *others = ranges("condense", view, blocks)
+        # Smaller than what it replaces, so that every round frees something.
+        replaced = (
+            b.tokens if b.pinned else b.tokens // 2 for b in blocks if b.last <= first["last"]
+        )
+        tokens = min(size, sum(replaced)) - HEADING_TOKENS
+        text = self._write(view, blocks, tokens) if tokens >= _LEAST_TOKENS else ""
+        self._pinned = first["first"]
+        return [
+            *({"op": "unpin", "step": block.first} for block in earlier),
+            *others,
+            first | {"summary": text},
+            *([{"op": "pin", "step": self._pinned}] if text else []),
+        ]
+
+    def _size(self, room: int) -> int:
+        return int(room * self.share)
+
+    def _old(self, view: View, excess: int) -> list[Block]:
+        return oldest(view, excess)
+
+    def _write(self, view: View, blocks: Sequence[Block], tokens: int) -> str:
+        written = self.ask(view, as_record(blocks), _REQUEST.format(words=tokens // 2), tokens)
+        return written or fitted(
+            _extracted(view, statements_in(blocks), tokens), tokens, view.count
+        )
+
+
+def _extracted(view: View, candidates: Sequence[str], tokens: int) -> list[str]:
+    actions = (block.action for block in (*view.steps, view.newest))
+    return choose(candidates, "\n".join((view.task, *actions)), tokens, view.count)
+
+
+@dataclass
+class Adaptive(Summary):
+    """When the context is full, all but the newest `steps` become a summary of at most `tokens`."""
+
+    steps: int = 4
+    tokens: int = 300
+
+    def _size(self, room: int) -> int:
+        return min(self.tokens, super()._size(room))
+
+    def _old(self, view: View, excess: int) -> list[Block]:
+        edge = view.newest.last - self.steps
+        middle = [block for block in view.steps if block.last <= edge and not block.pinned]
+        return max(middle, oldest(view, excess), key=len)
+
+
+@dataclass
+class Structured(Summary):
+    """A rolling summary under headings: `fields`, or else the track's."""
+
+    fields: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.fields, str):
+            raise TypeError(f"fields is a list of headings, such as [{self.fields!r}].")
+
+    def _write(self, view: View, blocks: Sequence[Block], tokens: int) -> str:
+        headings = [f"{field}:" for field in self.fields or view.fields]
+        request = _REQUEST.format(words=tokens // 2)
+        request += " Put the facts under these headings:\n" + "\n".join(headings)
+        if written := self.ask(view, as_record(blocks), request, tokens):
+            return written
+        candidates = [line for line in statements_in(blocks) if line not in headings]
+        sections: dict[str, list[str]] = {heading: [] for heading in headings}
+        for line in _extracted(view, candidates, tokens - view.count("\n".join(headings))):
+            sections[_home(line, headings)].append(line)
+        lines = (line for heading, under in sections.items() if under for line in (heading, *under))
+        return fitted(lines, tokens, view.count)
+
+
+def _home(line: str, headings: Sequence[str]) -> str:
+    homes = [named for named, belongs in _HOMES.items() if belongs.search(line)]
+    for named in (*homes, "fact|finding|evidence"):
+        for heading in headings:
+            if re.search(named, heading, re.IGNORECASE):
+                return heading
+    return headings[0]

@@ -1,0 +1,34 @@
+"""Strategies that only take away."""
+
+from dataclasses import dataclass
+
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.base import Passive, oldest, ranges
+
+
+@dataclass
+class Window(Passive):
+    """Keeps the newest `steps` steps."""
+
+    steps: int = 10
+
+    def __post_init__(self) -> None:
+        if self.steps < 1:
+            raise ValueError(f"A window needs at least 1 step, not {self.steps}.")
+
+    def manage(self, view: View) -> list[Operation]:
+        edge = view.newest.last - self.steps
+        old = [block for block in view.steps if block.last <= edge and not block.pinned]
+        return ranges("condense", view, old)
+
+
+class Mask(Passive):
+    """When the context is full, drops the oldest observations and keeps their actions."""
+
+    def manage(self, view: View) -> list[Operation]:
+        if view.used <= view.limit:
+            return []
+        steps = [b for b in view.steps if b.kind == "step" and not b.pinned and not b.masked]
+        old = oldest(view, view.used - view.limit, steps, lambda block: sum(block.sizes[1:]) - 12)
+        return ranges("mask", view, old)
