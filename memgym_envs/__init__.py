@@ -6,21 +6,42 @@ from typing import TYPE_CHECKING, Any
 from memgym_envs.registry import env_ids, register
 
 if TYPE_CHECKING:
+    from memgym_envs.agents.model import ModelReasoner
     from memgym_envs.env import MemoryEnv, ReplayDiverged
     from memgym_envs.forks import Snapshot, restore, snapshot
+    from memgym_envs.harness.bench import compare
+    from memgym_envs.harness.divergence import ObservationReplayRunner
+    from memgym_envs.harness.forking import compute_auto_fork_step, fork
+    from memgym_envs.harness.paper import AgentAction, BaseAgent, BaseMemoryEnvironment, BaseRunner
+    from memgym_envs.harness.replaying import replay
+    from memgym_envs.harness.scripts import read_episodes
+    from memgym_envs.memory_spaces import BaseMemoryManager, FilteredContext
     from memgym_envs.memory_spaces.protocols import Fact
     from memgym_envs.track import Outcome, Track
 
 __version__ = "0.1.0"
 __all__ = [
+    "AgentAction",
+    "BaseAgent",
+    "BaseMemoryEnvironment",
+    "BaseMemoryManager",
+    "BaseRunner",
     "Fact",
+    "FilteredContext",
     "MemoryEnv",
+    "ModelReasoner",
+    "ObservationReplayRunner",
     "Outcome",
     "ReplayDiverged",
     "Snapshot",
     "Track",
+    "compare",
+    "compute_auto_fork_step",
     "env_ids",
+    "fork",
+    "read_episodes",
     "register",
+    "replay",
     "restore",
     "snapshot",
 ]
@@ -30,6 +51,14 @@ _LAZY = {
     "env": ("MemoryEnv", "ReplayDiverged"),
     "forks": ("Snapshot", "restore", "snapshot"),
     "track": ("Fact", "Outcome", "Track"),
+    "memory_spaces": ("BaseMemoryManager", "FilteredContext"),
+    "agents.model": ("ModelReasoner",),
+    "harness.bench": ("compare",),
+    "harness.divergence": ("ObservationReplayRunner",),
+    "harness.forking": ("compute_auto_fork_step", "fork"),
+    "harness.paper": ("AgentAction", "BaseAgent", "BaseMemoryEnvironment", "BaseRunner"),
+    "harness.replaying": ("replay",),
+    "harness.scripts": ("read_episodes",),
 }
 
 

@@ -58,6 +58,10 @@ class _Episode:
     replay: list[tuple[str, int]] = field(default_factory=list)  # commands, and answers' checksums
 
 
+def default_reserve(budget: int) -> int:
+    return min(budget // 16, 1024)
+
+
 def _checksum(outcome: Outcome) -> int:
     return zlib.crc32(ascii(outcome).encode())
 
@@ -105,7 +109,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     ) -> None:
         budget = _whole_number("budget", budget, 1)
         reserve = _whole_number(
-            "reserve", min(budget // 16, 1024) if reserve is None else reserve, 0
+            "reserve", default_reserve(budget) if reserve is None else reserve, 0
         )
         if reserve >= budget:
             raise ValueError(f"reserve={reserve} is part of budget={budget}: it must be smaller.")

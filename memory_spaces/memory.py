@@ -27,6 +27,10 @@ NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text
 FREED_SHARE = 0.25
 
 
+class BudgetTooSmall(ValueError):
+    """The instructions and the task leave no room for a step."""
+
+
 class Memory:
     """Call `start`, then for each step `begin_step`, `run` for each operation, and `end_step`."""
 
@@ -70,7 +74,7 @@ class Memory:
         self.step, self.changes, self.strategy_results = 0, [], []
         listing, status_tokens = self._listing()
         if (lacking := task.tokens + status_tokens + NEWEST_STEP_TOKENS - self._capacity) > 0:
-            raise ValueError(
+            raise BudgetTooSmall(
                 f"budget={self.budget} is too small: the instructions and the task take "
                 f"{task.tokens + status_tokens} tokens, the tools {tool_tokens}, the reserve "
                 f"{self.reserve} and a step at least {NEWEST_STEP_TOKENS}. Raise the budget by "

@@ -4,11 +4,12 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 MAX_FILE_BYTES = 2 << 30
+MAX_BAD_LINES = 100
 _BLANK = re.compile(r"[\s\ufeff]*")
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
@@ -32,14 +33,17 @@ def _read_text(path: Path) -> str:
         raise FormatError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_records(path: StrPath, *, torn_tail: bool = False) -> Iterator[tuple[str, Any]]:
+def read_records(
+    path: StrPath, *, torn_tail: bool = False, on_bad_line: Callable[[str], None] | None = None
+) -> Iterator[tuple[str, Any]]:
     """Yield each top-level value, or each item of a file that is one array, with its place.
 
-    With `torn_tail`, an unfinished last line, as a killed writer leaves, is passed over.
+    With `torn_tail`, an unfinished last line, as a killed writer leaves, is passed over. With
+    `on_bad_line`, a broken line of JSON Lines is reported to it, and the rest is still read.
     """
     text = _read_text(Path(path))
     decoder = json.JSONDecoder()
-    start, line, first = 0, 1, True
+    start, line, first, bad_lines = 0, 1, True, 0
     while (position := _skip_blank(text, start)) < len(text):
         line += text.count("\n", start, position)
         try:
@@ -47,8 +51,19 @@ def read_records(path: StrPath, *, torn_tail: bool = False) -> Iterator[tuple[st
         except json.JSONDecodeError as error:
             if torn_tail and text.find("\n", position) < 0:
                 return
-            problem = f"{path}, line {error.lineno}: not valid JSON ({error.msg})."
-            raise FormatError(problem) from None
+            following = text.find("\n{", position)
+            is_lines = text[position] != "[" and (following > 0 or not first)
+            end = following if following > 0 else len(text)
+            # The decoder notices a line that stops short only on the next one.
+            at = line + text[position : min(error.pos, end)].rstrip().count("\n")
+            problem = (
+                f"{path}, line {at if is_lines else error.lineno}: not valid JSON ({error.msg})."
+            )
+            if not (on_bad_line and is_lines) or (bad_lines := bad_lines + 1) > MAX_BAD_LINES:
+                raise FormatError(problem) from None
+            on_bad_line(problem)
+            start, line, first = end, line + text.count("\n", position, end), False
+            continue
         except (RecursionError, ValueError):
             raise FormatError(f"{path}, line {line}: nested too deeply, or too long.") from None
         if first and isinstance(value, list) and _skip_blank(text, start) == len(text):

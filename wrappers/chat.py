@@ -30,7 +30,7 @@ class ChatActions(MemoryWrapper):
         self.action_space = AnyText()
         self._tools = self.tools
         if tools_in_prompt:
-            self._core.describe_tools = partial(describe_tools, self._core)
+            self._core.describe_tools = partial(describe_own_tools, self._core)
 
     @property
     def tools(self) -> list[dict[str, Any]]:
@@ -41,9 +41,13 @@ class ChatActions(MemoryWrapper):
         return self.env.step(reply_action(action, self._tools, self._core.memory.step + 1))
 
 
-def describe_tools(core: Core) -> str:
-    schemas = "\n".join(json.dumps(tool["function"]) for tool in core.tools)
-    return f"Tools:\n{schemas}\n{format_advice(core.tools)}"
+def describe_tools(tools: Tools) -> str:
+    schemas = "\n".join(json.dumps(tool["function"]) for tool in tools)
+    return f"Tools:\n{schemas}\n{format_advice(tools)}"
+
+
+def describe_own_tools(core: Core) -> str:
+    return describe_tools(core.tools)
 
 
 def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ContextOverflow, Model, Reply, Tools
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
-from memgym_envs.wrappers.chat import describe_tools, reply_action
+from memgym_envs.wrappers.chat import describe_own_tools, reply_action
 
 
 def chat_within_window(
@@ -39,7 +39,7 @@ class ModelReasoner:
         self.model, self.name, self.overflows = model, model.name, 0
         self._core = cast(Core, env.unwrapped)
         if text_actions or not getattr(model, "takes_tools", True):
-            self._core.describe_tools = partial(describe_tools, self._core)
+            self._core.describe_tools = partial(describe_own_tools, self._core)
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
         tools = self._core.tools

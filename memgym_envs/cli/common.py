@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,10 +15,12 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from memgym_envs.harness.tables import Section
 from memgym_envs.registry import ENTRIES
 
 # No markup: these print text that users, models and shells wrote.
 console = Console(markup=False, highlight=False, emoji=False)
+_wide = Console(markup=False, highlight=False, emoji=False, width=400)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 DEFAULT_WORKERS = min(8, os.cpu_count() or 1)
@@ -44,7 +47,22 @@ def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str
     for row in rows:
         table.add_row(*map(printable, row))
     console.print(title, soft_wrap=True)
-    console.print(table)
+    # A pipe has no edge to fold at.
+    (console if console.is_terminal else _wide).print(table)
+
+
+def print_report(sections: Sequence[Section], out: Path) -> None:
+    for section in sections:
+        if not section.brief:
+            continue
+        title = f"\n{printable(section.title)}"
+        if section.rows:
+            print_table(title, section.headings, section.rows)
+        else:
+            console.print(title, soft_wrap=True)
+        for note in section.notes:
+            console.print(printable(note), soft_wrap=True)
+    console.print(f"\nWrote {out / 'results.json'}, .csv and .md", soft_wrap=True)
 
 
 @contextlib.contextmanager

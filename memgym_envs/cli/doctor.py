@@ -9,7 +9,7 @@ import typer
 
 from memgym_envs import rm
 from memgym_envs.cli import common
-from memgym_envs.harness.runs import bare
+from memgym_envs.harness.episodes import bare
 from memgym_envs.memory_spaces.extras import install_command
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.registry import ENTRIES
@@ -31,7 +31,7 @@ def list_envs() -> None:
             tasks, budget = len(bare(env).task_ids), bare(env).memory.budget
         rows.append([env_id, str(tasks), str(budget), entry.summary])
     common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
-    common.console.print(f"\nStrategies: full, {', '.join(STRATEGIES)}")
+    common.console.print(f"\nStrategies: full, self, {', '.join(STRATEGIES)}")
 
 
 def _try_episode(env_id: str) -> str:

@@ -1,36 +1,89 @@
 """Comparing strategies, and storing the comparison."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
-from memgym_envs.harness.runs import plan, run_jobs
-from memgym_envs.harness.scores import summarise
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
-from memgym_envs.memory_spaces.strategies import STRATEGIES, make_strategy
+from memgym_envs.harness import scores
+from memgym_envs.harness.bench_report import bench_report
+from memgym_envs.harness.cast import make_cast
+from memgym_envs.harness.runs import Episode, Job, plan, run_jobs
+from memgym_envs.harness.settings import (
+    as_stored,
+    fingerprints,
+    named_strategies,
+    open_journal,
+    versions,
+)
+from memgym_envs.harness.tables import write_results
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.records import StrPath
 
 
 def compare(
-    env_ids: Sequence[str],
-    strategies: Sequence[str],
+    env_ids: Sequence[str] | str,
+    strategies: Iterable[Any] | Mapping[str, Any],
     episodes: int,
-    out: Path,
-    options: Mapping[str, Any],
+    out: StrPath,
+    options: Mapping[str, Any] | None = None,
     *,
     seed: int = 0,
     workers: int = 2,
     record: bool = False,
     progress: Callable[[int, int], None] = lambda *_: None,
+    model: Model | str | None = None,
+    writer: Model | str | None = None,
+    embedder: Any = None,
+    text_actions: bool = False,
+    trials: int = 1,
+    budgets: Sequence[int] = (),
+    noise: bool = True,
+    fork: bool | None = None,
+    restart: bool = False,
 ) -> dict[str, Any]:
-    """Play every strategy, `none` and `full` among them, and write `out/results.json`."""
-    named = (name.lower() if name.lower() in (*STRATEGIES, "full") else name for name in strategies)
-    strategies = list(dict.fromkeys(["none", "full", *named]))
-    for strategy in strategies[2:]:
-        make_strategy(strategy)  # fail now, not after the first episodes
-    jobs = [job for env_id in env_ids for job in plan(env_id, strategies, episodes, seed, options)]
-    journal = Journal(out / ".journal.jsonl")
+    """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
+
+    `options` go to `gym.make`. The other arguments are the flags of `memgym bench`, which
+    docs/comparing.md explains.
+    """
+    out, options = Path(out), dict(options or {})
+    env_ids = list(dict.fromkeys([env_ids] if isinstance(env_ids, str) else env_ids))
+    if min(episodes, trials, workers, *budgets) < 1:
+        raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
+    named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
+    models = make_cast(model, writer, embedder, text_actions, out / ".cache")
+    if "self" in named and not models.reasoner:
+        raise ValueError("Under the strategy self a model manages its own memory: give --model.")
+    for name in named.keys() - {"self"}:
+        models.strategy(named[name])  # fail now, not after the first episodes
+    fork = models.reasoner is not None if fork is None else fork
+    sweep: list[int | None] = list(dict.fromkeys(budgets)) or [None]
+    firsts = (plan(each, list(named), episodes, seed, options, trials) for each in env_ids)
+    jobs = [
+        job for first in firsts for planned in first for job in _variants(planned, sweep, noise)
+    ]
+
+    settings = as_stored(
+        {
+            "memgym": __version__,
+            "seed": seed,
+            "scorer": "lite",
+            "options": options,
+            "envs": env_ids,
+            "strategies": list(named),
+            "episodes": episodes,
+            "trials": trials,
+            "budgets": list(budgets),
+            "noise": noise,
+            "fork": fork,
+            "record": record,
+            **models.settings(),
+            "fingerprints": fingerprints(named, options),
+        }
+    )
+    journal = open_journal(out, settings, restart)
     played = run_jobs(
         jobs,
         options,
@@ -38,15 +91,37 @@ def compare(
         workers=workers,
         record=out / "episodes" if record else None,
         progress=lambda done: progress(done, len(jobs)),
+        models=models,
+        strategies=named,
+        fork=fork,
     )
-    by_env = ([episode for episode in played if episode["env"] == env_id] for env_id in env_ids)
+    groups = [_group(jobs, played, env_id, budget) for env_id in env_ids for budget in sweep]
     results = {
         "format": "memgym-results",
         "version": 1,
-        "settings": {"memgym": __version__, "seed": seed, "scorer": "lite", "options": options},
-        "rows": [row for group in by_env for row in summarise(group)],
+        "settings": settings,
+        "versions": versions(),
+        "rows": [row for group in groups for row in scores.summarise(group)],
+        "noise": [row for group in groups for row in scores.summarise(group, again=True)],
+        "comparisons": [pair for group in groups for pair in scores.comparisons(group)],
+        "usage": scores.total_usage(played),
         "episodes": played,
     }
-    write_atomically(out / "results.json", json.dumps(results, indent=1) + "\n")
-    journal.path.unlink()
+    write_results(out, results, bench_report(results))
+    if not any(episode["end_reason"] in INFRASTRUCTURE_ENDINGS for episode in played):
+        journal.path.unlink()
     return results
+
+
+def _variants(job: Job, sweep: Sequence[int | None], noise: bool) -> list[Job]:
+    if job.strategy == "full":
+        return [job]
+    runs = (False, True) if noise and job.strategy == "none" else (False,)
+    return [job._replace(budget=budget, again=again) for budget in sweep for again in runs]
+
+
+def _group(
+    jobs: Sequence[Job], played: Sequence[Episode], env_id: str, budget: int | None
+) -> list[Episode]:
+    pairs = zip(jobs, played, strict=True)
+    return [episode for job, episode in pairs if job.env == env_id and job.budget in (budget, None)]

@@ -4,11 +4,11 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log
+from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log, stored_format
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import Message, text_of, used_in_calls
-from memgym_envs.memory_spaces.records import StrPath, read_records
+from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.rm.rows import Row
 from memgym_envs.wrappers.trajectory import FORMAT, Trajectory, read_trajectories
 
@@ -83,12 +83,10 @@ def label(paths: Sequence[StrPath], drops: int = 40, seed: int = 0) -> list[Row]
     rng = random.Random(seed)
     rows: list[Row] = []
     for file in (file for path in paths for file in log_files(path)):
-        _, first = next(read_records(file, torn_tail=True), ("", None))
-        kind = first.get("format") if isinstance(first, dict) else None
-        if kind == FORMAT:
+        if (kind := stored_format(file)) == FORMAT:
             for recording in read_trajectories(file):
                 rows += rows_from_recording(recording, drops, rng)
-        elif not str(kind).startswith("memgym-"):  # a run's folder holds its results too
+        elif not kind:  # a run's folder holds its results too
             for episode in read_log(file):
                 rows += rows_from_log(episode, drops, rng)
     return rows

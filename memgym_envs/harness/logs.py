@@ -1,78 +1,145 @@
 """Reading other agents' logs as episodes of OpenAI chat messages."""
 
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.messages import Message, as_text, calls_of
+from memgym_envs.harness import request_logs
+from memgym_envs.harness.dialects import chat_form, chat_messages, chat_tools, joined, lower_keys
+from memgym_envs.memory_spaces.messages import Message, as_text
+from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records
 
 LOG_SUFFIXES = (".json", ".jsonl", ".traj")
 # Where each format keeps its messages.
-_FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat"}
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat", "input": "chat"}
+_ENVELOPES = ("request", "body", "kwargs")
+_CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "episode_id", "task_id")
 
 
 class LoggedEpisode(NamedTuple):
     task: str  # the same for every trial of one task
     format: str
     messages: list[Message]
+    tools: Tools = ()
+    requests: Sequence[request_logs.Request] = ()  # where the log has each prompt as it was sent
 
 
 def log_files(path: StrPath) -> list[Path]:
-    if not Path(path).is_dir():
-        return [Path(path)]
-    found = (file for file in Path(path).rglob("*") if file.suffix.lower() in LOG_SUFFIXES)
-    if not (files := sorted(file for file in found if not file.name.startswith("."))):
+    if not (folder := Path(path)).is_dir():
+        return [folder]
+    found = (f for f in folder.rglob("*") if f.suffix.lower() in LOG_SUFFIXES and f.is_file())
+    shown = (f for f in found if not any(p.startswith(".") for p in f.relative_to(folder).parts))
+    if not (files := sorted(shown)):
         raise FormatError(f"{path} holds no {', '.join(LOG_SUFFIXES)} file.")
     return files
 
 
-def read_log(path: StrPath) -> list[LoggedEpisode]:
-    """tau-bench results, a SWE-agent .traj file, objects with `messages`, or bare messages."""
-    records = [(place, _lower_keys(record)) for place, record in read_records(path)]
-    name = Path(path).stem
+def stored_format(path: Path) -> str:
+    """The name of the MemGym format that a file has, or nothing."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096).replace(b"\0", b"")  # the zeros of UTF-16
+    except OSError:
+        return ""  # its reader will say why
+    if found := re.search(rb'(?<!\\)"format"\s*:\s*"(memgym-[\w-]+)"', start):
+        return found[1].decode()
+    return ""
+
+
+def _raise(problem: str) -> None:
+    raise FormatError(problem)
+
+
+def read_log(
+    path: StrPath, *, expect_requests: bool = False, on_problem: Callable[[str], None] = _raise
+) -> list[LoggedEpisode]:
+    """Any log that docs/formats.md lists. A broken episode or line goes to `on_problem`."""
+    name, records = Path(path).stem, list(read_records(path, on_bad_line=on_problem))
     if not records:
         raise FormatError(f"{path} is empty.")
-    if "role" in _lower_keys(records[0][1], default={}):
-        return [LoggedEpisode(name, "chat", [_message(raw, place) for place, raw in records])]
-    episodes = []
-    for number, (place, record) in enumerate(records):
-        record = {"messages": record} if isinstance(record, list) else _lower_keys(record, {})
-        key = next((key for key in _FORMATS if isinstance(record.get(key), list)), None)
-        if key is None:
-            raise FormatError(f"{place}: found no list of messages under {', '.join(_FORMATS)}.")
-        messages = [
-            _message(raw, f"{place}, message {index}")
-            for index, raw in enumerate(record[key], 1)
-            if not (isinstance(raw, dict) and raw.get("is_demo"))
-        ]
-        # Trials of one task may be spread over several files.
-        task = record.get("task_id", record.get("instance_id", f"{name}-{number}"))
-        episodes.append(LoggedEpisode(str(task).removesuffix(".0"), _FORMATS[key], messages))
-    return episodes
+    if bare := list(_bare_messages(records)):
+        return [LoggedEpisode(name, "chat", joined([m for p, r in bare for m in chat_form(r, p)]))]
+    episodes, requests = [], []
+    for number, (place, record) in enumerate(_runs(records)):
+        try:
+            episodes.append(episode := _episode(record, place, f"{name}-{number}"))
+            if episode.format == "chat":
+                requests.append(_request(episode, record, place))
+        except FormatError as error:
+            on_problem(str(error))
+    if len(requests) < len(episodes) or not request_logs.look_like_requests(
+        requests, expect_requests
+    ):
+        return episodes
+    return [
+        LoggedEpisode(
+            each[0].conversation or f"{name}-{number}",
+            "requests",
+            [message for step in request_logs.steps_of(each) for message in step],
+            each[-1].tools,
+            each,
+        )
+        for number, each in enumerate(request_logs.conversations(requests))
+    ]
 
 
-def _lower_keys(value: Any, default: Any = None) -> Any:
-    if isinstance(value, dict):
-        return {key.lower(): item for key, item in value.items()}
-    return value if default is None else default
+def _bare_messages(records: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Of a file that is one conversation, a message to a record or inside each under `message`."""
+    if "role" in lower_keys(records[0][1]):
+        yield from records
+        return
+    for place, record in records:
+        fields = lower_keys(record)
+        if "role" in lower_keys(fields.get("message")) and not fields.keys() & _FORMATS:
+            yield place, fields["message"]
 
 
-def _message(raw: Any, place: str) -> Message:
-    raw = _lower_keys(raw, default={})
-    if (role := as_text(raw.get("role")).strip().lower()) not in _ROLES:
-        raise FormatError(f"{place}: a message needs a role, one of {', '.join(_ROLES)}.")
-    message: Message = {"role": role, "content": as_text(raw.get("content"))}
-    try:
-        if calls := calls_of(raw):
-            message["tool_calls"] = [
-                {"id": call.get("id"), "type": "function", "function": {"name": n, "arguments": a}}
-                for call, (n, a) in zip(raw["tool_calls"], calls, strict=True)
-            ]
-        if role == "tool":
-            message["tool_call_id"] = (
-                raw.get("tool_call_id") or (raw.get("tool_call_ids") or [""])[0]
-            )
-    except (AttributeError, LookupError, TypeError):
-        raise FormatError(f"{place}: its tool calls are not in OpenAI's format.") from None
-    return message
+def _runs(records: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for place, raw in records:
+        record = {"messages": raw} if isinstance(raw, list) else lower_keys(raw)
+        for envelope in _ENVELOPES:
+            record |= lower_keys(record.get(envelope))
+        if not record.keys() & {"simulations", "simulation_index"}:
+            yield place, record
+            continue
+        policy = lower_keys(lower_keys(record.get("info")).get("environment_info")).get("policy")
+        simulations = record.get("simulations")
+        for number, run in enumerate(simulations if isinstance(simulations, list) else (), 1):
+            run = lower_keys(run)
+            yield f"{place}, simulation {number}", run | {"policy": run.get("policy") or policy}
+
+
+def _episode(record: dict[str, Any], place: str, name: str) -> LoggedEpisode:
+    key = next((key for key in _FORMATS if isinstance(record.get(key), list)), None)
+    if key is None or not (messages := chat_messages(record[key], place)):
+        raise FormatError(f"{place}: found no list of messages under {', '.join(_FORMATS)}.")
+    kind = _FORMATS[key]
+    if "trajectory_format" in record:
+        kind = "mini-swe-agent"
+    elif "policy" in record or "termination_reason" in record:
+        kind = "tau2"
+    system = record.get("system") or record.get("instructions") or record.get("policy")
+    if system and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": as_text(system)})
+    # Trials of one task may be spread over several files.
+    task = str(record.get("task_id", record.get("instance_id", name))).removesuffix(".0")
+    return LoggedEpisode(task, kind, messages, chat_tools(record.get("tools")) or ())
+
+
+def _request(episode: LoggedEpisode, record: dict[str, Any], place: str) -> request_logs.Request:
+    prompt, response = episode.messages, []
+    reply = lower_keys(record.get("response"))
+    reply = lower_keys(reply.get("body", reply))
+    if isinstance(choices := reply.get("choices"), list) and choices:
+        reply = lower_keys(lower_keys(choices[0]).get("message"))
+    if "role" in reply:
+        response = chat_form(reply, f"{place}, response")
+    elif len(prompt) > 1 and prompt[-1]["role"] == "assistant":
+        prompt, response = prompt[:-1], prompt[-1:]
+    ids = lower_keys(record.get("metadata")) | record
+    named = next((ids[key] for key in _CONVERSATION_IDS if ids.get(key) is not None), None)
+    return request_logs.Request(
+        prompt, response, None if named is None else as_text(named), episode.tools
+    )

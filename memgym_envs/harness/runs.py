@@ -1,24 +1,31 @@
-"""Playing episodes with an embedded reasoner: in parallel, and resumable after a kill."""
+"""Playing many episodes: in parallel, and resumable after a kill."""
 
+import copy
 import hashlib
 import json
 import os
 import random
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 
-from memgym_envs.env import MemoryEnv
+from memgym_envs.agents.model import ModelReasoner
+from memgym_envs.harness.cast import Cast
+from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import resolve
-from memgym_envs.memory_spaces.protocols import Reasoner
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.registry import ENTRIES
 from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory
 
 FULL_BUDGET = 100_000_000
+NO_MODELS = Cast()
+
+Episode = dict[str, Any]  # docs/formats.md lists the keys
 
 
 class Job(NamedTuple):
@@ -26,80 +33,114 @@ class Job(NamedTuple):
     strategy: str
     task_id: str
     seed: int
+    trial: int = 0
+    budget: int | None = None  # in a sweep
+    again: bool = False  # the second run of a strategy, which shows the noise
 
+    @property
+    def key(self) -> str:
+        """Defaults are left out, so that the keys in stored journals hold as fields are added."""
+        given = self._asdict().items()
+        named = (f"{k}={v!r}" for k, v in given if (k, v) not in self._field_defaults.items())
+        return f"Job({', '.join(named)})"
 
-class Episode(TypedDict):
-    env: str
-    strategy: str
-    task_id: str
-    seed: int
-    reasoner: str
-    score: float
-    end_reason: str
-    steps: int
-    tokens: int  # of all the prompts that the reasoner read
-    p_safe: list[float]
-    recording: str  # under the folder of recordings, if there is one
-
-
-def bare(env: gym.Env[Any, Any]) -> MemoryEnv:
-    return cast(MemoryEnv, env.unwrapped)
+    @property
+    def folder(self) -> Path:
+        name = "-".join(
+            map(str, filter(None, (self.strategy, self.budget, self.again and "again")))
+        )
+        return Path(self.env.replace("/", "-"), re.sub(r"[^\w.:+=-]+", "_", name)[:200])
 
 
 def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
     if (maker := ENTRIES[env_id].reasoner) is None:
-        raise ValueError(f"{env_id} has no embedded reasoner. Pass one to memgym_envs.register.")
+        raise ValueError(
+            f"{env_id} has no embedded reasoner. Use --model, or pass one to memgym_envs.register."
+        )
     return cast(Reasoner, resolve(maker)(bare(env).track))
 
 
 def plan(
-    env_id: str, strategies: Sequence[str], episodes: int, seed: int, options: Mapping[str, Any]
+    env_id: str,
+    strategies: Sequence[str],
+    episodes: int,
+    seed: int,
+    options: Mapping[str, Any],
+    trials: int = 1,
 ) -> list[Job]:
     """The same tasks and seeds for every strategy. Tasks repeat only once all have been used."""
     with gym.make(env_id, **options) as env:
         task_ids = bare(env).task_ids
     random.Random(seed).shuffle(task_ids)
     return [
-        Job(env_id, strategy, task_ids[number % len(task_ids)], seed + number)
+        Job(env_id, name, task_ids[number % len(task_ids)], seed + trial * episodes + number, trial)
+        for trial in range(trials)
         for number in range(episodes)
-        for strategy in strategies
+        for name in strategies
     ]
 
 
 def play_episode(
-    job: Job, options: Mapping[str, Any], record: Path | None, scorer: str | None
+    job: Job,
+    options: Mapping[str, Any],
+    record: Path | None,
+    scorer: str | None,
+    models: Cast = NO_MODELS,
+    strategy: Any = None,
+    parent: Trace | None = None,
 ) -> Episode:
-    strategy = job.strategy
-    if strategy == "full":
-        strategy, options = "none", {**options, "budget": FULL_BUDGET}
-    env: gym.Env[Any, Any] = ManagedMemory(gym.make(job.env, **options), strategy)
+    """`strategy` stands for the job's name. With a `parent`, the episode also returns its trace."""
+    budget = FULL_BUDGET if job.strategy == "full" else job.budget
+    models = models.branch(job.key)
+    env: gym.Env[Any, Any] = gym.make(
+        job.env, **{**options, **({"budget": budget} if budget else {})}
+    )
+    if job.strategy != "self":
+        name = "none" if job.strategy == "full" else job.strategy
+        env = ManagedMemory(
+            env, models.strategy(copy.deepcopy(name if strategy is None else strategy))
+        )
     if scorer:
         env = MemRMReward(env, scorer)
     recorder = None
     if record is not None:
-        env = recorder = RecordTrajectory(env, record / job.env.replace("/", "-") / job.strategy)
+        env = recorder = RecordTrajectory(env, record / job.folder)
     with env:
-        reasoner = embedded_reasoner(job.env, env)
-        obs, info = env.reset(seed=job.seed, options={"task_id": job.task_id})
-        score, tokens, p_safe = 0.0, 0, []
-        while not info["end_reason"]:
-            tokens += int(obs["budget"][0])
-            obs, _, _, _, info = env.step(reasoner(obs))
-            score += info["task_reward"]
-            p_safe += [event["p_safe"] for event in info["condensations"] if scorer]
-    return Episode(
-        env=job.env,
-        strategy=job.strategy,
-        task_id=job.task_id,
-        seed=job.seed,
-        reasoner=getattr(reasoner, "name", type(reasoner).__name__),
-        score=score,
-        end_reason=info["end_reason"],
-        steps=info["step"],
-        tokens=tokens,
-        p_safe=p_safe,
-        recording=os.path.relpath(recorder.path, record) if recorder and recorder.path else "",
-    )
+        reasoner: Reasoner = (
+            ModelReasoner(models.reasoner, env, models.text_actions)
+            if models.reasoner
+            else embedded_reasoner(job.env, env)
+        )
+        sharing = None if parent is None else SharedPrefix(reasoner, parent)
+        start = env.reset(seed=job.seed, options={"task_id": job.task_id})
+        figures = play(env, sharing or reasoner, *start)
+    return {
+        **job._asdict(),
+        "budget": None if job.strategy == "full" else bare(env).memory.budget,
+        "reasoner": getattr(reasoner, "name", type(reasoner).__name__),
+        **figures,
+        "writer_tokens": models.writer_tokens,
+        "usage": models.usage,
+        "overflows": getattr(reasoner, "overflows", 0),
+        "shared_steps": sharing.shared_steps if sharing else 0,
+        "recording": os.path.relpath(recorder.path, record) if recorder and recorder.path else "",
+        **({"trace": sharing.trace} if sharing and job.strategy == "full" else {}),
+    }
+
+
+def in_parallel(
+    work: Callable[[Any], Any], items: Sequence[Any], workers: int, tick: Callable[[], None]
+) -> list[Any]:
+    """Results in the items' order. Threads are enough while the work is in sandboxes and models."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        futures = [pool.submit(work, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+            tick()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]
 
 
 def run_jobs(
@@ -111,22 +152,40 @@ def run_jobs(
     record: Path | None = None,
     scorer: str | None = "lite",
     progress: Callable[[int], None] = lambda _: None,
+    models: Cast = NO_MODELS,
+    strategies: Mapping[str, Any] | None = None,
+    fork: bool = False,
 ) -> list[Episode]:
-    """Play the jobs that the journal does not have under these settings. Results keep job order."""
-    settings = json.dumps([options, bool(record), scorer], sort_keys=True, default=repr)
-    keys = [hashlib.sha256(f"{job}{settings}".encode()).hexdigest() for job in jobs]
-    waiting = {key: job for key, job in zip(keys, jobs, strict=True) if key not in journal.done}
-    progress(len(jobs) - len(waiting))
+    """Play the jobs that the journal does not have under these settings. Results keep job order.
 
-    def play(key: str) -> None:
-        journal.add(key, play_episode(waiting[key], options, record, scorer))
+    With `fork`, `full` is played first, and the others follow it until their prompts differ.
+    """
+    settings = json.dumps([options, bool(record), scorer], sort_keys=True, default=described)
+    keys = {job: hashlib.sha256(f"{job.key}{settings}".encode()).hexdigest() for job in jobs}
+    played = {job: journal.done[key] for job, key in keys.items() if key in journal.done}
+    finished = iter(range(len(played), len(jobs) + 1))
+    progress(next(finished))
 
-    pool = ThreadPoolExecutor(workers)  # threads are enough while the work is in sandboxes
-    try:
-        futures = as_completed([pool.submit(play, key) for key in waiting])
-        for done, future in enumerate(futures, len(jobs) - len(waiting) + 1):
-            future.result()
-            progress(done)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return [journal.done[key] for key in keys]
+    def run(job: Job) -> None:
+        full = played.get(Job(job.env, "full", job.task_id, job.seed, job.trial), {})
+        parent, strategy = (
+            full.get("trace", []) if fork else None,
+            (strategies or {}).get(job.strategy),
+        )
+        played[job] = play_episode(job, options, record, scorer, models, strategy, parent)
+        if played[job]["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
+            journal.add(keys[job], played[job])
+
+    for is_first in (True, False):
+        batch = [j for j in jobs if j not in played and (fork and j.strategy == "full") == is_first]
+        in_parallel(run, batch, workers, lambda: progress(next(finished)))
+    return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]
+
+
+def described(value: Any) -> Any:
+    """For JSON: an argument that is no plain data, without the address that differs each run."""
+    return (
+        os.fspath(value)
+        if isinstance(value, os.PathLike)
+        else re.sub(r" at 0x\w+", "", repr(value))
+    )

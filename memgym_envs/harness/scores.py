@@ -1,12 +1,14 @@
-"""Paired scores: what a strategy gains over `none` on the same tasks and seeds."""
+"""Paired scores: what one strategy gains over another on the same tasks and seeds."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from statistics import fmean
-from typing import Any
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from memgym_envs.harness.episodes import FAILURES
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 
@@ -15,50 +17,122 @@ BOOTSTRAPS = 4000
 Pairs = dict[tuple[str, int], Episode]
 
 
-def paired_gain(ours: Pairs, theirs: Pairs) -> tuple[float | None, list[float] | None]:
-    """The mean difference over tasks and its 95% bootstrap interval, which needs two tasks."""
-    by_task = defaultdict(list)
+class Gain(NamedTuple):
+    gain: float | None = None
+    gain_ci: list[float] | None = None
+    detectable_gain: float | None = None  # the least that would be found four times in five
+
+
+def t_quantile(probability: float, degrees: int) -> float:
+    """Student's t, whose density is a power of a cosine when t is written as a tangent."""
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
+    return float(
+        np.sqrt(degrees) * np.tan(np.interp(2 * probability - 1, mass / mass[-1], edges[1:]))
+    )
+
+
+def paired_gain(ours: Pairs, theirs: Pairs) -> Gain:
+    """The mean difference over tasks and its 95% interval, which needs two tasks."""
+    by_task, scores = defaultdict(list), [0.0, 1.0]
     for key in sorted(ours.keys() & theirs.keys()):
         by_task[key[0]].append(ours[key]["score"] - theirs[key]["score"])
+        scores += (ours[key]["score"], theirs[key]["score"])
     gains = np.array([fmean(differences) for differences in by_task.values()])
-    if len(gains) < 2:
-        return (float(gains[0]) if len(gains) else None), None
-    means = np.random.default_rng(0).choice(gains, (BOOTSTRAPS, len(gains))).mean(axis=1)
-    return float(gains.mean()), [float(edge) for edge in np.percentile(means, [2.5, 97.5])]
+    if (tasks := len(gains)) < 2:
+        return Gain(float(gains[0]) if tasks else None)
+    gain, t = float(gains.mean()), t_quantile(0.975, tasks - 1)
+    values, counts = np.unique(gains, return_counts=True)
+    if len(values) == 1:
+        return Gain(gain, [gain, gain])
+    means = np.random.default_rng(0).multinomial(tasks, counts / tasks, BOOTSTRAPS) @ values / tasks
+    # A percentile interval is too narrow on few tasks, by the ratio that Student's t corrects.
+    widening = t / NormalDist().inv_cdf(0.975) * np.sqrt(tasks / (tasks - 1))
+    edges = gain + widening * (np.percentile(means, [2.5, 97.5]) - gain)
+    widest = max(scores) - min(scores)
+    detectable = (t + t_quantile(0.8, tasks - 1)) * gains.std(ddof=1) / np.sqrt(tasks)
+    return Gain(gain, np.clip(edges, -widest, widest).tolist(), float(detectable))
 
 
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+def mean(values: Iterable[float]) -> float | None:
+    return fmean(listed) if (listed := list(values)) else None
 
 
-def summarise(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
-    """One row for each strategy, from the episodes of one environment."""
-    scored: dict[str, Pairs] = {episode["strategy"]: {} for episode in episodes}
+def total_usage(episodes: Iterable[Episode]) -> dict[str, dict[str, int]]:
+    total: dict[str, Counter[str]] = defaultdict(Counter)
     for episode in episodes:
+        for role, counts in episode.get("usage", {}).items():
+            total[role].update(counts)
+    return {role: dict(counts) for role, counts in sorted(total.items())}
+
+
+def _scored(episodes: Sequence[Episode], again: bool = False) -> dict[str, Pairs]:
+    chosen = [episode for episode in episodes if episode.get("again", False) == again]
+    scored: dict[str, Pairs] = {episode["strategy"]: {} for episode in chosen}
+    for episode in chosen:
         if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:
             scored[episode["strategy"]][episode["task_id"], episode["seed"]] = episode
-    ceiling, ceiling_ci = paired_gain(scored["full"], scored["none"])
+    return scored
+
+
+def _place(episodes: Sequence[Episode]) -> dict[str, Any]:
+    budget = next(filter(None, (episode.get("budget") for episode in episodes)), None)
+    return {"env": episodes[0]["env"], "budget": budget}
+
+
+def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str, Any]]:
+    """One row for each strategy, from the episodes of one environment and budget.
+
+    With `again`, the rows are those of second runs, each against its strategy's first.
+    """
+    first = _scored(episodes)
+    ceiling, ceiling_ci, _ = paired_gain(first["full"], first["none"])
     binds = ceiling_ci is not None and not ceiling_ci[0] <= 0 <= ceiling_ci[1]
     rows = []
-    for strategy, pairs in scored.items():
+    for strategy, pairs in _scored(episodes, again).items():
+        own = [e for e in episodes if (e["strategy"], e.get("again", False)) == (strategy, again)]
         kept = list(pairs.values())
-        gain, interval = paired_gain(pairs, scored["none"])
+        paired = paired_gain(pairs, first[strategy if again else "none"])
+        has_share = binds and ceiling and paired.gain is not None
         rows.append(
             {
-                "env": episodes[0]["env"],
+                **_place(episodes),
                 "strategy": strategy,
-                "reasoner": episodes[0]["reasoner"],
+                "reasoner": own[0]["reasoner"],
+                "writer": own[0].get("writer"),
+                "embedder": own[0].get("embedder"),
                 "episodes": len(kept),
-                "lost_episodes": sum(each["strategy"] == strategy for each in episodes) - len(kept),
-                "score": _mean([episode["score"] for episode in kept]),
-                "gain": gain,
-                "gain_ci": interval,
+                "lost_episodes": len(own) - len(kept),
+                "score": mean(episode["score"] for episode in kept),
+                **paired._asdict(),
                 "memory_binds": binds,
-                "memory_score": gain / ceiling if binds and ceiling and gain is not None else None,
-                "steps": _mean([episode["steps"] for episode in kept]),
-                "tokens": _mean([episode["tokens"] for episode in kept]),
-                "events": _mean([len(episode["p_safe"]) for episode in kept]),
-                "p_safe": _mean([p for episode in kept for p in episode["p_safe"]]),
+                "memory_score": (paired.gain or 0) / (ceiling or 1) if has_share else None,
+                **_costs(kept),
+                "usage": total_usage(own),
             }
         )
     return rows
+
+
+def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
+    averaged = ("steps", "shared_steps", "tokens", "writer_tokens", "index_tokens")
+    attributed = any(episode.get("failures") for episode in episodes)
+    failures = [episode.get("failures") or {} for episode in episodes] if attributed else []
+    return {
+        **{name: mean(each.get(name, 0) for each in episodes) for name in averaged},
+        "cost": mean(each["tokens"] + each.get("writer_tokens", 0) for each in episodes),
+        "events": mean(len(each["p_safe"]) for each in episodes),
+        "p_safe": mean(p for each in episodes for p in each["p_safe"]),
+        **{name: mean(each.get(name, 0) for each in failures) for name in FAILURES},
+        **{n: sum(each.get(n, 0) for each in episodes) for n in ("writer_fallbacks", "overflows")},
+    }
+
+
+def comparisons(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+    """The gain of each strategy over each earlier one."""
+    scored = _scored(episodes)
+    return [
+        {**_place(episodes), "strategy": ours, "baseline": theirs}
+        | paired_gain(scored[ours], scored[theirs])._asdict()
+        for theirs, ours in itertools.combinations(scored, 2)
+    ]

@@ -75,18 +75,18 @@ class Managed:
 
     def __init__(self, manager: Any, takes_budget: bool = False) -> None:
         self.manager, self._takes_budget = manager, takes_budget
-        self._history: list[Block] = []
+        self._history: dict[int, Block] = {}
 
     def reset(self) -> None:
         self.manager.reset()
-        self._history = []
+        self._history = {}
 
     def manage(self, view: View) -> list[Operation]:
-        self._history.append(view.newest)
+        self._history[view.newest.first] = view.newest
         if self._takes_budget:
             opening = sum(message_tokens(message, view.count) for message in view.opening)
             self.manager.max_tokens = view.limit - view.fixed + opening
-        history = [*view.opening, *(m for block in self._history for m in block.messages)]
+        history = [*view.opening, *(m for block in self._history.values() for m in block.messages)]
         *earlier, newest = copy_messages(history)
         content = self.manager.manage_context(earlier, newest, {"step": view.newest.last}).content
         texts = list(map(_text, content if isinstance(content, list | tuple) else [content]))
@@ -95,7 +95,7 @@ class Managed:
         unmatched.subtract(map(_text, (*view.opening, *view.newest.messages)))
         dropped, masked = [], []
         for block in reversed(view.steps):
-            action, *results = map(_text, self._history[block.first - 1].messages)
+            action, *results = map(_text, self._history[block.first].messages)
             whole = not block.masked and all(unmatched[text] > 0 for text in results)
             if unmatched[action] > 0 or (whole and results):
                 unmatched.subtract((action, *results) if whole else (action,))
@@ -113,11 +113,11 @@ class Managed:
         return operations + recall(view, text)
 
     def save_state(self) -> Any:
-        return state_of(self.manager), self._history[:]
+        return state_of(self.manager), dict(self._history)
 
     def load_state(self, state: Any) -> None:
         load_into(self.manager, state[0])
-        self._history = state[1][:]
+        self._history = dict(state[1])
 
 
 def _text(item: Message | str) -> str:

@@ -1,0 +1,78 @@
+"""`memgym replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memgym_envs.cli import casting, common
+from memgym_envs.harness import replaying
+from memgym_envs.harness.replay_report import replay_report
+from memgym_envs.harness.scripts import DEFAULT_BUDGET
+from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.models import Spending
+
+_DEFAULT = ",".join(replaying.DEFAULT_STRATEGIES)
+
+
+def replay(
+    files: Annotated[list[Path], typer.Argument(help="Logs or recordings: files or folders.")],
+    strategy: Annotated[
+        str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
+    ] = "",
+    budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = DEFAULT_BUDGET,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("runs/replay"),
+    find: Annotated[
+        list[str] | None, typer.Option(help="Say when this text entered and left. Repeatable.")
+    ] = None,
+    step: Annotated[
+        int | None, typer.Option(min=0, help="With --find: was it visible after this step?")
+    ] = None,
+    tokenizer: Annotated[str | None, typer.Option(help="A Hub id or a folder.")] = None,
+    scorer: Annotated[str, typer.Option(help="The MEMRM that gives P(SAFE).")] = "lite",
+    ask: Annotated[
+        str, typer.Option(help="When to ask --model: at events, the first, or once changed.")
+    ] = "events",
+    control: Annotated[bool, typer.Option(help="Also ask with the recorded prompt.")] = False,
+    workers: common.Workers = common.DEFAULT_WORKERS,
+    model: casting.Model = None,
+    base_url: casting.BaseUrl = None,
+    writer: casting.Writer = None,
+    embedder: casting.Embedder = None,
+    text_actions: casting.TextActions = False,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 1024,
+    cap: casting.Cap = None,
+    cache: casting.Cache = None,
+) -> None:
+    """Run memory strategies over recorded episodes, and show what they lose."""
+    spending = Spending(cap)
+    clients = casting.clients(
+        model,
+        writer,
+        base_url=base_url,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        cache=cache or out / ".cache",
+        cap=spending,
+    )
+    with common.progress_bar() as update:
+        results = replaying.replay(
+            files,
+            split_names(strategy, ","),
+            budget,
+            out,
+            embedder=embedder,
+            text_actions=text_actions,
+            ask=ask,
+            control=control,
+            find=find or (),
+            step=step,
+            tokenizer=tokenizer,
+            scorer=scorer,
+            workers=workers if model or writer else 1,  # threads only help with waiting
+            progress=lambda done, total: update("episodes", done, total),
+            **clients,
+        )
+    common.print_report(replay_report(results), out)
+    casting.report_spending(spending)

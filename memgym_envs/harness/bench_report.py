@@ -1,0 +1,82 @@
+"""The tables and notes that tell of a comparison."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memgym_envs.harness.episodes import FAILURES
+from memgym_envs.harness.tables import Section, about_models, about_usage, table
+
+_STRATEGY = {"strategy": ("strategy", "{}")}
+_GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
+_SCORES = {
+    **_STRATEGY,
+    "score": ("score", "{:.2f}"),
+    **_GAIN,
+    "memory_score": ("memory score", "{:.2f}"),
+    "steps": ("steps", "{:.1f}"),
+    "cost": ("tokens", "{:,.0f}"),
+    "p_safe": ("P(SAFE)", "{:.2f}"),
+}
+_DETAILS = {
+    **_STRATEGY,
+    **{name: (name, "{:.2f}") for name in FAILURES},
+    "index_tokens": ("index", "{:,.0f}"),
+    "writer_tokens": ("writer tokens", "{:,.0f}"),
+}
+_PAIRS = {**_STRATEGY, "baseline": ("over", "{}"), **_GAIN}
+
+
+def bench_report(results: Mapping[str, Any]) -> list[Section]:
+    settings, sections = results["settings"], []
+    for env, budget in dict.fromkeys((row["env"], row["budget"]) for row in results["rows"]):
+        rows, noise, pairs = (
+            [row for row in results[key] if (row["env"], row["budget"]) == (env, budget)]
+            for key in ("rows", "noise", "comparisons")
+        )
+        options = {**settings["options"], "budget": budget}
+        trials = f" x {settings['trials']} trials" if settings["trials"] > 1 else ""
+        title = (
+            f"{env}: reasoner {rows[0]['reasoner']}, {settings['episodes']} episodes{trials} each"
+        )
+        title += "".join(f", {name}={value}" for name, value in options.items())
+        again = [row | {"strategy": f"{row['strategy']} again"} for row in noise]
+        sections.append(table(title, _SCORES, rows + again, _notes(rows + again, settings)))
+        shown = {key: each for key, each in _DETAILS.items() if any(row[key] for row in rows)}
+        if len(shown) > 1:
+            shown |= {name: _DETAILS[name] for name in FAILURES if shown.keys() & FAILURES}
+            columns = {key: each for key, each in _DETAILS.items() if key in shown}
+            sections.append(table("Where the score went, and what memory took", columns, rows))
+        sections.append(table("Between any two", _PAIRS, pairs)._replace(brief=False))
+    sections += about_usage(results["usage"])
+    if errors := [each["error"] for each in results["episodes"] if each.get("error")]:
+        notes = [f"The first said: {errors[0]}", "The same command plays just those again."]
+        title = f"{len(errors)} episodes were lost to infrastructure and are not scored"
+        sections.append(Section(title, notes=notes))
+    return sections
+
+
+def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> list[str]:
+    first = rows[0]
+    notes = [
+        "Gain is over none. Tokens are an episode's prompts and its writer's; P(SAFE) is lite's."
+    ]
+    if detectable := [row["detectable_gain"] for row in rows if row["detectable_gain"]]:
+        low, high = f"{min(detectable):.2f}", f"{max(detectable):.2f}"
+        span = low if low == high else f"{low} to {high}, by strategy"
+        notes.append(f"The smallest gain that this run would detect 4 times in 5 is {span}.")
+    if not settings["model"]:
+        notes.append(
+            f"The {first['reasoner']} is a program: this shows what information survives, not how "
+            "a language model behaves."
+        )
+    if not first["memory_binds"]:
+        notes.append(
+            "Memory does not bind here (the interval for full includes zero), so there is no "
+            "memory score. Try a smaller --budget or more --episodes."
+        )
+    if overflows := sum(row["overflows"] for row in rows):
+        notes.append(
+            f"{overflows} prompts were too long for the model, and were sent without their oldest "
+            "steps. Where that befell full, it is no true ceiling."
+        )
+    return notes + about_models(rows)

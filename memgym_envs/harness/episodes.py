@@ -1,0 +1,110 @@
+"""The loop that plays an episode, and what it measures."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import gymnasium as gym
+
+from memgym_envs.env import MemoryEnv
+from memgym_envs.memory_spaces.files import Files
+from memgym_envs.memory_spaces.messages import text_of, without_status
+from memgym_envs.memory_spaces.protocols import (
+    INFRASTRUCTURE_ENDINGS,
+    Fact,
+    Info,
+    Observation,
+    Reasoner,
+    Turn,
+)
+from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.wrappers.seats import decide
+
+FAILURES = ("write_failure", "read_failure", "use_failure")
+Trace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
+
+
+def bare(env: gym.Env[Any, Any]) -> MemoryEnv:
+    return cast(MemoryEnv, env.unwrapped)
+
+
+class SharedPrefix:
+    """Takes another episode's actions for as long as the prompts are the same as its were.
+
+    The token counters are left out of that comparison, since they name the budget.
+    """
+
+    def __init__(self, reasoner: Reasoner, parent: Trace) -> None:
+        self._reasoner, self._parent = reasoner, parent
+        self.trace: list[Sequence[Any]] = []
+        self.shared_steps = 0
+
+    def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
+        prompt = [each | {"content": without_status(each["content"])} for each in obs["messages"]]
+        digest = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:20]
+        step = len(self.trace)
+        if step == self.shared_steps < len(self._parent) and self._parent[step][0] == digest:
+            self.shared_steps += 1
+            self.trace.append(self._parent[step])
+        else:
+            self.trace.append([digest, self._reasoner(obs)])
+        return cast(str | Mapping[str, Any], self.trace[-1][1])
+
+
+def failure_of(facts: Sequence[Fact], shown: str, kept: str) -> str:
+    """Whether what was needed was lost, was kept but not shown, or was shown and not used."""
+    missing = [fact for fact in facts if not fact.visible_in(shown)]
+    if not missing:
+        return "use_failure"
+    return "read_failure" if all(fact.visible_in(kept) for fact in missing) else "write_failure"
+
+
+def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Info) -> Info:
+    """Play to the end from here, and return the episode's figures."""
+    core = bare(env)
+    score, tokens, p_safe, answer, error = 0.0, 0, [], "", ""
+    delivered = [text_of(message) for message in obs["messages"]]
+    last: tuple[Sequence[Fact], Observation, Files] = ((), obs, {})
+
+    def watch(turn: Turn) -> None:
+        nonlocal answer
+        delivered.extend(turn.observed)
+        answer = turn.whole[-1]["content"].partition("\n")[2]
+
+    core.watchers.append(watch)
+    try:
+        while not info["end_reason"]:
+            tokens += int(obs["budget"][0])
+            last, known = (core.facts(), obs, core.memory.files), len(delivered)
+            action = decide(reasoner, obs)
+            obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
+            score += info["task_reward"]
+            p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
+    finally:
+        core.watchers.remove(watch)
+
+    stored = stored_by(core.memory.strategy)
+    failures = None
+    if info["end_reason"] in INFRASTRUCTURE_ENDINGS:
+        error = str(core.memory.failure or answer)[:500]
+    elif last[0]:
+        failures = dict.fromkeys(FAILURES, 0.0)
+        if score < 1:
+            facts, prompt, files = last
+            seen = "\n".join(delivered[:known])
+            shown = "\n".join(map(text_of, prompt["messages"]))
+            kept = "\n".join([stored, *(file.text for file in files.values())])
+            failure = failure_of([fact for fact in facts if fact.visible_in(seen)], shown, kept)
+            failures[failure] = 1 - score
+    return {
+        "score": score,
+        "end_reason": info["end_reason"],
+        "error": error,
+        "steps": info["step"],
+        "tokens": tokens,
+        "p_safe": p_safe,
+        "failures": failures,
+        "index_tokens": core.memory.count(stored),
+        **report_of(core.memory.strategy),
+    }

@@ -1,0 +1,118 @@
+"""The tables and notes that tell of a replay."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.harness.tables import Section, about_models, about_usage, table
+
+Rows = Sequence[Mapping[str, Any]]
+
+_SHOWN = 12  # lines of each listing. The JSON has them all
+_STRATEGY = {"strategy": ("strategy", "{}")}
+_FIGURES = {
+    **_STRATEGY,
+    "episodes": ("episodes", "{}"),
+    "compression": ("compression", "{:.2f}x"),
+    "events": ("events", "{:.1f}"),
+    "p_safe": ("P(SAFE)", "{:.2f}"),
+    "evidence_visible": ("evidence visible", "{:.1%}"),
+    "episodes_intact": ("intact", "{:.0%}"),
+}
+_DIVERGENCE = {
+    **_STRATEGY,
+    "divergence_rate": ("diverged", "{:.0%}"),
+    "control_divergence_rate": ("with the recorded prompt", "{:.0%}"),
+    "policy_calls": ("calls", "{:,}"),
+    "policy_call_savings": ("calls saved", "{:.0%}"),
+}
+
+
+def replay_report(results: Mapping[str, Any]) -> list[Section]:
+    settings, sections = results["settings"], []
+    for source in dict.fromkeys(row["env"] for row in results["rows"]):
+        rows = [row for row in results["rows"] if row["env"] == source]
+        budget = f", budget={settings['budget']}" if any(row["budget"] for row in rows) else ""
+        sections.append(table(f"{source}{budget}", _FIGURES, rows, _notes(rows)))
+        if settings["model"]:
+            title = f"Actions of {settings['model']['name']} that differ from the recorded ones"
+            sections.append(table(title, _DIVERGENCE, rows))
+    episodes = results["episodes"]
+    listings = {
+        "Evidence that was out of sight when it was used": _in_turn(episodes, _lost_evidence),
+        "What the agent itself dropped, riskiest first": _dropped(episodes),
+        "Found": list(_sightings(episodes, settings["step"])),
+        "Left out": results["problems"],
+    }
+    for title, lines in listings.items():
+        shown = 10 * _SHOWN if title in ("Found", "Left out") else _SHOWN
+        more = [f"... and {len(lines) - shown} more, in results.json"] if len(lines) > shown else []
+        sections += [Section(title, notes=[*lines[:shown], *more])] if lines else []
+    return sections + about_usage(results["usage"])
+
+
+def _notes(rows: Rows) -> list[str]:
+    first = rows[0]
+    repeats = f"Repeated calls: {first['repeated_calls']}. Questions asked again: "
+    repeats += f"{first['repeated_questions']}."
+    for row in rows:
+        if row["strategy"] == "recorded" and row["repeats_out_of_sight"]:
+            repeats += f" For {row['repeats_out_of_sight']} the earlier answer was out of sight."
+    evidence = (
+        f"Later actions used {first['evidence_used']:,} earlier values or facts. An episode is "
+        "intact if all were in sight. Compression counts the writer's tokens."
+    )
+    return [evidence, repeats, *about_models(rows)]
+
+
+def _name(episode: Mapping[str, Any]) -> str:
+    file = Path(episode["file"]).name
+    return f"{episode['strategy']}, {file} #{episode['number']} (task {episode['task_id']})"
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+def _lost_evidence(episode: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{_name(episode)}: {_quoted(lost['text'])} of step {lost['seen_at']}, "
+        f"used at step {lost['used_at']}"
+        for lost in episode["lost"]
+    ]
+
+
+def _in_turn(episodes: Rows, lines_of: Any) -> list[str]:
+    """So that the first few lines show every strategy."""
+    by_strategy: dict[str, list[str]] = {}
+    for episode in episodes:
+        by_strategy.setdefault(episode["strategy"], []).extend(lines_of(episode))
+    ranked = ((n, line) for lines in by_strategy.values() for n, line in enumerate(lines))
+    return [line for _, line in sorted(ranked, key=lambda each: each[0])]
+
+
+def _dropped(episodes: Rows) -> list[str]:
+    events = [(e, event) for e in episodes if e["strategy"] == "recorded" for event in e["events"]]
+    return [
+        f"{_name(episode)}: step {event['step']}, P(SAFE) {event['p_safe']:.2f}, "
+        f"{event['messages']} messages, from {_quoted(event['quoted'][0])}"
+        for episode, event in sorted(events, key=lambda each: each[1]["p_safe"])
+    ]
+
+
+def _sightings(episodes: Rows, step: int | None) -> Iterator[str]:
+    for number, text in enumerate(found["text"] for found in episodes[0]["found"]):
+        holders = [episode for episode in episodes if episode["found"][number]["spans"]]
+        if not holders:
+            yield f"{_quoted(text)} never entered the context of any episode."
+        for episode in holders:
+            found = episode["found"][number]
+            story = [
+                f"entered at step {span['entered']} and "
+                + ("stayed" if span["left"] is None else f"left at step {span['left']}")
+                for span in found["spans"]
+            ]
+            if step is not None:
+                verdicts = {True: "visible at", False: "not visible at", None: "there is no"}
+                story.append(f"{verdicts[found['visible_at_step']]} step {step}")
+            yield f"{_name(episode)}: {_quoted(text)} {'; '.join(story)}"

@@ -1,0 +1,191 @@
+"""Strategies over recorded episodes, with no environment."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memgym_envs import __version__, rm
+from memgym_envs.harness.cast import Cast, make_cast
+from memgym_envs.harness.diagnosis import Evidence, Repeats, Sightings
+from memgym_envs.harness.divergence import Divergence, rates
+from memgym_envs.harness.replay_report import replay_report
+from memgym_envs.harness.runs import FULL_BUDGET, in_parallel
+from memgym_envs.harness.scores import mean, total_usage
+from memgym_envs.harness.scripts import DEFAULT_BUDGET, Loss, Script, read_episodes
+from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, versions
+from memgym_envs.harness.tables import write_results
+from memgym_envs.memory_spaces.memory import BudgetTooSmall
+from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
+
+DEFAULT_STRATEGIES = ("none", "window", "mask", "notes", "summary", "bm25")
+_QUOTED_MESSAGES, _QUOTED_LENGTH = 8, 160
+
+
+@dataclass(frozen=True)
+class _Replayer:
+    budget: int
+    count: Count
+    scorer: rm.Scorer
+    models: Cast
+    find: Sequence[str]
+    step: int | None
+    ask: str
+    control: bool
+
+    def episode(self, script: Script, number: int, name: str, given: Any) -> dict[str, Any]:
+        models = self.models.branch(script.task, number, name)
+        strategy = None if name == "recorded" else models.strategy(copy.deepcopy(given))
+        budget = FULL_BUDGET if name == "full" else self.budget
+        frames = (
+            script.under(strategy, budget, self.count)
+            if strategy
+            else script.as_recorded(self.count)
+        )
+        evidence, repeats = Evidence(script), Repeats(script)
+        sightings = [Sightings(text) for text in self.find]
+        options = (budget, self.ask, self.control, models.text_actions)
+        judges = [Divergence(script, models.reasoner, *options)] if models.reasoner else []
+        watchers: list[Any] = [evidence, repeats, *sightings, *judges]
+        sizes, events = [], []
+        for frame in frames:
+            sizes.append(frame.tokens)
+            for watcher in watchers:
+                watcher.see(frame)
+            events += [self._event(frame.step, loss) for loss in frame.losses]
+        added = (sum(message_tokens(m, self.count) for m in step) for step in script.steps[1:])
+        whole = sizes if name == "full" else list(itertools.accumulate(added, initial=sizes[0]))
+        return {
+            "env": script.source,
+            "file": script.file,
+            "task_id": script.task,
+            "number": number,
+            "strategy": name,
+            "steps": len(sizes) - 1,
+            "tokens": sum(sizes),
+            "full_tokens": sum(whole),
+            "writer_tokens": models.writer_tokens,
+            "index_tokens": self.count(stored_by(strategy)),
+            **report_of(strategy),
+            "events": events,
+            "evidence_used": evidence.used,
+            "lost": evidence.lost,
+            "repeats": repeats.found,
+            "found": [self._found(each, len(sizes)) for each in sightings],
+            **(judges[0].result() if judges else {}),
+            "usage": models.usage,
+        }
+
+    def _event(self, step: int, loss: Loss) -> dict[str, Any]:
+        [p_safe] = self.scorer.score([(loss.before, loss.after)])
+        quoted = [text_of(each)[:_QUOTED_LENGTH] for each in loss.lost[:_QUOTED_MESSAGES]]
+        event = {"step": step, "kind": loss.kind, "cause": loss.cause, "p_safe": float(p_safe)}
+        return event | {"messages": len(loss.lost), "quoted": quoted}
+
+    def _found(self, sightings: Sightings, frames: int) -> dict[str, Any]:
+        asked = self.step is not None and self.step < frames
+        visible = sightings.visible_at(self.step or 0) if asked else None
+        return {"text": sightings.text, "spans": sightings.spans, "visible_at_step": visible}
+
+
+def replay(
+    paths: Sequence[StrPath] | StrPath,
+    strategies: Iterable[Any] | Mapping[str, Any] | None = None,
+    budget: int = DEFAULT_BUDGET,
+    out: StrPath | None = None,
+    *,
+    model: Model | str | None = None,
+    writer: Model | str | None = None,
+    embedder: Any = None,
+    text_actions: bool = False,
+    ask: str = "events",
+    control: bool = False,
+    find: Sequence[str] | str = (),
+    step: int | None = None,
+    tokenizer: Any = None,
+    scorer: StrPath = "lite",
+    workers: int = 1,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> dict[str, Any]:
+    """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`."""
+    find = [find] if isinstance(find, str) else list(find)
+    if not all(text.strip() for text in find) or (step is not None and not find):
+        raise ValueError("--find needs some text to look for, and --step needs --find.")
+    named = named_strategies(strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
+    named |= {"full": "none"} if "full" in named else {}
+    models = make_cast(model, writer, embedder, text_actions, Path(out, ".cache") if out else None)
+    for name in named.keys() - {"recorded"}:
+        models.strategy(named[name])  # fail before any work
+    problems: list[str] = []
+    scripts = read_episodes(paths, problems.append, expect_requests="recorded" in named)
+    if not strategies and any(script.requests or script.recording for script in scripts):
+        named = {"recorded": "recorded"} | named
+    count = token_counter(tokenizer)
+    replayer = _Replayer(budget, count, rm.load(scorer), models, find, step, ask, control)
+
+    def run(job: tuple[int, str]) -> dict[str, Any] | str:
+        number, name = job
+        try:
+            return replayer.episode(scripts[number], number, name, named[name])
+        except (BudgetTooSmall, ModelError) as error:
+            return f"{scripts[number].file}, task {scripts[number].task}: {error}"
+
+    jobs, done = list(itertools.product(range(len(scripts)), named)), itertools.count(1)
+    outcomes = in_parallel(run, jobs, workers, lambda: progress(next(done), len(jobs)))
+    problems += dict.fromkeys(each for each in outcomes if isinstance(each, str))
+    if not (episodes := [each for each in outcomes if not isinstance(each, str)]):
+        raise FormatError("\n".join(problems[:10]) or f"There is no episode in {paths}.")
+
+    settings = {"memgym": __version__, "command": "replay", "budget": budget, "step": step}
+    settings |= {"scorer": replayer.scorer.name, "tokenizer": tokenizer_name(tokenizer)}
+    settings |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for episode in episodes:
+        groups.setdefault((episode["env"], episode["strategy"]), []).append(episode)
+    results = {
+        "format": "memgym-results",
+        "version": 1,
+        "settings": as_stored(settings),
+        "versions": versions(),
+        "rows": [_row(group, budget) for group in groups.values()],
+        "usage": total_usage(episodes),
+        "problems": problems,
+        "episodes": episodes,
+    }
+    if out is not None:
+        write_results(Path(out), results, replay_report(results))
+    return results
+
+
+def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
+    def total(name: str) -> int:
+        return sum(episode.get(name, 0) for episode in episodes)
+
+    def listed(name: str) -> list[dict[str, Any]]:
+        return [item for episode in episodes for item in episode[name]]
+
+    first, used, repeats = episodes[0], total("evidence_used"), listed("repeats")
+    sizes = ("steps", "tokens", "full_tokens", "writer_tokens", "index_tokens")
+    return {
+        **{name: first.get(name) for name in ("env", "strategy", "writer", "embedder")},
+        "budget": None if first["strategy"] in ("full", "recorded") else budget,
+        "episodes": len(episodes),
+        **{name: total(name) / len(episodes) for name in sizes},
+        "compression": total("full_tokens") / (total("tokens") + total("writer_tokens")),
+        "events": len(listed("events")) / len(episodes),
+        "p_safe": mean(event["p_safe"] for event in listed("events")),
+        "evidence_used": used,
+        "evidence_visible": 1 - len(listed("lost")) / used if used else None,
+        "episodes_intact": mean(not episode["lost"] for episode in episodes),
+        "repeated_calls": sum(each["kind"] == "call" for each in repeats),
+        "repeated_questions": sum(each["kind"] == "question" for each in repeats),
+        "repeats_out_of_sight": sum(not each["answer_in_sight"] for each in repeats),
+        "writer_fallbacks": total("writer_fallbacks"),
+        **(rates(episodes) if "judged" in first else {}),
+    }

@@ -1,0 +1,200 @@
+"""A recorded episode from any source as steps, and its prompts under any strategy."""
+
+import itertools
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.env import default_reserve
+from memgym_envs.harness import request_logs
+from memgym_envs.harness.dialects import chat_messages
+from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.memory_spaces.conversation import split_steps
+from memgym_envs.memory_spaces.events import file_message
+from memgym_envs.memory_spaces.memory import Memory
+from memgym_envs.memory_spaces.messages import Message, step_mark, text_of, without_status
+from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.protocols import Strategy
+from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.memory_spaces.tokens import Count, message_tokens
+from memgym_envs.wrappers.trajectory import FORMAT, Trajectory, read_trajectories
+
+DEFAULT_BUDGET = 4000
+_MEMORY_BUDGET = 2000
+
+
+class Loss(NamedTuple):
+    """An event, as replay knows it."""
+
+    kind: str
+    cause: str
+    before: list[Message]  # memory files included
+    after: list[Message]
+    lost: list[Message]
+
+
+class Frame(NamedTuple):
+    """The prompt after a step. Step 0 has the first one."""
+
+    step: int
+    messages: list[Message]
+    tokens: int
+    losses: list[Loss]
+
+
+@dataclass(frozen=True)
+class Script:
+    file: str
+    task: str
+    source: str  # an environment's id, or a log's format
+    steps: list[list[Message]]  # the opening, and then each step whole
+    tools: Tools = ()
+    requests: Sequence[request_logs.Request] = ()
+    recording: Trajectory | None = None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.recording.header.get("settings", {}) if self.recording else {}
+
+    @property
+    def sent_tools(self) -> Tools:
+        return () if self.settings.get("tools_in_prompt") else self.tools
+
+    def action_after(self, step: int) -> Message | None:
+        following = self.steps[step + 1] if step + 1 < len(self.steps) else []
+        return following[0] if following and following[0]["role"] == "assistant" else None
+
+    def prompts(self) -> Iterator[tuple[list[Message], list[Message]]]:
+        """The context and the memory files that the agent really had after each step."""
+        if self.recording:
+            for moment in self.recording.moments():
+                yield moment.messages, [file_message(*file) for file in moment.files.items()]
+            return
+        prompt: list[Message] = []
+        for step, request in itertools.zip_longest(self.steps, self.requests):
+            prompt = request.prompt if request else prompt + step
+            yield prompt, []
+
+    def as_recorded(self, count: Count) -> Iterator[Frame]:
+        """Events are found by comparing each prompt with the one before."""
+        sizes: dict[request_logs.Key, int] = {}
+        tools = count(json.dumps(self.sent_tools)) if self.sent_tools else 0
+        earlier: list[Message] = []
+        files: list[Message] = []
+        for number, (prompt, files_now) in enumerate(self.prompts()):
+            keys = list(map(request_logs.key_of, prompt))
+            new = {key: each for key, each in zip(keys, prompt, strict=True) if key not in sizes}
+            sizes |= {key: message_tokens(each, count) for key, each in new.items()}
+            before, after = earlier + self.steps[number] + files, prompt + files_now
+            lost = _missing(before, after)
+            losses = [Loss("recorded", "agent", before, after, lost)] if lost else []
+            yield Frame(number, prompt, tools + sum(map(sizes.__getitem__, keys)), losses)
+            earlier, files = prompt, files_now
+
+    def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
+        """One of our own recordings gets just the prompts that its environment would have made."""
+        memory = self._memory(budget, count)
+        memory.strategy = strategy
+        memory.start(self.steps[0], count(json.dumps(self.sent_tools)) if self.sent_tools else 0)
+        for number, step in enumerate(self.steps):
+            if number:
+                memory.begin_step()
+            if number and step:
+                memory.end_step(step)
+            if memory.failure:
+                raise memory.failure
+            losses = []
+            for change in memory.changes:
+                event, (before, after) = change.event, change.pair()
+                lost = [before[index] for index in event["forgotten"]]
+                losses.append(Loss(event["kind"], event["cause"], before, after, lost))
+            yield Frame(number, memory.context.messages, memory.used, losses)
+
+    def _memory(self, budget: int, count: Count) -> Memory:
+        if not (self.recording and (settings := self.settings)):
+            return Memory(budget, _MEMORY_BUDGET, 0, count, shows_status=False)
+        was_default = settings["reserve"] == default_reserve(settings["budget"])
+        reserve = default_reserve(budget) if was_default else settings["reserve"]
+        memory = Memory(budget, settings["memory_budget"], reserve, count)
+        memory.fields = self.recording.header.get("summary_fields", memory.fields)
+        return memory
+
+
+def _missing(before: Sequence[Message], after: Sequence[Message]) -> list[Message]:
+    """A message whose text lives on inside a new one is not missing."""
+    old, now = (Counter(map(request_logs.key_of, side)) for side in (before, after))
+    if not (gone := old - now):
+        return []
+    new = "\n".join(text_of(each) for each in after if request_logs.key_of(each) not in old)
+    lost = {key: each for each in before if (key := request_logs.key_of(each)) in gone}
+    return [each for each in lost.values() if text_of(each) not in new]
+
+
+def _recorded_steps(recording: Trajectory) -> list[list[Message]]:
+    def bare(messages: Sequence[Message]) -> list[Message]:
+        return [each | {"content": without_status(each["content"])} for each in messages]
+
+    steps = [bare([message for _, message in recording.header["added"]])]
+    for record in recording.steps:
+        mark = f"{step_mark(record['step'])}\n"
+        added = (message for _, message in record["added"])
+        own = [m for m in added if m["role"] == "assistant" or m["content"].startswith(mark)]
+        steps.append(record.get("whole") or bare(own))
+    return steps
+
+
+def as_script(episode: Any, file: str = "") -> Script:
+    """From a `Trajectory`, a list of messages, or the path of a file that holds one episode."""
+    if isinstance(episode, Script):
+        return episode
+    if isinstance(episode, Trajectory):
+        source, tools = episode.header.get("env") or "recording", episode.header.get("tools", ())
+        return Script(file, episode.task_id, source, _recorded_steps(episode), tools, (), episode)
+    if isinstance(episode, LoggedEpisode):
+        task, source, messages, tools, requests = episode
+        steps = request_logs.steps_of(requests) if requests else split_steps(messages)
+        return Script(file, task, source, steps, tools, requests)
+    if isinstance(episode, list):
+        return Script(file, "", "chat", split_steps(chat_messages(episode, "The list")))
+    if len(found := _scripts_in(Path(episode))) != 1:
+        raise ValueError(f"{episode} holds {len(found)} episodes. Pass one, from read_episodes.")
+    return found[0]
+
+
+def _scripts_in(file: Path, **options: Any) -> list[Script]:
+    kind = stored_format(file)
+    episodes = (
+        read_trajectories(file) if kind == FORMAT else [] if kind else read_log(file, **options)
+    )
+    try:
+        return [as_script(episode, str(file)) for episode in episodes]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise FormatError(f"{file}: its messages are damaged ({error!r}).") from None
+
+
+def read_episodes(
+    paths: Sequence[StrPath] | StrPath,
+    on_problem: Callable[[str], None] | None = None,
+    expect_requests: bool = False,
+) -> list[Script]:
+    """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
+    options: dict[str, Any] = {"on_problem": on_problem} if on_problem else {}
+
+    def guarded(read: Callable[[], list[Any]]) -> list[Any]:
+        try:
+            return read()
+        except FormatError as error:
+            if on_problem is None:
+                raise
+            on_problem(str(error))
+            return []
+
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = dict.fromkeys(file for path in listed for file in guarded(partial(log_files, path)))
+    reads = (partial(_scripts_in, f, expect_requests=expect_requests, **options) for f in files)
+    return [script for read in reads for script in guarded(read)]

@@ -1,0 +1,88 @@
+"""What a run stores about itself, and its refusal to resume as another."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import platform
+import sys
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from memgym_envs import __version__
+from memgym_envs.harness.runs import described
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.strategies.naming import parse, split_names
+
+_LIBRARIES = ("gymnasium", "numpy", "openai", "torch", "transformers", "sentence_transformers")
+
+
+def named_strategies(strategies: Iterable[Any] | Mapping[str, Any] | str) -> dict[str, Any]:
+    """Each strategy under the name that results give it."""
+    if isinstance(strategies, Mapping):
+        return dict(strategies)
+    named: dict[str, Any] = {}
+    for strategy in split_names(strategies, ",") if isinstance(strategies, str) else strategies:
+        if isinstance(strategy, str):
+            is_plain = not any(mark in strategy for mark in ":(")
+            strategy = name = strategy.strip().lower() if is_plain else strategy.strip()
+        else:
+            name = getattr(strategy, "__name__", type(strategy).__name__)
+        if named.setdefault(name, strategy) != strategy:
+            raise ValueError(f"Two strategies are called {name}. Pass a dict that names each.")
+    return named
+
+
+def versions() -> dict[str, str]:
+    used = (name for name in _LIBRARIES if name in sys.modules)
+    found = {name: metadata.version(name) for name in used}
+    return {"memgym": __version__, "python": platform.python_version(), **found}
+
+
+def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, str]:
+    """Digests of what a name alone does not fix: a user's own code, and files in the options."""
+    found = {}
+    for name, strategy in strategies.items():
+        if not isinstance(strategy, str):
+            plain = {k: v for k, v in vars(strategy).items() if isinstance(v, str | int | float)}
+            found[name] = f"{_source(strategy)}{plain}".encode()
+        elif ":" in strategy:
+            stages = (parse(stage)[0] for stage in split_names(strategy, "+"))
+            found[name] = "".join(map(_source, stages)).encode()
+    for name, value in options.items():
+        with contextlib.suppress(OSError, ValueError):  # most texts are no path
+            if isinstance(value, str | Path) and Path(value).is_file():
+                found[name] = Path(value).read_bytes()
+    return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in found.items()}
+
+
+def _source(maker: Any) -> str:
+    try:
+        return inspect.getsource(maker if hasattr(maker, "__name__") else type(maker))
+    except (OSError, TypeError):  # typed into an interpreter
+        return ""
+
+
+def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    stored: dict[str, Any] = json.loads(json.dumps(settings, default=described))
+    return stored
+
+
+def open_journal(out: Path, settings: Mapping[str, Any], restart: bool) -> Journal:
+    path = out / ".journal.jsonl"
+    if restart:
+        path.unlink(missing_ok=True)
+    journal = Journal(path)
+    earlier = journal.done.get("settings", settings)
+    changed = [name for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)]
+    if changed and len(journal.done) > 1:
+        listed = "; ".join(f"{n} was {earlier.get(n)} and is {settings.get(n)}" for n in changed)
+        raise ValueError(
+            f"{out} holds an unfinished run with other settings: {listed}. Resume it as it was, "
+            "choose another --out, or discard it with --restart."
+        )
+    if changed or "settings" not in journal.done:
+        journal.add("settings", settings)
+    return journal

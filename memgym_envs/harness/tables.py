@@ -1,0 +1,101 @@
+"""Results as JSON, CSV and Markdown."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.durable import write_atomically
+
+Columns = Mapping[str, tuple[str, str]]  # a row's key: its heading and its format
+
+
+class Section(NamedTuple):
+    title: str
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+    brief: bool = True  # shown in the terminal too
+
+
+def table(
+    title: str, columns: Columns, rows: Sequence[Mapping[str, Any]], notes: Iterable[str] = ()
+) -> Section:
+    """A column that is empty in every row is left out."""
+    kept = {key: each for key, each in columns.items() if any(r.get(key) is not None for r in rows)}
+    cells = [
+        ["-" if row.get(key) is None else form.format(row[key]) for key, (_, form) in kept.items()]
+        for row in rows
+    ]
+    return Section(title, [heading for heading, _ in kept.values()], cells, list(notes))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*|<>\[\]&~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown(sections: Iterable[Section]) -> str:
+    parts = []
+    for section in sections:
+        parts.append(f"## {_escaped(section.title)}")
+        if section.rows:
+            lines = (section.headings, ["---"] * len(section.headings), *section.rows)
+            parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
+        parts += map(_escaped, section.notes)
+    return "\n\n".join(parts) + "\n"
+
+
+def _flat(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        if key.endswith("_ci"):
+            flat |= dict(zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True))
+        elif isinstance(value, Mapping):
+            flat |= _flat(value, f"{prefix}{key}_")
+        else:  # a spreadsheet would run a text that starts like a formula
+            is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+            flat[prefix + key] = f"'{value}" if is_formula else value
+    return flat
+
+
+def as_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    flat, text = list(map(_flat, rows)), io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in flat for key in row)))
+    writer.writeheader()
+    writer.writerows(flat)
+    return text.getvalue()
+
+
+def write_results(out: Path, results: Mapping[str, Any], report: Iterable[Section]) -> None:
+    second_runs = [
+        row | {"strategy": f"{row['strategy']} again"} for row in results.get("noise", ())
+    ]
+    texts = {
+        "json": json.dumps(results, indent=1) + "\n",
+        "csv": as_csv([*results["rows"], *second_runs]),
+        "md": markdown(report),
+    }
+    for suffix, text in texts.items():
+        write_atomically(out / f"results.{suffix}", text.encode(errors="replace"))
+
+
+def about_models(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Notes on who wrote and who embedded."""
+    notes = []
+    for part in ("writer", "embedder"):
+        for name in dict.fromkeys(filter(None, (row.get(part) for row in rows))):
+            users = ", ".join(row["strategy"] for row in rows if row.get(part) == name)
+            notes.append(f"The {part} is {name} for {users}.")
+    if fallbacks := sum(row["writer_fallbacks"] for row in rows):
+        notes.append(f"The writer gave nothing of use {fallbacks} times, and extraction stood in.")
+    return notes
+
+
+def about_usage(usage: Mapping[str, Mapping[str, int]]) -> list[Section]:
+    counted = ("calls", "prompt_tokens", "completion_tokens", "empty", "cut_off")
+    columns = {"role": ("role", "{}")} | {key: (key.replace("_", " "), "{:,}") for key in counted}
+    rows = [{"role": role, **counts} for role, counts in usage.items()]
+    return [table("Model use, cached replies included", columns, rows)] if rows else []
