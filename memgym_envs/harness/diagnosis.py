@@ -103,7 +103,7 @@ class Repeats:
     def see(self, frame: Frame) -> None:
         if not (action := self._script.action_after(frame.step)):
             return
-        asked = dict(_askings(action))
+        asked = _askings(action["content"], tuple(calls_of(action)), used_in_calls(action))
         for key, (kind, text) in asked.items():
             if (earlier := self._steps.get(key)) is not None:
                 answers = self._script.steps[earlier][1:]
@@ -113,14 +113,20 @@ class Repeats:
         self._steps |= dict.fromkeys(asked, frame.step + 1)
 
 
-def _askings(action: Message) -> Iterator[tuple[object, tuple[str, str]]]:
-    for name, arguments in calls_of(action):
-        yield (name, canonical(arguments)), ("call", f"{name} {arguments}")
-    if "tool_calls" not in action and (command := canonical(used_in_calls(action))):
-        yield command, ("call", command)
-    for sentence in _SENTENCE.findall(" ".join(action["content"].split("```")[::2])):
+@functools.lru_cache(maxsize=1024)
+def _askings(
+    content: str, calls: tuple[tuple[str, str], ...], commands: str
+) -> dict[object, tuple[str, str]]:
+    """Each call and question, by what makes two of them the same."""
+    found: dict[object, tuple[str, str]] = {
+        (name, canonical(arguments)): ("call", f"{name} {arguments}") for name, arguments in calls
+    }
+    if not calls and (command := canonical(commands)):
+        found[command] = ("call", command)
+    for sentence in _SENTENCE.findall(" ".join(content.split("```")[::2])):
         if sentence.endswith("?") and (meaning := frozenset(words(sentence))):
-            yield meaning, ("question", sentence.strip())
+            found[meaning] = ("question", sentence.strip())
+    return found
 
 
 def _shows(messages: Sequence[Message], text: str) -> bool:

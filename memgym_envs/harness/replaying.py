@@ -1,6 +1,7 @@
 """Strategies over recorded episodes, with no environment."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -126,7 +127,7 @@ def replay(
     scripts = read_episodes(paths, problems.append, expect_requests="recorded" in named)
     if not strategies and any(script.requests or script.recording for script in scripts):
         named = {"recorded": "recorded"} | named
-    count = token_counter(tokenizer)
+    count = functools.lru_cache(4096)(token_counter(tokenizer))  # strategies count the same texts
     replayer = _Replayer(budget, count, rm.load(scorer), models, find, step, ask, control)
 
     def run(job: tuple[int, str]) -> dict[str, Any] | str:

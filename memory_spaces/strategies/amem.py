@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from memgym_envs.memory_spaces.context import Block
@@ -48,7 +48,7 @@ class AMem(Retrieval, Writing):
             for term in held:
                 self._holders[term].append(number)
 
-    def _sharing(self, terms: dict[str, float]) -> list[int]:
+    def _sharing(self, terms: Mapping[str, float]) -> list[int]:
         nearness: dict[int, float] = defaultdict(float)
         for holders in filter(None, map(self._holders.get, terms)):
             for other in holders[-_CANDIDATES:]:

@@ -1,9 +1,10 @@
 """Cutting steps into statements and passages, and choosing among them without a model."""
 
+import functools
 import heapq
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
@@ -29,11 +30,13 @@ _COMMON = (
 COMMON_WORDS = frozenset(_COMMON.split())
 
 
-def words(text: str) -> list[str]:
-    return [word for word in _WORD.findall(text.lower()) if word not in COMMON_WORDS]
+@functools.lru_cache(maxsize=1024)
+def words(text: str) -> tuple[str, ...]:
+    return tuple([word for word in _WORD.findall(text.lower()) if word not in COMMON_WORDS])
 
 
-def key_terms(text: str) -> dict[str, float]:
+@functools.lru_cache(maxsize=1024)
+def key_terms(text: str) -> Mapping[str, float]:
     """What could not be guessed again, with a weight: values count for more than names."""
     terms = {name: 0.5 for name in _CAPITALISED.findall(text) if name.lower() not in COMMON_WORDS}
     return terms | {k: 1.0 if shape in VALUE_SHAPES else 0.5 for k, shape in literals(text).items()}
@@ -82,7 +85,7 @@ def choose(candidates: Sequence[str], cue_text: str, tokens: int, count: Count) 
     bodies = [ACTION.sub("", line) for line in lines]
     actions = (body for line, body in zip(lines, bodies, strict=True) if body != line)
     cues = key_terms("\n".join((cue_text, *actions)))
-    terms = [dict.fromkeys(words(body), 0.05) | key_terms(body) for body in bodies]
+    terms = [{**dict.fromkeys(words(body), 0.05), **key_terms(body)} for body in bodies]
     sizes = [count(line + "\n") for line in lines]
     covered: Counter[str] = Counter()
 
