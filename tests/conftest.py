@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from servers import MockServer
 from worlds import make_echo, write_repo
 
 from memgym_envs.sandbox import BACKENDS, probe
@@ -33,6 +34,13 @@ def env():
     env = make_echo()
     env.reset(seed=0)
     return env
+
+
+@pytest.fixture
+def server():
+    with MockServer() as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(params=BACKENDS)

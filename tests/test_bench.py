@@ -1,10 +1,18 @@
+import csv
 import json
 
+import numpy as np
 import pytest
+from scipy import stats
+from servers import Scripted, echo_player, failure
 
+from memgym_envs import Fact, compare, models
 from memgym_envs.harness import runs
-from memgym_envs.harness.bench import compare
-from memgym_envs.harness.scores import summarise
+from memgym_envs.harness.episodes import failure_of
+from memgym_envs.harness.scores import comparisons, paired_gain, summarise, t_quantile
+from memgym_envs.memory_spaces import Window
+
+ECHO = "Test/Echo-v0"
 
 
 def episodes(**scores):
@@ -68,4 +76,169 @@ def test_a_killed_run_resumes_and_workers_do_not_change_the_result(tmp_path, mon
     with pytest.raises(KeyboardInterrupt):
         bench("killed", workers=1, progress=interrupt)
     assert bench("killed") == expected == json.loads((tmp_path / "killed/results.json").read_text())
-    assert len(played) == len(set(played)) == 12
+    assert len(played) == len(set(played)) == 16
+
+
+def test_any_two_strategies_have_an_interval():
+    scores = {"none": [0, 0, 0, 0], "full": [1, 1, 1, 1], "a": [0, 1, 0, 0], "b": [1, 1, 0, 1]}
+    pairs = {(each["strategy"], each["baseline"]): each for each in comparisons(episodes(**scores))}
+    assert len(pairs) == 6
+    assert pairs["b", "a"]["gain"] == 0.5
+    assert pairs["b", "a"]["gain_ci"][0] < 0 < pairs["b", "a"]["gain_ci"][1] <= 1
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 9, 500])
+def test_students_t(degrees):
+    assert t_quantile(0.975, degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-3)
+
+
+def simulated(rng, tasks, trials, gain):
+    """Tasks differ in how hard they are and in how much memory helps; each trial is a coin."""
+    base = rng.uniform(0.1, 0.5, tasks)
+    chances = (base + rng.uniform(0, 2 * gain, tasks), base)
+    return paired_gain(
+        *(
+            {
+                (n, t): {"score": float(rng.random() < p)}
+                for n, p in enumerate(ps)
+                for t in range(trials)
+            }
+            for ps in chances
+        )
+    )
+
+
+@pytest.mark.parametrize(("tasks", "trials"), [(10, 4), (30, 1), (30, 4), (100, 1)])
+def test_intervals_cover_the_true_gain_95_times_in_100(tasks, trials):
+    rng = np.random.default_rng(1)
+    intervals = [simulated(rng, tasks, trials, 0.2).gain_ci for _ in range(600)]
+    assert 0.925 <= np.mean([low <= 0.2 <= high for low, high in intervals]) <= 0.975
+
+
+def test_a_gain_of_the_detectable_size_is_found_4_times_in_5():
+    rng = np.random.default_rng(2)
+    detectable = np.mean([simulated(rng, 40, 4, 0.15).detectable_gain for _ in range(50)])
+    found = [simulated(rng, 40, 4, detectable).gain_ci[0] > 0 for _ in range(400)]
+    assert 0.73 < np.mean(found) < 0.87
+
+
+def test_failures_are_told_apart_by_where_the_facts_are():
+    facts = [Fact("a", ("red",), ""), Fact("b", ("blue",), "")]
+    places = [("red blue", ""), ("red", "blue"), ("", "blue")]
+    kinds = [failure_of(facts, shown, kept) for shown, kept in places]
+    assert kinds == ["use_failure", "read_failure", "write_failure"]
+
+
+def test_a_sweep_with_trials_and_instances(tmp_path):
+    strategies = {"short": Window(2), "notes": "notes"}
+    results = compare(ECHO, strategies, 2, tmp_path, budgets=[1200, 9000], trials=2)
+    rows = {(row["budget"], row["strategy"]): row for row in results["rows"]}
+    assert [rows[budget, "none"]["score"] for budget in (1200, 9000)] == [0, 1]
+    assert [rows[9000, name]["write_failure"] for name in ("short", "notes")] == [1, 0]
+    assert {row["episodes"] for row in rows.values()} == {4}
+    assert sum(each["strategy"] == "full" for each in results["episodes"]) == 4
+    assert len({each["task_id"] for each in results["episodes"]}) == 2
+    assert results["versions"]["gymnasium"]
+    table = list(csv.DictReader((tmp_path / "results.csv").open()))
+    assert (len(table), table[-1]["strategy"], table[1]["gain_ci_low"]) == (10, "none again", "1.0")
+    assert "| notes | short | +1.00 |" in (tmp_path / "results.md").read_text()
+
+
+def test_other_settings_are_refused_until_a_restart(tmp_path):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        compare(ECHO, [Window(2)], 2, tmp_path, {"budget": 1200}, workers=1, progress=interrupt)
+    with pytest.raises(ValueError, match=r"options was .*1200.* and is .*1300.*--restart"):
+        compare(ECHO, [Window(2)], 2, tmp_path, {"budget": 1300})
+    with pytest.raises(ValueError, match="fingerprints was"):
+        compare(ECHO, [Window(3)], 2, tmp_path, {"budget": 1200})
+    assert (
+        compare(ECHO, [], 2, tmp_path, {"budget": 1300}, restart=True)["rows"][0]["budget"] == 1300
+    )
+
+
+def test_a_journal_of_the_first_release_still_resumes():
+    assert runs.Job("E", "none", "t", 3).key == "Job(env='E', strategy='none', task_id='t', seed=3)"
+
+
+def without_sharing(results):
+    return [each | {"shared_steps": 0, "usage": {}} for each in results["episodes"]]
+
+
+@pytest.mark.parametrize("env", [ECHO, "MemGym/SWE-v0"])
+def test_forking_changes_no_result(env, tmp_path, shop_tasks):
+    options = {"budget": 1200}
+    if env != ECHO:
+        options = {"budget": 900, "tasks": shop_tasks, "split": "all", "max_steps": 12}
+    forked, whole = (
+        compare(env, ["window(steps=2)", "summary"], 2, tmp_path, options, fork=fork, noise=False)
+        for fork in (True, False)
+    )
+    assert without_sharing(forked) == whole["episodes"]
+    window = forked["rows"][2]
+    assert window["shared_steps"] == 3 < window["steps"]
+
+
+@pytest.mark.filterwarnings("ignore:m counts under half")
+def test_a_model_plays_and_writes_and_a_second_run_is_free(tmp_path, server):
+    server.answer = echo_player
+
+    def bench(**options):
+        model = f"m@{server.url}"
+        return compare(
+            ECHO, ["summary", "self"], 2, tmp_path, {"budget": 1500}, model=model, **options
+        )
+
+    results = bench(workers=4)
+    none, full, summary, own = results["rows"]
+    assert [row["score"] for row in results["rows"]] == [0, 1, 1, 0]
+    assert (summary["reasoner"], summary["writer"], own["shared_steps"]) == ("m", "m", 0)
+    assert summary["cost"] == summary["tokens"] + summary["writer_tokens"] > summary["tokens"]
+    assert full["usage"]["reasoner"]["calls"] == 30
+    assert none["usage"]["reasoner"]["calls"] == 30 - 2 * none["shared_steps"] < 20
+    assert len(server.bodies) == sum(role["calls"] for role in results["usage"].values())
+    server.bodies.clear()
+    assert (bench(workers=1), server.bodies) == (results, [])
+
+
+def test_the_second_run_of_a_strategy_has_samples_of_its_own(tmp_path, server):
+    def gambler(body):
+        status, data = echo_player(body)
+        wrong = body["seed"] % 2 and "answer" in str(data)
+        return status, json.dumps(data).replace("answer ZX", "answer XX") if wrong else data
+
+    server.answer = gambler
+    with pytest.warns(UserWarning):
+        results = compare(
+            ECHO, [], 8, tmp_path, {"budget": 9000}, model=f"m@{server.url}", fork=False
+        )
+    low, high = results["noise"][0]["gain_ci"]
+    assert low < high
+    assert results["rows"][0]["use_failure"] == 1 - results["rows"][0]["score"] > 0
+
+
+def test_a_cap_stops_the_run_and_lost_episodes_are_played_again(tmp_path, server):
+    def bench(cap=None):
+        model = models.load(f"m@{server.url}", retries=0, cap=cap, max_tokens=10)
+        options = {"max_steps": 2}
+        return compare(
+            ECHO, [], 2, tmp_path, options, model=model, workers=1, noise=False, fork=False
+        )
+
+    server.answer = echo_player
+    with pytest.raises(models.ModelUnavailable, match="cap"):
+        bench(cap=100)
+    server.queued = [failure(500, "crashed")]
+    assert sum(row["lost_episodes"] for row in bench()["rows"]) == 1
+    assert "crashed" in (tmp_path / "results.md").read_text()
+    server.bodies.clear()
+    assert sum(row["lost_episodes"] for row in bench()["rows"]) == 0
+    assert len(server.bodies) == 2
+
+
+def test_a_users_own_model_object_is_counted(tmp_path):
+    results = compare(ECHO, [], 1, tmp_path, model=Scripted("```action\nanswer no\n```"))
+    assert results["usage"]["reasoner"]["calls"] == 1

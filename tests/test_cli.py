@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from servers import echo_player
 from worlds import write_repo
 
 from memgym_envs import rm
@@ -58,6 +59,36 @@ def test_bench_takes_an_outside_track_and_strategy(memgym, tmp_path):
     assert ["mine:Pin", "1.00", "+1.00"] in [line.split()[:3] for line in table.splitlines()]
 
 
+def test_replay_of_logs_one_of_them_broken(memgym, logs, tmp_path):
+    (tmp_path / "bad.jsonl").write_text('{"messages": [{"role": "user"}]}\n{oops\n')
+    log = logs / "swe-agent-pydicom-1458.traj"
+    screen = memgym(
+        *("replay", log, "bad.jsonl", "--strategy", "none,window(steps=2)", "--budget", 4000),
+        *("--find", "reproduce_bug.py", "--step", 2, "--out", "run"),
+    )
+    for expected in ("bad.jsonl, line 2", "entered at step 1", "visible at step 2"):
+        assert expected in screen
+    rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
+    assert (rows[1]["env"], rows[1]["strategy"], rows[1]["episodes"]) == (
+        "SWE-agent",
+        "window(steps=2)",
+        1,
+    )
+
+
+def test_bench_with_a_model_keeps_its_key_out_of_the_files(memgym, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    server.answer = echo_player
+    screen = memgym(
+        *("bench", "--env", "worlds:echo", "--strategy", "summary", "--episodes", 2, "--record"),
+        *("--model", "m", "--base-url", server.url.replace("//", "//me:sk-secret@")),
+    )
+    assert all(text in screen for text in ("reasoner m", "writer is m", "model tokens"))
+    assert not any(
+        "sk-secret" in file.read_text() for file in tmp_path.rglob("*.*") if file.is_file()
+    )
+
+
 def test_play(memgym):
     typed = "printf '[bold]x\\033[2J'\n:append notes.md it's in a.py\n:pin one\n:mask 1 1\nsubmit\n"
     screen = memgym("play", typed=typed)
@@ -96,6 +127,10 @@ def test_one_command_retrains_lite(memgym, logs, tmp_path):
         ("bench --split dev", "Use test, train or all"),
         ("bench --set tasks=missing.jsonl", "No such file"),
         ("bench --set colour=red", "colour"),
+        ("bench --budget 2k", "takes numbers"),
+        ("bench --strategy self", "give --model"),
+        ("replay nothing.json", "No such file"),
+        ("replay . --step 3", "needs --find"),
         ("play --task nope", "no task 'nope'"),
         ("tasks swe --repo ./nowhere", "neither a folder nor"),
         ("rm train --swe-episodes 0", "5 tasks or more"),

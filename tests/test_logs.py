@@ -90,3 +90,79 @@ def test_a_journal_goes_on_after_a_torn_line(tmp_path):
         file.write('{"format": "memg')
     Journal(tmp_path / "j").add("b", 2)
     assert Journal(tmp_path / "j").done == {"a": 1, "b": 2}
+
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "get", "arguments": '{"id": 7}'}}
+CHAT = [
+    {"role": "system", "content": "Rules."},
+    {"role": "user", "content": "Hi"},
+    {"role": "assistant", "content": "Looking.", "tool_calls": [CALL]},
+    {"role": "tool", "content": "found", "tool_call_id": "c1"},
+]
+BLOCKS = [
+    {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "thinking", "thinking": "hm"},
+            {"type": "text", "text": "Looking."},
+            {"type": "tool_use", "id": "c1", "name": "get", "input": {"id": 7}},
+        ],
+    },
+    {
+        "role": "user",
+        "content": [
+            {
+                "type": "tool_result",
+                "tool_use_id": "c1",
+                "content": [{"type": "text", "text": "found"}],
+            }
+        ],
+    },
+]
+ITEMS = [
+    {"type": "reasoning", "summary": []},
+    {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": "Looking."}],
+    },
+    {"type": "function_call", "call_id": "c1", "name": "get", "arguments": '{"id": 7}'},
+]
+OUTPUT = {"type": "function_call_output", "call_id": "c1", "output": "found"}
+TAU2_CALLS = [{"id": "c1", "name": "get", "arguments": {"id": 7}, "requestor": "assistant"}]
+TAU2 = [
+    {"role": "user", "content": None, "tool_calls": [{"name": "reboot", "requestor": "user"}]},
+    {"role": "tool", "id": "u1", "content": "done", "requestor": "user"},
+    {"role": "user", "content": "Hi", "tool_calls": None},
+    {"role": "assistant", "content": "Looking.", "tool_calls": TAU2_CALLS},
+    {"role": "tool", "id": "c1", "content": "found", "requestor": "assistant"},
+]
+MINI = {"trajectory_format": "mini-swe-agent-1.1"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "record"),
+    [
+        ("chat", CHAT),
+        ("chat", {"system": [{"type": "text", "text": "Rules."}], "messages": BLOCKS}),
+        ("chat", [{"type": "summary"}, *({"message": each} for each in [CHAT[0], *BLOCKS])]),
+        ("chat", {"instructions": "Rules.", "input": [CHAT[1], *ITEMS, OUTPUT]}),
+        ("mini-swe-agent", MINI | {"messages": [*CHAT, {"role": "exit", "content": "diff"}]}),
+        (
+            "mini-swe-agent",
+            MINI | {"messages": [*CHAT[:2], {"object": "response", "output": ITEMS}, OUTPUT]},
+        ),
+        (
+            "tau2",
+            {
+                "info": {"environment_info": {"policy": "Rules."}},
+                "simulations": [{"task_id": "1", "messages": TAU2}],
+            },
+        ),
+    ],
+)
+def test_every_format_gives_the_same_messages(tmp_path, kind, record):
+    (tmp_path / "log.json").write_text(json.dumps(record))
+    [episode] = read_log(tmp_path / "log.json")
+    assert (episode.format, episode.messages) == (kind, CHAT)

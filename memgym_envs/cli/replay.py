@@ -70,7 +70,7 @@ def replay(
             step=step,
             tokenizer=tokenizer,
             scorer=scorer,
-            workers=workers if model or writer else 1,  # threads only help with waiting
+            workers=workers,
             progress=lambda done, total: update("episodes", done, total),
             **clients,
         )

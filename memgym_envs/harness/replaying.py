@@ -12,8 +12,9 @@ from memgym_envs import __version__, rm
 from memgym_envs.harness.cast import Cast, make_cast
 from memgym_envs.harness.diagnosis import Evidence, Repeats, Sightings
 from memgym_envs.harness.divergence import Divergence, rates
+from memgym_envs.harness.parallel import in_parallel
 from memgym_envs.harness.replay_report import replay_report
-from memgym_envs.harness.runs import FULL_BUDGET, in_parallel
+from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.harness.scores import mean, total_usage
 from memgym_envs.harness.scripts import DEFAULT_BUDGET, Loss, Script, read_episodes
 from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, versions
@@ -26,13 +27,15 @@ from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
 
 DEFAULT_STRATEGIES = ("none", "window", "mask", "notes", "summary", "bm25")
+_JOBS_WORTH_PROCESSES = 200
 _QUOTED_MESSAGES, _QUOTED_LENGTH = 8, 160
 
 
 @dataclass(frozen=True)
 class _Replayer:
     budget: int
-    count: Count
+    strategies: Mapping[str, Any]
+    tokenizer: Any
     scorer: rm.Scorer
     models: Cast
     find: Sequence[str]
@@ -40,15 +43,24 @@ class _Replayer:
     ask: str
     control: bool
 
-    def episode(self, script: Script, number: int, name: str, given: Any) -> dict[str, Any]:
+    def __call__(self, job: tuple[int, Script]) -> list[dict[str, Any] | str]:
+        """An episode under each strategy, or why that could not be played."""
+        number, script = job
+        count = functools.cache(token_counter(self.tokenizer))  # they all count the same texts
+        outcomes: list[dict[str, Any] | str] = []
+        for name in self.strategies:
+            try:
+                outcomes.append(self._episode(script, number, name, count))
+            except (BudgetTooSmall, ModelError) as error:
+                outcomes.append(f"{script.file}, task {script.task}: {error}")
+        return outcomes
+
+    def _episode(self, script: Script, number: int, name: str, count: Count) -> dict[str, Any]:
+        given = self.strategies[name]
         models = self.models.branch(script.task, number, name)
         strategy = None if name == "recorded" else models.strategy(copy.deepcopy(given))
         budget = FULL_BUDGET if name == "full" else self.budget
-        frames = (
-            script.under(strategy, budget, self.count)
-            if strategy
-            else script.as_recorded(self.count)
-        )
+        frames = script.under(strategy, budget, count) if strategy else script.as_recorded(count)
         evidence, repeats = Evidence(script), Repeats(script)
         sightings = [Sightings(text) for text in self.find]
         options = (budget, self.ask, self.control, models.text_actions)
@@ -60,7 +72,7 @@ class _Replayer:
             for watcher in watchers:
                 watcher.see(frame)
             events += [self._event(frame.step, loss) for loss in frame.losses]
-        added = (sum(message_tokens(m, self.count) for m in step) for step in script.steps[1:])
+        added = (sum(message_tokens(m, count) for m in step) for step in script.steps[1:])
         whole = sizes if name == "full" else list(itertools.accumulate(added, initial=sizes[0]))
         return {
             "env": script.source,
@@ -72,7 +84,7 @@ class _Replayer:
             "tokens": sum(sizes),
             "full_tokens": sum(whole),
             "writer_tokens": models.writer_tokens,
-            "index_tokens": self.count(stored_by(strategy)),
+            "index_tokens": count(stored_by(strategy)),
             **report_of(strategy),
             "events": events,
             "evidence_used": evidence.used,
@@ -114,7 +126,10 @@ def replay(
     workers: int = 1,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> dict[str, Any]:
-    """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`."""
+    """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`.
+
+    More than one of `workers` may start processes, so a script then needs a `__main__` guard.
+    """
     find = [find] if isinstance(find, str) else list(find)
     if not all(text.strip() for text in find) or (step is not None and not find):
         raise ValueError("--find needs some text to look for, and --step needs --find.")
@@ -127,18 +142,22 @@ def replay(
     scripts = read_episodes(paths, problems.append, expect_requests="recorded" in named)
     if not strategies and any(script.requests or script.recording for script in scripts):
         named = {"recorded": "recorded"} | named
-    count = functools.lru_cache(4096)(token_counter(tokenizer))  # strategies count the same texts
-    replayer = _Replayer(budget, count, rm.load(scorer), models, find, step, ask, control)
-
-    def run(job: tuple[int, str]) -> dict[str, Any] | str:
-        number, name = job
-        try:
-            return replayer.episode(scripts[number], number, name, named[name])
-        except (BudgetTooSmall, ModelError) as error:
-            return f"{scripts[number].file}, task {scripts[number].task}: {error}"
-
-    jobs, done = list(itertools.product(range(len(scripts)), named)), itertools.count(1)
-    outcomes = in_parallel(run, jobs, workers, lambda: progress(next(done), len(jobs)))
+    judge = rm.load(scorer)
+    replayer = _Replayer(budget, named, tokenizer, judge, models, find, step, ask, control)
+    # Without models the work is all Python's, which threads cannot share.
+    is_plain = models == Cast() and all(
+        isinstance(v, str | None) for v in (tokenizer, *named.values())
+    )
+    processes = is_plain and workers > 1 and len(scripts) * len(named) > _JOBS_WORTH_PROCESSES
+    done = itertools.count(1)
+    played = in_parallel(
+        replayer,
+        list(enumerate(scripts)),
+        workers,
+        lambda: progress(next(done), len(scripts)),
+        processes,
+    )
+    outcomes = list(itertools.chain.from_iterable(played))
     problems += dict.fromkeys(each for each in outcomes if isinstance(each, str))
     if not (episodes := [each for each in outcomes if not isinstance(each, str)]):
         raise FormatError("\n".join(problems[:10]) or f"There is no episode in {paths}.")

@@ -5,7 +5,8 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from memgym_envs.memory_spaces.messages import Message, calls_of
 from memgym_envs.memory_spaces.model import Tools
@@ -21,14 +22,27 @@ def key_of(message: Message) -> Key:
     return message["role"], message["content"], message.get("tool_call_id"), calls
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request:
     prompt: list[Message]
     response: list[Message]
     conversation: str | None
     tools: Tools
 
-    def last(self, role: str) -> Message | None:
-        return next((each for each in reversed(self.prompt) if each["role"] == role), None)
+    @cached_property
+    def keys(self) -> frozenset[Key]:
+        return frozenset(map(key_of, self.prompt))
+
+    @cached_property
+    def newest_turn(self) -> frozenset[Key]:
+        """The last reply and its first answer, or else the last message."""
+        places = (n for n, message in enumerate(self.prompt) if message["role"] == "assistant")
+        start = max(places, default=len(self.prompt) - 1)
+        return frozenset(map(key_of, self.prompt[start : start + 2]))
+
+    @property
+    def has_replies(self) -> bool:
+        return any(key[0] == "assistant" for key in self.keys)
 
     @property
     def instructions(self) -> str:
@@ -39,23 +53,20 @@ class Request(NamedTuple):
         whole = earlier.prompt + earlier.response
         return len(self.prompt) > len(whole) and self.prompt[: len(whole)] == whole
 
-    def follows(self, earlier: "Request") -> bool:
-        """Whether it holds the earlier request's newest turn, and goes on from it."""
-        if not earlier.last("assistant"):
-            return self.extends(earlier) or self.extends(earlier._replace(response=[]))
-        newest = (earlier.last("assistant"), earlier.prompt[-1])
-        return all(each in self.prompt for each in newest) and self.prompt[-1] != newest[1]
-
-    def may_resume(self, earlier: "Request", first: "Request") -> bool:
-        """Whether it could be that conversation again, after a retry or a heavy compaction."""
-        if self.prompt == earlier.prompt or self.instructions != earlier.instructions:
-            return self.prompt == earlier.prompt
-        if self.last("assistant"):
-            return True
-        added = [each["content"] for each in self.prompt if each not in first.prompt]
-        return bool(added) and (
-            first.prompt[-1] in self.prompt or any(map(_COMPACTED.search, added))
-        )
+    def kinship(self, conversation: Sequence["Request"]) -> tuple[int, bool, int]:
+        """How surely this goes on with that conversation. A first number of 0 rules it out."""
+        first, last = conversation[0], conversation[-1]
+        keeps_task = key_of(first.prompt[-1]) in self.keys
+        if self.prompt == last.prompt:  # a retry
+            rank = 3
+        elif self.has_replies and last.newest_turn <= self.keys:
+            rank = 2
+        elif self.instructions == last.instructions and (added := self.keys - first.keys):
+            summaries = (_COMPACTED.search(str(key[1])) for key in added)
+            rank = int(self.has_replies or keeps_task or any(summaries))
+        else:
+            rank = 0
+        return rank, keeps_task, -len(self.keys - last.keys)
 
 
 def look_like_requests(requests: Sequence[Request], expected: bool) -> bool:
@@ -79,9 +90,8 @@ def conversations(requests: Sequence[Request]) -> list[list[Request]]:
         if request.conversation is not None:
             home = by_id.setdefault(request.conversation, [])
         else:
-            followed = (each for each in recent if request.follows(each[-1]))
-            resumed = (each for each in recent if request.may_resume(each[-1], each[0]))
-            home = next(itertools.chain(followed, resumed), [])
+            nearest = max(recent, key=request.kinship, default=[])
+            home = nearest if nearest and request.kinship(nearest)[0] else []
             recent = [home, *(each for each in recent if each is not home)][:OPEN_CONVERSATIONS]
         if not home:
             found.append(home)
@@ -89,7 +99,7 @@ def conversations(requests: Sequence[Request]) -> list[list[Request]]:
     if long := [each for each in found if len(each) > 1]:
         return long
     # No request repeats another's messages: an agent that writes its whole prompt anew each time.
-    return found if by_id or any(r.last("assistant") for r in requests) else [list(requests)]
+    return found if by_id or any(r.has_replies for r in requests) else [list(requests)]
 
 
 def steps_of(conversation: Sequence[Request]) -> list[list[Message]]:

@@ -7,7 +7,6 @@ import os
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +15,7 @@ import gymnasium as gym
 from memgym_envs.agents.model import ModelReasoner
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
+from memgym_envs.harness.parallel import in_parallel
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
@@ -126,21 +126,6 @@ def play_episode(
         "recording": os.path.relpath(recorder.path, record) if recorder and recorder.path else "",
         **({"trace": sharing.trace} if sharing and job.strategy == "full" else {}),
     }
-
-
-def in_parallel(
-    work: Callable[[Any], Any], items: Sequence[Any], workers: int, tick: Callable[[], None]
-) -> list[Any]:
-    """Results in the items' order. Threads are enough while the work is in sandboxes and models."""
-    pool = ThreadPoolExecutor(workers)
-    try:
-        futures = [pool.submit(work, item) for item in items]
-        for future in as_completed(futures):
-            future.result()
-            tick()
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]
 
 
 def run_jobs(

@@ -124,6 +124,7 @@ def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
         "events": mean(len(each["p_safe"]) for each in episodes),
         "p_safe": mean(p for each in episodes for p in each["p_safe"]),
         **{name: mean(each.get(name, 0) for each in failures) for name in FAILURES},
+        "stalled": sum(each["end_reason"] == "memory_step_limit" for each in episodes),
         **{n: sum(each.get(n, 0) for each in episodes) for n in ("writer_fallbacks", "overflows")},
     }
 

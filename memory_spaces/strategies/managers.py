@@ -109,7 +109,8 @@ class Managed:
             view = view.after(operations)
             old, tokens = make_room_to_recall(view, view.count(text) + HEADING_TOKENS)
             operations += ranges("condense", view, old)
-            text = cut_text(text, tokens, view.count) if tokens > HEADING_TOKENS else ""
+            text = cut_text(text, tokens, view.count)
+            text = text if view.count(text) <= tokens else ""  # no room even for the cut's mark
         return operations + recall(view, text)
 
     def save_state(self) -> Any:

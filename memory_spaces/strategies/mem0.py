@@ -1,5 +1,6 @@
 """Facts that are added, updated and deleted, after Mem0 (Chhikara et al. 2025)."""
 
+import itertools
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,7 +13,10 @@ from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
 from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
 
 _CANDIDATES = 10
-_EXTRACT = "List the facts in the record that may matter later, one to a line, each clear alone."
+_EXTRACT = (
+    "List the facts in the record that may matter later, one to a line, each clear by itself. "
+    "If there are none, answer NONE."
+)
 _RECONCILE = (
     "The record holds new facts. These are stored already:\n{stored}\n\n"
     "Answer with one line for each change to the store, or with NONE.\n"
@@ -22,6 +26,16 @@ _RECONCILE = (
 )
 _DECISION = re.compile(r"(?im)^\W*(ADD|UPDATE|DELETE|NONE)\b *(\d{1,3}(?= *(?:[:,.]|$)))?:? *(.*)")
 _WITHDRAWN = re.compile(r"(?i)no longer|withdrawn|retracted|revoked|was (wrong|mistaken)")
+
+
+def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
+    """What stays of a fact when its values change: its subject and its other words."""
+    places = ((fact.find(a) + len(a), fact.find(b)) for a, b in itertools.pairwise(terms))
+    subject = 1 + sum(1 for _ in itertools.takewhile(lambda gap: gap[1] - gap[0] <= 1, places))
+    named = set(words(" ".join(terms)))
+    if len(terms) > subject and (frame := [word for word in words(fact) if word not in named]):
+        return (*terms[:subject], *frame)
+    return (fact.strip(),)
 
 
 @dataclass
@@ -51,6 +65,7 @@ class Mem0(Retrieval, Writing):
     def _store(self, view: View, block: Block) -> None:
         if written := self.ask(view, as_record([block]), _EXTRACT, 400):
             facts = [re.sub(r"^\s*([-*]|\d+[.)]) ", "", line) for line in written.split("\n")]
+            facts = [fact for fact in facts if fact.strip(" .").upper() != "NONE"]
             if self._reconciled_by_model(view, block.first, facts):
                 return
         else:
@@ -61,11 +76,7 @@ class Mem0(Retrieval, Writing):
 
     def _reconcile(self, fact: str, number: int) -> None:
         terms = sorted(key_terms(fact), key=fact.find)
-        wording: tuple[str, ...] = (fact.strip(),)
-        if len(terms) > 1:
-            values = set(words(" ".join(terms[1:])))
-            frame = [word for word in words(fact) if word not in values]
-            wording = (terms[0], *frame) if len(frame) > len(words(terms[0])) else wording
+        wording = _wording(fact, terms)
         if wording in self._by_wording:
             self._deleted.add(self._by_wording[wording])
         self._by_wording[wording] = number

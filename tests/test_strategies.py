@@ -1,0 +1,256 @@
+import pickle
+import re
+
+import bm25s
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from servers import Scripted
+from worlds import EchoReader, make_echo, prompt, say
+
+import memgym_envs
+from memgym_envs.harness.episodes import play
+from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
+from memgym_envs.memory_spaces.strategies import STRATEGIES
+from memgym_envs.memory_spaces.strategies.extraction import choose, passages, words
+from memgym_envs.memory_spaces.strategies.indexes import Bm25
+from memgym_envs.models import ContextOverflow, ModelError, Reply
+from memgym_envs.wrappers import ManagedMemory
+
+ALL = [*STRATEGIES, "mask+summary", "window(steps=2)+bm25", "structured+mem0"]
+WRITERS = ["notes", "adaptive", "summary", "structured", "amem", "mem0"]
+KEEPERS = [*WRITERS, "bm25", "rag", "memorybank", "window(steps=2)+bm25"]
+
+
+def letter_counts(texts):
+    return [[text.count(letter) for letter in "abcdefgkoZXQ"] for text in texts]
+
+
+def managed(name, model=None, budget=1200):
+    embedder = letter_counts if name == "rag" else None
+    return ManagedMemory(make_echo(budget=budget), name, model, embedder)
+
+
+def chat(*turns, task="Help me."):
+    messages = [{"role": "user", "content": task}]
+    for text in turns:
+        messages += [{"role": "assistant", "content": "So?"}, {"role": "user", "content": text}]
+    return messages
+
+
+def recalled(messages):
+    return next(each["content"] for each in messages if each["content"].startswith("[recalled"))
+
+
+FILLER = ["nothing much happened on that long and quiet afternoon by the river " * 5] * 8
+
+
+@pytest.mark.parametrize("name", ALL)
+@settings(max_examples=15)
+@given(
+    sizes=st.lists(st.sampled_from([0, 0, 30, 120, 300, 700, 3000]), min_size=8, max_size=20),
+    budget=st.sampled_from([420, 700, 1500]),
+    rambles=st.booleans(),
+)
+def test_each_keeps_within_the_budget_with_valid_operations(name, sizes, budget, rambles):
+    env = managed(name, Scripted("It is ZX1Q. " * 2000) if rambles else None, budget)
+    env.reset(seed=0)
+    for step, size in enumerate(sizes, 1):
+        obs, _, _, _, info = say(env, f"big {size}" if size else "look")
+        assert obs["budget"][0] <= budget - env.unwrapped.memory.reserve
+        assert f"[step {step}]" in prompt(obs)
+        refused = [result["text"] for result in info["strategy_results"] if not result["ok"]]
+        # Masking may meet a step with nothing to mask, and tiny notes may not fit.
+        assert not refused or name.startswith(("mask", "notes")), refused
+
+
+@pytest.mark.parametrize("name", KEEPERS)
+def test_those_that_keep_text_carry_a_code_past_overflow(name):
+    for strategy, end in ((name, "solved"), ("none", "wrong_answer")):
+        env = managed(strategy)
+        assert play(env, EchoReader(), *env.reset(seed=0))["end_reason"] == end
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_each_goes_on_alike_from_a_snapshot_and_starts_clean(name):
+    model = Scripted(lambda asked: " ".join(re.findall(r"ZX\d+Q", asked)) or "none")
+    env, other = managed(name, model), managed(name, Scripted(model.answer))
+    commands = ["look", *["big 150", "roll"] * 5]
+    env.reset(seed=0)
+    first = prompt(say(env, *commands)[0])
+    snap = pickle.loads(pickle.dumps(memgym_envs.snapshot(env)))  # so it holds no model
+    expected = prompt(say(env, *commands)[0])
+    for target in (env, other):
+        memgym_envs.restore(target, snap)
+        assert prompt(say(target, *commands)[0]) == expected
+    env.reset(seed=0)
+    assert prompt(say(env, *commands)[0]) == first
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_results_name_the_writer_and_count_its_failures(name):
+    def result(model):
+        env = managed(name, model)
+        return play(env, EchoReader(), *env.reset(seed=0))
+
+    assert (result(None)["writer"], result(None)["writer_fallbacks"]) == ("extractive", 0)
+    for useless in ("", ContextOverflow("too long")):
+        silent = result(Scripted(useless))
+        assert (silent["writer"], silent["end_reason"]) == ("scripted", "solved")
+        assert silent["writer_fallbacks"] > 0
+    broken = result(Scripted(ModelError("it crashed")))
+    assert (broken["end_reason"], broken["error"]) == ("model_error", "it crashed")
+
+
+def test_a_summary_rolls_and_survives_a_flood():
+    model = Scripted(lambda asked: f"summary {len(model.asked)}")
+    env = managed("summary", model)
+    env.reset(seed=0)
+    obs = say(env, *["big 200"] * 8, "big 5000")[0]
+    assert "Summary so far:\nsummary 1" in model.asked[1]
+    assert re.findall(r"summary \d", prompt(obs)) == [f"summary {len(model.asked)}"]
+
+
+def test_half_a_line_of_a_cut_off_summary_is_dropped():
+    cut_off = Reply({"role": "assistant", "content": "It is red.\nThe code is AB12"}, cut_off=True)
+    summary = MessageMemory("summary", 500, model=Scripted(cut_off))(chat(*FILLER))[1]
+    assert summary["content"].endswith("]\nIt is red.")
+
+
+def test_adaptive_keeps_its_newest_steps_and_a_summary_of_its_size():
+    env = managed("adaptive(steps=2, tokens=60)", budget=2000)
+    env.reset(seed=0)
+    while not (step := say(env, "look"))[4]["condensations"]:
+        pass
+    _, _, summary, *rest = step[0]["messages"]
+    assert len(rest) == 4
+    assert 20 < estimate_tokens(summary["content"]) <= 60
+
+
+def test_a_structured_summary_has_the_tracks_fields_or_those_given():
+    model = Scripted("")
+    env = managed("structured", model)
+    env.unwrapped.memory.fields = ("Facts seen", "Things tried")
+    env.reset(seed=0)
+    text = prompt(say(env, "look", *["big 200"] * 6)[0])
+    assert model.asked[0].endswith("headings:\nFacts seen:\nThings tried:")
+    assert re.search(r"Facts seen:\nYour booking code.*Things tried:\n\[step 1\] look", text, re.S)
+    shown = MessageMemory("structured(fields=['Codes'])", 500)(chat("It is AB1234.", *FILLER))
+    assert "Codes:" in shown[1]["content"]
+
+
+def test_a_later_stage_sees_what_an_earlier_one_freed():
+    def kinds(name):
+        env = managed(name)
+        env.reset(seed=0)
+        steps = [say(env, "big 150") for _ in range(9)]
+        return {event["kind"] for step in steps for event in step[4]["condensations"]}
+
+    assert (kinds("mask+summary"), kinds("summary+mask")) == ({"mask"}, {"condense"})
+
+
+def test_retrieval_finds_what_a_cut_hid():
+    page = " ".join([*FILLER * 2, "The locker opens with 731942.", *FILLER * 2])
+    memory = MessageMemory("bm25", 600)
+    assert "731942" not in str(memory(chat(page)))
+    assert "731942" in memory(chat(page, "What opens the locker?"))[-1]["content"]
+
+
+def test_bm25_agrees_with_the_bm25s_library():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{n}" for n in rng.zipf(1.5, rng.integers(1, 30))) for _ in range(200)]
+    ours, theirs = Bm25(), bm25s.BM25(method="lucene")
+    ours.add(texts[:50])
+    ours.add(texts[50:])
+    theirs.index([list(words(text)) for text in texts], show_progress=False)
+    expected = theirs.get_scores(["w1", "w3", "w9"])
+    assert ours.scores("w1 w3 w9 absent") == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_memory_bank_forgets_by_steps_unless_it_recalls():
+    def answer(name, *reminder):
+        turns = chat("gate gate 1111", *FILLER * 3, "a rusty lock 2222", *FILLER, *reminder)
+        memory = MessageMemory(name, 600)
+        memory(turns)
+        return re.findall("1111|2222", recalled(memory(turns + chat("gate or lock?")[1:])))
+
+    assert answer("bm25(top=1)") == ["1111"]
+    assert answer("memorybank(top=1)") == ["2222"]
+    assert answer("memorybank(top=1)", "gate?", *FILLER) == ["1111"]
+
+
+def test_linked_notes_bring_the_second_hop():
+    facts = ["Orla works for Brantmoor.", "Brantmoor is based in Quillhaven."]
+    turns = chat(facts[0], *FILLER, facts[1], *FILLER, task="Where does Orla go each day?")
+    assert "Quillhaven" not in str(MessageMemory("bm25(top=1)", 700)(turns))
+    assert "Quillhaven" in str(MessageMemory("amem(top=1)", 700)(turns))
+
+
+def test_a_model_chooses_a_notes_keywords_and_links():
+    def describe(asked):
+        record = asked.partition("</record>")[0]
+        link = re.search(r"(?m)^(\d)\. .*\n.*kettle", asked) if "fuse" in record else None
+        return f"Keywords: {'appliance' * ('kettle' in record)}\nLinks: {link and link[1]}"
+
+    turns = chat("blue kettle", *FILLER, "blue fuse", *FILLER, task="Which appliance?")
+    shown = MessageMemory("amem(top=1)", 700, model=Scripted(describe))(turns)
+    assert re.findall("kettle|fuse", recalled(shown)) == ["kettle", "fuse"]
+
+
+def test_facts_are_added_updated_and_deleted_without_a_model():
+    memory = MessageMemory("mem0", 500)
+    said = [
+        "Order W1001 ships on 2031-04-05. Order W1002 ships on 2031-04-06.",
+        "Order W1001 ships on 2031-05-09. Mara lives in Lisbon.",
+        "Mara no longer lives in Lisbon.",
+    ]
+    memory(chat(*said, *FILLER))
+    assert memory.strategy.stored().split("\n") == [
+        "Order W1002 ships on 2031-04-06.",
+        "Order W1001 ships on 2031-05-09.",
+        "Mara no longer lives in Lisbon.",
+    ]
+
+
+def test_a_model_extracts_and_reconciles_facts():
+    def answer(asked):
+        if "stored already" not in asked:
+            return "\n".join(re.findall(r"pet \w+", asked)) or "NONE"
+        number = {text: n for n, text in re.findall(r"(?m)^(\d+)\. (pet \w+)", asked)}
+        return f"UPDATE {number['pet cat']}: pet lion\nDELETE {number['pet dog']}\nADD: 2 pet ants"
+
+    memory = MessageMemory("mem0", 500, model=Scripted(answer))
+    memory(chat("pet cat, pet dog, pet eel", "pet news", *FILLER))
+    assert memory.strategy.stored().split("\n") == ["pet eel", "pet lion", "2 pet ants"]
+
+
+def test_extraction_prefers_what_the_task_names_and_says_nothing_twice():
+    lines = ["Tarn owns K4410.", "Wren owns K5520.", "Wren owns K5520.", "Ives owns K6630."]
+    size = estimate_tokens(lines[1] + "\n")
+    assert choose(lines, "Find what Wren has.", size, estimate_tokens) == [lines[1]]
+    assert choose(lines, "", 1000, estimate_tokens) == [lines[0], lines[1], lines[3]]
+
+
+@given(st.text("ab .,\n}", max_size=200), st.integers(4, 40))
+def test_passages_lose_no_text(text, length):
+    pieces = list(passages(text, length))
+    assert all(0 < len(piece) <= length for piece in pieces)
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("window(steps=four)", "Write numbers and quoted text"),
+        ("window(", "Cannot read the arguments"),
+        ("window(size=4)", "It takes steps"),
+        ("summary(share=2)", "between 0 and 1"),
+        ("mask+magic", "Unknown strategy 'magic'"),
+        ("structured(fields='Goal')", "list of headings"),
+        ("nowhere:Mine", "Cannot import"),
+    ],
+)
+def test_a_wrong_name_says_how_to_write_it(name, complaint):
+    with pytest.raises((ValueError, TypeError), match=complaint):
+        make_strategy(name)
