@@ -74,7 +74,7 @@ def _whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def _make_track(maker: Callable[..., Track], split: str, options: dict[str, Any]) -> Track:
+def make_track(maker: Callable[..., Track], split: str, options: dict[str, Any]) -> Track:
     signature = inspect.signature(maker)
     try:
         signature.bind(split=split, **options)
@@ -122,7 +122,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         memory_budget = _whole_number("memory_budget", memory_budget, 0)
         self.memory = Memory(budget, memory_budget, reserve, token_counter(tokenizer))
         self._tokenizer_name = tokenizer_name(tokenizer)
-        self.track = _make_track(resolve(track), split, options)
+        self.track = make_track(resolve(track), split, options)
         self.memory.fields = self.track.summary_fields
         self.render_mode = render_mode
         self.observation_space = spaces.observation_space(budget)

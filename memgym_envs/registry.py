@@ -38,9 +38,9 @@ def env_ids() -> list[str]:
 
 register(
     "MemGym/SWE-v0",
-    "memgym_envs.tracks.swe.track:SweTrack",
+    "memgym_envs.tracks.swe.choice:swe_track",
     summary="Fix bugs in a real Python library, from a shell",
-    reasoner="memgym_envs.agents.swe:SweFollower",
+    reasoner="memgym_envs.agents.patch:follower",
     budget=4000,
     max_steps=50,
 )

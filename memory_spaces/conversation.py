@@ -17,6 +17,7 @@ def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
     """The opening, up to the first reply to a user. Then each reply, with all that answers it."""
     roles = [message["role"] for message in messages]
     opened = roles.index("user") if "user" in roles else 0
+    opened *= roles[:opened].count("assistant") <= 1  # a greeting may come before the task
     starts = [n for n in range(opened + 1, len(roles)) if roles[n] == "assistant"]
     return [list(messages[a:b]) for a, b in itertools.pairwise([0, *starts, len(roles)])]
 
@@ -24,8 +25,8 @@ def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
 class MessageMemory(BaseMemoryManager):
     """Call it with OpenAI-style messages before each request, and send what it returns.
 
-    Pass the whole history, or its last answer with the new messages added. Anything else starts
-    it afresh. Messages that stay are returned as the very objects that came in.
+    Pass the whole history, or its last answer with the new messages added. The system prompt may
+    change. Anything else starts it afresh. Messages that stay are the very objects that came in.
     """
 
     def __init__(
@@ -55,32 +56,40 @@ class MessageMemory(BaseMemoryManager):
 
     def __call__(self, messages: Sequence[Any]) -> list[Any]:
         given = list(map(_plain, messages))
-        known = self._known(given)
-        self._originals |= {
-            id(p): (p, m) for p, m in zip(given[known:], messages[known:], strict=True)
-        }
+        whole = len(given) - _pending(given)
+        known = self._known(given[:whole])
+        pairs = zip(given[known:whole], messages[known:whole], strict=True)
+        self._originals |= {id(plain): (plain, original) for plain, original in pairs}
         self._given, self.changes = [], []  # if this call fails, the next starts afresh
-        steps = split_steps([{"role": "user"}] * bool(known) + given[known:])
+        steps = _steps_in(given[known:whole], opens=not known)
         if not known:
-            self._memory.start(steps[0], 0)
+            self._memory.start(steps.pop(0), 0)
             self._tokens = self._memory.used
-        for step in steps[1:]:
+        elif given[0] != (opening := self._memory.context.blocks[0]).messages[0]:
+            self._originals[id(given[0])] = (given[0], messages[0])
+            renewed = opening.rewritten([given[0], *opening.messages[1:]], self._memory.count)
+            self._memory.context = self._memory.context.edited({0: renewed})
+        for step in steps:
             self._memory.begin_step()
             self._tokens += self._memory.end_step(step).tokens
             if self._memory.failure:
                 raise self._memory.failure
             self.changes += self._memory.changes
-        self._given = given
+        self._given = given[:whole]
         shown = self._memory.context.messages
-        return [self._originals[id(m)][1] if id(m) in self._originals else dict(m) for m in shown]
+        kept = [self._originals[id(m)][1] if id(m) in self._originals else dict(m) for m in shown]
+        return [*kept, *messages[whole:]]
 
     def _known(self, given: list[Message]) -> int:
-        """How many of these messages were handled before. Only whole steps can be added."""
+        """How many of these messages were handled before."""
         if not given:
             raise ValueError("There are no messages. Pass at least the system prompt or the task.")
-        for earlier in (self._given, self._memory.context.messages) if self._given else ():
-            rest = given[len(earlier) :]
-            if given[: len(earlier)] == earlier and (not rest or rest[0]["role"] == "assistant"):
+        has_task = any(message["role"] == "user" for message in self._given)
+        for earlier in (self._given, self._memory.context.messages) if has_task else ():
+            first = int(
+                given[0]["role"] == earlier[0]["role"] == "system" and len(given) > len(earlier)
+            )
+            if given[first : len(earlier)] == earlier[first:]:
                 return len(earlier)
         self.reset()
         return 0
@@ -102,6 +111,23 @@ class MessageMemory(BaseMemoryManager):
             "strategy": self._name,
         }
         return FilteredContext(content, report)
+
+
+def _pending(messages: Sequence[Message]) -> int:
+    """How many of the last messages are a step in which some call has no result yet."""
+    results = sum(1 for _ in itertools.takewhile(lambda m: m["role"] == "tool", reversed(messages)))
+    calls = messages[-results - 1].get("tool_calls", ()) if results < len(messages) else ()
+    return results + 1 if len(calls) > results else 0
+
+
+def _steps_in(messages: Sequence[Message], opens: bool) -> list[list[Message]]:
+    """Messages that answer no reply, as in a stream of observations, are a step each."""
+    if not opens:
+        (_, *loose), *steps = split_steps([{"role": "user"}, *messages])
+        return [*([message] for message in loose), *steps]
+    opening, *steps = split_steps(messages)
+    task = next((n + 1 for n, each in enumerate(opening) if each["role"] == "user"), len(opening))
+    return [opening, *steps] if steps else [opening[:task], *([each] for each in opening[task:])]
 
 
 def _plain(message: Any) -> Message:

@@ -117,7 +117,7 @@ class Memory:
         self.context = self.context.inserted(len(self.context.blocks) - recalled_now, newest)
         if self.strategy is not None:
             try:
-                operations = [typed(each) for each in self.strategy.manage(self._view(newest))]
+                operations = _checked(self.strategy.manage(self._view(newest)))
             except ModelError as error:
                 operations, self.failure = [], error
             self.strategy_results = [self.run(each, "strategy") for each in operations]
@@ -264,8 +264,8 @@ class Memory:
         for place, block in self._unpinned(first, last).items():
             if block.kind == "step" and not block.masked:
                 gap = {"content": f"{step_mark(block.first)} masked"}
-                reply, *results = block.messages
-                masked = block.rewritten([reply, *(each | gap for each in results)], self.count)
+                kept = (m if m["role"] == "assistant" else m | gap for m in block.messages)
+                masked = block.rewritten(kept, self.count)
                 if masked.tokens < block.tokens:
                     changes[place] = masked._replace(masked=True)
         if not changes:
@@ -346,6 +346,12 @@ class Memory:
         sizes = (*block.sizes[:-1], block.sizes[-1] + tokens)
         block = block._replace(messages=(*earlier, last), sizes=sizes, tokens=block.tokens + tokens)
         self.context = Context((*self.context.blocks[:-1], block), self.context.tokens + tokens)
+
+
+def _checked(operations: Any) -> list[Operation]:
+    if operations is None or isinstance(operations, Mapping):
+        raise TypeError(f"manage() must return a list of operations, or [], not {operations}.")
+    return [typed(each) for each in operations]
 
 
 def _steps(first: int, last: int) -> str:

@@ -9,6 +9,9 @@ from worlds import make_echo, write_repo
 from memgym_envs.sandbox import BACKENDS, probe
 from memgym_envs.tracks.swe.generate import make_tasks
 
+# Tests touch no engine but the one that was started for them.
+os.environ["DOCKER_HOST"] = os.environ.get("MEMGYM_TEST_DOCKER", "unix:///nonexistent/docker.sock")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -27,6 +30,12 @@ def logs():
     if not os.environ.get("MEMGYM_TEST_DATA"):
         pytest.skip("MEMGYM_TEST_DATA does not name the folder of public test data")
     return Path(os.environ["MEMGYM_TEST_DATA"], "logs")
+
+
+@pytest.fixture(scope="session")
+def docker():
+    if not os.environ.get("MEMGYM_TEST_DOCKER"):
+        pytest.skip("MEMGYM_TEST_DOCKER does not name an engine that has the test images")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from memgym_envs import Fact, compare, models
 from memgym_envs.harness import runs
 from memgym_envs.harness.episodes import failure_of
 from memgym_envs.harness.scores import comparisons, paired_gain, summarise, t_quantile
-from memgym_envs.memory_spaces import Window
+from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
 
 ECHO = "Test/Echo-v0"
 
@@ -40,7 +40,8 @@ def test_gains_are_paired_and_scaled_between_none_and_full():
         episodes(none=base, full=[s + 0.5 for s in base], mine=[s + 0.125 for s in base])
     )
     assert (none["gain"], none["score"]) == (0, 0.25)
-    assert (mine["gain"], mine["gain_ci"], mine["memory_score"]) == (0.125, [0.125, 0.125], 0.25)
+    assert (mine["gain"], mine["memory_score"], none["gain_ci"]) == (0.125, 0.25, [0, 0])
+    assert mine["gain_ci"] == pytest.approx([0.125 - 0.168, 0.125 + 0.168], abs=1e-3)
 
 
 def test_there_is_no_memory_score_where_memory_does_not_bind():
@@ -108,11 +109,24 @@ def simulated(rng, tasks, trials, gain):
     )
 
 
-@pytest.mark.parametrize(("tasks", "trials"), [(10, 4), (30, 1), (30, 4), (100, 1)])
+@pytest.mark.parametrize(("tasks", "trials"), [(10, 1), (10, 4), (30, 1), (30, 4), (100, 1)])
 def test_intervals_cover_the_true_gain_95_times_in_100(tasks, trials):
     rng = np.random.default_rng(1)
     intervals = [simulated(rng, tasks, trials, 0.2).gain_ci for _ in range(600)]
     assert 0.925 <= np.mean([low <= 0.2 <= high for low, high in intervals]) <= 0.975
+
+
+@pytest.mark.parametrize(
+    ("tasks", "gain"), [(10, 0.9), (10, 0.1), (20, 0.1), (30, 0.05), (72, 0.2)]
+)
+def test_intervals_hold_where_few_tasks_differ(tasks, gain):
+    def covers(wins):
+        [pair] = comparisons(episodes(none=[0] * tasks, full=[1] * wins + [0] * (tasks - wins)))
+        return pair["gain_ci"][0] <= gain <= pair["gain_ci"][1]
+
+    assert (
+        sum(stats.binom.pmf(wins, tasks, gain) * covers(wins) for wins in range(tasks + 1)) > 0.93
+    )
 
 
 def test_a_gain_of_the_detectable_size_is_found_4_times_in_5():
@@ -140,7 +154,11 @@ def test_a_sweep_with_trials_and_instances(tmp_path):
     assert len({each["task_id"] for each in results["episodes"]}) == 2
     assert results["versions"]["gymnasium"]
     table = list(csv.DictReader((tmp_path / "results.csv").open()))
-    assert (len(table), table[-1]["strategy"], table[1]["gain_ci_low"]) == (10, "none again", "1.0")
+    assert (len(table), table[-1]["strategy"], table[1]["gain_ci_high"]) == (
+        10,
+        "none again",
+        "1.0",
+    )
     assert "| notes | short | +1.00 |" in (tmp_path / "results.md").read_text()
 
 
@@ -150,11 +168,19 @@ def test_other_settings_are_refused_until_a_restart(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        compare(ECHO, [Window(2)], 2, tmp_path, {"budget": 1200}, workers=1, progress=interrupt)
+        compare(
+            ECHO,
+            [Pipeline(Window(2))],
+            2,
+            tmp_path,
+            {"budget": 1200},
+            workers=1,
+            progress=interrupt,
+        )
     with pytest.raises(ValueError, match=r"options was .*1200.* and is .*1300.*--restart"):
-        compare(ECHO, [Window(2)], 2, tmp_path, {"budget": 1300})
+        compare(ECHO, [Pipeline(Window(2))], 2, tmp_path, {"budget": 1300})
     with pytest.raises(ValueError, match="fingerprints was"):
-        compare(ECHO, [Window(3)], 2, tmp_path, {"budget": 1200})
+        compare(ECHO, [Pipeline(Window(3))], 2, tmp_path, {"budget": 1200})
     assert (
         compare(ECHO, [], 2, tmp_path, {"budget": 1300}, restart=True)["rows"][0]["budget"] == 1300
     )
@@ -215,8 +241,7 @@ def test_the_second_run_of_a_strategy_has_samples_of_its_own(tmp_path, server):
         results = compare(
             ECHO, [], 8, tmp_path, {"budget": 9000}, model=f"m@{server.url}", fork=False
         )
-    low, high = results["noise"][0]["gain_ci"]
-    assert low < high
+    assert results["noise"][0]["detectable_gain"] > 0  # so some tasks came out differently
     assert results["rows"][0]["use_failure"] == 1 - results["rows"][0]["score"] > 0
 
 
@@ -242,3 +267,21 @@ def test_a_cap_stops_the_run_and_lost_episodes_are_played_again(tmp_path, server
 def test_a_users_own_model_object_is_counted(tmp_path):
     results = compare(ECHO, [], 1, tmp_path, model=Scripted("```action\nanswer no\n```"))
     assert results["usage"]["reasoner"]["calls"] == 1
+
+
+class Asker(Passive):
+    def __init__(self, model):
+        self.model = model
+
+    def manage(self, view):
+        self.model.chat([{"role": "user", "content": "Anything to keep?"}])
+        return [{"op": "condense", "start": 1}]
+
+
+def test_what_any_strategy_asks_or_gets_refused_is_reported(tmp_path):
+    strategies = [Asker, Summary(model=Scripted("so far"))]
+    rows = compare(ECHO, strategies, 1, tmp_path, {"budget": 1200}, writer=Scripted("no"))["rows"]
+    asker, summary = rows[2:]
+    assert (asker["writer"], asker["writer_tokens"], asker["refused"]) == ("scripted", 15 * 15, 15)
+    assert summary["writer_tokens"] == 15 * summary["events"] > 0
+    assert "refused. The first: first is missing" in (tmp_path / "results.md").read_text()

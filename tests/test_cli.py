@@ -46,7 +46,7 @@ def test_from_a_repository_to_a_comparison(memgym, tmp_path):
     assert "Memory does not bind here" in table
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
     assert [row["strategy"] for row in rows] == ["none", "full", "notes"]
-    expected = {"env": "MemGym/SWE-v0", "episodes": 2, "score": 1, "gain": 0, "gain_ci": [0, 0]}
+    expected = {"env": "MemGym/SWE-v0", "episodes": 2, "score": 1, "gain": 0}
     assert all(row.items() >= expected.items() for row in rows)
 
 

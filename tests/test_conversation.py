@@ -61,6 +61,24 @@ def test_the_history_may_come_whole_stepwise_or_as_the_last_answer_extended():
     assert stepwise(history(1)) == history(1)  # another conversation
 
 
+def test_calls_for_each_message_and_a_clock_in_the_prompt_redo_nothing():
+    messages, once, often = history(12), Scripted("so far"), Scripted("so far")
+    expected = MessageMemory("summary", 600, model=once)(messages)
+    memory = MessageMemory("summary", 600, model=often)
+    for end in range(2, len(messages) + 1):
+        assert memory(messages[:end])[-1] is messages[end - 1]
+    assert (memory(messages), len(often.asked)) == (expected, len(once.asked))
+    later = [{"role": "system", "content": "It is noon."}, *messages[1:], "And now?"]
+    assert memory(later) == [later[0], *expected[1:], "And now?"]
+
+
+def test_a_stream_of_bare_observations_is_compressed():
+    texts = [f"Reading {n} is R{n}000. " * 20 for n in range(30)]
+    filtered = MessageMemory("mask", 900).manage_context(texts[:-1], texts[-1])
+    assert (filtered.content[0], filtered.content[-1]) == (texts[0], texts[-1])
+    assert filtered.metadata["compression_ratio"] > 3
+
+
 def test_a_call_that_failed_can_be_made_again():
     model = Scripted(ModelError("down"))
     memory = MessageMemory("summary", 600, model=model)

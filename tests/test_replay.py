@@ -24,7 +24,10 @@ def booking(order="AB1234", chatter=6):
     messages = [said("system", "You are a clerk."), said("user", f"Hello from {order[::-1]}")]
     messages += [said("assistant", "What is your order id?"), said("user", f"It is {order}.")]
     for n in range(chatter):
-        messages += [said("assistant", f"Noted {order[0] * n}."), said("user", "blah " * (80 + n))]
+        messages += [
+            said("assistant", f"Noted {order[0] * n}."),
+            said("user", "blah " * 80 + "x" * n + "."),
+        ]
     cancel = said("assistant", "") | {"tool_calls": [call("cancel", {"id": order})]}
     result = said("tool", "cancelled") | {"tool_call_id": "c1"}
     return [*messages, cancel, result, said("assistant", "Sorry. Please, what is the order ID?")]
@@ -99,8 +102,7 @@ def test_recorded_finds_the_events_of_an_agent_that_manages_itself(tmp_path, str
     steps = [{e["step"] for e in each["events"]} - {9} for each in (recorded, again)]
     assert steps[0] == steps[1] != set()
     assert recorded["lost"] == again["lost"]
-    # What the agent recalled after a turn cannot be told from that turn.
-    assert [step[:2] for step in as_script(log).steps] == as_script(booking()).steps
+    assert as_script(log).steps == as_script(booking()).steps
 
 
 def test_find_says_when_a_text_entered_and_left(tmp_path):
@@ -141,7 +143,78 @@ def test_interleaved_conversations_retries_and_side_requests_are_told_apart(tmp_
     for line in lines:
         line.pop("response", None)
     episodes = replay(write_lines(tmp_path / "log.jsonl", lines), "recorded")["episodes"]
-    assert sorted(each["steps"] for each in episodes) == [8, 8]
+    assert sorted(each["steps"] for each in episodes) == [7, 8]
+
+
+def with_clock(n, line):
+    system = said("system", f"It is 10:{n:02}. You are a clerk.")
+    return [line | {"messages": [system, *line["messages"][1:]]}]
+
+
+TITLE = {"messages": [said("system", "Write a title."), said("user", "Hi")], "session_id": "s"}
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        with_clock,
+        lambda n, line: [{"messages": line["messages"]}, line] if n % 3 else [line],
+        lambda n, line: [line | {"session_id": "s"}, *[TITLE] * (n == 4)],
+        lambda n, line: [{"role": "agent", "request": line}],
+    ],
+    ids=["a clock", "retries", "a side request", "an envelope"],
+)
+def test_a_loggers_habits_change_no_event(tmp_path, vary):
+    def story(lines):
+        episodes = replay(write_lines(tmp_path / "log.jsonl", lines), find="AB1234")["episodes"]
+        return [(e["steps"], len(e["events"]), e["lost"], e["found"]) for e in episodes]
+
+    lines = requests_of(booking(), MessageMemory("window(steps=1)"))
+    assert story([each for n, line in enumerate(lines) for each in vary(n, line)]) == story(lines)
+    assert story(lines)[0][:2] == (9, 7)
+
+
+def test_trials_of_one_task_and_lone_requests_are_episodes_of_their_own(tmp_path):
+    lines = [line | {"task_id": 7} for line in requests_of(booking(), list)]
+    lines = [*lines, *lines, requests_of(booking("CD5678"), list)[0]]
+    episodes = replay(write_lines(tmp_path / "log.jsonl", lines), "recorded")["episodes"]
+    assert [(each["steps"], each["events"]) for each in episodes] == [(9, []), (9, []), (1, [])]
+
+
+def test_an_agent_that_writes_its_history_into_one_message(tmp_path):
+    notes = [f"Note {n}: the part is K{n}000." for n in range(6)]
+    prompts = ("\n".join(["Sort the parts.", *notes[max(n - 3, 0) : n]]) for n in range(7))
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": [said("user", p)]} for p in prompts])
+    [span] = replay(log, find="K1000")["episodes"][0]["found"][0]["spans"]
+    assert (span["entered"], span["left"]) == (2, 5)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "```bash\ncat {}\n```",
+        "<mswea_bash_command>cat {}</mswea_bash_command>",
+        "<function=read>\n<parameter=path>{}</parameter>\n</function>",
+        "Thought: look\nAction: read[{}]",
+    ],
+)
+def test_commands_in_text_count_as_calls(tmp_path, form):
+    turn = [said("assistant", form.format("app.py")), said("user", "ok")]
+    log = write_lines(tmp_path / "log.jsonl", [said("user", "Fix app.py"), *turn, *turn])
+    [row] = replay(log, "none")["rows"]
+    assert (row["evidence_used"], row["repeated_calls"]) == (2, 1)
+
+
+def test_an_empty_reply_is_no_agreement():
+    runner = ObservationReplayRunner(Scripted(""), "window(steps=2)", ask="first")
+    assert runner.run(booking())["divergence_rate"] == 1
+
+
+def test_real_episodes_as_chat_lines_are_not_taken_for_requests(logs, tmp_path):
+    rows = json.loads((logs / "tau-bench-airline-gpt-4o.json").read_text())
+    lines = [{"task_id": row["task_id"], "messages": row["traj"]} for row in rows]
+    [row] = replay(write_lines(tmp_path / "log.jsonl", lines), find="economy")["rows"]
+    assert (row["episodes"], row["events"]) == (120, 0)
 
 
 def test_whole_episodes_one_to_a_line_are_not_taken_for_requests(tmp_path):

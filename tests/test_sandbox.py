@@ -4,21 +4,41 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
+from images import COMMIT, build
 
 from memgym_envs.conformance import _descendants
-from memgym_envs.sandbox import Sandbox, SandboxError, backends, choose_backend
+from memgym_envs.sandbox import BACKENDS, Sandbox, SandboxError, backends, choose_backend, probe
+from memgym_envs.sandbox.container import DockerSandbox
 
 FILES = {"pkg/a.py": b"x = 1\n", "gone/b.txt": b"b\n"}
 
 
+@pytest.fixture(params=[*BACKENDS, "docker"])
+def opened(request):
+    """Makes sandboxes of one kind, each with FILES committed in /workspace."""
+    if request.param == "docker":
+        request.getfixturevalue("docker")
+        files = {name: data.decode() for name, data in FILES.items()}
+        make = partial(DockerSandbox, build(files, COMMIT, "/workspace"), folder="/workspace")
+    elif reason := probe(request.param):
+        pytest.skip(f"{request.param}: {reason}")
+    else:
+        make = partial(Sandbox, FILES, backend=request.param, commit=True)
+
+    def opened(**options):
+        request.addfinalizer((sandbox := make(**options)).close)
+        return sandbox
+
+    return opened
+
+
 @pytest.fixture
-def sandbox(backend):
-    sandbox = Sandbox(FILES, backend=backend, commit=True)
-    yield sandbox
-    sandbox.close()
+def sandbox(opened):
+    return opened()
 
 
 def say(sandbox, command):
@@ -94,7 +114,9 @@ def test_processes_outside_are_out_of_reach(sandbox):
         bystander.kill()
 
 
-def test_the_host_never_follows_the_agents_links(sandbox, tmp_path):
+def test_the_host_never_follows_the_agents_links(backend, tmp_path, request):
+    sandbox = Sandbox(FILES, backend=backend, commit=True)
+    request.addfinalizer(sandbox.close)
     (tmp_path / "a.py").write_text("private")
     say(sandbox, "mkfifo pipe; rm -r pkg")
     for name, target in (("pkg", tmp_path), ("link", tmp_path / "a.py")):
@@ -106,19 +128,18 @@ def test_the_host_never_follows_the_agents_links(sandbox, tmp_path):
     assert (tmp_path / "a.py").read_text() == "private"
 
 
-def test_a_snapshot_holds_files_git_and_the_shell(sandbox):
+def test_a_snapshot_holds_files_git_and_the_shell(sandbox, opened):
     say(sandbox, "rm -r gone; echo 'x = 2' > pkg/a.py; git commit -qam edit; mkdir -p new/empty")
     say(sandbox, "ln -s ../pkg/a.py new/link; echo t > /tmp/t; cd new; export A='a\nb'; unset TZ")
     say(sandbox, "echo 'cat /tmp/t' > script")
     assert sandbox.read("new/script") == b"cat /tmp/t\n"
     look = 'pwd; echo "$A"; cat link /tmp/t; git log --format=%H%s; git status -s; ls . ..; '
     look += "echo $TZ; sh script"
-    copy = Sandbox(FILES, backend=sandbox.backend, commit=True, state=sandbox.snapshot())
+    copy = opened(state=sandbox.snapshot())
     assert "x = 2\nt\n" in say(copy, look)
     expected = say(sandbox, look)
     sandbox.close()
     assert say(copy, look) == expected
-    copy.close()
 
 
 def test_closing_ends_every_process_and_removes_the_files(backend):

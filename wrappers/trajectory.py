@@ -72,7 +72,8 @@ class Trajectory:
         """None if the recording stops before the episode's end."""
         return self.steps[-1]["info"].get("end_reason") if self.steps else None
 
-    def _replay(self) -> Iterator[Moment]:
+    def shared_moments(self) -> Iterator[Moment]:
+        """Uncopied: each is good only until the next, and must not be changed."""
         messages: list[Message] = []
         files: dict[str, str] = {}
         facts: list[Fact] = []
@@ -92,11 +93,11 @@ class Trajectory:
 
     def moments(self) -> Iterator[Moment]:
         """The start, then each step, rebuilt without running anything."""
-        return map(_copied, self._replay())
+        return map(_copied, self.shared_moments())
 
     def at(self, step: int) -> Moment:
         """Its `messages` are the exact prompt that the policy saw after that step."""
-        for moment in self._replay():
+        for moment in self.shared_moments():
             if moment.step == step:
                 return _copied(moment)
         first = self.header["step"]
@@ -133,7 +134,7 @@ def _read_file(file: Path) -> list[Trajectory]:
         steps.append(record)
     for trajectory in found:
         try:
-            for _ in trajectory._replay():
+            for _ in trajectory.shared_moments():
                 pass
             for step in trajectory.steps:
                 if (index := step.pop("reply_at", None)) is not None:

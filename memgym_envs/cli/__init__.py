@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from memgym_envs.cli import bench, doctor, play, replay, rm, tasks
+from memgym_envs.cli import bench, check, doctor, play, replay, rm, tasks
 from memgym_envs.cli.common import errors, printable
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
 app.command()(replay.replay)
+tasks.app.command()(check.check)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(rm.app, name="rm")
 

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+from typing import Annotated
 
 import gymnasium as gym
 import typer
@@ -13,7 +14,7 @@ from memgym_envs.harness.episodes import bare
 from memgym_envs.memory_spaces.extras import install_command
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.registry import ENTRIES
-from memgym_envs.sandbox import BACKENDS, probe
+from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
 from memgym_envs.sandbox.backends import remedy
 
 _EXTRAS = {
@@ -44,13 +45,30 @@ def _try_episode(env_id: str) -> str:
     return ""
 
 
-def doctor() -> None:
+def _try_docker() -> str:
+    try:
+        with engine.engine_errors():
+            engine.api().ping()
+    except (SandboxError, ImportError) as error:
+        return str(error)
+    return ""
+
+
+def doctor(
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Remove all of MemGym's containers and snapshot images.")
+    ] = False,
+) -> None:
     """Say what works on this machine, and how to fix the rest."""
+    if clean:
+        common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
+        return
     problems = {env_id: _try_episode(env_id) for env_id in ENTRIES}
     checks = list(problems.items())
     for backend in BACKENDS:
         reason = probe(backend)
         checks.append((f"sandbox: {backend}", reason and f"{reason}. Fix: {remedy(backend)}"))
+    checks.append(("Docker, for the published SWE datasets", _try_docker()))
     has_git = shutil.which("git", path=os.defpath)
     checks.append(("git in SWE workspaces", "" if has_git else "Fix: sudo apt install git"))
     checks.append((f"MEMRM: {rm.load().name}", ""))

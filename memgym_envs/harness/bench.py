@@ -1,5 +1,7 @@
 """Comparing strategies, and storing the comparison."""
 
+import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from memgym_envs.harness.settings import (
     versions,
 )
 from memgym_envs.harness.tables import write_results
+from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.records import StrPath
@@ -108,6 +111,7 @@ def compare(
         "episodes": played,
     }
     write_results(out, results, bench_report(results))
+    _write_predictions(out, jobs, played)
     if not any(episode["end_reason"] in INFRASTRUCTURE_ENDINGS for episode in played):
         journal.path.unlink()
     return results
@@ -125,3 +129,21 @@ def _group(
 ) -> list[Episode]:
     pairs = zip(jobs, played, strict=True)
     return [episode for job, episode in pairs if job.env == env_id and job.budget in (budget, None)]
+
+
+def _write_predictions(out: Path, jobs: Sequence[Job], played: Sequence[Episode]) -> None:
+    """For the official SWE harnesses, which take one patch for each task in a file."""
+    files: dict[Path, dict[str, Any]] = {}
+    repeats: Counter[tuple[Path, str]] = Counter()
+    for job, episode in zip(jobs, played, strict=True):
+        if "submission" in episode:
+            repeats[job.folder, job.task_id] += 1
+            run = repeats[job.folder, job.task_id]
+            name = job.folder.name + f"-run{run}" * (run > 1)
+            files.setdefault(out / "preds" / name / "preds.json", {})[job.task_id] = {
+                "instance_id": job.task_id,
+                "model_name_or_path": f"{episode['reasoner']}-{name}",
+                "model_patch": episode["submission"],
+            }
+    for path, predictions in files.items():
+        write_atomically(path, json.dumps(predictions, indent=1) + "\n")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.harness.episodes import FAILURES
-from memgym_envs.harness.tables import Section, about_models, about_usage, table
+from memgym_envs.harness.tables import Section, about_strategies, about_usage, table
 
 _STRATEGY = {"strategy": ("strategy", "{}")}
 _GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
@@ -69,7 +69,7 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             f"The {first['reasoner']} is a program: this shows what information survives, not how "
             "a language model behaves."
         )
-    if not first["memory_binds"]:
+    if not first["memory_binds"] and all(row["episodes"] for row in rows):
         notes.append(
             "Memory does not bind here (the interval for full includes zero), so there is no "
             "memory score. Try a smaller --budget or more --episodes."
@@ -84,4 +84,4 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             f"{overflows} prompts were too long for the model, and were sent without their oldest "
             "steps. Where that befell full, it is no true ceiling."
         )
-    return notes + about_models(rows)
+    return notes + about_strategies(rows)

@@ -1,6 +1,8 @@
 """Which models play which part in a run."""
 
-from dataclasses import dataclass, replace
+import copy
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ from memgym_envs import models
 from memgym_envs.memory_spaces.model import Model, Reply
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.memory_spaces.strategies.base import parts_of
+from memgym_envs.memory_spaces.strategies.writing import Writing
 from memgym_envs.models import Client
 from memgym_envs.models.backend import Request
 
@@ -38,24 +42,38 @@ class Cast:
     writer: Client | None = None
     embedder: Any = None
     text_actions: bool = False
+    labels: tuple[object, ...] = ()
+    brought: list[Client] = field(default_factory=list)  # the models that instances came with
 
     def branch(self, *labels: object) -> "Cast":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
-        return replace(self, reasoner=reasoner, writer=writer)
+        return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[])
 
-    def strategy(self, strategy: Any) -> Strategy:
-        return make_strategy(strategy, model=self.writer, embedder=self.embedder)
+    def strategy(self, given: Any) -> Strategy:
+        """A new one. The copy of an instance shares its models, whose tokens count here."""
+        own = (getattr(part, "model", None) for part in parts_of(given))
+        copied = copy.deepcopy(given, {id(each): each for each in own if hasattr(each, "chat")})
+        for part in parts_of(copied):
+            model = getattr(part, "model", None)
+            if isinstance(model, Client) or (model and isinstance(part, Writing)):
+                client = model if isinstance(model, Client) else Client(_OwnModel(model, "writer"))
+                part.model = client.branch(*self.labels)
+                self.brought.append(part.model)
+        return make_strategy(copied, model=self.writer, embedder=self.embedder)
 
     @property
     def usage(self) -> dict[str, dict[str, int]]:
-        """Of a branch, by role."""
-        clients = filter(None, (self.reasoner, self.writer))
-        return {role: dict(used) for client in clients for role, used in client.usage.items()}
+        """Of a branch. All that a strategy asks counts as the writer's."""
+        written: Counter[str] = Counter()
+        for client in filter(None, (self.writer, *self.brought)):
+            for counts in client.usage.values():
+                written.update(counts)
+        usage = {**(self.reasoner.usage if self.reasoner else {}), "writer": written}
+        return {role: dict(counts) for role, counts in usage.items() if counts}
 
     @property
     def writer_tokens(self) -> int:
-        used = self.writer.usage.values() if self.writer else ()
-        return sum(counts[kind] for counts in used for kind in _TOKENS)
+        return sum(self.usage.get("writer", {}).get(kind, 0) for kind in _TOKENS)
 
     def settings(self) -> dict[str, Any]:
         embedder = getattr(self.embedder, "__name__", type(self.embedder).__name__)

@@ -20,6 +20,8 @@ from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.strategies.extraction import words
 
 _STEP_NUMBERS = re.compile(r"\[(step|summary of steps?|recalled at step) [\d-]+\]")
+_COMMAND_TAG = re.compile(r"<(\w{0,30}(command|call|bash|execute)\w{0,30}>|(?=function=|invoke ))")
+_REACT = re.compile(r"(?ms)^Action(?: \d+)?:(.*)")
 _SENTENCE = re.compile(r"(?:[^\n.!?]|\.(?=\w))+[.!?]?")
 
 
@@ -27,6 +29,17 @@ _SENTENCE = re.compile(r"(?:[^\n.!?]|\.(?=\w))+[.!?]?")
 def _values(text: str) -> tuple[str, ...]:
     found = literals(_STEP_NUMBERS.sub("", without_status(text)))
     return tuple(literal for literal, shape in found.items() if shape in VALUE_SHAPES)
+
+
+def commands_in(message: Message) -> str:
+    """The arguments of its calls, or the commands that it wrote in tags, fences or ReAct's way."""
+    if "tool_calls" in message:
+        return used_in_calls(message)
+    text: str = message["content"]
+    fenced = (part.partition("\n")[2] or part for part in text.split("```")[1::2])
+    if tag := _COMMAND_TAG.search(text):
+        return text[tag.end() :].rpartition("</")[0] or text[tag.end() :]
+    return "\n".join(fenced) or "".join(_REACT.findall(text))
 
 
 def canonical(value: Any) -> str:
@@ -66,7 +79,7 @@ class Evidence:
         for message in self._script.steps[frame.step]:
             self._last_held |= dict.fromkeys(_values(text_of(message)), frame.step)
         if action := self._script.action_after(frame.step):
-            for value in filter(self._last_held.__contains__, _values(used_in_calls(action))):
+            for value in filter(self._last_held.__contains__, _values(commands_in(action))):
                 texts = map(text_of, reversed(frame.messages))
                 shown = any(value in text and value in _values(text) for text in texts)
                 yield value, self._last_held[value], shown
@@ -77,7 +90,7 @@ def _facts_used(script: Script) -> dict[int, list[tuple[Fact, int]]] | None:
     recording = script.recording
     if not recording or not any(each.get("facts") for each in (recording.header, *recording.steps)):
         return None
-    declared = [moment.facts for moment in recording.moments()]
+    declared = [moment.facts for moment in recording.shared_moments()]
     if recording.end_reason:
         # An episode that ran out of steps never came to use what it still needed.
         declared[-1] = [] if recording.steps[-1].get("terminated") else declared[-1]
@@ -103,7 +116,7 @@ class Repeats:
     def see(self, frame: Frame) -> None:
         if not (action := self._script.action_after(frame.step)):
             return
-        asked = _askings(action["content"], tuple(calls_of(action)), used_in_calls(action))
+        asked = _askings(action["content"], tuple(calls_of(action)), commands_in(action))
         for key, (kind, text) in asked.items():
             if (earlier := self._steps.get(key)) is not None:
                 answers = self._script.steps[earlier][1:]
@@ -140,19 +153,23 @@ class Sightings:
         self.text = text
         # In a tool call it stands as JSON.
         self._forms = {form.casefold() for form in (text, json.dumps(text)[1:-1])}
-        self._holds = functools.cache(lambda text: any(f in text.casefold() for f in self._forms))
+        self._verdicts: dict[int, tuple[bool, Message]] = {}  # the message keeps its id taken
         self.spans: list[dict[str, Any]] = []
+
+    def _holds(self, message: Message) -> bool:
+        if id(message) not in self._verdicts:
+            text = text_of(message).casefold()
+            self._verdicts[id(message)] = any(form in text for form in self._forms), message
+        return self._verdicts[id(message)][0]
 
     def see(self, frame: Frame) -> None:
         was_visible = bool(self.spans) and self.spans[-1]["left"] is None
-        if any(self._holds(text_of(each)) for each in frame.messages) == was_visible:
+        if any(map(self._holds, frame.messages)) == was_visible:
             return
         if not was_visible:
             self.spans.append({"entered": frame.step, "left": None, "by": None})
             return
-        causes = (
-            loss.kind for loss in frame.losses if any(self._holds(text_of(m)) for m in loss.lost)
-        )
+        causes = (loss.kind for loss in frame.losses if any(map(self._holds, loss.lost)))
         self.spans[-1] |= {"left": frame.step, "by": next(causes, None)}
 
     def visible_at(self, step: int) -> bool:

@@ -54,6 +54,8 @@ def _converted(raw: dict[str, Any], place: str) -> list[Message]:
         return [_assistant("", [raw | {"id": raw.get("call_id")}])]
     if kind == "function_call_output":
         return [_result(raw.get("call_id"), raw.get("output"))]
+    if not role and isinstance(kind, str) and "content" not in raw:
+        return []  # a server's own tool call, or a logger's note
     if role not in _ROLES:
         raise FormatError(f"{place}: a message needs a role, one of {', '.join(_ROLES)}.")
     content = raw.get("content")

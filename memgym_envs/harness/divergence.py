@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.agents.model import chat_within_window
-from memgym_envs.harness.diagnosis import canonical
+from memgym_envs.harness.diagnosis import canonical, commands_in
 from memgym_envs.harness.scripts import DEFAULT_BUDGET, Frame, Script, as_script
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
-from memgym_envs.memory_spaces.messages import Message, calls_of, copy_messages, used_in_calls
+from memgym_envs.memory_spaces.messages import Message, calls_of, copy_messages
 from memgym_envs.memory_spaces.model import Model, Tools
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.strategies import make_strategy
@@ -45,7 +45,7 @@ def _actions(action: Mapping[str, Any]) -> list[str]:
 def _actions_in(message: Message, tools: Tools) -> list[str]:
     """Two replies in prose alone are the same action, since no wording is the right one."""
     called = _actions(reply_action(message, tools, 0)) if tools else []
-    return called or [canonical(used_in_calls(message).partition("\n")[2])]
+    return called or ([canonical(commands_in(message))] if message["content"].strip() else [])
 
 
 class Divergence:

@@ -8,6 +8,7 @@ from typing import Any, cast
 import gymnasium as gym
 
 from memgym_envs.env import MemoryEnv
+from memgym_envs.harness.refusals import Refusals
 from memgym_envs.memory_spaces.files import Files
 from memgym_envs.memory_spaces.messages import text_of, without_status
 from memgym_envs.memory_spaces.protocols import (
@@ -62,7 +63,7 @@ def failure_of(facts: Sequence[Fact], shown: str, kept: str) -> str:
 
 def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Info) -> Info:
     """Play to the end from here, and return the episode's figures."""
-    core = bare(env)
+    core, refusals = bare(env), Refusals()
     score, tokens, p_safe, answer, error = 0.0, 0, [], "", ""
     delivered = [text_of(message) for message in obs["messages"]]
     last: tuple[Sequence[Fact], Observation, Files] = ((), obs, {})
@@ -79,6 +80,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
             last, known = (core.facts(), obs, core.memory.files), len(delivered)
             action = decide(reasoner, obs)
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
+            refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
             p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
     finally:
@@ -106,5 +108,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
         "p_safe": p_safe,
         "failures": failures,
         "index_tokens": core.memory.count(stored),
+        **({} if core.track.submission is None else {"submission": core.track.submission}),
+        **refusals.figures(),
         **report_of(core.memory.strategy),
     }

@@ -15,7 +15,7 @@ LOG_SUFFIXES = (".json", ".jsonl", ".traj")
 # Where each format keeps its messages.
 _FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat", "input": "chat"}
 _ENVELOPES = ("request", "body", "kwargs")
-_CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "episode_id", "task_id")
+_CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "episode_id")
 
 
 class LoggedEpisode(NamedTuple):
@@ -23,7 +23,7 @@ class LoggedEpisode(NamedTuple):
     format: str
     messages: list[Message]
     tools: Tools = ()
-    requests: Sequence[request_logs.Request] = ()  # where the log has each prompt as it was sent
+    conversation: request_logs.Conversation | None = None  # where the log has each prompt
 
 
 def log_files(path: StrPath) -> list[Path]:
@@ -52,48 +52,50 @@ def _raise(problem: str) -> None:
     raise FormatError(problem)
 
 
-def read_log(
-    path: StrPath, *, expect_requests: bool = False, on_problem: Callable[[str], None] = _raise
-) -> list[LoggedEpisode]:
+def read_log(path: StrPath, on_problem: Callable[[str], None] = _raise) -> list[LoggedEpisode]:
     """Any log that docs/formats.md lists. A broken episode or line goes to `on_problem`."""
     name, records = Path(path).stem, list(read_records(path, on_bad_line=on_problem))
     if not records:
         raise FormatError(f"{path} is empty.")
-    if bare := list(_bare_messages(records)):
-        return [LoggedEpisode(name, "chat", joined([m for p, r in bare for m in chat_form(r, p)]))]
+    if messages := _bare_messages(records, on_problem):
+        return [LoggedEpisode(name, "chat", joined(messages))]
     episodes, requests = [], []
     for number, (place, record) in enumerate(_runs(records)):
         try:
-            episodes.append(episode := _episode(record, place, f"{name}-{number}"))
-            if episode.format == "chat":
-                requests.append(_request(episode, record, place))
+            episode = _episode(record, place, f"{name}-{number}")
+            requests += [_request(episode, record, place)] if episode.format == "chat" else []
+            episodes.append(episode)
         except FormatError as error:
             on_problem(str(error))
-    if len(requests) < len(episodes) or not request_logs.look_like_requests(
-        requests, expect_requests
-    ):
-        return episodes
+    found = request_logs.conversations(requests) if len(requests) == len(episodes) else []
     return [
         LoggedEpisode(
-            each[0].conversation or f"{name}-{number}",
+            each.first.conversation or each.first.task or f"{name}-{number}",
             "requests",
-            [message for step in request_logs.steps_of(each) for message in step],
-            each[-1].tools,
+            [message for step in each.steps for message in step],
+            each.first.tools,
             each,
         )
-        for number, each in enumerate(request_logs.conversations(requests))
-    ]
+        for number, each in enumerate(found)
+    ] or episodes
 
 
-def _bare_messages(records: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _bare_messages(
+    records: Sequence[tuple[str, Any]], on_problem: Callable[[str], None]
+) -> list[Message]:
     """Of a file that is one conversation, a message to a record or inside each under `message`."""
-    if "role" in lower_keys(records[0][1]):
-        yield from records
-        return
-    for place, record in records:
-        fields = lower_keys(record)
-        if "role" in lower_keys(fields.get("message")) and not fields.keys() & _FORMATS:
-            yield place, fields["message"]
+    fields = [(place, lower_keys(record)) for place, record in records]
+    holders = (isinstance(each.get(key), list) for _, each in fields for key in _FORMATS)
+    items = [(p, each if "role" in each else each.get("message", each)) for p, each in fields]
+    if any(holders) or not any("role" in lower_keys(item) for _, item in items):
+        return []
+    messages = []
+    for place, item in items:
+        try:
+            messages += chat_form(item, place)
+        except FormatError as error:
+            on_problem(str(error))
+    return messages
 
 
 def _runs(records: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -140,6 +142,5 @@ def _request(episode: LoggedEpisode, record: dict[str, Any], place: str) -> requ
         prompt, response = prompt[:-1], prompt[-1:]
     ids = lower_keys(record.get("metadata")) | record
     named = next((ids[key] for key in _CONVERSATION_IDS if ids.get(key) is not None), None)
-    return request_logs.Request(
-        prompt, response, None if named is None else as_text(named), episode.tools
-    )
+    labels = (None if each is None else as_text(each) for each in (named, ids.get("task_id")))
+    return request_logs.Request(prompt, response, next(labels), next(labels), episode.tools)

@@ -1,6 +1,5 @@
 """Strategies over recorded episodes, with no environment."""
 
-import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from memgym_envs.harness.cast import Cast, make_cast
 from memgym_envs.harness.diagnosis import Evidence, Repeats, Sightings
 from memgym_envs.harness.divergence import Divergence, rates
 from memgym_envs.harness.parallel import in_parallel
+from memgym_envs.harness.refusals import Refusals
 from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.harness.scores import mean, total_usage
@@ -58,7 +58,7 @@ class _Replayer:
     def _episode(self, script: Script, number: int, name: str, count: Count) -> dict[str, Any]:
         given = self.strategies[name]
         models = self.models.branch(script.task, number, name)
-        strategy = None if name == "recorded" else models.strategy(copy.deepcopy(given))
+        strategy = None if name == "recorded" else models.strategy(given)
         budget = FULL_BUDGET if name == "full" else self.budget
         frames = script.under(strategy, budget, count) if strategy else script.as_recorded(count)
         evidence, repeats = Evidence(script), Repeats(script)
@@ -66,9 +66,10 @@ class _Replayer:
         options = (budget, self.ask, self.control, models.text_actions)
         judges = [Divergence(script, models.reasoner, *options)] if models.reasoner else []
         watchers: list[Any] = [evidence, repeats, *sightings, *judges]
-        sizes, events = [], []
+        sizes, events, tally = [], [], Refusals()
         for frame in frames:
             sizes.append(frame.tokens)
+            tally.add(frame.results)
             for watcher in watchers:
                 watcher.see(frame)
             events += [self._event(frame.step, loss) for loss in frame.losses]
@@ -86,6 +87,7 @@ class _Replayer:
             "writer_tokens": models.writer_tokens,
             "index_tokens": count(stored_by(strategy)),
             **report_of(strategy),
+            **tally.figures(),
             "events": events,
             "evidence_used": evidence.used,
             "lost": evidence.lost,
@@ -136,16 +138,18 @@ def replay(
     named = named_strategies(strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
     named |= {"full": "none"} if "full" in named else {}
     models = make_cast(model, writer, embedder, text_actions, Path(out, ".cache") if out else None)
+    if not models.reasoner and (control or ask != "events"):
+        raise ValueError("--ask and --control are about the model's actions: give --model.")
     for name in named.keys() - {"recorded"}:
         models.strategy(named[name])  # fail before any work
     problems: list[str] = []
-    scripts = read_episodes(paths, problems.append, expect_requests="recorded" in named)
-    if not strategies and any(script.requests or script.recording for script in scripts):
+    scripts = read_episodes(paths, problems.append)
+    if not strategies and any(script.sent or script.recording for script in scripts):
         named = {"recorded": "recorded"} | named
     judge = rm.load(scorer)
     replayer = _Replayer(budget, named, tokenizer, judge, models, find, step, ask, control)
     # Without models the work is all Python's, which threads cannot share.
-    is_plain = models == Cast() and all(
+    is_plain = not (model or writer or embedder) and all(
         isinstance(v, str | None) for v in (tokenizer, *named.values())
     )
     processes = is_plain and workers > 1 and len(scripts) * len(named) > _JOBS_WORTH_PROCESSES
@@ -207,5 +211,6 @@ def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
         "repeated_questions": sum(each["kind"] == "question" for each in repeats),
         "repeats_out_of_sight": sum(not each["answer_in_sight"] for each in repeats),
         "writer_fallbacks": total("writer_fallbacks"),
+        **Refusals.total(episodes),
         **(rates(episodes) if "judged" in first else {}),
     }

@@ -1,6 +1,5 @@
 """Playing many episodes: in parallel, and resumable after a kill."""
 
-import copy
 import hashlib
 import json
 import os
@@ -97,9 +96,7 @@ def play_episode(
     )
     if job.strategy != "self":
         name = "none" if job.strategy == "full" else job.strategy
-        env = ManagedMemory(
-            env, models.strategy(copy.deepcopy(name if strategy is None else strategy))
-        )
+        env = ManagedMemory(env, models.strategy(name if strategy is None else strategy))
     if scorer:
         env = MemRMReward(env, scorer)
     recorder = None

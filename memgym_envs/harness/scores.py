@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.harness.episodes import FAILURES
+from memgym_envs.harness.refusals import Refusals
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 
@@ -43,13 +44,15 @@ def paired_gain(ours: Pairs, theirs: Pairs) -> Gain:
         return Gain(float(gains[0]) if tasks else None)
     gain, t = float(gains.mean()), t_quantile(0.975, tasks - 1)
     values, counts = np.unique(gains, return_counts=True)
+    widest = max(scores) - min(scores)
     if len(values) == 1:
-        return Gain(gain, [gain, gain])
+        # A bootstrap sees no doubt here. But this share of tasks could differ, and all be missed.
+        unseen = 0 if ours is theirs else widest * (1 - 0.025 ** (1 / tasks))
+        return Gain(gain, [max(gain - unseen, -widest), min(gain + unseen, widest)])
     means = np.random.default_rng(0).multinomial(tasks, counts / tasks, BOOTSTRAPS) @ values / tasks
     # A percentile interval is too narrow on few tasks, by the ratio that Student's t corrects.
     widening = t / NormalDist().inv_cdf(0.975) * np.sqrt(tasks / (tasks - 1))
     edges = gain + widening * (np.percentile(means, [2.5, 97.5]) - gain)
-    widest = max(scores) - min(scores)
     detectable = (t + t_quantile(0.8, tasks - 1)) * gains.std(ddof=1) / np.sqrt(tasks)
     return Gain(gain, np.clip(edges, -widest, widest).tolist(), float(detectable))
 
@@ -89,7 +92,7 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
     ceiling, ceiling_ci, _ = paired_gain(first["full"], first["none"])
     binds = ceiling_ci is not None and not ceiling_ci[0] <= 0 <= ceiling_ci[1]
     rows = []
-    for strategy, pairs in _scored(episodes, again).items():
+    for strategy, pairs in (_scored(episodes, again) if again else first).items():
         own = [e for e in episodes if (e["strategy"], e.get("again", False)) == (strategy, again)]
         kept = list(pairs.values())
         paired = paired_gain(pairs, first[strategy if again else "none"])
@@ -117,13 +120,14 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
 def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
     averaged = ("steps", "shared_steps", "tokens", "writer_tokens", "index_tokens")
     attributed = any(episode.get("failures") for episode in episodes)
-    failures = [episode.get("failures") or {} for episode in episodes] if attributed else []
+    failures = [e["failures"] or {} for e in episodes if attributed and "failures" in e]
     return {
         **{name: mean(each.get(name, 0) for each in episodes) for name in averaged},
         "cost": mean(each["tokens"] + each.get("writer_tokens", 0) for each in episodes),
         "events": mean(len(each["p_safe"]) for each in episodes),
         "p_safe": mean(p for each in episodes for p in each["p_safe"]),
         **{name: mean(each.get(name, 0) for each in failures) for name in FAILURES},
+        **Refusals.total(episodes),
         "stalled": sum(each["end_reason"] == "memory_step_limit" for each in episodes),
         **{n: sum(each.get(n, 0) for each in episodes) for n in ("writer_fallbacks", "overflows")},
     }

@@ -1,17 +1,17 @@
 """A recorded episode from any source as steps, and its prompts under any strategy."""
 
+import functools
 import itertools
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs.env import default_reserve
-from memgym_envs.harness import request_logs
 from memgym_envs.harness.dialects import chat_messages
 from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log, stored_format
 from memgym_envs.memory_spaces.conversation import split_steps
@@ -19,6 +19,7 @@ from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.messages import Message, step_mark, text_of, without_status
 from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.operations import Result
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.records import FormatError, StrPath
 from memgym_envs.memory_spaces.tokens import Count, message_tokens
@@ -26,6 +27,7 @@ from memgym_envs.wrappers.trajectory import FORMAT, Trajectory, read_trajectorie
 
 DEFAULT_BUDGET = 4000
 _MEMORY_BUDGET = 2000
+_CLOCK = re.compile(r"\b\d\d?:\d\d(:\d\d(\.\d+)?)?")
 
 
 class Loss(NamedTuple):
@@ -45,6 +47,7 @@ class Frame(NamedTuple):
     messages: list[Message]
     tokens: int
     losses: list[Loss]
+    results: Sequence[Result] = ()  # of the strategy's operations
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Script:
     source: str  # an environment's id, or a log's format
     steps: list[list[Message]]  # the opening, and then each step whole
     tools: Tools = ()
-    requests: Sequence[request_logs.Request] = ()
+    sent: Sequence[list[Message]] = ()  # each prompt, where a log has them
     recording: Trajectory | None = None
 
     @property
@@ -72,28 +75,30 @@ class Script:
     def prompts(self) -> Iterator[tuple[list[Message], list[Message]]]:
         """The context and the memory files that the agent really had after each step."""
         if self.recording:
-            for moment in self.recording.moments():
-                yield moment.messages, [file_message(*file) for file in moment.files.items()]
+            as_message = functools.cache(file_message)
+            for moment in self.recording.shared_moments():
+                yield moment.messages[:], [as_message(*file) for file in moment.files.items()]
             return
         prompt: list[Message] = []
-        for step, request in itertools.zip_longest(self.steps, self.requests):
-            prompt = request.prompt if request else prompt + step
-            yield prompt, []
+        for step, sent in itertools.zip_longest(self.steps, self.sent):
+            yield (prompt := sent or prompt + step), []
 
     def as_recorded(self, count: Count) -> Iterator[Frame]:
         """Events are found by comparing each prompt with the one before."""
-        sizes: dict[request_logs.Key, int] = {}
-        tools = count(json.dumps(self.sent_tools)) if self.sent_tools else 0
+        tokens = count(json.dumps(self.sent_tools)) if self.sent_tools else 0
         earlier: list[Message] = []
         files: list[Message] = []
         for number, (prompt, files_now) in enumerate(self.prompts()):
-            keys = list(map(request_logs.key_of, prompt))
-            new = {key: each for key, each in zip(keys, prompt, strict=True) if key not in sizes}
-            sizes |= {key: message_tokens(each, count) for key, each in new.items()}
+            gone, new = _without(earlier, prompt), _without(prompt, earlier)
+            tokens += sum(message_tokens(each, count) for each in new)
+            tokens -= sum(message_tokens(each, count) for each in gone)
+            # A message whose text lives on inside a new one is not lost, nor is a clock's time.
+            written = _undated("\n".join(map(text_of, new + _without(files_now, files))))
+            at_risk = gone + _without(self.steps[number], new) + _without(files, files_now)
+            lost = [each for each in at_risk if _undated(text_of(each)) not in written]
             before, after = earlier + self.steps[number] + files, prompt + files_now
-            lost = _missing(before, after)
             losses = [Loss("recorded", "agent", before, after, lost)] if lost else []
-            yield Frame(number, prompt, tools + sum(map(sizes.__getitem__, keys)), losses)
+            yield Frame(number, prompt, tokens, losses)
             earlier, files = prompt, files_now
 
     def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
@@ -113,7 +118,9 @@ class Script:
                 event, (before, after) = change.event, change.pair()
                 lost = [before[index] for index in event["forgotten"]]
                 losses.append(Loss(event["kind"], event["cause"], before, after, lost))
-            yield Frame(number, memory.context.messages, memory.used, losses)
+            yield Frame(
+                number, memory.context.messages, memory.used, losses, memory.strategy_results
+            )
 
     def _memory(self, budget: int, count: Count) -> Memory:
         if not (self.recording and (settings := self.settings)):
@@ -125,14 +132,20 @@ class Script:
         return memory
 
 
-def _missing(before: Sequence[Message], after: Sequence[Message]) -> list[Message]:
-    """A message whose text lives on inside a new one is not missing."""
-    old, now = (Counter(map(request_logs.key_of, side)) for side in (before, after))
-    if not (gone := old - now):
-        return []
-    new = "\n".join(text_of(each) for each in after if request_logs.key_of(each) not in old)
-    lost = {key: each for each in before if (key := request_logs.key_of(each)) in gone}
-    return [each for each in lost.values() if text_of(each) not in new]
+def _without(messages: Sequence[Message], others: Sequence[Message]) -> list[Message]:
+    """By identity, and with repeats counted."""
+    if messages[: len(others)] == others or others[: len(messages)] == messages:
+        return list(messages[len(others) :])
+    left = Counter(map(id, others))
+    rest = []
+    for message in reversed(messages):
+        left[id(message)] -= 1
+        rest += [message] if left[id(message)] < 0 else []
+    return rest[::-1]
+
+
+def _undated(text: str) -> str:
+    return _CLOCK.sub("", text)
 
 
 def _recorded_steps(recording: Trajectory) -> list[list[Message]]:
@@ -156,9 +169,9 @@ def as_script(episode: Any, file: str = "") -> Script:
         source, tools = episode.header.get("env") or "recording", episode.header.get("tools", ())
         return Script(file, episode.task_id, source, _recorded_steps(episode), tools, (), episode)
     if isinstance(episode, LoggedEpisode):
-        task, source, messages, tools, requests = episode
-        steps = request_logs.steps_of(requests) if requests else split_steps(messages)
-        return Script(file, task, source, steps, tools, requests)
+        task, source, messages, tools, told = episode
+        steps, sent = (told.steps, told.prompts) if told else (split_steps(messages), [])
+        return Script(file, task, source, steps, tools, sent)
     if isinstance(episode, list):
         return Script(file, "", "chat", split_steps(chat_messages(episode, "The list")))
     if len(found := _scripts_in(Path(episode))) != 1:
@@ -180,7 +193,6 @@ def _scripts_in(file: Path, **options: Any) -> list[Script]:
 def read_episodes(
     paths: Sequence[StrPath] | StrPath,
     on_problem: Callable[[str], None] | None = None,
-    expect_requests: bool = False,
 ) -> list[Script]:
     """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
     options: dict[str, Any] = {"on_problem": on_problem} if on_problem else {}
@@ -195,6 +207,8 @@ def read_episodes(
             return []
 
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = dict.fromkeys(file for path in listed for file in guarded(partial(log_files, path)))
-    reads = (partial(_scripts_in, f, expect_requests=expect_requests, **options) for f in files)
+    files = dict.fromkeys(
+        file for path in listed for file in guarded(functools.partial(log_files, path))
+    )
+    reads = (functools.partial(_scripts_in, f, **options) for f in files)
     return [script for read in reads for script in guarded(read)]

@@ -15,6 +15,7 @@ from memgym_envs import __version__
 from memgym_envs.harness.runs import described
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.strategies.naming import parse, split_names
+from memgym_envs.models import Client
 
 _LIBRARIES = ("gymnasium", "numpy", "openai", "torch", "transformers", "sentence_transformers")
 
@@ -46,8 +47,7 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
     found = {}
     for name, strategy in strategies.items():
         if not isinstance(strategy, str):
-            plain = {k: v for k, v in vars(strategy).items() if isinstance(v, str | int | float)}
-            found[name] = f"{_source(strategy)}{plain}".encode()
+            found[name] = _outline(strategy).encode()
         elif ":" in strategy:
             stages = (parse(stage)[0] for stage in split_names(strategy, "+"))
             found[name] = "".join(map(_source, stages)).encode()
@@ -56,6 +56,21 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
             if isinstance(value, str | Path) and Path(value).is_file():
                 found[name] = Path(value).read_bytes()
     return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in found.items()}
+
+
+def _outline(value: Any, depth: int = 5) -> str:
+    """An instance's code and public settings, with those of what it holds."""
+    if isinstance(value, Client):
+        return str(value.settings())
+    if isinstance(value, str | int | float | None) or not depth:
+        return str(described(value))
+    if isinstance(value, Mapping | list | tuple):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return str([(key, _outline(item, depth - 1)) for key, item in items])
+    if hasattr(value, "chat") or hasattr(value, "__name__"):
+        return f"{_source(value)}{getattr(value, 'name', '')}"
+    public = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
+    return _source(value) + _outline(public, depth - 1)
 
 
 def _source(maker: Any) -> str:

@@ -82,13 +82,19 @@ def write_results(out: Path, results: Mapping[str, Any], report: Iterable[Sectio
         write_atomically(out / f"results.{suffix}", text.encode(errors="replace"))
 
 
-def about_models(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Notes on who wrote and who embedded."""
+def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Notes on who wrote, who embedded, and what went wrong."""
     notes = []
     for part in ("writer", "embedder"):
         for name in dict.fromkeys(filter(None, (row.get(part) for row in rows))):
             users = ", ".join(row["strategy"] for row in rows if row.get(part) == name)
             notes.append(f"The {part} is {name} for {users}.")
+    notes += [
+        f"{row['refused']} of the {row['operations']} operations of {row['strategy']} were "
+        f"refused. The first: {row['refusal']}"
+        for row in rows
+        if 4 * row["refused"] > row["operations"]
+    ]
     if fallbacks := sum(row["writer_fallbacks"] for row in rows):
         notes.append(f"The writer gave nothing of use {fallbacks} times, and extraction stood in.")
     return notes

@@ -15,7 +15,7 @@ from pathlib import Path
 from memgym_envs.sandbox import tree
 from memgym_envs.sandbox.backends import WITH_MOUNTS, choose_backend, launcher
 from memgym_envs.sandbox.layout import lay_out
-from memgym_envs.sandbox.shell import LOOP, Output, SandboxError, Shell, script
+from memgym_envs.sandbox.shell import LOOP, Output, Pipes, SandboxError, Shell, script
 
 MAX_CHANGED_BYTES = 512 << 20
 _WRITABLE = ("workspace", "tmp")
@@ -115,7 +115,7 @@ class Sandbox:
         while self._shells:
             self._shells.pop().close()
         setup = f"cd /workspace; {state}"
-        self._shells.append(Shell(self._command, self._to_host(setup)))
+        self._shells.append(Shell(Pipes(self._command), self._to_host(setup)))
 
     # A backend without mounts has its folders under the root. Text is translated both ways, so
     # that every backend shows the same paths.

@@ -1,14 +1,13 @@
 """One bash process kept open, with deadlines and a cap on output."""
 
-import contextlib
 import os
-import selectors
+import select
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 MAX_KEPT_BYTES = 1 << 20
 MAX_PRINTED_BYTES = 64 << 20
@@ -69,10 +68,24 @@ class _Capture:
         return self.kept.decode(errors="replace")
 
 
-class Shell:
-    """Runs commands in the bash that `command` starts. Unusable once a command ends abnormally."""
+class Channel(Protocol):
+    """The way to a bash that runs `LOOP`."""
 
-    def __init__(self, command: list[str], setup: str) -> None:
+    def send(self, command: bytes) -> None: ...
+
+    def receive(self, timeout: float) -> tuple[bytes, bytes | None]:
+        """Some output, and some of the shell's report. The report is None once it has died."""
+
+    def drain(self) -> bytes:
+        """Output that came before the report, and has not been received yet."""
+
+    def close(self) -> None: ...
+
+
+class Pipes:
+    """The channel to a bash that `command` starts on this machine."""
+
+    def __init__(self, command: list[str]) -> None:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env={}, cwd="/", start_new_session=True
@@ -81,53 +94,33 @@ class Shell:
         self._pipes = (self._process.stdin, self._process.stdout, self._process.stderr)
         for stream in self._pipes:
             os.set_blocking(stream.fileno(), False)
-        self.state = setup
-        self._control = bytearray()
-        if self.run(setup, START_SECONDS).ending != "finished":
-            self.close()
-            reason = self._control.decode(errors="replace").strip()[-500:] or "no reply"
-            raise SandboxError(f"The sandbox did not start: {reason}. Run `memgym doctor`.")
+        self._unsent = memoryview(b"")
 
-    def run(self, command: str, timeout: float) -> Output:
+    def send(self, command: bytes) -> None:
+        self._unsent = memoryview(command)
+
+    def receive(self, timeout: float) -> tuple[bytes, bytes | None]:
         commands, output, control = (stream.fileno() for stream in self._pipes)
-        unsent = memoryview(command.replace("\0", "").encode(errors="replace") + b"\0")
-        printed = _Capture()
-        self._control.clear()
-        deadline = time.monotonic() + timeout
-        with selectors.DefaultSelector() as selector:
-            selector.register(commands, selectors.EVENT_WRITE)
-            selector.register(output, selectors.EVENT_READ)
-            selector.register(control, selectors.EVENT_READ)
-            while not (self._control.endswith(b"\n\0") and self._control.count(0) >= 2):
-                if printed.total >= MAX_PRINTED_BYTES or len(self._control) > MAX_STATE_BYTES:
-                    return Output(printed.text(), None, "flood")
-                if (remaining := deadline - time.monotonic()) <= 0:
-                    return Output(printed.text(), None, "timeout")
-                for key, _ in selector.select(remaining):
-                    if key.fd == commands:
-                        try:
-                            unsent = unsent[os.write(commands, unsent) :]
-                        except BrokenPipeError:
-                            unsent = unsent[:0]
-                        if not unsent:
-                            selector.unregister(commands)
-                    elif key.fd == output:
-                        printed.add(os.read(output, 1 << 20))
-                    elif chunk := os.read(control, 1 << 20):
-                        self._control += chunk
-                    else:
-                        return Output(self._drain(printed), None, "shell_died")
-        status, _, state = self._control.split(b"\0")[-2].decode(errors="replace").partition("\n")
-        if not status.isdecimal():
-            return Output(self._drain(printed), None, "shell_died")
-        self.state = state
-        return Output(self._drain(printed), int(status))
+        poller = select.poll()
+        poller.register(output, select.POLLIN)
+        poller.register(control, select.POLLIN)
+        if self._unsent:
+            poller.register(commands, select.POLLOUT)
+        ready = dict(poller.poll(min(timeout, 3600) * 1000))
+        if commands in ready:
+            try:
+                self._unsent = self._unsent[os.write(commands, self._unsent) :]
+            except BrokenPipeError:
+                self._unsent = self._unsent[:0]
+        printed = self.drain() if output in ready else b""
+        return printed, (os.read(control, 1 << 20) or None) if control in ready else b""
 
-    def _drain(self, printed: _Capture) -> str:
+    def drain(self) -> bytes:
         # One read takes all that a pipe holds. More would chase a background job's output.
-        with contextlib.suppress(BlockingIOError):
-            printed.add(os.read(self._pipes[1].fileno(), 1 << 20))
-        return printed.text()
+        try:
+            return os.read(self._pipes[1].fileno(), 1 << 20)
+        except BlockingIOError:
+            return b""
 
     def close(self) -> None:
         self._process.terminate()
@@ -138,3 +131,41 @@ class Shell:
             self._process.wait()
         for stream in self._pipes:
             stream.close()
+
+
+class Shell:
+    """Runs commands in the bash behind a channel. Unusable once a command ends abnormally."""
+
+    def __init__(self, channel: Channel, setup: str) -> None:
+        self._channel, self.close = channel, channel.close
+        self.state = setup
+        self._control = bytearray()
+        if self.run(setup, START_SECONDS).ending != "finished":
+            self.close()
+            reason = self._control.decode(errors="replace").strip()[-500:] or "no reply"
+            raise SandboxError(f"The sandbox did not start: {reason}. Run `memgym doctor`.")
+
+    def run(self, command: str, timeout: float) -> Output:
+        self._channel.send(command.replace("\0", "").encode(errors="replace") + b"\0")
+        printed = _Capture()
+        self._control.clear()
+        deadline = time.monotonic() + timeout
+        while not (self._control.endswith(b"\n\0") and self._control.count(0) >= 2):
+            if printed.total >= MAX_PRINTED_BYTES or len(self._control) > MAX_STATE_BYTES:
+                return Output(printed.text(), None, "flood")
+            if (remaining := deadline - time.monotonic()) <= 0:
+                return Output(printed.text(), None, "timeout")
+            output, control = self._channel.receive(remaining)
+            printed.add(output)
+            if control is None:
+                return Output(self._drain(printed), None, "shell_died")
+            self._control += control
+        status, _, state = self._control.split(b"\0")[-2].decode(errors="replace").partition("\n")
+        if not status.isdecimal():
+            return Output(self._drain(printed), None, "shell_died")
+        self.state = state
+        return Output(self._drain(printed), int(status))
+
+    def _drain(self, printed: _Capture) -> str:
+        printed.add(self._channel.drain())
+        return printed.text()

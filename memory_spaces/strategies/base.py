@@ -100,14 +100,28 @@ def load_into(strategy: Strategy, state: Any) -> None:
     vars(strategy).update(copy.deepcopy(state) | models)
 
 
+def parts_of(strategy: Any) -> list[Any]:
+    """The strategy itself, or a pipeline's stages, or the manager that it adapts."""
+    inner = getattr(strategy, "parts", None)
+    if isinstance(strategy, type) or not isinstance(inner, tuple):
+        return [] if isinstance(strategy, type) else [strategy]
+    return [part for each in inner for part in parts_of(each)]
+
+
 def stored_by(strategy: object) -> str:
     """The text in its private index."""
-    return str(strategy.stored()) if hasattr(strategy, "stored") else ""
+    stores = (part.stored() for part in parts_of(strategy) if hasattr(part, "stored"))
+    return "\n".join(filter(None, stores))
 
 
 def report_of(strategy: object) -> dict[str, Any]:
-    """What results say of it: `writer`, `writer_fallbacks` and `embedder`, where it has them."""
-    names = ("writer", "writer_fallbacks", "embedder")
-    found = {name: getattr(strategy, name, None) for name in names}
-    found = {name: getattr(value, "name", value) for name, value in found.items()}
-    return {name: value for name, value in found.items() if isinstance(value, str | int)}
+    """What results say of it: its `writer`, `embedder` and `writer_fallbacks`."""
+
+    def names(*attributes: str) -> str | None:
+        found = (getattr(part, each, None) for part in parts_of(strategy) for each in attributes)
+        named = (getattr(each, "name", each) for each in found)
+        return ", ".join(dict.fromkeys(each for each in named if isinstance(each, str))) or None
+
+    fallbacks = sum(getattr(part, "writer_fallbacks", 0) for part in parts_of(strategy))
+    writer, embedder = names("writer", "model"), names("embedder")
+    return {"writer": writer, "embedder": embedder, "writer_fallbacks": fallbacks}

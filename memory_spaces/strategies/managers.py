@@ -75,6 +75,7 @@ class Managed:
 
     def __init__(self, manager: Any, takes_budget: bool = False) -> None:
         self.manager, self._takes_budget = manager, takes_budget
+        self.parts = (manager,)
         self._history: dict[int, Block] = {}
 
     def reset(self) -> None:

@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from collections.abc import Sequence
 
 from memgym_envs.sandbox import Sandbox, SandboxError
 from memgym_envs.track import Outcome
@@ -72,8 +73,14 @@ def grade(task: Task, files: Files, backend: str, timeout: float, partial: bool)
         failed &= _passable(task, backend, timeout)
     if report["ending"] == "timeout":
         return Outcome(f"The tests did not finish in {timeout:g} s.", 0.0, "tests_timeout")
-    wanted, broken = len(task.FAIL_TO_PASS), len(failed.intersection(task.PASS_TO_PASS))
-    fixed = wanted - (len(failed) - broken)
+    return verdict(failed, task.FAIL_TO_PASS, task.PASS_TO_PASS, partial)
+
+
+def verdict(
+    failed: set[str], to_fix: Sequence[str], to_keep: Sequence[str], partial: bool
+) -> Outcome:
+    wanted, broken = len(set(to_fix)), len(failed.intersection(to_keep))
+    fixed = wanted - len(failed.intersection(to_fix))
     text = f"Submitted. {fixed} of {wanted} failing tests pass; {broken} others broke."
     if not failed:
         return Outcome(text, 1.0, "solved")

@@ -1,0 +1,139 @@
+"""The SWE world for the published datasets: a shell in each instance's own image."""
+
+import functools
+from collections.abc import Callable
+
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.sandbox.container import ContainerState, DockerSandbox, Limits, ScriptFailed
+from memgym_envs.sandbox.engine import Images
+from memgym_envs.track import Outcome
+from memgym_envs.tracks.swe import patches, recipes
+from memgym_envs.tracks.swe.instances import Instance, Instances, load_instances
+from memgym_envs.tracks.swe.judging import judge
+from memgym_envs.tracks.swe.shell_track import PAGED_CHARACTERS, ShellTrack
+
+
+class DockerSweTrack(ShellTrack[DockerSandbox]):
+    """See docs/swe-docker.md for the arguments and the grading."""
+
+    def __init__(
+        self,
+        split: str,
+        tasks: StrPath,
+        image: str | Callable[[Instance], str] | None = None,
+        snapshot: str = "files",
+        network: str = "none",
+        memory_limit: str = Limits.memory,
+        process_limit: int = Limits.processes,
+        statement_limit: int | None = PAGED_CHARACTERS,
+        sandbox: str = "docker",
+        partial_credit: bool = False,
+        timeout: float = 60.0,
+        grade_timeout: float = 1800.0,
+    ) -> None:
+        super().__init__(split, partial_credit, timeout, grade_timeout)
+        for name, value, known in (
+            ("sandbox", sandbox, ("docker", "auto")),
+            ("snapshot", snapshot, ("files", "container")),
+            ("network", network, ("none", "grading", "all")),
+        ):
+            if value not in known:
+                raise ValueError(f"For these tasks, {name} is {' or '.join(known)}, not {value!r}.")
+        self.instructions = (
+            f"You are resolving an issue in the repository at {patches.FOLDER}. Each action is a "
+            f"command for one bash shell{'' if network == 'all' else ', with no network'}. Fix the "
+            "code, since the tests that judge it are not yours. When you are done, run: submit"
+        )
+        self._source, self._image, self._statement_limit = tasks, image, statement_limit
+        self._limits = Limits(network == "all", memory_limit, process_limit)
+        self._grading_limits = Limits(network != "none", memory_limit, process_limit)
+        self._snapshots_all = snapshot == "container"
+        self._images: Images | None = None
+
+    @functools.cached_property
+    def tasks(self) -> Instances:
+        return load_instances(self._source)
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        splits, split = self.tasks.splits, self.split.lower()
+        if split == "all" or len(splits) == 1:
+            return list(self.tasks)
+        if split not in splits:
+            raise ValueError(f"No task has split={split!r}. Use {', '.join(splits)} or all.")
+        return splits[split]
+
+    def start(self, task_id: str, seed: int) -> str:
+        self.restore(task_id, seed, (None, "", ""))
+        text, limit = self._statement, self._statement_limit
+        if limit is not None and len(text) > limit:
+            text = f"{text[:limit]}\n[The whole statement is in /opt/task.txt]"
+        return f"Task {task_id}\n{text}"
+
+    @property
+    def _statement(self) -> str:
+        # Many of SWE-smith's rows have none.
+        failing = "\n".join(self.instance.fail_to_pass[:10])
+        return self.instance.problem_statement.strip() or f"These tests fail:\n{failing}"
+
+    def restore(
+        self, task_id: str, seed: int, state: tuple[ContainerState | None, str, str]
+    ) -> None:
+        self._leave()
+        if task_id not in self.tasks:
+            raise ValueError(f"The task {task_id!r} is not among this environment's tasks.")
+        self.instance = instance = self.tasks[task_id]
+        saved, long_output, self.submission = state
+        if saved is None:
+            recipes.recipe_for(instance)  # a task that cannot be graded fails now, not at submit
+        image = recipes.image_of(instance, self._image)
+        sandbox = DockerSandbox(
+            image,
+            folder=patches.FOLDER,
+            limits=self._limits,
+            prepare=_preparation(instance),
+            state=saved,
+        )
+        self._enter(sandbox, long_output)
+        if self._statement_limit is not None and len(self._statement) > self._statement_limit:
+            sandbox.share("task.txt", self._statement.encode(errors="replace"))
+
+    def snapshot(self) -> tuple[ContainerState, str, str]:
+        if self._snapshots_all and self._images is None:
+            self._images = Images()
+        return self._running().snapshot(self._images), self._long_output, self.submission or ""
+
+    def _submit(self, sandbox: DockerSandbox) -> Outcome:
+        try:
+            self.submission = patches.extract(sandbox, recipes.test_files(self.instance))
+        except ScriptFailed as error:
+            return Outcome(f"No patch can be made of the workspace: {error}", 0.0, "patch_failed")
+        return self.grade(self.instance.instance_id, self.submission)
+
+    def grade(self, task_id: str, patch: str, reverse: bool = False) -> Outcome:
+        """Any patch, in a fresh container."""
+        instance = self.tasks[task_id]
+        image, limits = recipes.image_of(instance, self._image), self._grading_limits
+        return judge(
+            instance, patch, image, limits, self._grade_timeout, self._partial_credit, reverse
+        )
+
+    def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
+        instance = self.tasks[task_id]
+        return self.grade(task_id, instance.patch if fixed else "", reverse=instance.is_smith)
+
+    def close(self) -> None:
+        super().close()
+        if self._images is not None:
+            self._images.close()
+            self._images = None
+
+
+def _preparation(instance: Instance) -> tuple[str, bytes]:
+    if not instance.is_smith:
+        return patches.FORGET_HISTORY, b""
+    # As in SWE-smith's own branches, the failing tests are gone. Bytecode would hold the fix.
+    hidden = patches.removal_script(recipes.files_of(instance.fail_to_pass))
+    bytecode = "find . -name __pycache__ -prune -print0 | xargs -0 rm -rf"
+    steps = (f"({patches.apply_script()})", "rm /tmp/patch.diff", hidden, bytecode)
+    return "\n".join((*steps, patches.FORGET_HISTORY)), instance.patch.encode()

@@ -1,0 +1,92 @@
+"""What both kinds of SWE task share: a shell, its paged output, and `submit`."""
+
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.sandbox import Sandbox, SandboxError
+from memgym_envs.sandbox.container import DockerSandbox
+from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.swe.output import normalise
+
+PAGED_CHARACTERS = 6000
+_SUBMIT_ADVICE = b"#!/bin/sh\necho 'Nothing was submitted. Send submit on its own.'; exit 1\n"
+_RESTARTED = "A new shell has the folder and variables from before this command."
+_ENDINGS = {
+    "timeout": "The command was stopped after {timeout:g} s.",
+    "flood": "The command was stopped because it printed too much.",
+    "shell_died": "The shell exited.",
+}
+
+Box = TypeVar("Box", Sandbox, DockerSandbox)
+
+
+class ShellTrack(Track, Generic[Box]):
+    summary_fields = ("Facts", "Files and code", "Tests and errors", "Actions so far")
+    tools = (
+        function_tool(
+            "bash", "Run a shell command, or submit.", {"command": {"type": "string"}}, ["command"]
+        ),
+    )
+
+    def __init__(
+        self, split: str, partial_credit: bool, timeout: float, grade_timeout: float
+    ) -> None:
+        super().__init__(split)
+        if not all(isinstance(t, int | float) and t > 0 for t in (timeout, grade_timeout)):
+            raise ValueError("timeout and grade_timeout must be numbers of seconds above 0.")
+        self._partial_credit = partial_credit
+        self._timeout, self._grade_timeout = timeout, grade_timeout
+        self._sandbox: Box | None = None
+        self._long_output = ""
+
+    @abstractmethod
+    def _submit(self, sandbox: Box) -> Outcome: ...
+
+    @abstractmethod
+    def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
+        """The outcome of the task's own fix, or of no change at all."""
+
+    def _enter(self, sandbox: Box, long_output: str) -> None:
+        self._sandbox = sandbox
+        sandbox.share("bin/submit", _SUBMIT_ADVICE)
+        self._keep_for_paging(sandbox, long_output)
+
+    def _running(self) -> Box:
+        if self._sandbox is None:
+            raise SandboxError("No task is open. Call reset() first.")
+        return self._sandbox
+
+    def act(self, command: str) -> Outcome:
+        sandbox = self._running()
+        try:
+            if command.strip() == "submit":
+                return self._submit(sandbox)
+            return Outcome(self._run(sandbox, command))
+        except (SandboxError, OSError) as error:
+            return Outcome(f"The sandbox broke: {error}", 0.0, "sandbox_error")
+
+    def _run(self, sandbox: Box, command: str) -> str:
+        output = sandbox.run(command, self._timeout)
+        parts = [text := normalise(output.text).rstrip()]
+        if len(text) > PAGED_CHARACTERS:
+            self._keep_for_paging(sandbox, text + "\n")
+            lines = text.count("\n") + 1
+            parts.append(f"[{lines} lines. To page through them: sed -n 1,50p /opt/output.txt]")
+        if output.ending != "finished":
+            parts.append(f"[{_ENDINGS[output.ending].format(timeout=self._timeout)} {_RESTARTED}]")
+        elif output.exit_code:
+            parts.append(f"[exit code {output.exit_code}]")
+        return "\n".join(filter(None, parts)) or "[no output]"
+
+    def _keep_for_paging(self, sandbox: Box, text: str) -> None:
+        self._long_output = text
+        sandbox.share("output.txt", text.encode())
+
+    def _leave(self) -> None:
+        if self._sandbox is not None:
+            self._sandbox.close()
+            self._sandbox = None
+
+    def close(self) -> None:
+        self._leave()
