@@ -44,3 +44,11 @@ register(
     budget=4000,
     max_steps=50,
 )
+register(
+    "MemGym/DR-v0",
+    "memgym_envs.tracks.dr.track:DrTrack",
+    summary="Follow a chain of facts through searches, reading each page once",
+    reasoner="memgym_envs.agents.reader:Reader",
+    budget=4000,
+    max_steps=10_000,
+)

@@ -1,0 +1,1 @@
+"""MemGym/DR-v0: follow a chain of facts through searches."""

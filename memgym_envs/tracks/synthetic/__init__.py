@@ -1,0 +1,1 @@
+"""What DR and CodeQA share: their format, prose, verifier, grading and files."""

@@ -1,0 +1,176 @@
+"""Reading task files: this project's format, and the two schemas of the MemGym paper."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.tracks.synthetic.instances import (
+    FORMAT,
+    PAGE_TOKENS,
+    Instance,
+    Question,
+    Text,
+    Turn,
+    any_case,
+    with_facts,
+)
+
+_SENTENCE = re.compile(r".{1,600}?(?:[.?!] +|\n|$)|.{1,600}|\n")
+_EVIDENCE_CHARACTERS = 80
+
+
+class _Paper(BaseModel, coerce_numbers_to_str=True):
+    pass
+
+
+class _Document(_Paper):
+    title: str = ""
+    text: str
+    is_supporting: bool = False
+
+
+class _Search(_Paper):
+    sub_query: str = ""
+    documents: list[_Document] = []
+
+
+class _Fact(_Paper):
+    id: str = ""
+    content: str
+
+
+class _Pair(_Paper):
+    question: Text
+    gold_answer: Text
+    linked_fact_ids: list[str] = []
+
+
+class _PaperDr(_Paper):
+    instance_id: Text
+    question: Text
+    answer: Text
+    turns: list[_Search] = Field(min_length=1)
+    grounding_facts: list[_Fact] = []
+    reveal_mode: Annotated[Literal["immediate", "delayed"], any_case] = "immediate"
+
+    def instance(self) -> Instance:
+        """The searches are fixed, so the agent only opens their pages."""
+        pages, supporting = [], []
+        for search in self.turns:
+            for document in search.documents:
+                found = _pages(f"{document.title} (found by: {search.sub_query})", document.text)
+                pages += found
+                supporting += found * document.is_supporting
+        instance = Instance(
+            id=self.instance_id,
+            track="dr",
+            split="all",
+            asks_first=self.reveal_mode == "immediate",
+            turns=(Turn(pages=tuple(pages)),),
+            questions=(Question(text=self.question, answer=self.answer),),
+        )
+        return with_facts(instance, [_sources(self.grounding_facts, supporting or pages)])
+
+
+class _PaperCodeQa(_Paper):
+    instance_id: Text
+    task_prompt: str = ""
+    repo_context: str | None = None
+    repo_files: dict[str, str] | None = None
+    memory_files: dict[str, str]
+    qa_pairs: list[_Pair] = Field(min_length=1)
+    grounding_facts: list[_Fact] = []
+
+    def instance(self) -> Instance:
+        code = {"Repository": self.repo_context or ""} | (self.repo_files or {})
+        files = [*code.items(), *self.memory_files.items()]
+        pages = [page for name, text in files for page in _pages(name, text)]
+        instance = Instance(
+            id=self.instance_id,
+            track="codeqa",
+            split="all",
+            brief=self.task_prompt,
+            turns=(Turn(pages=tuple(pages)),),
+            questions=tuple(Question(text=p.question, answer=p.gold_answer) for p in self.qa_pairs),
+        )
+        linked = (
+            [fact for fact in self.grounding_facts if fact.id in pair.linked_fact_ids]
+            for pair in self.qa_pairs
+        )
+        return with_facts(instance, [_sources(facts, pages) for facts in linked])
+
+
+def _pages(title: str, text: str) -> list[str]:
+    pages, used = [""], 0
+    for sentence in _SENTENCE.findall(text):
+        tokens = estimate_tokens(sentence)
+        if used + tokens > PAGE_TOKENS:
+            pages.append("")
+            used = 0
+        pages[-1] += sentence
+        used += tokens
+    return [f"{title}\n{page.rstrip()}" for page in pages if page.strip()]
+
+
+def _sources(facts: Iterable[_Fact], pages: Sequence[str]) -> list[tuple[str, str]]:
+    """The paper's facts are restatements. Each stands for the sentence that shares most words."""
+
+    def words(text: str) -> set[str]:
+        return set(re.findall(r"\w{4,}|\d+", text.lower()))
+
+    bodies = (page.partition("\n")[2] for page in pages)
+    sentences = {each.strip(): words(each) for body in bodies for each in _SENTENCE.findall(body)}
+    found = []
+    for wanted in (words(fact.content) for fact in facts):
+        shared, best = max((len(wanted & has), text) for text, has in sentences.items())
+        if shared:
+            found.append((best, best[:_EVIDENCE_CHARACTERS]))
+    return found
+
+
+def _instance(record: Any, place: str) -> Instance:
+    if isinstance(record, dict):
+        record = {key.strip().lower(): value for key, value in record.items()}
+        if "format" not in record and "instance_id" in record:
+            is_dr = "turns" in record
+            return (_PaperDr if is_dr else _PaperCodeQa).model_validate(record).instance()
+    check_version(record, FORMAT, 1, place)
+    instance = Instance.model_validate(record)
+    steps = instance.steps()
+    for fact in (fact for question in instance.questions for fact in question.facts):
+        if not fact.delivered_at < fact.needed_at <= len(steps):
+            raise FormatError(f"{place}: {fact.id} must be needed after it is delivered.")
+        if fact.text not in steps[fact.delivered_at - 1].page:
+            raise FormatError(f"{place}: step {fact.delivered_at} lacks the text of {fact.id}.")
+    return instance
+
+
+def load_tasks(path: StrPath, track: str) -> dict[str, Instance]:
+    file = Path(path).expanduser().resolve()
+    return _load(file, track, file.stat().st_mtime_ns if file.exists() else 0)
+
+
+@functools.lru_cache(maxsize=2)
+def _load(file: Path, track: str, _modified: int) -> dict[str, Instance]:
+    tasks: dict[str, Instance] = {}
+    for place, record in read_records(file):
+        try:
+            task = _instance(record, place)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = ".".join(map(str, problem["loc"]))
+            raise FormatError(f"{place}: {field}: {problem['msg']}.") from None
+        if task.track != track:
+            raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
+        if task.id in tasks:
+            raise FormatError(f"{place}: the id {task.id!r} is used twice.")
+        tasks[task.id] = task
+    if not tasks:
+        raise FormatError(f"{file} holds no tasks. Make some with `memgym tasks {track}`.")
+    return tasks

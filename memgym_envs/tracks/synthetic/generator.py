@@ -1,0 +1,52 @@
+"""From a task's id to the task: draft, verify, and draft again until one is sound."""
+
+import functools
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from memgym_envs.tracks.synthetic.instances import Instance
+from memgym_envs.tracks.synthetic.language import Language
+from memgym_envs.tracks.synthetic.settings import Settings
+from memgym_envs.tracks.synthetic.verifier import faults
+
+MAX_DRAFTS = 60
+
+
+@dataclass(frozen=True)
+class Generator(ABC):
+    name: ClassVar[str]
+    language: ClassVar[Language]
+    presets: ClassVar[Mapping[str, Settings]]
+    settings: Settings
+
+    @abstractmethod
+    def draft(self, task_id: str, split: str, rng: random.Random) -> Instance | None:
+        """A task that has yet to be verified. None means that these draws gave no question."""
+
+    def task_id(self, split: str, number: int) -> str:
+        return f"{self.name}-{split}-{number}"
+
+    def make(self, task_id: str) -> tuple[Instance, Counter[str]]:
+        """The task, and how many drafts were rejected for each first fault."""
+        rejected: Counter[str] = Counter()
+        rng, split = random.Random(task_id), task_id.split("-")[1]
+        for _ in range(MAX_DRAFTS):
+            if (instance := self.draft(task_id, split, rng)) is None:
+                rejected["nothing_to_ask"] += 1
+            elif found := faults(instance, self.language, self.settings.length):
+                rejected[found[0]] += 1
+            else:
+                return instance, rejected
+        raise ValueError(
+            f"None of {MAX_DRAFTS} drafts of {task_id} was sound: {dict(rejected)}. Use a greater "
+            "length, a wider range of spans, or for CodeQA fewer questions or a larger repository."
+        )
+
+
+@functools.lru_cache(maxsize=4)  # a comparison plays one task many times in a row
+def generated(generator: Generator, task_id: str) -> Instance:
+    return generator.make(task_id)[0]

@@ -1,0 +1,66 @@
+"""The arguments that shape a generated task."""
+
+import random
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+
+def _with_suffix(length: object) -> object:
+    if isinstance(length, str) and (found := re.fullmatch(r"(?i)(\d+\.?\d*) ?([km])", length)):
+        return round(float(found[1]) * (1000 if found[2] in "kK" else 1_000_000))
+    return length
+
+
+class Settings(BaseModel, frozen=True):
+    """docs/synthetic.md says what each means."""
+
+    length: Annotated[int, BeforeValidator(_with_suffix), Field(ge=5000, le=1_000_000)]
+    hops: int = Field(ge=2, le=8)
+    chains: int = Field(ge=1, le=4)
+    distractors: float = Field(ge=0, le=0.9)
+    corrections: float = Field(ge=0, le=1)
+    span: int = Field(default=14, ge=1)  # 13 pages are more than the default budget holds
+    max_span: int | None = Field(default=None, ge=1)
+
+    def pages_for(self, count: int, held: bool) -> range:
+        """Where among `count` pages a fact may lie. Each question has one fact that is `held`."""
+        first = max(0, count - (self.max_span or count))
+        return range(first, count - self.span + 1 if held else count)
+
+    def chain_lengths(self, rng: random.Random) -> list[int]:
+        """The hops, shared among a drawn number of chains that have at least two each."""
+        chains = rng.randint(1, min(self.chains, self.hops // 2))
+        return [self.hops // chains + (chain < self.hops % chains) for chain in range(chains)]
+
+    def too_short(self, needed: int) -> ValueError:
+        return ValueError(
+            f"length={self.length} has no room for span={self.span} with hops={self.hops}. "
+            f"Use a length of at least {needed}, or a smaller span."
+        )
+
+
+def choose_settings(
+    presets: Mapping[str, Settings], difficulty: str, given: Mapping[str, Any]
+) -> Settings:
+    """A preset, with each argument that is not None in place of its own."""
+    if (preset := presets.get(str(difficulty).lower())) is None:
+        raise ValueError(f"Unknown difficulty {difficulty!r}. Use {', '.join(presets)}.")
+    values = preset.model_dump()
+    if unknown := [name for name in given if name not in values]:
+        raise TypeError(
+            f"The track got an unexpected argument {unknown[0]!r}. Use those of every track, such "
+            f"as budget, or: tasks, task_count, judge, difficulty, {', '.join(values)}."
+        )
+    values |= {name: value for name, value in given.items() if value is not None}
+    try:
+        settings = type(preset)(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise ValueError(f"{name}={values[name]!r}: {problem['msg']}.") from None
+    if settings.max_span is not None and settings.max_span < settings.span:
+        raise ValueError(f"max_span={settings.max_span} is under span={settings.span}. Set both.")
+    return settings

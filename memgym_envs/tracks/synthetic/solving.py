@@ -1,0 +1,128 @@
+"""Answering a question from any text: pages, summaries, recalled chunks or notes.
+
+A sentence is read by its names, its cue words and its date, in any order, and never by matching
+the phrasings that wrote it. The verifier and the readers share this.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
+
+_SENTENCE_END = re.compile(r"(?<=[.?!;|])\s+")
+_MARKS = re.compile(r"\[[^]]*\]|\bsteps? \d+(?:-\d+)?")
+_DATE = re.compile(r"\b[Dd]ay (\d{1,3})\b|\b(\d{4})\b")
+_AMOUNT = re.compile(r"\b\d{3}\b")
+_DENIAL = re.compile(
+    r"\b(?:not?\b|never|false|wrong|untrue|myth|hoax|rumou?r|den(?:y|ie)|reject|refut|disprov"
+    r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w)|n't\b",
+    re.IGNORECASE,
+)
+
+
+class Chain(NamedTuple):
+    start: str
+    relations: tuple[Relation, ...]
+
+
+class Reading(NamedTuple):
+    subject: str
+    value: str
+    date: int  # 0 where the sentence has none
+    denied: bool
+    sentence: str
+
+
+def read_question(language: Language, question: str) -> list[Chain]:
+    """One chain for each line that has a name. Several chains ask for a sum."""
+    chains = []
+    for line in question.splitlines():
+        if name := language.names.search(line):
+            before = language.nouns.findall(line, 0, name.start())
+            nouns = [*reversed(before), *language.nouns.findall(line, name.end())]
+            if nouns:
+                chains.append(Chain(name[0], tuple(language.relations[noun] for noun in nouns)))
+    return chains
+
+
+def read_sentence(language: Language, relation: Relation, sentence: str) -> Reading | None:
+    """What the sentence says on this relation, if anything."""
+    if relation.read:
+        found = relation.read(sentence)
+        return found and Reading(*found, 0, False, sentence.strip())
+    cue = language.cues[relation.noun]
+    if not cue.search(sentence):
+        return None
+    bare = _MARKS.sub(" ", sentence)
+    names = {name[0]: name.lastgroup for name in language.names.finditer(bare)}
+    words = language.names.sub(" ", bare)
+    names |= dict.fromkeys(_AMOUNT.findall(_DATE.sub(" ", words)), AMOUNT)
+    subjects, values = (
+        [name for name, found in names.items() if found == kind]
+        for kind in (relation.source, relation.target)
+    )
+    if len(subjects) != 1 or len(values) != 1 or not cue.search(words):
+        return None
+    date = max((int(day or year) for day, year in _DATE.findall(words)), default=0)
+    return Reading(subjects[0], values[0], date, bool(_DENIAL.search(words)), sentence.strip())
+
+
+def _lines_with(needle: str, text: str) -> Iterator[str]:
+    end = 0
+    while (at := text.find(needle, end)) >= 0:
+        end = text.find("\n", at) % (len(text) + 1)
+        yield text[text.rfind("\n", 0, at) + 1 : end]
+
+
+def readings(language: Language, relation: Relation, text: str, subject: str = "") -> list[Reading]:
+    """Everything that the text says on a relation, in order, or only on one subject."""
+    lines = _lines_with(subject.removesuffix("()"), text) if subject else text.split("\n")
+    if not relation.read:
+        cued = filter(language.cues[relation.noun].search, lines)
+        lines = (sentence for line in cued for sentence in _SENTENCE_END.split(line))
+    found = (read_sentence(language, relation, line) for line in lines)
+    return [each for each in found if each and subject in ("", each.subject)]
+
+
+def look_up(language: Language, relation: Relation, text: str, subject: str) -> Reading | None:
+    """The claim with the latest date, of those that are not denied where they are made."""
+    standing = [each for each in readings(language, relation, text, subject) if not each.denied]
+    return max(reversed(standing), key=lambda each: each.date, default=None)
+
+
+def follow(language: Language, chain: Chain, text: str) -> list[Reading]:
+    """The chain's links, as far as the text leads."""
+    links: list[Reading] = []
+    for relation in chain.relations:
+        link = look_up(language, relation, text, links[-1].value if links else chain.start)
+        if link is None:
+            break
+        links.append(link)
+    return links
+
+
+def combine(values: Sequence[str]) -> str:
+    """The answer from the end of each chain, or nothing where one is missing."""
+    if len(values) == 1:
+        return values[0]
+    return str(sum(map(int, values))) if values and all(map(str.isdigit, values)) else ""
+
+
+def solve(language: Language, question: str, text: str) -> str:
+    ends = []
+    for chain in read_question(language, question):
+        links = follow(language, chain, text)
+        ends.append(links[-1].value if len(links) == len(chain.relations) else "")
+    return combine(ends)
+
+
+def guess(
+    language: Language, question: str, text: str, picks: Sequence[Callable[[list[str]], str]]
+) -> list[str]:
+    """For each way to pick among candidates, its answer. This ignores who a claim is about."""
+    candidates = [
+        [each.value for each in readings(language, chain.relations[-1], text)]
+        for chain in read_question(language, question)
+    ]
+    return [combine([pick(values) if values else "" for values in candidates]) for pick in picks]

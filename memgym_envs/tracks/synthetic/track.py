@@ -1,0 +1,183 @@
+"""The world of DR and CodeQA: pages that are shown once, and questions about them."""
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.models import load
+from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.synthetic.assisted import judged_right
+from memgym_envs.tracks.synthetic.files import load_tasks
+from memgym_envs.tracks.synthetic.generator import Generator, generated
+from memgym_envs.tracks.synthetic.grading import (
+    MAX_ANSWER_CHARACTERS,
+    find_words,
+    is_right,
+    words_of,
+)
+from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
+from memgym_envs.tracks.synthetic.settings import choose_settings
+
+MAX_PAUSES = 12  # commands in a row that do not move the episode on
+RULES = (
+    "A page is shown once, and pages come in order. Of the claims on one matter the one with the "
+    "latest date holds, and one that its own sentence rejects counts for nothing. Each step ends "
+    "by naming the next command. `think TEXT` takes a step and changes nothing."
+)
+_COMMAND = re.compile(r"[\W_]*([a-zA-Z]*):?(.*)", re.DOTALL)
+_SYNONYMS = {"next": "open", "read": "open"}
+_HINTS = {
+    "open": "Send `open`: every page comes before the next search or answer.",
+    "search": "Pages that you have left cannot be reopened. Send `search NAME`.",
+    "answer": "Pages that you have left cannot be reopened. Send `answer TEXT`.",
+}
+_load_judge = functools.lru_cache(maxsize=2)(load)
+
+
+class _Progress(NamedTuple):
+    done: int = 0  # steps of the task's script
+    actions: int = 0
+    pauses: int = 0
+    marks: tuple[bool, ...] = ()  # for each question so far
+
+
+class SyntheticTrack(Track):
+    """See docs/synthetic.md for the arguments, the commands and the rewards."""
+
+    generator_class: ClassVar[type[Generator]]
+    tools = (
+        function_tool("action", "Send one command.", {"command": {"type": "string"}}, ["command"]),
+    )
+
+    def __init__(
+        self,
+        split: str,
+        tasks: StrPath | None = None,
+        task_count: int = 10_000,
+        judge: Model | str | None = None,
+        difficulty: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(str(split).lower())
+        if self.split not in ("train", "test", "all"):
+            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        if type(task_count) is not int or not 1 <= task_count <= 10_000_000:
+            raise ValueError(f"task_count must be from 1 to 10,000,000, not {task_count!r}.")
+        maker = self.generator_class
+        self.generator = maker(choose_settings(maker.presets, difficulty or "medium", settings))
+        shaping = settings | {"difficulty": difficulty}
+        if tasks and (given := [name for name, value in shaping.items() if value is not None]):
+            raise ValueError(f"{given[0]} shapes generated tasks. Leave it out with tasks={tasks}.")
+        self._file, self._task_count, self._judge = tasks, task_count, judge
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Instance]:
+        return load_tasks(self._file, self.generator.name) if self._file else {}
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        splits = ("train", "test") if self.split == "all" else (self.split,)
+        if not self._file:
+            numbers = range(self._task_count)
+            return [self.generator.task_id(split, number) for split in splits for number in numbers]
+        ids = [name for name, task in self._stored.items() if task.split in (*splits, "all")]
+        if not ids:
+            raise ValueError(f"No task in {self._file} has split={self.split!r}. Use split=all.")
+        return ids
+
+    def start(self, task_id: str, seed: int) -> str:
+        self.restore(task_id, seed, _Progress())
+        return self.instance.statement
+
+    def snapshot(self) -> _Progress:
+        return self._progress
+
+    def restore(self, task_id: str, seed: int, state: _Progress) -> None:
+        if self._file and task_id not in self._stored:
+            raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
+        self.instance = self._stored[task_id] if self._file else generated(self.generator, task_id)
+        self._steps, self._progress = self.instance.steps(), state
+
+    def act(self, command: str) -> Outcome:
+        self._progress = self._progress._replace(actions=self._progress.actions + 1)
+        step = self._steps[self._progress.done]
+        word, argument = _COMMAND.findall(command)[0]
+        verb = _SYNONYMS.get(word.lower(), word.lower())
+        if verb == "think":
+            return self._pause("Noted.")
+        if verb != step.command or (verb != "open" and not argument.strip()):
+            return self._pause(_HINTS[step.command])
+        if step.question:
+            return self._answer(argument.strip(), step.question, step)
+        if step.query:
+            return self._search(argument, step)
+        number = re.search(r"\d+", argument)
+        if number and step.page and not step.prompt.startswith(f"[Page {number[0]} of"):
+            return self._pause("Pages come in order and cannot be reopened. Send `open` alone.")
+        return self._advance(step.text)
+
+    def _advance(self, text: str, reward: float = 0.0, end_reason: str | None = None) -> Outcome:
+        self._progress = self._progress._replace(done=self._progress.done + 1, pauses=0)
+        return Outcome(text, reward, end_reason)
+
+    def _pause(self, reason: str) -> Outcome:
+        done, pauses = self._progress.done, self._progress.pauses + 1
+        if pauses > MAX_PAUSES:
+            return Outcome(f"{pauses} commands in a row made no progress.", 0.0, "stalled")
+        self._progress = self._progress._replace(pauses=pauses)
+        prompt = self._steps[done - 1].prompt if done else self.instance.statement.split("\n")[-1]
+        return Outcome(f"{reason}\n{prompt}\n[Pause {pauses} of {MAX_PAUSES}]")
+
+    def _search(self, query: str, step: Step) -> Outcome:
+        """No reply tells a right name from a wrong one, short of taking it."""
+        earlier = self._steps[: self._progress.done]
+        given = "\n".join([self.instance.statement, *(each.query for each in earlier)])
+        seen = "\n".join(each.page for each in earlier)
+        said = words_of(query[:MAX_ANSWER_CHARACTERS])
+        pairs = dict.fromkeys(" ".join(pair).title() for pair in itertools.pairwise(said))
+        named = [
+            name
+            for name in pairs
+            if name != step.query and name not in given and name in seen
+            if self.generator.language.names.fullmatch(name)
+            if re.search(rf"\b{name}\b(?! [A-Z])", seen)
+        ]
+        named += [step.query] * (find_words(words_of(step.query), said) >= 0)
+        if len(named) != 1:
+            return self._pause("Search for one name that is new: the next in the question's order.")
+        if named[0] != step.query:
+            return Outcome(f"{named[0]} is a dead end: the trail is lost.", 0.0, "wrong_answer")
+        return self._advance(step.text)
+
+    def _answer(self, reply: str, question: Question, step: Step) -> Outcome:
+        right = is_right(reply, question)
+        if not right and self._judge is not None:
+            judge = _load_judge(self._judge) if isinstance(self._judge, str) else self._judge
+            try:
+                right = judged_right(judge, reply, question)
+            except ModelError as error:
+                return Outcome(f"The judge failed: {error}", 0.0, "model_error")
+        marks, count = (*self._progress.marks, right), len(self.instance.questions)
+        self._progress = self._progress._replace(marks=marks)
+        reward = sum(marks) / count - sum(marks[:-1]) / count  # so that they add up to exactly 1
+        if len(marks) < count:
+            return self._advance(step.text, reward)
+        ending = "solved" if all(marks) else "wrong_answer"
+        return self._advance(f"{sum(marks)} of {count} right.", reward, ending)
+
+    def facts(self) -> Sequence[Fact]:
+        """Those of a missed question stay to the end: they are what the episode lacked."""
+        done, actions, _, marks = self._progress
+        return [
+            Fact(fact.id, fact.evidence, question.text, fact.needed_at + actions - done)
+            for number, question in enumerate(self.instance.questions)
+            for fact in question.facts
+            if fact.delivered_at <= done < fact.needed_at
+            or (number < len(marks) and not marks[number] and done < len(self._steps))
+        ]

@@ -1,0 +1,166 @@
+"""Inventing chains of facts, and writing them on pages among others made in the same way."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.tracks.synthetic.instances import Question
+from memgym_envs.tracks.synthetic.language import AMOUNT, Genre, Language, Relation, usable
+from memgym_envs.tracks.synthetic.names import Names
+from memgym_envs.tracks.synthetic.settings import Settings
+
+_SENTENCE_TOKENS = 28  # about
+# `nested` reads from the answer back to the name, and `onward` from the name to the answer.
+_ASKING = (
+    "Give {nested}.",
+    "Find {nested}.",
+    "Work out {nested}.",
+    "Start from {name} and find {onward}.",
+    "Take {name}, and look up {onward}.",
+    "Beginning with {name}, trace {onward}.",
+)
+_ADDING = ("Add up these numbers.", "What is the sum of these?", "What do these come to in all?")
+
+
+class Link(NamedTuple):
+    subject: str
+    relation: Relation
+    value: str
+
+
+class Claim(NamedTuple):
+    link: Link
+    date: int
+    stance: str  # a field of Genre
+
+
+class Writer:
+    """A fact that will be asked for gets the same rivals, wording and dates as any other."""
+
+    def __init__(
+        self,
+        language: Language,
+        settings: Settings,
+        split: str,
+        rng: random.Random,
+        functions: Sequence[str] = (),
+    ) -> None:
+        self._language, self._settings, self._split, self._rng = language, settings, split, rng
+        self.relations = language.subjects[rng.choice(list(language.subjects))]
+        self.names = Names(language, split, rng, functions)
+        self._planted: defaultdict[int, list[Claim]] = defaultdict(list)
+        self.written: dict[Claim, tuple[str, str]] = {}  # for each planted claim
+        self._others = self._other_claims()
+
+    def _pick(self, phrasings: Sequence[str]) -> str:
+        return self._rng.choice(usable(phrasings, self._split))
+
+    def chain(self, length: int, last: Relation, value: str = "") -> list[Link]:
+        """Links that lead to `last`, made from the end backward."""
+        links = [Link(self.names.fresh(last.source), last, value or self.names.fresh(last.target))]
+        while len(links) < length:
+            leading = [each for each in self.relations if each.target == links[0].relation.source]
+            relation = self._rng.choice(leading)
+            links.insert(0, Link(self.names.fresh(relation.source), relation, links[0].subject))
+        return links
+
+    def chains(self, endings: Sequence[Relation]) -> list[list[Link]]:
+        """Those of one question. Several chains end in the same amount, to be added up."""
+        lengths = self._settings.chain_lengths(self._rng)
+        last = self._rng.choice([r for r in endings if r.target == AMOUNT or len(lengths) == 1])
+        return [self.chain(length, last) for length in lengths]
+
+    def question(self, chains: Sequence[Sequence[Link]]) -> Question:
+        parts = []
+        for links in chains:
+            name, nouns = links[0].subject, [link.relation.noun for link in links]
+            nested = "".join(f"the {noun} of " for noun in reversed(nouns)) + name
+            onward = f"the {nouns[0]}" + "".join(f", then the {noun} of that" for noun in nouns[1:])
+            parts.append(self._pick(_ASKING).format(name=name, nested=nested, onward=onward))
+        if len(chains) > 1:
+            lines = [self._pick(_ADDING), *(f"- {part}" for part in parts)]
+            total = sum(int(links[-1].value) for links in chains)
+            return Question(text="\n".join(lines), answer=str(total))
+        answer = chains[0][-1].value
+        number = answer.partition("-")[2]
+        return Question(text=parts[0], answer=answer, aliases=(number,) * number.isdigit())
+
+    def _rival(self, link: Link) -> Link:
+        return link._replace(value=self.names.fresh(link.relation.target))
+
+    def _claims(self, link: Link) -> list[Claim]:
+        """The claim that holds, then the versions that it replaces, then its near misses."""
+        rng, settings, all_dates = self._rng, self._settings, self._language.dates
+        versions = [link]
+        while len(versions) < 3 and rng.random() < settings.corrections:
+            versions.append(self._rival(link))
+        dates = sorted(rng.sample(all_dates, len(versions)), reverse=True)
+        stances = ["corrects"] * (len(versions) - 1) + ["states"]
+        claims = list(map(Claim, versions, dates, stances))
+        for _ in range(int(settings.distractors / (1 - settings.distractors) + rng.random())):
+            rival = self._rival(link)
+            if rng.random() < 0.5:
+                claims.append(Claim(rival, rng.choice(all_dates), "denies"))
+            else:
+                twin = self.names.like(link.subject, link.relation.source)
+                claims.append(Claim(rival._replace(subject=twin), dates[0], stances[0]))
+        return claims
+
+    def _other_claims(self) -> Iterator[Claim]:
+        wanted = self._settings.length // _SENTENCE_TOKENS
+        while True:
+            claims: list[Claim] = []
+            while len(claims) < wanted:
+                for links in self.chains(self.relations):
+                    claims += [claim for link in links for claim in self._claims(link)]
+            self._rng.shuffle(claims)
+            yield from claims
+            wanted = 50
+
+    def plant(self, link: Link, pages: Sequence[int]) -> Claim:
+        """Scatter a fact and its rivals over these pages, in any order."""
+        claims = self._claims(link)
+        for claim in claims:
+            self._planted[self._rng.choice(pages)].append(claim)
+        return claims[0]
+
+    def aside(self, fact: Claim, may_rival: bool) -> Claim:
+        """Something else about the subject of a fact, which leaves that fact standing."""
+        rng, (name, asked, _) = self._rng, fact.link
+        related = [each for each in self.relations if asked.source in (each.source, each.target)]
+        relation = rng.choice([each for each in related if may_rival or each is not asked])
+        if relation.source == asked.source:
+            link = Link(name, relation, self.names.fresh(relation.target))
+        else:
+            link = Link(self.names.fresh(relation.source), relation, name)
+        _, date, stance = next(self._others)
+        if relation is asked and (date >= fact.date or fact.stance == "states"):
+            stance = "denies"
+        return Claim(link, date, stance)
+
+    def sentence(self, claim: Claim, genre: Genre) -> tuple[str, str]:
+        """With the clause that is its core."""
+        subject, relation, value = claim.link
+        clause = self._pick(relation.phrases).format(s=subject, v=value)
+        frame = self._pick(getattr(genre, claim.stance))
+        return frame.format(claim=clause, date=self._language.date.format(claim.date)), clause
+
+    def page(
+        self, number: int, tokens: float, extra: Callable[[], Claim | None] = lambda: None
+    ) -> str:
+        """What was planted there, filled to about `tokens` from `extra` or else other chains."""
+        genre = self._rng.choice(self._language.genres)
+        title, planted = self._pick(genre.titles), self._planted.pop(number, [])
+        lines, used = [], estimate_tokens(title)
+        while planted or used + _SENTENCE_TOKENS / 2 < tokens:
+            if planted:
+                claim = planted.pop()
+                sentence, _ = self.written[claim] = self.sentence(claim, genre)
+            else:
+                sentence, _ = self.sentence(extra() or next(self._others), genre)
+            lines.append(sentence)
+            used += estimate_tokens(sentence) + 1
+        self._rng.shuffle(lines)
+        return "\n".join([title, *lines])
