@@ -52,3 +52,11 @@ register(
     budget=4000,
     max_steps=10_000,
 )
+register(
+    "MemGym/CodeQA-v0",
+    "memgym_envs.tracks.codeqa.track:CodeQaTrack",
+    summary="Read a repository and a debugging effort on it, then answer questions",
+    reasoner="memgym_envs.agents.reader:Reader",
+    budget=4000,
+    max_steps=10_000,
+)

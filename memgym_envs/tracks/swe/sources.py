@@ -173,16 +173,23 @@ def _describe(folder: Path, files: Files) -> tuple[str, tuple[str, ...]]:
     return min(own, default=folder.name), tuple(sorted(used - own - {"pytest", "memgym-envs"}))
 
 
+def read_repository(repo: str) -> Files:
+    """The files of a folder, or else of the installed distribution with that name."""
+    if (folder := Path(repo).expanduser().resolve()).is_dir():
+        return _read_folder(folder)
+    if not re.fullmatch(r"\w[\w.-]*", repo) or not (files := _read_release(repo)):
+        raise FormatError(f"{repo} is neither a folder nor an installed distribution.")
+    return files
+
+
 def freeze(repo: str, task_file: Path) -> Source:
     """Make a source of a folder, which is archived beside the task file, or of a release."""
-    folder = Path(repo).expanduser().resolve()
+    folder, files = Path(repo).expanduser().resolve(), read_repository(repo)
     if not folder.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*", repo) or not (files := _read_release(repo)):
-            raise FormatError(f"{repo} is neither a folder nor an installed distribution.")
         packages = tuple(requirements(metadata.distribution(repo)))
         release = metadata.version(repo)
         return Source(name=repo, digest=digest(files), release=release, packages=packages)
-    store, files = task_file.resolve().with_suffix(".sources"), _read_folder(folder)
+    store = task_file.resolve().with_suffix(".sources")
     name, packages = _describe(folder, files)
     checksum = digest(files)
     archive = store / f"{canonical(name)}-{checksum}.zip"

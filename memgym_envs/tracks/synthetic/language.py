@@ -19,7 +19,7 @@ class Relation(NamedTuple):
     noun: str
     source: str
     target: str
-    cue: str = ""  # a pattern that any sentence on it matches
+    cue: str = ""  # a pattern that any sentence on it matches, in lower case
     phrases: Sequence[str] = ()
     # For what code says: the subject and the value in a line, if it has them.
     read: Callable[[str], tuple[str, str] | None] | None = None
@@ -60,7 +60,7 @@ class Language:
         self.in_code = in_code
         stated = [relation for relations in self.subjects.values() for relation in relations]
         self.relations = {relation.noun: relation for relation in (*stated, *in_code)}
-        self.cues = {each.noun: re.compile(each.cue, re.IGNORECASE) for each in stated}
+        self.cues = {each.noun: re.compile(each.cue) for each in stated}
         nouns = "|".join(sorted(self.relations, key=len, reverse=True))
         self.nouns = re.compile(rf"\b(?:{nouns})\b")
         kinds = (f"(?P<{k}>{'|'.join(map(_pattern, forms))})" for k, forms in self.kinds.items())

@@ -5,9 +5,11 @@ import itertools
 import random
 import zlib
 from collections.abc import Sequence
+from typing import TypeVar
 
 from memgym_envs.tracks.synthetic.language import AMOUNT, Language
 
+_Item = TypeVar("_Item")
 _STARTS = (
     "Bal Bren Cal Cor Dal Dor Dru Eld Fal Fen Gar Gil Hal Hev Ish Jor Kel Kor Lan Lor Mal Mer Nal "
     "Nor Orl Pel Pra Quen Ral Ros Sel Sor Tal Tor Ulm Val Ven Wen Yar Zel"
@@ -18,20 +20,25 @@ _ENDS = (
 )
 
 
-def split_of(name: str) -> str:
+def pick(items: Sequence[_Item], rng: random.Random) -> _Item:
+    """`rng.choice`, in a third of the time."""
+    return items[int(rng.random() * len(items))]
+
+
+def _split_of(name: str) -> str:
     return "test" if zlib.crc32(name.encode(errors="replace")) % 4 == 0 else "train"
 
 
 @functools.cache
 def _words(split: str) -> list[str]:
     parts = itertools.product(_STARTS.split(), _MIDDLES.split(), _ENDS.split())
-    return [word for word in map("".join, parts) if split_of(word) == split]
+    return [word for word in map("".join, parts) if _split_of(word) == split]
 
 
 @functools.cache
 def _numbers(split: str) -> list[str]:
     """The last three digits decide the split, so a look-alike stays in it."""
-    ends = [end for number in range(1000) if split_of(end := f"{number:03}") == split]
+    ends = [end for number in range(1000) if _split_of(end := f"{number:03}") == split]
     return [f"{start}{end}" for start in range(10, 100) for end in ends]
 
 
@@ -46,17 +53,17 @@ class Names:
         self._used: set[str] = set()
 
     def fresh(self, kind: str) -> str:
-        choose = self._rng.choice
+        rng = self._rng
         if kind == AMOUNT:
-            return str(self._rng.randrange(101, 1000))
+            return str(rng.randrange(101, 1000))
         if kind == "function":
-            return choose(self._functions)
+            return pick(self._functions, rng)
         while True:
-            form = choose(self._kinds[kind])
+            form = pick(self._kinds[kind], rng)
             if "{number}" in form:
-                name = form.format(number=choose(self._numbers))
+                name = form.format(number=pick(self._numbers, rng))
             else:
-                name = form.format(word=choose(self._words), surname=choose(self._words))
+                name = form.format(word=pick(self._words, rng), surname=pick(self._words, rng))
             if self._take(name):
                 return name
 

@@ -4,6 +4,7 @@ A sentence is read by its names, its cue words and its date, in any order, and n
 the phrasings that wrote it. The verifier and the readers share this.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,8 +17,7 @@ _DATE = re.compile(r"\b[Dd]ay (\d{1,3})\b|\b(\d{4})\b")
 _AMOUNT = re.compile(r"\b\d{3}\b")
 _DENIAL = re.compile(
     r"\b(?:not?\b|never|false|wrong|untrue|myth|hoax|rumou?r|den(?:y|ie)|reject|refut|disprov"
-    r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w)|n't\b",
-    re.IGNORECASE,
+    r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w)|n't\b"
 )
 
 
@@ -46,13 +46,14 @@ def read_question(language: Language, question: str) -> list[Chain]:
     return chains
 
 
+@functools.lru_cache(maxsize=1 << 13)  # the verifier reads the same pages in many ways
 def read_sentence(language: Language, relation: Relation, sentence: str) -> Reading | None:
     """What the sentence says on this relation, if anything."""
     if relation.read:
         found = relation.read(sentence)
         return found and Reading(*found, 0, False, sentence.strip())
     cue = language.cues[relation.noun]
-    if not cue.search(sentence):
+    if not cue.search(sentence.lower()):
         return None
     bare = _MARKS.sub(" ", sentence)
     names = {name[0]: name.lastgroup for name in language.names.finditer(bare)}
@@ -62,10 +63,12 @@ def read_sentence(language: Language, relation: Relation, sentence: str) -> Read
         [name for name, found in names.items() if found == kind]
         for kind in (relation.source, relation.target)
     )
-    if len(subjects) != 1 or len(values) != 1 or not cue.search(words):
+    if len(subjects) != 1 or len(values) != 1 or not cue.search(words.lower()):
         return None
     date = max((int(day or year) for day, year in _DATE.findall(words)), default=0)
-    return Reading(subjects[0], values[0], date, bool(_DENIAL.search(words)), sentence.strip())
+    return Reading(
+        subjects[0], values[0], date, bool(_DENIAL.search(words.lower())), sentence.strip()
+    )
 
 
 def _lines_with(needle: str, text: str) -> Iterator[str]:
@@ -79,7 +82,7 @@ def readings(language: Language, relation: Relation, text: str, subject: str = "
     """Everything that the text says on a relation, in order, or only on one subject."""
     lines = _lines_with(subject.removesuffix("()"), text) if subject else text.split("\n")
     if not relation.read:
-        cued = filter(language.cues[relation.noun].search, lines)
+        cued = (line for line in lines if language.cues[relation.noun].search(line.lower()))
         lines = (sentence for line in cued for sentence in _SENTENCE_END.split(line))
     found = (read_sentence(language, relation, line) for line in lines)
     return [each for each in found if each and subject in ("", each.subject)]

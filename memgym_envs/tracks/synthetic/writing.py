@@ -8,10 +8,10 @@ from typing import NamedTuple
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.instances import Question
 from memgym_envs.tracks.synthetic.language import AMOUNT, Genre, Language, Relation, usable
-from memgym_envs.tracks.synthetic.names import Names
+from memgym_envs.tracks.synthetic.names import Names, pick
 from memgym_envs.tracks.synthetic.settings import Settings
 
-_SENTENCE_TOKENS = 28  # about
+_SENTENCE_TOKENS = 30  # about
 # `nested` reads from the answer back to the name, and `onward` from the name to the answer.
 _ASKING = (
     "Give {nested}.",
@@ -46,23 +46,24 @@ class Writer:
         split: str,
         rng: random.Random,
         functions: Sequence[str] = (),
+        share: float = 1.0,  # of the length that is prose
     ) -> None:
         self._language, self._settings, self._split, self._rng = language, settings, split, rng
         self.relations = language.subjects[rng.choice(list(language.subjects))]
         self.names = Names(language, split, rng, functions)
         self._planted: defaultdict[int, list[Claim]] = defaultdict(list)
         self.written: dict[Claim, tuple[str, str]] = {}  # for each planted claim
-        self._others = self._other_claims()
+        self._others = self._other_claims(int(share * settings.length / _SENTENCE_TOKENS))
 
     def _pick(self, phrasings: Sequence[str]) -> str:
-        return self._rng.choice(usable(phrasings, self._split))
+        return pick(usable(phrasings, self._split), self._rng)
 
     def chain(self, length: int, last: Relation, value: str = "") -> list[Link]:
         """Links that lead to `last`, made from the end backward."""
         links = [Link(self.names.fresh(last.source), last, value or self.names.fresh(last.target))]
         while len(links) < length:
             leading = [each for each in self.relations if each.target == links[0].relation.source]
-            relation = self._rng.choice(leading)
+            relation = pick(leading, self._rng)
             links.insert(0, Link(self.names.fresh(relation.source), relation, links[0].subject))
         return links
 
@@ -108,8 +109,7 @@ class Writer:
                 claims.append(Claim(rival._replace(subject=twin), dates[0], stances[0]))
         return claims
 
-    def _other_claims(self) -> Iterator[Claim]:
-        wanted = self._settings.length // _SENTENCE_TOKENS
+    def _other_claims(self, wanted: int) -> Iterator[Claim]:
         while True:
             claims: list[Claim] = []
             while len(claims) < wanted:
