@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import common
+from memgym_envs.cli import common, synthetic
 
 app = typer.Typer(help="Make tasks.", no_args_is_help=True)
+app.command("dr")(synthetic.make)
+app.command("codeqa")(synthetic.make)
 
 
 @app.command()

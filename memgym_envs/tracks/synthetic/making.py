@@ -1,0 +1,98 @@
+"""Writing a file of verified tasks, and a report of what was rejected."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.records import MAX_FILE_BYTES
+from memgym_envs.tracks.synthetic.assisted import model_fault, paraphrase
+from memgym_envs.tracks.synthetic.generator import Generator
+from memgym_envs.tracks.synthetic.verifier import faults
+
+TRIES_FOR_EACH = 5  # where a model may reject a task
+_BYTES_PER_TOKEN = 5  # at most
+
+
+class Models(NamedTuple):
+    """The optional models: one to try each task, one to judge its answers, and one to reword."""
+
+    checker: Model | None = None
+    judge: Model | None = None
+    writer: Model | None = None
+    keep_easy: bool = False
+
+
+NO_MODELS = Models()
+
+
+def _attempt(generator: Generator, task_id: str, models: Models) -> dict[str, Any]:
+    instance, rejected = generator.make(task_id)
+    language, fault, reworded, sentences = generator.language, "", 0, 0
+    if models.writer:
+        instance, reworded, sentences = paraphrase(instance, language, models.writer)
+        if found := faults(instance, language, generator.settings.length):
+            fault = f"paraphrase_{found[0]}"
+    if models.checker and not fault:
+        fault = model_fault(instance, language, models.checker, models.judge, models.keep_easy)
+    return {
+        "task": None if fault else instance.model_dump(mode="json"),
+        "rejected": rejected + Counter(filter(None, [fault])),
+        "tokens": instance.tokens(),
+        "reworded": reworded,
+        "sentences": sentences,
+    }
+
+
+def report_path(out: Path) -> Path:
+    return out.with_suffix(".report.json")
+
+
+def make_tasks(
+    generator: Generator,
+    split: str,
+    count: int,
+    out: Path,
+    *,
+    seed: int = 0,
+    models: Models = NO_MODELS,
+    progress: Callable[[int], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Try the tasks numbered from `seed` until `count` pass. Returns the report, also stored."""
+    if split not in ("train", "test"):
+        raise ValueError(f"A file is made for the train or the test split, not {split!r}.")
+    if count > (most := MAX_FILE_BYTES // _BYTES_PER_TOKEN // generator.settings.length):
+        raise ValueError(f"One file holds {most} tasks of this length. Make more with --seed.")
+    settings = generator.settings.model_dump(mode="json") | {"split": split}
+    settings |= {part: getattr(model, "name", model) for part, model in models._asdict().items()}
+    job = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
+    journal = Journal(out.with_name(f".{out.name}.journal"))
+    tried, kept = [], []
+    for number in range(seed, seed + count * TRIES_FOR_EACH):
+        task_id = generator.task_id(split, number)
+        if (key := f"{job} {task_id}") not in journal.done:
+            journal.add(key, _attempt(generator, task_id, models))
+        tried.append(attempt := journal.done[key])
+        kept += [attempt] * bool(attempt["task"])
+        progress(len(kept))
+        if len(kept) == count:
+            break
+    report = {
+        "format": "memgym-qa-report",
+        "version": 1,
+        "settings": settings,
+        "written": len(kept),
+        "next_seed": seed + len(tried),
+        "rejected": dict(sum((Counter(each["rejected"]) for each in tried), Counter())),
+        "tokens": [each["tokens"] for each in kept],
+        **{name: sum(each[name] for each in tried) for name in ("reworded", "sentences")},
+    }
+    if kept:
+        write_atomically(out, "".join(json.dumps(each["task"]) + "\n" for each in kept))
+    write_atomically(report_path(out), json.dumps(report, indent=1) + "\n")
+    journal.path.unlink()
+    return report
