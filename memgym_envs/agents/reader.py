@@ -1,6 +1,7 @@
 """The reader of DR and CodeQA. It keeps no state, and knows only the prompt and the language."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
@@ -8,20 +9,24 @@ from memgym_envs.tracks.synthetic.instances import Prompt, read_prompt
 from memgym_envs.tracks.synthetic.language import Relation
 from memgym_envs.tracks.synthetic.solving import (
     Chain,
+    Reading,
     combine,
     follow,
     read_question,
     readings,
 )
-from memgym_envs.tracks.synthetic.track import SyntheticTrack
+from memgym_envs.tracks.synthetic.track import MAX_PAUSES, SyntheticTrack
+
+_PAUSE = re.compile(r"(?m)^\[Pause (\d+) of")
+_THOUGHTS = MAX_PAUSES - 2  # two are spare, to ask for a prompt that was forgotten
 
 
 class Reader:
-    """Opens every page. When a fact is due, it thinks aloud once for each hop, then commits.
+    """Opens every page. When a fact is due, it thinks aloud about each hop, then commits.
 
-    A thought names what is wanted, which gives a retriever a clean query, and repeats the links
-    found so far, since the next recall will replace them. It never rehearses while reading: that
-    would be memory, which is the strategy's job. Where the trail breaks, it guesses.
+    A thought tries a way to word the fact, which gives a retriever a clean query, and notes the
+    links found so far, since the next recall will replace them. It never rehearses while reading:
+    that would be memory, which is the strategy's job. Where the trail breaks, it guesses.
     """
 
     name = "reader"
@@ -31,8 +36,9 @@ class Reader:
 
     def __call__(self, obs: Observation) -> str:
         messages = obs["messages"]
-        if (prompt := _newest_prompt(messages)) is None:
-            return "think"  # the reply repeats the prompt
+        prompt, pauses = _newest_prompt(messages)
+        if prompt is None:
+            return "repeat"  # like any unknown command, it brings the prompt back
         if prompt.command == "open":
             return "open"
         task = read_prompt(text_of(messages[1]))
@@ -44,15 +50,14 @@ class Reader:
 
         text = "\n".join(map(text_of, messages[1:]))
         trails = [follow(self._language, chain, text) for chain in due]
-        wanted = [
-            (relation, links[hop - 1].value if hop else chain.start)
-            for chain, links in zip(due, trails, strict=True)
-            for hop, relation in enumerate(chain.relations[: len(links) + 1])
-        ]
-        if prompt.pauses < len(wanted):
-            relation, subject = wanted[prompt.pauses]
-            found = [link.sentence for links in trails for link in links]
-            return "\n".join([f"think What is the {relation.noun} of {subject}?", *found])
+        thoughts = list(_thoughts(due, trails))
+        if pauses < len(thoughts):
+            notes = [
+                self._note(relation, link)
+                for chain, links in zip(due, trails, strict=True)
+                for relation, link in zip(chain.relations, links, strict=False)
+            ]
+            return "\n".join([f"think {thoughts[pauses]}", *notes])
         ends = [
             links[-1].value
             if len(links) == len(chain.relations)
@@ -60,6 +65,12 @@ class Reader:
             for chain, links in zip(due, trails, strict=True)
         ]
         return f"{prompt.command} {combine(ends) or 'unknown'}"
+
+    def _note(self, relation: Relation, link: Reading) -> str:
+        if relation.read:
+            return link.sentence
+        date = f" ({self._language.date.format(link.date)})" if link.date else ""
+        return f"{link.subject}, {relation.noun}: {link.value}{date}."
 
     def _guess(self, relation: Relation, text: str, spent: Sequence[str]) -> str:
         claimed = [each for each in readings(self._language, relation, text) if not each.denied]
@@ -70,14 +81,30 @@ class Reader:
         return next((name for name in reversed(candidates) if name not in spent), "")
 
 
-def _newest_prompt(messages: Sequence[Message]) -> Prompt | None:
-    """From a step, since a summary or a recall may hold old prompts."""
+def _thoughts(due: Sequence[Chain], trails: Sequence[Sequence[Reading]]) -> Iterator[str]:
+    """For each hop whose subject is known, its wordings, over as many steps as it can have."""
+    steps = _THOUGHTS // sum(len(chain.relations) for chain in due)
+    for chain, links in zip(due, trails, strict=True):
+        subjects = [chain.start, *(link.value for link in links)]
+        for relation, subject in zip(chain.relations, subjects, strict=False):
+            wordings = [phrase.format(s=subject, v="what") for phrase in relation.phrases]
+            wordings = wordings or [f"def {subject}"]
+            for first in range(min(steps, len(wordings))):
+                yield " ".join(f"{wording}?" for wording in wordings[first::steps])
+
+
+def _newest_prompt(messages: Sequence[Message]) -> tuple[Prompt | None, int]:
+    """With the pauses taken since. Only steps count: a summary or a recall may hold old prompts."""
+    pauses = 0
     for message in reversed(messages[1:]):
         text = text_of(message)
-        is_step = message["role"] != "assistant" and text.startswith("[step ")
-        if is_step and (prompt := read_prompt(text)):
-            return prompt
-    return None
+        if message["role"] == "assistant" or not text.startswith("[step "):
+            continue
+        pauses = max([pauses, *map(int, _PAUSE.findall(text))])
+        if prompt := read_prompt(text):
+            is_stale = message is messages[1] and len(messages) > 2
+            return (None if is_stale else prompt), pauses
+    return None, pauses
 
 
 def _due(chains: Sequence[Chain], prompt: Prompt) -> list[Chain]:

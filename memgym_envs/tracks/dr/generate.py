@@ -49,8 +49,8 @@ class DrGenerator(Generator):
         for hop, link in enumerate(link for links in chains for link in links):
             places = settings.pages_for(counts[hop], hop == held)
             fact, pages = writer.plant(link, places), []
-            prompt = estimate_tokens(f"\n[Page 10 of {counts[hop]} for {link.subject}. Next: open]")
-            tokens -= prompt + 3 * (hop + 1)  # the search's own step, and the list of searches
+            prompt = estimate_tokens(f"\n[Page 10 of {counts[hop]}. Next: open]")
+            tokens -= prompt + 5 * (hop + 2)  # the search's own step, and the list of searches
             for number in range(counts[hop]):
                 extra = functools.partial(aside, fact, number in places)
                 pages.append(writer.page(number, tokens / pages_left - prompt, extra))

@@ -98,13 +98,14 @@ class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
         """The steps, with prompts that have yet to name the next command."""
         searches = []
         for turn in self.turns:
-            count, about = len(turn.pages), f" for {turn.query}" if turn.query else ""
+            count = len(turn.pages)
             if turn.query:
                 searches.append(turn.query)
-                yield Step("search", "", f"[{count} pages{about}. ", turn.query)
+                yield Step("search", "", f"[{count} pages for {turn.query}. ", turn.query)
             for number, page in enumerate(turn.pages, 1):
-                history = f"Searches: {', '.join(searches)}. " if about and number == count else ""
-                yield Step("open", page, f"[Page {number} of {count}{about}. {history}")
+                is_due = searches and number == count
+                history = f"Searches: {', '.join(searches)}. " if is_due else ""
+                yield Step("open", page, f"[Page {number} of {count}. {history}")
         if not self.asks_first:
             yield Step("open", "", f"{self._asking(0)}\n[")
         for number, question in enumerate(self.questions, 1):
@@ -118,13 +119,11 @@ class Prompt(NamedTuple):
     command: str
     searches: list[str]
     question: str
-    pauses: int
 
 
 _PROMPT = re.compile(
     r"(?:^Question(?: \d+ of \d+)?:\n(?P<question>(?:.*\n)+?))?"
-    r"^\[[^][\n]*?(?:Searches: (?P<searches>[^.\n]*)\. )?Next: (?P<command>\w+)\]"
-    r"(?:\n\[Pause (?P<pauses>\d+) of)?",
+    r"^\[[^][\n]*?(?:Searches: (?P<searches>[^.\n]*)\. )?Next: (?P<command>\w+)\]",
     re.MULTILINE,
 )
 
@@ -134,7 +133,7 @@ def read_prompt(text: str) -> Prompt | None:
         return None
     last = found[-1]
     searches = last["searches"].split(", ") if last["searches"] else []
-    return Prompt(last["command"], searches, last["question"] or "", int(last["pauses"] or 0))
+    return Prompt(last["command"], searches, last["question"] or "")
 
 
 def with_facts(instance: Instance, gold: Sequence[Sequence[tuple[str, str]]]) -> Instance:

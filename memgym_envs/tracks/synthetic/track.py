@@ -110,7 +110,7 @@ class SyntheticTrack(Track):
         word, argument = _COMMAND.findall(command)[0]
         verb = _SYNONYMS.get(word.lower(), word.lower())
         if verb == "think":
-            return self._pause("Noted.")
+            return self._pause("")
         if verb != step.command or (verb != "open" and not argument.strip()):
             return self._pause(_HINTS[step.command])
         if step.question:
@@ -132,7 +132,9 @@ class SyntheticTrack(Track):
             return Outcome(f"{pauses} commands in a row made no progress.", 0.0, "stalled")
         self._progress = self._progress._replace(pauses=pauses)
         prompt = self._steps[done - 1].prompt if done else self.instance.statement.split("\n")[-1]
-        return Outcome(f"{reason}\n{prompt}\n[Pause {pauses} of {MAX_PAUSES}]")
+        # A thought gets no echo of the prompt, which would crowd a retriever's query.
+        reply = f"{reason}\n{prompt}\n" if reason else ""
+        return Outcome(f"{reply}[Pause {pauses} of {MAX_PAUSES}]")
 
     def _search(self, query: str, step: Step) -> Outcome:
         """No reply tells a right name from a wrong one, short of taking it."""
