@@ -17,9 +17,11 @@ from memgym_envs.tracks.synthetic.generator import Generator
 from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, Instance, Turn, with_facts
 from memgym_envs.tracks.synthetic.language import Language
 from memgym_envs.tracks.synthetic.settings import Settings
+from memgym_envs.tracks.synthetic.solving import shortcuts
 from memgym_envs.tracks.synthetic.writing import Link, Writer
 
-_CODE_SHARE = 0.5  # of the pages, if the repository has that much
+_LANGUAGE = Language(Path(__file__).with_name("language.toml"), IN_CODE)
+_CODE_SHARE = 0.4  # of the pages, if the repository has that much
 _PLAIN_VALUE = re.compile(r"(?!(?:None|True|False|self|cls|args|kwargs|kwds|_)$)-?\w[\w.-]*")
 _PROMPT_TOKENS = estimate_tokens("\n[Page 10 of 100. Next: open]")
 
@@ -51,12 +53,19 @@ def _signatures(code: Mapping[int, str]) -> Iterator[_Signature]:
                     yield _Signature(Link(function, relation, value), line, number)
 
 
+def _hard_to_guess(signatures: list[_Signature], code: Mapping[int, str]) -> list[_Signature]:
+    """Without the values for which the verifier is sure to reject the whole draft."""
+    text = "\n".join(code.values())
+    obvious = {each: shortcuts(_LANGUAGE, each, text) for each in IN_CODE}
+    return [each for each in signatures if each.link.value not in obvious[each.link.relation]]
+
+
 class CodeQaGenerator(Generator):
     name = "codeqa"
-    language = Language(Path(__file__).with_name("language.toml"), IN_CODE)
+    language = _LANGUAGE
     presets = {
         "easy": CodeSettings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
-        "medium": CodeSettings(length=30_000, hops=3, chains=1, distractors=0.5, corrections=0.4),
+        "medium": CodeSettings(length=20_000, hops=3, chains=1, distractors=0.4, corrections=0.3),
         "hard": CodeSettings(length=50_000, hops=5, chains=2, distractors=0.75, corrections=0.7),
     }
     settings: CodeSettings
@@ -75,8 +84,9 @@ class CodeQaGenerator(Generator):
         code = self._code(count, split, rng)
         signatures = list(_signatures(code))
         functions = list(dict.fromkeys(each.link.subject for each in signatures))
-        in_reach = [each for each in signatures if each.page in settings.pages_for(count, False)]
-        if len(functions) < 3 or not in_reach:
+        reach = settings.pages_for(count, False)
+        in_reach = [each for each in _hard_to_guess(signatures, code) if each.page in reach]
+        if len(functions) < 3 or not (in_reach or settings.max_span):
             return None
         writer = Writer(self.language, settings, split, rng, functions, 1 - len(code) / count)
         anywhere, early = (
@@ -87,7 +97,7 @@ class CodeQaGenerator(Generator):
         questions, planted = [], []
         first = rng.randrange(2)
         for number in range(first, first + settings.questions):
-            joined = [self._draw(in_reach, rng)] if number % 2 else []
+            joined = [self._draw(in_reach, rng)] if number % 2 and in_reach else []
             if joined:
                 last = rng.choice([each for each in writer.relations if each.target == "function"])
                 chains = [writer.chain(settings.hops - 1, last, joined[0].link.subject)]
@@ -104,8 +114,8 @@ class CodeQaGenerator(Generator):
         tokens -= sum(estimate_tokens(question.text) + _PROMPT_TOKENS for question in questions)
         pages, documents = dict(code), [number for number in range(count) if number not in code]
         for done, number in enumerate(documents):
-            pages[number] = writer.page(number, tokens / (len(documents) - done))
-            tokens -= estimate_tokens(pages[number])
+            pages[number], used = writer.page(number, tokens / (len(documents) - done))
+            tokens -= used
         names = " and ".join(Path(repo).expanduser().resolve().name for repo in settings.repo)
         instance = Instance(
             id=task_id,

@@ -12,7 +12,7 @@ from memgym_envs.tracks.synthetic.settings import Settings
 from memgym_envs.tracks.synthetic.writing import Claim, Writer
 
 _FEWEST_PAGES = 2
-_ASIDES = 0.4  # times `distractors`: the share of sentences that name what was searched for
+_ASIDES = 0.2  # times `distractors`: the share of sentences that name what was searched for
 
 
 class DrGenerator(Generator):
@@ -20,7 +20,7 @@ class DrGenerator(Generator):
     language = Language(Path(__file__).with_name("language.toml"))
     presets = {
         "easy": Settings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
-        "medium": Settings(length=30_000, hops=4, chains=2, distractors=0.5, corrections=0.4),
+        "medium": Settings(length=20_000, hops=4, chains=2, distractors=0.4, corrections=0.3),
         "hard": Settings(length=50_000, hops=6, chains=3, distractors=0.75, corrections=0.7),
     }
 
@@ -53,8 +53,9 @@ class DrGenerator(Generator):
             tokens -= prompt + 5 * (hop + 2)  # the search's own step, and the list of searches
             for number in range(counts[hop]):
                 extra = functools.partial(aside, fact, number in places)
-                pages.append(writer.page(number, tokens / pages_left - prompt, extra))
-                tokens, pages_left = tokens - estimate_tokens(pages[-1]) - prompt, pages_left - 1
+                page, used = writer.page(number, tokens / pages_left - prompt, extra)
+                pages.append(page)
+                tokens, pages_left = tokens - used - prompt, pages_left - 1
             turns.append(Turn(query=link.subject, pages=tuple(pages)))
             gold.append(writer.written[fact])
         instance = Instance(

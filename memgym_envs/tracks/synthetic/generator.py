@@ -13,7 +13,7 @@ from memgym_envs.tracks.synthetic.language import Language
 from memgym_envs.tracks.synthetic.settings import Settings
 from memgym_envs.tracks.synthetic.verifier import faults
 
-MAX_DRAFTS = 60
+MAX_DRAFTS = 200
 
 
 @dataclass(frozen=True)

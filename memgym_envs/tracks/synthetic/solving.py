@@ -6,7 +6,8 @@ the phrasings that wrote it. The verifier and the readers share this.
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
@@ -81,7 +82,9 @@ def _lines_with(needle: str, text: str) -> Iterator[str]:
 def readings(language: Language, relation: Relation, text: str, subject: str = "") -> list[Reading]:
     """Everything that the text says on a relation, in order, or only on one subject."""
     lines = _lines_with(subject.removesuffix("()"), text) if subject else text.split("\n")
-    if not relation.read:
+    if relation.read:
+        lines = (line for line in lines if "def " in line)
+    else:
         cued = (line for line in lines if language.cues[relation.noun].search(line.lower()))
         lines = (sentence for line in cued for sentence in _SENTENCE_END.split(line))
     found = (read_sentence(language, relation, line) for line in lines)
@@ -120,12 +123,7 @@ def solve(language: Language, question: str, text: str) -> str:
     return combine(ends)
 
 
-def guess(
-    language: Language, question: str, text: str, picks: Sequence[Callable[[list[str]], str]]
-) -> list[str]:
-    """For each way to pick among candidates, its answer. This ignores who a claim is about."""
-    candidates = [
-        [each.value for each in readings(language, chain.relations[-1], text)]
-        for chain in read_question(language, question)
-    ]
-    return [combine([pick(values) if values else "" for values in candidates]) for pick in picks]
+def shortcuts(language: Language, relation: Relation, text: str) -> tuple[str, str]:
+    """A relation's most frequent value and its most recent, whoever they are about."""
+    values = [each.value for each in readings(language, relation, text)] or [""]
+    return Counter(values).most_common(1)[0][0], values[-1]

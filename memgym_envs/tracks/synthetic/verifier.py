@@ -1,12 +1,11 @@
 """Accepting a task only if its facts, and nothing less, lead to its answers."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from memgym_envs.tracks.synthetic.grading import find_words, is_right, words_of
 from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
 from memgym_envs.tracks.synthetic.language import Language
-from memgym_envs.tracks.synthetic.solving import guess, solve
+from memgym_envs.tracks.synthetic.solving import combine, read_question, shortcuts, solve
 
 LENGTH_TOLERANCE = 0.05
 
@@ -35,10 +34,6 @@ def window_before(step: int, steps: list[Step], size: int) -> str:
     return "\n".join(pages[max(0, len(pages) - size) :])
 
 
-def _most_frequent(values: list[str]) -> str:
-    return Counter(values).most_common(1)[0][0]
-
-
 def _question_faults(
     instance: Instance, question: Question, language: Language, text: str, steps: list[Step]
 ) -> Iterator[str]:
@@ -64,8 +59,9 @@ def _question_faults(
         others = "\n".join(other.text for other in facts if other is not fact)
         if solved_from(others) or solved_from(text.replace(fact.text, "")):
             yield "solved_without_a_fact"
-    picks = [_most_frequent, lambda values: values[-1]]
-    frequent, recent = guess(language, question.text, text, picks)
+    chains = read_question(language, question.text)
+    picks = [shortcuts(language, chain.relations[-1], text) for chain in chains]
+    frequent, recent = (combine([pick[way] for pick in picks]) for way in (0, 1))
     if is_right(frequent, question):
         yield "solved_by_most_frequent"
     if is_right(recent, question):

@@ -53,6 +53,7 @@ class Writer:
         self.names = Names(language, split, rng, functions)
         self._planted: defaultdict[int, list[Claim]] = defaultdict(list)
         self.written: dict[Claim, tuple[str, str]] = {}  # for each planted claim
+        self._density = 0.35  # tokens a character on the last page: counting each sentence is slow
         self._others = self._other_claims(int(share * settings.length / _SENTENCE_TOKENS))
 
     def _pick(self, phrasings: Sequence[str]) -> str:
@@ -89,7 +90,9 @@ class Writer:
         return Question(text=parts[0], answer=answer, aliases=(number,) * number.isdigit())
 
     def _rival(self, link: Link) -> Link:
-        return link._replace(value=self.names.fresh(link.relation.target))
+        while (value := self.names.fresh(link.relation.target)) == link.value:
+            pass  # amounts and functions can repeat
+        return Link(link.subject, link.relation, value)
 
     def _claims(self, link: Link) -> list[Claim]:
         """The claim that holds, then the versions that it replaces, then its near misses."""
@@ -103,10 +106,10 @@ class Writer:
         for _ in range(int(settings.distractors / (1 - settings.distractors) + rng.random())):
             rival = self._rival(link)
             if rng.random() < 0.5:
-                claims.append(Claim(rival, rng.choice(all_dates), "denies"))
+                claims.append(Claim(rival, pick(all_dates, rng), "denies"))
             else:
                 twin = self.names.like(link.subject, link.relation.source)
-                claims.append(Claim(rival._replace(subject=twin), dates[0], stances[0]))
+                claims.append(Claim(Link(twin, *rival[1:]), dates[0], stances[0]))
         return claims
 
     def _other_claims(self, wanted: int) -> Iterator[Claim]:
@@ -149,11 +152,11 @@ class Writer:
 
     def page(
         self, number: int, tokens: float, extra: Callable[[], Claim | None] = lambda: None
-    ) -> str:
-        """What was planted there, filled to about `tokens` from `extra` or else other chains."""
+    ) -> tuple[str, int]:
+        """With its tokens: what was planted there, filled up from `extra` or else other chains."""
         genre = self._rng.choice(self._language.genres)
         title, planted = self._pick(genre.titles), self._planted.pop(number, [])
-        lines, used = [], estimate_tokens(title)
+        lines, used = [], len(title) * self._density
         while planted or used + _SENTENCE_TOKENS / 2 < tokens:
             if planted:
                 claim = planted.pop()
@@ -161,6 +164,8 @@ class Writer:
             else:
                 sentence, _ = self.sentence(extra() or next(self._others), genre)
             lines.append(sentence)
-            used += estimate_tokens(sentence) + 1
+            used += (len(sentence) + 1) * self._density
         self._rng.shuffle(lines)
-        return "\n".join([title, *lines])
+        text = "\n".join([title, *lines])
+        self._density = (size := estimate_tokens(text)) / len(text)
+        return text, size
