@@ -20,7 +20,6 @@ from memgym_envs.memory_spaces.strategies import STRATEGIES
 
 TRACKS = {"dr": "MemGym/DR-v0", "codeqa": "MemGym/CodeQA-v0"}
 PRESETS = ("easy", "medium", "hard")
-SPANS = (4, 8, 16, 28)
 BOUNDS_EPISODES = 20
 EMBEDDING = ("rag",)  # about a second for every 1,000 tokens on one core
 
@@ -60,7 +59,7 @@ def cells(options):
         yield "preset", preset, playing, options.episodes, {"difficulty": preset}
     for length in options.lengths.split(","):
         yield "length", length, quick, options.episodes, {"difficulty": "easy", "length": length}
-    for span in SPANS:
+    for span in map(int, options.spans.split(",")):
         shape = {"difficulty": "easy", "span": span, "max_span": span}
         yield "span", str(span), quick, options.episodes, shape
 
@@ -108,7 +107,8 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--strategy", help="names with commas (all, with rag on easy alone)")
     parser.add_argument("--episodes", type=int, default=2, help="for each point")
-    parser.add_argument("--lengths", default="10K,20K,50K")
+    parser.add_argument("--lengths", default="10K,30K")
+    parser.add_argument("--spans", default="4,16,28", help="in steps, at a length of 10K")
     parser.add_argument("--out", type=Path, default=Path("runs/synthetic"))
     parser.add_argument("--plots", type=Path, help="a folder for the plots, in place of --out")
     parser.add_argument("--time-only", choices=TRACKS, help="print one track's timings, and stop")
@@ -118,13 +118,12 @@ if __name__ == "__main__":
         sys.exit()
     require("matplotlib", "dev")  # fail now, not after the runs
 
-    figures, targets, scores = (
-        {"reasoner": "reader", "episodes": options.episodes},
-        {},
-        play(options),
-    )
-    for name, tables in scores.items():
-        speed = json.loads(subprocess.check_output([sys.executable, __file__, "--time-only", name]))
+    # First, since a child's peak memory starts from its parent's.
+    timing = [sys.executable, __file__, "--time-only"]
+    speeds = {name: json.loads(subprocess.check_output([*timing, name])) for name in TRACKS}
+    figures, targets = {"reasoner": "reader", "episodes": options.episodes}, {}
+    for name, tables in (scores := play(options)).items():
+        speed = speeds[name]
         none, full = (tables["bounds"][strategy]["medium"] for strategy in ("none", "full"))
         hard = {strategy: row.get("hard", 0) for strategy, row in tables["preset"].items()}
         figures |= {f"{name}_{figure}": value for figure, value in speed.items()}

@@ -21,7 +21,8 @@ from memgym_envs.tracks.synthetic.solving import shortcuts
 from memgym_envs.tracks.synthetic.writing import Link, Writer
 
 _LANGUAGE = Language(Path(__file__).with_name("language.toml"), IN_CODE)
-_CODE_SHARE = 0.4  # of the pages, if the repository has that much
+_CODE_SHARE = 0.4  # of the pages, if the repository has that much and the facts leave room
+_CLAIMS_ON_A_PAGE = 7  # of those planted, which fall unevenly
 _PLAIN_VALUE = re.compile(r"(?!(?:None|True|False|self|cls|args|kwargs|kwds|_)$)-?\w[\w.-]*")
 _PROMPT_TOKENS = estimate_tokens("\n[Page 10 of 100. Next: open]")
 
@@ -66,15 +67,18 @@ class CodeQaGenerator(Generator):
     presets = {
         "easy": CodeSettings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
         "medium": CodeSettings(length=20_000, hops=3, chains=1, distractors=0.4, corrections=0.3),
-        "hard": CodeSettings(length=50_000, hops=5, chains=2, distractors=0.75, corrections=0.7),
+        "hard": CodeSettings(length=50_000, hops=6, chains=2, distractors=0.8, corrections=0.8),
     }
     settings: CodeSettings
 
     def _code(self, count: int, split: str, rng: random.Random) -> dict[int, str]:
         """By page number. The newest page that a held fact may take is left for a document."""
-        free = [number for number in range(count) if number != count - self.settings.span]
-        pages = code_pages(modules(self.settings.repo, split), PAGE_TOKENS - _PROMPT_TOKENS, rng)
-        taken = list(itertools.islice(pages, int(count * _CODE_SHARE)))
+        settings = self.settings
+        claims = settings.questions * settings.hops * (2.5 + settings.near_misses)
+        share = min(_CODE_SHARE, max(_CODE_SHARE / 3, 1 - claims / _CLAIMS_ON_A_PAGE / count))
+        free = [number for number in range(count) if number != count - settings.span]
+        pages = code_pages(modules(settings.repo, split), PAGE_TOKENS - _PROMPT_TOKENS, rng)
+        taken = list(itertools.islice(pages, int(count * share)))
         return dict(zip(sorted(rng.sample(free, len(taken))), taken, strict=True))
 
     def draft(self, task_id: str, split: str, rng: random.Random) -> Instance | None:

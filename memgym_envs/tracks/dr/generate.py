@@ -21,7 +21,7 @@ class DrGenerator(Generator):
     presets = {
         "easy": Settings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
         "medium": Settings(length=20_000, hops=4, chains=2, distractors=0.4, corrections=0.3),
-        "hard": Settings(length=50_000, hops=6, chains=3, distractors=0.75, corrections=0.7),
+        "hard": Settings(length=50_000, hops=8, chains=4, distractors=0.85, corrections=0.8),
     }
 
     def _page_counts(self, held: int) -> list[int]:

@@ -25,6 +25,11 @@ class Settings(BaseModel, frozen=True):
     span: int = Field(default=14, ge=1)  # 13 pages are more than the default budget holds
     max_span: int | None = Field(default=None, ge=1)
 
+    @property
+    def near_misses(self) -> float:
+        """For each fact, on average."""
+        return self.distractors / (1 - self.distractors)
+
     def pages_for(self, count: int, held: bool) -> range:
         """Where among `count` pages a fact may lie. Each question has one fact that is `held`."""
         first = max(0, count - (self.max_span or count))

@@ -103,7 +103,7 @@ class Writer:
         dates = sorted(rng.sample(all_dates, len(versions)), reverse=True)
         stances = ["corrects"] * (len(versions) - 1) + ["states"]
         claims = list(map(Claim, versions, dates, stances))
-        for _ in range(int(settings.distractors / (1 - settings.distractors) + rng.random())):
+        for _ in range(int(settings.near_misses + rng.random())):
             rival = self._rival(link)
             if rng.random() < 0.5:
                 claims.append(Claim(rival, pick(all_dates, rng), "denies"))
