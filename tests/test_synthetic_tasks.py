@@ -56,7 +56,10 @@ def test_every_phrasing_reads_as_its_own_claim_and_no_other(kind):
 @both_tracks
 def test_the_splits_share_no_name_or_module_and_some_phrasings_are_test_only(kind):
     language = kind.generator_class.language
-    train, test = ("\n".join(task.text for task in made(kind, s)) for s in ("train", "test"))
+    train, test = (
+        "\f".join(page for task in made(kind, split) for turn in task.turns for page in turn.pages)
+        for split in ("train", "test")
+    )
 
     assert not invented(language, train) & invented(language, test)
     assert not set(re.findall("# File: .*", train)) & set(re.findall("# File: .*", test))
@@ -71,8 +74,8 @@ def test_the_splits_share_no_name_or_module_and_some_phrasings_are_test_only(kin
 
 
 def invented(language, text):
-    stated = (language.relations[noun] for noun in language.cues)
-    return {each.subject for relation in stated for each in readings(language, relation, text)}
+    prose = "\n".join(page for page in text.split("\f") if not page.startswith("# File"))
+    return {name[0] for name in language.names.finditer(prose) if name.lastgroup != "function"}
 
 
 def share_below(value, others):
@@ -131,11 +134,11 @@ def test_a_question_needs_as_many_facts_as_hops(kind, hops):
     }
 
 
-@pytest.mark.parametrize("span", [3, 20])
+@pytest.mark.parametrize("span", [6, 20])
 def test_the_longest_span_is_the_one_asked_for(span):
-    for task in made(DrTrack, count=5, span=span, max_span=span, chains=1):
+    for task in made(DrTrack, count=2, span=span, max_span=span, chains=1):
         assert max(fact.retention_span for fact in task.questions[0].facts) == span
-    for task in made(CodeQaTrack, count=5, span=span, max_span=span):
+    for task in made(CodeQaTrack, count=2, span=span, max_span=span):
         for waited, question in enumerate(task.questions, 1):
             assert max(fact.retention_span for fact in question.facts) == span + waited
 

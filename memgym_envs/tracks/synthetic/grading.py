@@ -14,7 +14,10 @@ _FILLER = frozenset(
     {"the", "a", "an", "my", "final", "answer", "is", "was", "it", "its", "s", "that", "of", "i"}
     | {"think", "believe", "would", "be", "called", "named", "total", "sum", "in", "all", "by"}
 )
-_HEDGES = frozenset({"or", "not", "no", "nor", "but", "except", "over", "under", "plus", "million"})
+_HEDGES = frozenset(
+    {"or", "not", "no", "nor", "but", "except", "over", "under", "plus"}
+    | {"hundred", "thousand", "million", "k"}
+)
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen"
