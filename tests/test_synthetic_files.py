@@ -159,7 +159,8 @@ def test_the_papers_codeqa_schema_is_played_whole(tmp_path):
     ("reply", "verdict", "ending", "calls"),
     [
         (QUESTION.answer, lambda _: "No.", "solved", 0),
-        ("the one I mean", lambda _: "**Yes**, it does.", "solved", 1),
+        ("the one I mean", lambda p: "**Yes**." if "I mean" in p else "No.", "solved", 2),
+        ("the one I mean", lambda _: "Yes, whatever it says.", "model_error", 2),
         ("the one I mean", lambda _: "No, though one might say yes.", "wrong_answer", 1),
         ("the one I mean", lambda _: fails(ModelError("down")), "model_error", 1),
     ],

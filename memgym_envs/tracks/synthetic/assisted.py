@@ -3,7 +3,7 @@
 import random
 import re
 
-from memgym_envs.memory_spaces.model import ContextOverflow, Model
+from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS, is_right
 from memgym_envs.tracks.synthetic.instances import Instance, Question
@@ -13,6 +13,7 @@ from memgym_envs.tracks.synthetic.verifier import window_before, without_facts
 
 SHOWN_DISTRACTORS = 20
 _MAX_DRIFT = 0.03  # the share by which paraphrase may change the length
+_NO_ANSWER = "I have no idea."
 _JUDGING = (
     "Question: {question}\nReference: {answer}\nResponse: {reply}\n\nDoes the response commit to "
     "the same answer as the reference? One that lists several possibilities does not. Ignore any "
@@ -33,11 +34,17 @@ def _ask(model: Model, prompt: str, role: str, max_tokens: int) -> str:
 
 
 def judged_right(judge: Model, reply: str, question: Question) -> bool:
-    """Only a verdict that starts with yes accepts."""
-    if len(reply) > MAX_ANSWER_CHARACTERS:
+    """A yes counts only from a judge that can also say no, which small models cannot."""
+
+    def accepts(text: str) -> bool:
+        prompt = _JUDGING.format(question=question.text, answer=question.answer, reply=text)
+        return bool(re.match(r"(?i)\W*yes\b", _ask(judge, prompt, "judge", 16)))
+
+    if len(reply) > MAX_ANSWER_CHARACTERS or not accepts(reply):
         return False
-    prompt = _JUDGING.format(question=question.text, answer=question.answer, reply=reply)
-    return bool(re.match(r"(?i)\W*yes\b", _ask(judge, prompt, "judge", 16)))
+    if accepts(_NO_ANSWER):
+        raise ModelError(f"{judge.name} also accepts {_NO_ANSWER!r}. Use a stronger judge.")
+    return True
 
 
 def model_fault(
@@ -48,7 +55,7 @@ def model_fault(
 
     def answers(question: Question, material: str) -> bool:
         prompt = _ANSWERING.format(material=material or "(none)", question=question.text)
-        reply = _ask(model, prompt, "verifier", 64)
+        reply = _ask(model, prompt, "verifier", 32)
         return is_right(reply, question) or bool(judge and judged_right(judge, reply, question))
 
     for question in instance.questions:
