@@ -92,14 +92,15 @@ def plot(scores, varied, label, episodes, path):
     for panel, strategy in zip(panels, strategies, strict=False):
         for name, style in (("dr", "o-"), ("codeqa", "x--")):
             points = scores[name][varied][strategy]
-            panel.plot(list(points), list(points.values()), style, label=TRACKS[name])
+            panel.plot(list(points), list(points.values()), style, label=name)
         panel.set(title=strategy, ylim=(-0.08, 1.08))
     for panel in panels[len(strategies) :]:
         panel.set_axis_off()
-    panels[0].legend(fontsize=8, frameon=False)
+    panels[strategies.index("full")].legend(loc="lower center", frameon=False)
     figure.suptitle(f"The reader, easy preset, {episodes} test episodes for each point")
     figure.supxlabel(label)
     figure.supylabel("score")
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=80)
 
 
