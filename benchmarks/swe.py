@@ -4,6 +4,7 @@ It needs an engine at DOCKER_HOST with the image of django__django-16255, which
 tests/docker/images.sh builds. The peer comes from `pip install mini-swe-agent`.
 """
 
+import logging
 import os
 import statistics
 import sys
@@ -49,6 +50,7 @@ def trivial_command():
     except ImportError:
         sys.exit("The peer is missing. Run: pip install mini-swe-agent")
 
+    logging.getLogger("minisweagent").setLevel(logging.WARNING)
     with make() as env:
         env.reset(options=TASK)
         peer = DockerEnvironment(
@@ -77,6 +79,7 @@ def fork_at_step_50():
 
     with make() as env, make() as other:
         execute(env)
+        other.reset(options=TASK)  # so that no execution pays for setting the task up
         pairs = [(seconds(fork, env, other), seconds(execute, other)) for _ in range(3)]
     ours, again = map(statistics.median, zip(*pairs, strict=True))
     return {"fork_seconds": ours, "execution_seconds": again, "fork_speedup": again / ours}

@@ -23,6 +23,7 @@ _FIRST_STATE = (
     "unset conda PS1; cd {folder}; umask 022; export PATH=$PATH:/opt/bin TERM=dumb PAGER=cat "
     "GIT_PAGER=cat PYTHONHASHSEED=0 PYTHONUNBUFFERED=1 PIP_PROGRESS_BAR=off TQDM_DISABLE=1"
 )
+_scans: dict[tuple[str, str], dict[bytes, bytes]] = {}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Container:
     """Runs scripts as root. It is removed at `close()`, or when its owner is killed."""
 
     def __init__(self, image: str, limits: Limits) -> None:
-        engine.ensure_image(image)
+        self.image = engine.ensure_image(image)
         api = engine.api()
         self._open: list[Any] = []
         with engine.engine_errors():
@@ -63,7 +64,7 @@ class Container:
                 security_opt=["no-new-privileges"],
             )
             self.id: str = api.create_container(
-                image,
+                self.image,
                 entrypoint=["/bin/bash", "--norc", "-c", _KEEPER],
                 stdin_open=True,
                 user="root",
@@ -101,6 +102,17 @@ class Container:
             raise ScriptFailed(complaint.decode(errors="replace").strip()[-500:] or "It failed.")
         return output
 
+    def share(self, name: str, data: bytes) -> None:
+        """Show a file at /opt/NAME."""
+        path = shlex.quote(f"/opt/{name}")
+        with contextlib.suppress(ScriptFailed):  # the agent has put something else there
+            self.execute(f"mkdir -p /opt/bin; rm -f {path}; cat > {path}; chmod 755 {path}", data)
+
+    def abandon(self) -> None:
+        """Have the engine remove it meanwhile. `close()` then waits for that."""
+        while self._open:
+            self._open.pop().close()
+
     def kill_all(self) -> None:
         self._keeper.send(b"\n")
         if not (answer := self._keeper.read(START_SECONDS)) or not answer[0]:
@@ -110,8 +122,7 @@ class Container:
 class DockerSandbox(Container):
     """As `Sandbox`, with an image's `folder` as the workspace.
 
-    `prepare` is a script that makes the workspace what a new one should be. With `images`, a
-    snapshot is of the whole container.
+    A snapshot holds the changes there and in /tmp, or with `images` the whole container.
     """
 
     def __init__(
@@ -120,7 +131,6 @@ class DockerSandbox(Container):
         *,
         folder: str = "/testbed",
         limits: Limits | None = None,
-        prepare: tuple[str, bytes] = ("", b""),
         state: ContainerState | None = None,
     ) -> None:
         super().__init__((state and state.image) or image, limits or Limits())
@@ -128,8 +138,9 @@ class DockerSandbox(Container):
         self._first_state = _FIRST_STATE.format(folder=shlex.quote(folder))
         self._watched = f"{shlex.quote(folder)} /tmp"
         try:
-            script, data = ("", b"") if self._from_snapshot else prepare
-            self._pristine = self._scan(f"cd {shlex.quote(folder)}\n{{ :\n{script}\n}} >&2", data)
+            self._pristine = _scans.get((self.image, folder)) or self._scan()
+            _scans.clear()  # one is enough for a task's forks
+            _scans[self.image, folder] = self._pristine
             if state and not state.image:
                 self._apply(state)
             self._start(state.shell if state else None)
@@ -166,12 +177,6 @@ class DockerSandbox(Container):
                 self._start(None)
         return output
 
-    def share(self, name: str, data: bytes) -> None:
-        """Show a file at /opt/NAME."""
-        path = shlex.quote(f"/opt/{name}")
-        with contextlib.suppress(ScriptFailed):  # the agent has put something else there
-            self.execute(f"mkdir -p /opt/bin; rm -f {path}; cat > {path}; chmod 755 {path}", data)
-
     def read(self, path: str) -> bytes | None:
         """A regular file's contents. A relative path starts at the workspace."""
         quoted = shlex.quote(os.path.join(self._folder, path))
@@ -180,10 +185,10 @@ class DockerSandbox(Container):
         except ScriptFailed:
             return None
 
-    def _scan(self, first: str = "", data: bytes = b"") -> dict[bytes, bytes]:
+    def _scan(self) -> dict[bytes, bytes]:
         """Every path's size, kind and time of change."""
         find = f"find {self._watched} ! -type s -printf '%s %y %C@\\0%p\\0' 2>/dev/null || true"
-        fields = self.execute(f"{first}\n{find}", data).split(b"\0")
+        fields = self.execute(find).split(b"\0")
         return dict(zip(fields[1::2], fields[::2], strict=False))
 
     def snapshot(self, images: engine.Images | None = None) -> ContainerState:

@@ -44,12 +44,17 @@ def _connected(_process: int, host: str | None) -> Any:
         ) from error
 
 
-def ensure_image(name: str) -> None:
-    """Pull it if it is missing, saying every few seconds how far that is."""
+def image_id(name: str) -> str | None:
+    with engine_errors(), contextlib.suppress(require("docker", "docker").errors.NotFound):
+        return str(api().inspect_image(name)["Id"])
+    return None
+
+
+def ensure_image(name: str) -> str:
+    """Its id. A missing one is pulled, with a line every few seconds on how far that is."""
     docker = require("docker", "docker")
-    with engine_errors(), contextlib.suppress(docker.errors.NotFound):
-        api().inspect_image(name)
-        return
+    if found := image_id(name):
+        return found
     if name.startswith("sha256:"):
         raise SandboxError("The snapshot's image is gone: its environment has been closed.")
     with _pulling:  # workers often want the same image at once
@@ -60,6 +65,7 @@ def ensure_image(name: str) -> None:
                 f"Cannot pull {name}: {getattr(error, 'explanation', error)}\nCheck the network "
                 "and `docker login`, or name another image with image=."
             ) from error
+    return image_id(name) or name
 
 
 def _pull(name: str) -> None:
@@ -119,11 +125,13 @@ def clean() -> tuple[int, int]:
 
 
 class Images:
-    """Makes snapshot images, which go at `close()` or when this process ends in any way."""
+    """Makes images, which go at `close()` or when this process ends in any way."""
 
     def __init__(self) -> None:
         self._owner = uuid.uuid4().hex
-        command = [sys.executable, "-m", __name__, self._owner]
+        # A shell does the waiting, since it takes next to no memory.
+        command = ["/bin/sh", "-c", 'read _; exec "$0" -m "$1" "$2"']
+        command += [sys.executable, __name__, self._owner]
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         janitor = subprocess.Popen(
             command,
@@ -139,6 +147,11 @@ class Images:
         with engine_errors():
             return str(api().commit(container, conf={"Labels": {LABEL: self._owner}})["Id"])
 
+    def discard(self, image: str) -> None:
+        """Early, if nothing uses it."""
+        with contextlib.suppress(SandboxError), engine_errors():
+            api().remove_image(image, noprune=True)
+
 
 def _dismiss(janitor: "subprocess.Popen[bytes]", owner: str, process: int) -> None:
     if os.getpid() != process:  # a forked child must not remove its parent's images
@@ -152,8 +165,7 @@ def _dismiss(janitor: "subprocess.Popen[bytes]", owner: str, process: int) -> No
 
 
 def _tidy_after(owner: str) -> None:
-    """The janitor: waits for its owner to go, and then for forks to finish with the images."""
-    sys.stdin.buffer.read()
+    """The janitor's work once its owner has gone. Forks may still be using the images."""
     for _ in range(3):  # a commit may still have been under way
         while remove_images(owner)[1]:
             time.sleep(1)

@@ -2,15 +2,31 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
 
 from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.sandbox.container import ContainerState, DockerSandbox, Limits, ScriptFailed
-from memgym_envs.sandbox.engine import Images
+from memgym_envs.sandbox.container import (
+    Container,
+    ContainerState,
+    DockerSandbox,
+    Limits,
+    ScriptFailed,
+)
+from memgym_envs.sandbox.engine import Images, image_id
+from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import patches, recipes
 from memgym_envs.tracks.swe.instances import Instance, Instances, load_instances
 from memgym_envs.tracks.swe.judging import judge
-from memgym_envs.tracks.swe.shell_track import PAGED_CHARACTERS, ShellTrack
+from memgym_envs.tracks.swe.shell_track import PAGED_CHARACTERS, SUBMIT_ADVICE, ShellTrack
+
+
+class _Saved(NamedTuple):
+    container: ContainerState | None = None
+    workspace: str | None = None  # the image that it started from
+    long_output: str = ""
+    submission: str = ""
 
 
 class DockerSweTrack(ShellTrack[DockerSandbox]):
@@ -49,6 +65,8 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         self._grading_limits = Limits(network != "none", memory_limit, process_limit)
         self._snapshots_all = snapshot == "container"
         self._images: Images | None = None
+        self._prepared: tuple[str, str] | None = None  # the latest task, and its workspace's image
+        self._abandoned: DockerSandbox | None = None
 
     @functools.cached_property
     def tasks(self) -> Instances:
@@ -64,44 +82,65 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         return splits[split]
 
     def start(self, task_id: str, seed: int) -> str:
-        self.restore(task_id, seed, (None, "", ""))
-        text, limit = self._statement, self._statement_limit
+        self.restore(task_id, seed, _Saved())
+        text, limit = _statement(self.instance), self._statement_limit
         if limit is not None and len(text) > limit:
             text = f"{text[:limit]}\n[The whole statement is in /opt/task.txt]"
         return f"Task {task_id}\n{text}"
 
-    @property
-    def _statement(self) -> str:
-        # Many of SWE-smith's rows have none.
-        failing = "\n".join(self.instance.fail_to_pass[:10])
-        return self.instance.problem_statement.strip() or f"These tests fail:\n{failing}"
-
-    def restore(
-        self, task_id: str, seed: int, state: tuple[ContainerState | None, str, str]
-    ) -> None:
-        self._leave()
+    def restore(self, task_id: str, seed: int, state: _Saved) -> None:
         if task_id not in self.tasks:
             raise ValueError(f"The task {task_id!r} is not among this environment's tasks.")
-        self.instance = instance = self.tasks[task_id]
-        saved, long_output, self.submission = state
-        if saved is None:
-            recipes.recipe_for(instance)  # a task that cannot be graded fails now, not at submit
-        image = recipes.image_of(instance, self._image)
+        self._finish_removal()
+        self._abandoned, self._sandbox = self._sandbox, None
+        if self._abandoned:
+            self._abandoned.abandon()
+        self.instance, self.submission = self.tasks[task_id], state.submission
+        self._workspace = (state.workspace and image_id(state.workspace)) or self._prepare()
         sandbox = DockerSandbox(
-            image,
-            folder=patches.FOLDER,
-            limits=self._limits,
-            prepare=_preparation(instance),
-            state=saved,
+            self._workspace, folder=patches.FOLDER, limits=self._limits, state=state.container
         )
-        self._enter(sandbox, long_output)
-        if self._statement_limit is not None and len(self._statement) > self._statement_limit:
-            sandbox.share("task.txt", self._statement.encode(errors="replace"))
+        self._enter(sandbox, state.long_output)
 
-    def snapshot(self) -> tuple[ContainerState, str, str]:
-        if self._snapshots_all and self._images is None:
-            self._images = Images()
-        return self._running().snapshot(self._images), self._long_output, self.submission or ""
+    def _finish_removal(self) -> None:
+        if self._abandoned:
+            self._abandoned.close()
+            self._abandoned = None
+
+    def _own_images(self) -> Images:
+        self._images = self._images or Images()
+        return self._images
+
+    def _prepare(self) -> str:
+        """An image of the task's workspace, from which forks and later resets start at once."""
+        instance = self.instance
+        if (
+            self._prepared
+            and self._prepared[0] == instance.instance_id
+            and image_id(self._prepared[1])
+        ):
+            return self._prepared[1]
+        recipes.recipe_for(instance)  # a task that cannot be graded fails now, not at submit
+        with closing(Container(recipes.image_of(instance, self._image), self._limits)) as container:
+            try:
+                container.execute(*_preparation(instance))
+            except ScriptFailed as error:
+                needs = f"Its image needs bash, git, and the repository at {patches.FOLDER}."
+                raise SandboxError(
+                    f"Cannot set up {instance.instance_id}: {error}\n{needs}"
+                ) from None
+            container.share("bin/submit", SUBMIT_ADVICE)
+            container.share("task.txt", _statement(instance).encode(errors="replace"))
+            made = self._own_images().commit(container.id)
+        self._finish_removal()
+        if self._prepared:
+            self._own_images().discard(self._prepared[1])
+        self._prepared = instance.instance_id, made
+        return made
+
+    def snapshot(self) -> _Saved:
+        container = self._running().snapshot(self._own_images() if self._snapshots_all else None)
+        return _Saved(container, self._workspace, self._long_output, self.submission or "")
 
     def _submit(self, sandbox: DockerSandbox) -> Outcome:
         try:
@@ -124,9 +163,16 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
 
     def close(self) -> None:
         super().close()
+        self._finish_removal()
+        self._prepared = None
         if self._images is not None:
             self._images.close()
             self._images = None
+
+
+def _statement(instance: Instance) -> str:
+    failing = "\n".join(instance.fail_to_pass[:10])  # many of SWE-smith's rows say nothing more
+    return instance.problem_statement.strip() or f"These tests fail:\n{failing}"
 
 
 def _preparation(instance: Instance) -> tuple[str, bytes]:
@@ -135,5 +181,5 @@ def _preparation(instance: Instance) -> tuple[str, bytes]:
     # As in SWE-smith's own branches, the failing tests are gone. Bytecode would hold the fix.
     hidden = patches.removal_script(recipes.files_of(instance.fail_to_pass))
     bytecode = "find . -name __pycache__ -prune -print0 | xargs -0 rm -rf"
-    steps = (f"({patches.apply_script()})", "rm /tmp/patch.diff", hidden, bytecode)
-    return "\n".join((*steps, patches.FORGET_HISTORY)), instance.patch.encode()
+    steps = (patches.apply_script(), "rm /tmp/patch.diff", hidden, bytecode, patches.FORGET_HISTORY)
+    return "\n".join(steps), instance.patch.encode()

@@ -14,7 +14,8 @@ _PRODUCTS = "__pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/ .tox/ no
 # The image's history may hold the fix, so the repository is made anew. A copy outside the
 # workspace keeps the starting point, whatever the agent does with its own.
 FORGET_HISTORY = f"""
-set -f; export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
+cd {FOLDER}; set -f
+export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
 mkdir -p /.memgym
 git -c safe.directory='*' ls-files -ciz --exclude-standard > /.memgym/forced || true
 find . -name .git -prune -print0 | xargs -0 rm -rf

@@ -10,7 +10,7 @@ from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.swe.output import normalise
 
 PAGED_CHARACTERS = 6000
-_SUBMIT_ADVICE = b"#!/bin/sh\necho 'Nothing was submitted. Send submit on its own.'; exit 1\n"
+SUBMIT_ADVICE = b"#!/bin/sh\necho 'Nothing was submitted. Send submit on its own.'; exit 1\n"
 _RESTARTED = "A new shell has the folder and variables from before this command."
 _ENDINGS = {
     "timeout": "The command was stopped after {timeout:g} s.",
@@ -48,9 +48,9 @@ class ShellTrack(Track, Generic[Box]):
         """The outcome of the task's own fix, or of no change at all."""
 
     def _enter(self, sandbox: Box, long_output: str) -> None:
-        self._sandbox = sandbox
-        sandbox.share("bin/submit", _SUBMIT_ADVICE)
-        self._keep_for_paging(sandbox, long_output)
+        self._sandbox, self._long_output = sandbox, long_output
+        if long_output:
+            self._keep_for_paging(sandbox, long_output)
 
     def _running(self) -> Box:
         if self._sandbox is None:
@@ -83,10 +83,7 @@ class ShellTrack(Track, Generic[Box]):
         self._long_output = text
         sandbox.share("output.txt", text.encode())
 
-    def _leave(self) -> None:
+    def close(self) -> None:
         if self._sandbox is not None:
             self._sandbox.close()
             self._sandbox = None
-
-    def close(self) -> None:
-        self._leave()

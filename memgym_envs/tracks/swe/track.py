@@ -10,7 +10,7 @@ from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe.evidence import Evidence, evidence_for, faulty_line
 from memgym_envs.tracks.swe.grading import clean_copy, grade
-from memgym_envs.tracks.swe.shell_track import ShellTrack
+from memgym_envs.tracks.swe.shell_track import SUBMIT_ADVICE, ShellTrack
 from memgym_envs.tracks.swe.sources import Files
 from memgym_envs.tracks.swe.tasks import Bug, Task, load_tasks
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
@@ -65,6 +65,7 @@ class SweTrack(ShellTrack[Sandbox]):
         files = with_bugs(task.source, task.bugs)
         sandbox = open_workspace(task.source, files, self._backend, commit=True, state=state[0])
         self._enter(sandbox, state[1])
+        sandbox.share("bin/submit", SUBMIT_ADVICE)
         self._faults = [(bug, faulty_line(task, bug), evidence_for(task, bug)) for bug in task.bugs]
 
     def snapshot(self) -> tuple[SandboxState, str]:
