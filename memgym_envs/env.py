@@ -148,6 +148,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         """What the track started from. With the task id, it fixes the episode."""
         return self._started().seed
 
+    @property
+    def task_steps(self) -> int:
+        return self._started().task_steps
+
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
         return self.track.facts()

@@ -1,16 +1,21 @@
 import csv
+import itertools
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
 from servers import Scripted, echo_player, failure
 
 from memgym_envs import Fact, compare, models
+from memgym_envs.agents.reader import Reader
 from memgym_envs.harness import runs
-from memgym_envs.harness.episodes import failure_of
+from memgym_envs.harness.episodes import play
+from memgym_envs.harness.failures import failure_of
 from memgym_envs.harness.scores import comparisons, paired_gain, summarise, t_quantile
 from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
+from memgym_envs.wrappers import ManagedMemory
 
 ECHO = "Test/Echo-v0"
 
@@ -285,3 +290,23 @@ def test_what_any_strategy_asks_or_gets_refused_is_reported(tmp_path):
     assert (asker["writer"], asker["writer_tokens"], asker["refused"]) == ("scripted", 15 * 15, 15)
     assert summary["writer_tokens"] == 15 * summary["events"] > 0
     assert "refused. The first: first is missing" in (tmp_path / "results.md").read_text()
+
+
+def test_each_missed_question_is_attributed_as_memory_stood_when_it_was_asked():
+    def result(strategy, wrong, **options):
+        env = ManagedMemory(gym.make("MemGym/CodeQA-v0", difficulty="easy", **options), strategy)
+        reader, answers = Reader(env.unwrapped.track), itertools.count()
+
+        def careless(obs):
+            command = reader(obs)
+            return (
+                "answer no" if command.startswith("answer") and next(answers) in wrong else command
+            )
+
+        played = play(env, careless, *env.reset(seed=0))
+        return played["score"], *played["failures"].values()
+
+    assert result("none", {0, 3}, budget=10**6) == (0.5, 0, 0, 0.5)
+    assert result("none", {1}, budget=10**6) == (0.75, 0, 0, 0.25)
+    assert result("none", ()) == (0, 1, 0, 0)
+    assert result("bm25(share=0.01)", ()) == (0, 0, 1, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memgym_envs.harness.episodes import FAILURES
+from memgym_envs.harness.failures import FAILURES
 from memgym_envs.harness.tables import Section, about_strategies, about_usage, table
 
 _STRATEGY = {"strategy": ("strategy", "{}")}

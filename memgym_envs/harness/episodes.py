@@ -2,18 +2,18 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import gymnasium as gym
 
 from memgym_envs.env import MemoryEnv
+from memgym_envs.harness.failures import Attribution
 from memgym_envs.harness.refusals import Refusals
-from memgym_envs.memory_spaces.files import Files
-from memgym_envs.memory_spaces.messages import text_of, without_status
+from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
-    Fact,
     Info,
     Observation,
     Reasoner,
@@ -22,7 +22,6 @@ from memgym_envs.memory_spaces.protocols import (
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.wrappers.seats import decide
 
-FAILURES = ("write_failure", "read_failure", "use_failure")
 Trace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
 
 
@@ -53,61 +52,35 @@ class SharedPrefix:
         return cast(str | Mapping[str, Any], self.trace[-1][1])
 
 
-def failure_of(facts: Sequence[Fact], shown: str, kept: str) -> str:
-    """Whether what was needed was lost, was kept but not shown, or was shown and not used."""
-    missing = [fact for fact in facts if not fact.visible_in(shown)]
-    if not missing:
-        return "use_failure"
-    return "read_failure" if all(fact.visible_in(kept) for fact in missing) else "write_failure"
-
-
 def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Info) -> Info:
     """Play to the end from here, and return the episode's figures."""
     core, refusals = bare(env), Refusals()
-    score, tokens, p_safe, answer, error = 0.0, 0, [], "", ""
-    delivered = [text_of(message) for message in obs["messages"]]
-    last: tuple[Sequence[Fact], Observation, Files] = ((), obs, {})
-
-    def watch(turn: Turn) -> None:
-        nonlocal answer
-        delivered.extend(turn.observed)
-        answer = turn.whole[-1]["content"].partition("\n")[2]
-
-    core.watchers.append(watch)
+    score, tokens, p_safe = 0.0, 0, []
+    attribution, turns = Attribution(core), deque[Turn](maxlen=1)
+    watchers: list[Any] = [attribution, turns.append]
+    core.watchers += watchers
     try:
         while not info["end_reason"]:
             tokens += int(obs["budget"][0])
-            last, known = (core.facts(), obs, core.memory.files), len(delivered)
             action = decide(reasoner, obs)
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
             refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
             p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
     finally:
-        core.watchers.remove(watch)
+        core.watchers[:] = [each for each in core.watchers if each not in watchers]
 
-    stored = stored_by(core.memory.strategy)
-    failures = None
-    if info["end_reason"] in INFRASTRUCTURE_ENDINGS:
-        error = str(core.memory.failure or answer)[:500]
-    elif last[0]:
-        failures = dict.fromkeys(FAILURES, 0.0)
-        if score < 1:
-            facts, prompt, files = last
-            seen = "\n".join(delivered[:known])
-            shown = "\n".join(map(text_of, prompt["messages"]))
-            kept = "\n".join([stored, *(file.text for file in files.values())])
-            failure = failure_of([fact for fact in facts if fact.visible_in(seen)], shown, kept)
-            failures[failure] = 1 - score
+    is_lost = info["end_reason"] in INFRASTRUCTURE_ENDINGS
+    answer = turns[0].whole[-1]["content"].partition("\n")[2] if turns else ""
     return {
         "score": score,
         "end_reason": info["end_reason"],
-        "error": error,
+        "error": str(core.memory.failure or answer)[:500] if is_lost else "",
         "steps": info["step"],
         "tokens": tokens,
         "p_safe": p_safe,
-        "failures": failures,
-        "index_tokens": core.memory.count(stored),
+        "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
+        "index_tokens": core.memory.count(stored_by(core.memory.strategy)),
         **({} if core.track.submission is None else {"submission": core.track.submission}),
         **refusals.figures(),
         **report_of(core.memory.strategy),

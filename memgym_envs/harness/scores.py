@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memgym_envs.harness.episodes import FAILURES
+from memgym_envs.harness.failures import FAILURES
 from memgym_envs.harness.refusals import Refusals
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS

@@ -141,14 +141,12 @@ class DockerSandbox(Container):
             self._pristine = _scans.get((self.image, folder)) or self._scan()
             _scans.clear()  # one is enough for a task's forks
             _scans[self.image, folder] = self._pristine
-            if state and not state.image:
-                self._apply(state)
-            self._start(state.shell if state else None)
+            self._start(state.shell if state else None, None if self._from_snapshot else state)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, state: str | None) -> None:
+    def _start(self, state: str | None, changes: ContainerState | None = None) -> None:
         # A saved state is whole: variables that the agent unset must not come back from the image.
         command = [
             *(["env", "-i"] if state else []),
@@ -159,8 +157,10 @@ class DockerSandbox(Container):
             "bash",
         ]
         channel = ShellChannel(Stream.of_command(self.id, command))
+        self._open[1:] = [channel]
+        if changes:  # while the shell starts
+            self._apply(changes)
         self._shell = Shell(channel, state or self._first_state)
-        self._open[1:] = [self._shell]
 
     def run(self, command: str, timeout: float) -> Output:
         """Run a command. If it hangs, floods or kills the shell, the next one gets a new shell."""

@@ -93,14 +93,16 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             raise ValueError(f"The task {task_id!r} is not among this environment's tasks.")
         self._finish_removal()
         self._abandoned, self._sandbox = self._sandbox, None
-        if self._abandoned:
-            self._abandoned.abandon()
         self.instance, self.submission = self.tasks[task_id], state.submission
         self._workspace = (state.workspace and image_id(state.workspace)) or self._prepare()
         sandbox = DockerSandbox(
             self._workspace, folder=patches.FOLDER, limits=self._limits, state=state.container
         )
         self._enter(sandbox, state.long_output)
+        if (
+            self._abandoned
+        ):  # only now, since the engine is slow to start one while removing another
+            self._abandoned.abandon()
 
     def _finish_removal(self) -> None:
         if self._abandoned:
