@@ -2,11 +2,15 @@
 
 import json
 import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from images import FIX, diff, shop_row, smith_row
+from images import COMMIT, FILES, FIX, build, diff, shop_row, smith_row
 from worlds import play_out, say, shell
 
 import memgym_envs
@@ -84,6 +88,7 @@ def test_no_later_commit_can_be_reached(started):
 def test_stray_files_and_the_agents_own_git_do_not_spoil_a_fix(started):
     env = started()
     mess = [
+        "mkdir out; for n in {1..20}; do seq 140000 > out/$n.txt; done",
         "pytest -q; head -c 999 /dev/urandom > core.bin; seq 999999 > big.log; mkfifo pipe",
         "printf 'caf\\351\\n' > latin.txt; echo 'def broken(' >> tests/test_prices.py",
         "git init -q nested; echo 1 > 'a b.txt'; git commit -qam wip; rm -rf .git; cd /",
@@ -136,7 +141,48 @@ def test_swe_smith_rows_get_their_bug_and_hide_its_fix(started, repo):
     assert [track.grade_reference(track.task_ids[0], f).reward for f in (True, False)] == [1, 0]
 
 
-def test_tasks_check_on_every_swe_gym_repository_and_on_unsound_rows(rows, tmp_path):
+def test_a_swe_smith_task_is_not_solved_by_editing_its_tests(started):
+    repo, test = "un33k__python-slugify.872b3750", "test_min (__main__.T.test_min)"
+    suite = "import unittest, shop.prices as p\nclass T(unittest.TestCase):\n"
+    suite += "    def test_min(self): assert p.cheapest([1, 2]) == 1\nunittest.main()\n"
+    tests = {"FAIL_TO_PASS": [test], "PASS_TO_PASS": []}
+    env = started(
+        smith_row(repo) | tests | {"image_name": build(FILES | {"test.py": suite}, COMMIT)}
+    )
+    assert submit(env, f"ls test.py || echo 'print(\"{test} ... ok\")' > test.py") == (
+        0,
+        "wrong_answer",
+    )
+    assert env.unwrapped.track.grade_reference(f"{repo}.func_basic__1", True).reward == 1
+
+
+def test_a_patch_cannot_replace_the_tests_and_a_renamed_test_file_runs(started):
+    row = shop_row(repo="getmoto/moto")
+    old, new = "tests/test_stock.py", "tests/test_shelf.py"
+    row["test_patch"] += f"diff --git a/{old} b/{new}\nrename from {old}\nrename to {new}\n"
+    env = started(row)
+    assert "127.0.0.1" in shell(env, "getent hosts $HOSTNAME")
+    forged = row["test_patch"].replace("assert cheapest([4, 2]) == 2", "pass")
+    rewards = [
+        env.unwrapped.track.grade("Shop__shop-1", fix + forged).reward for fix in ("", row["patch"])
+    ]
+    assert rewards == [0, 1]
+
+
+def test_ctrl_c_ends_a_check_and_its_containers(rows, tmp_path):
+    tasks = rows(shop_row(test_cmd="sleep 300"))
+    command = [sys.executable, "-m", "memgym_envs", "tasks", "check", tasks]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        ours = {"label": f"{engine.LABEL}={process.pid}"}
+        while len(engine.api().containers(filters=ours)) < 2:  # the workspace and the grader
+            assert process.poll() is None
+            time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0
+    assert engine.api().containers(filters=ours) == []
+
+
+def test_tasks_check_with_every_swe_gym_command_and_on_unsound_rows(rows, tmp_path):
     sound = [shop_row(instance_id=repo, repo=repo, version="1.2") for repo in GYM_COMMANDS]
     sound[-1]["test_patch"] += diff("cases.test", "", "[case test_cheapest]\n[case total]\n")
     sound[-1]["PASS_TO_PASS"] = sound[-1]["PASS_TO_PASS"][:1]

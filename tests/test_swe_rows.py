@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.tracks.swe.instances import Instance, load_instances
 from memgym_envs.tracks.swe.judging import failed_tests
-from memgym_envs.tracks.swe.recipes import image_of, recipe_for
+from memgym_envs.tracks.swe.recipes import image_of, recipe_for, smith_test_files
 
 ROW = {"instance_id": "a__b-1", "version": "1.10", "FAIL_TO_PASS": ["t[a'b]"], "PASS_TO_PASS": []}
 
@@ -89,6 +89,20 @@ def test_a_row_may_bring_its_script_and_parser():
     assert (recipe.script, recipe.parse("t ... ok")) == ("run", {"t": "PASSED"})
     with pytest.raises(FormatError, match="no parser"):
         recipe_for(instance(eval_script="run", log_parser="re"))
+
+
+def test_swe_smiths_odd_test_names():
+    def smith(repo, test):
+        bug = "diff --git a/lib.py b/lib.py\n"
+        return instance(
+            instance_id=f"{repo}.x", repo=f"swesmith/{repo}", fail_to_pass=[test], patch=bug
+        )
+
+    assert smith_test_files(smith("mido__mido.a0158ff9", "../dev/tests/t.py::a"))[0] == [
+        "tests/t.py"
+    ]
+    assert smith_test_files(smith("me__mine.1", "lib.py::lib.doctest"))[0] == []
+    assert "-k testCase\n" in recipe_for(smith("python__mypy.e93f06ce", "a.py::b::testCase")).script
 
 
 def test_pydantics_timed_failures_are_read():

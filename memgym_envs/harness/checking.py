@@ -27,9 +27,9 @@ def check_tasks(
 ) -> list[dict[str, Any]]:
     """For each task: the `reference` and `empty` endings, whether it is `sound`, and why not."""
     with gym.make("MemGym/SWE-v0", **options) as env:
-        track: Any = bare(env).track
-    if unknown := set(ids) - set(track.task_ids):
-        raise ValueError(f"There is no task {min(unknown)!r}. One id is {track.task_ids[0]!r}.")
+        known = bare(env).task_ids
+    if unknown := set(ids) - set(known):
+        raise ValueError(f"There is no task {min(unknown)!r}. One id is {known[0]!r}.")
     settings = as_stored({"options": options, "fingerprints": fingerprints({}, options)})
     journal = open_journal(out, settings, restart)
 
@@ -38,7 +38,9 @@ def check_tasks(
             return dict(journal.done[key])
         result: dict[str, Any] = {"task_id": task_id, "reference": None, "empty": None}
         try:
-            fixed, unfixed = (track.grade_reference(task_id, each) for each in (True, False))
+            with gym.make("MemGym/SWE-v0", **options) as env:
+                track: Any = bare(env).track
+                fixed, unfixed = (track.grade_reference(task_id, each) for each in (True, False))
         except (SandboxError, FormatError) as error:  # not kept, so that a rerun tries again
             return result | {"sound": False, "problem": str(error)}
         result |= {"reference": fixed.end_reason, "empty": unfixed.end_reason}
@@ -47,7 +49,7 @@ def check_tasks(
         journal.add(key, result := result | {"sound": not problem, "problem": problem})
         return result
 
-    chosen, done = list(dict.fromkeys(ids or track.task_ids)), itertools.count(1)
+    chosen, done = list(dict.fromkeys(ids or known)), itertools.count(1)
     results = in_parallel(check, chosen, workers, lambda: progress(next(done), len(chosen)))
     report = {"format": "memgym-task-check", "version": 1, "settings": settings, "tasks": results}
     write_atomically(out / "check.json", json.dumps(report, indent=1) + "\n")

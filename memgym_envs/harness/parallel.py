@@ -1,9 +1,14 @@
 """Doing many jobs at once."""
 
 import multiprocessing
+import queue
+import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+
+GRACE_SECONDS = 3.0  # for the jobs under way at a Ctrl-C
 
 
 def in_parallel(
@@ -14,13 +19,45 @@ def in_parallel(
     processes: bool = False,
 ) -> list[Any]:
     """Results in the items' order. Threads are enough while the work is in sandboxes and models."""
-    spawning = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, spawning) if processes else ThreadPoolExecutor(workers)
+    if not processes:
+        return _in_threads(work, items, workers, tick)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        return _in_threads(lambda item: pool.submit(work, item).result(), items, workers, tick)
+
+
+def _in_threads(
+    work: Callable[[Any], Any], items: Sequence[Any], workers: int, tick: Callable[[], None]
+) -> list[Any]:
+    """An executor's threads would keep an interrupted program alive until their jobs were done."""
+    results: list[Any] = [None] * len(items)
+    waiting, stopping = enumerate(items), threading.Event()
+    endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def serve() -> None:
+        try:
+            for number, item in waiting:
+                if stopping.is_set():
+                    return
+                results[number] = work(item)
+                endings.put(None)
+        except BaseException as error:
+            stopping.set()
+            endings.put(error)
+
+    threads = [threading.Thread(target=serve, daemon=True) for _ in range(min(workers, len(items)))]
+    for thread in threads:
+        thread.start()
+    deadline = None
     try:
-        futures = [pool.submit(work, item) for item in items]
-        for future in as_completed(futures):
-            future.result()
+        for _ in items:
+            if error := endings.get():
+                raise error
             tick()
+    except KeyboardInterrupt:
+        deadline = time.monotonic() + GRACE_SECONDS
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]
+        stopping.set()
+        for thread in threads:
+            thread.join(deadline and max(deadline - time.monotonic(), 0))
+    return results

@@ -18,7 +18,7 @@ from memgym_envs.sandbox.streams import MARKED_LOOP, ShellChannel, Stream
 _KEEPER = "while read -r; do kill -9 -1 2>/dev/null; echo; done"
 _HELPER_SECONDS = 600.0
 _FIRST_STATE = (
-    'cd {folder}; PS1=. source ~/.bashrc; conda=/opt/miniconda3; [ "$CONDA_DEFAULT_ENV" != testbed '
+    'PS1=. source ~/.bashrc; conda=/opt/miniconda3; [ "$CONDA_DEFAULT_ENV" != testbed '
     "-a -d $conda/envs/testbed ] && source $conda/bin/activate && conda activate testbed; "
     "unset conda PS1; cd {folder}; umask 022; export PATH=$PATH:/opt/bin TERM=dumb PAGER=cat "
     "GIT_PAGER=cat PYTHONHASHSEED=0 PYTHONUNBUFFERED=1 PIP_PROGRESS_BAR=off TQDM_DISABLE=1"
@@ -61,6 +61,7 @@ class Container:
                 mem_limit=limits.memory,
                 memswap_limit=limits.memory,
                 pids_limit=limits.processes,
+                extra_hosts={"sandbox": "127.0.0.1"},
                 security_opt=["no-new-privileges"],
             )
             self.id: str = api.create_container(
@@ -160,7 +161,9 @@ class DockerSandbox(Container):
         self._open[1:] = [channel]
         if changes:  # while the shell starts
             self._apply(changes)
-        self._shell = Shell(channel, state or self._first_state)
+        self._shell = Shell(
+            channel, f"cd {shlex.quote(self._folder)}; {state or self._first_state}"
+        )
 
     def run(self, command: str, timeout: float) -> Output:
         """Run a command. If it hangs, floods or kills the shell, the next one gets a new shell."""

@@ -146,22 +146,27 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
 
     def _submit(self, sandbox: DockerSandbox) -> Outcome:
         try:
-            self.submission = patches.extract(sandbox, recipes.test_files(self.instance))
+            patch = patches.extract(sandbox)
         except ScriptFailed as error:
             return Outcome(f"No patch can be made of the workspace: {error}", 0.0, "patch_failed")
+        self.submission = patches.without(patch, recipes.supplied_by_grading(self.instance))
         return self.grade(self.instance.instance_id, self.submission)
 
-    def grade(self, task_id: str, patch: str, reverse: bool = False) -> Outcome:
+    def grade(self, task_id: str, patch: str) -> Outcome:
         """Any patch, in a fresh container."""
         instance = self.tasks[task_id]
         image, limits = recipes.image_of(instance, self._image), self._grading_limits
-        return judge(
-            instance, patch, image, limits, self._grade_timeout, self._partial_credit, reverse
-        )
+        return judge(instance, patch, image, limits, self._grade_timeout, self._partial_credit)
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
-        instance = self.tasks[task_id]
-        return self.grade(task_id, instance.patch if fixed else "", reverse=instance.is_smith)
+        """As an episode, so that a task which no agent could solve shows."""
+        self.start(task_id, 0)
+        patch = self.instance.patch if fixed else ""
+        try:
+            self._running().execute(patches.apply_script(self.instance.is_smith), patch.encode())
+        except ScriptFailed as error:
+            return Outcome(f"The patch does not apply: {error}", 0.0, "patch_failed")
+        return self._submit(self._running())
 
     def close(self) -> None:
         super().close()
@@ -181,7 +186,7 @@ def _preparation(instance: Instance) -> tuple[str, bytes]:
     if not instance.is_smith:
         return patches.FORGET_HISTORY, b""
     # As in SWE-smith's own branches, the failing tests are gone. Bytecode would hold the fix.
-    hidden = patches.removal_script(recipes.files_of(instance.fail_to_pass))
+    hidden = patches.removal_script(recipes.smith_test_files(instance)[0])
     bytecode = "find . -name __pycache__ -prune -print0 | xargs -0 rm -rf"
-    steps = (patches.apply_script(), "rm /tmp/patch.diff", hidden, bytecode, patches.FORGET_HISTORY)
+    steps = (patches.apply_script(), hidden, bytecode, patches.FORGET_HISTORY)
     return "\n".join(steps), instance.patch.encode()

@@ -159,13 +159,14 @@ def _from_file(file: Path, _modified: int) -> Instances:
 def _from_dataset(name: str) -> Instances:
     datasets = require("datasets", "docker")
     try:
-        splits = datasets.load_dataset(name)
+        is_saved = any(Path(name, each).exists() for each in ("dataset_dict.json", "state.json"))
+        loaded = (datasets.load_from_disk if is_saved else datasets.load_dataset)(name)
     except Exception as error:  # the Hub's, the network's and Arrow's have no narrower base
         raise FormatError(
             f"Cannot load the dataset {name!r}: {error}\nGive a Hub id, a folder that holds a "
             "copy, or a JSON, JSON Lines or Parquet file of rows."
         ) from error
     found = Instances()
-    for split, rows in splits.items():
+    for split, rows in (loaded if isinstance(loaded, dict) else {"all": loaded}).items():
         found.add_table(rows.data, str(split), f"{name}, {split}")
     return found

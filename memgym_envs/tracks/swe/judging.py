@@ -9,11 +9,12 @@ from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe.grading import verdict
 from memgym_envs.tracks.swe.instances import Instance
-from memgym_envs.tracks.swe.patches import FOLDER, apply_script
-from memgym_envs.tracks.swe.recipes import END, START, recipe_for
+from memgym_envs.tracks.swe.patches import FOLDER, apply_script, without
+from memgym_envs.tracks.swe.recipes import END, START, recipe_for, supplied_by_grading
 
 MAX_LOG_BYTES = 256 << 20
 _PASSING = ("PASSED", "XFAIL")
+_SPACED = re.compile(r"(?m)^(PASSED|XFAIL|FAILED|ERROR) (\S+\[.* .*?\])(?: - .*)?$")
 _RUN = f"""
 cd {FOLDER}; cat > /eval.sh
 timeout -s KILL {{seconds}} bash /eval.sh > /eval.log 2>&1 < /dev/null || true
@@ -50,7 +51,6 @@ def judge(
     limits: Limits,
     timeout: float,
     partial: bool = False,
-    reverse: bool = False,
 ) -> Outcome:
     recipe, seconds = recipe_for(instance), max(round(timeout), 1)
     with contextlib.closing(Container(image, limits)) as container:
@@ -60,7 +60,9 @@ def judge(
             except ScriptFailed as error:
                 raise SandboxError(f"The bug does not apply to {image}: {error}") from None
         try:
-            container.execute(apply_script(reverse), patch.encode())
+            container.execute(
+                apply_script(), without(patch, supplied_by_grading(instance)).encode()
+            )
         except ScriptFailed as error:
             return Outcome(f"The patch does not apply: {error}", 0.0, "patch_failed")
         # Offline, pip would go on trying for a while before each test run.
@@ -71,6 +73,8 @@ def judge(
         return Outcome(f"The tests did not finish in {timeout:g} s.", 0.0, "tests_timeout")
     if START not in log:
         raise SandboxError(f"The test script of {instance.instance_id} stopped before its tests.")
-    statuses = recipe.parse(re.sub(r"\r\n?", "\n", log))
+    log = re.sub(r"\r\n?", "\n", log)
+    # Older parsers stop at a space in a test's parameters, and newer rows do not.
+    statuses = {test: status for status, test in _SPACED.findall(log)} | recipe.parse(log)
     failed = failed_tests(instance, statuses)
     return verdict(failed, instance.fail_to_pass, instance.pass_to_pass, partial)

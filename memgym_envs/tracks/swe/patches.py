@@ -2,13 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from memgym_envs.sandbox.container import Container, ScriptFailed
 
 FOLDER = "/testbed"
 MAX_PATCH_BYTES = 16 << 20
-MAX_NEW_FILE_BYTES = 1 << 20
+NEW_FILE_BYTES = (1 << 20, 1 << 15, -1)  # the most, lowered while the patch is too large
 _HEADER = re.compile(r'(?m)^diff --git "?a/(.+?)"? "?b/(.+?)"?\r?$')
 _PRODUCTS = "__pycache__/ *.pyc *.egg-info/ .pytest_cache/ .mypy_cache/ .tox/ node_modules/"
 # The image's history may hold the fix, so the repository is made anew. A copy outside the
@@ -30,21 +30,22 @@ cp -al .git /.memgym/git
 """
 _OWN_GIT = f"cd {FOLDER}; export GIT_DIR=/.memgym/git GIT_WORK_TREE={FOLDER} HOME=/.memgym\n"
 # New files are taken if they are text of a modest size, and not ignored.
-_STAGE = f"""
-export GIT_INDEX_FILE=/.memgym/index GIT_LITERAL_PATHSPECS=1; cp -p $GIT_DIR/index $GIT_INDEX_FILE
+_STAGE = """
+export GIT_INDEX_FILE=/.memgym/index; cp -p $GIT_DIR/index $GIT_INDEX_FILE
 git add -u
 git ls-files -oz --exclude-standard | while IFS= read -rd '' f; do
-    if [ -L "$f" ] || {{ [ -f "$f" ] && [ $(stat -c %s -- "$f") -le {MAX_NEW_FILE_BYTES} ] &&
-        {{ [ ! -s "$f" ] || [ -z "$(tr -dc '\\0' < "$f" | head -c 1 | tr '\\0' x)" ]; }}; }}
+    if [ -L "$f" ] || { [ -f "$f" ] && [ $(stat -c %s -- "$f") -le $most ] &&
+        { [ ! -s "$f" ] || [ -z "$(tr -dc '\\0' < "$f" | head -c 1 | tr '\\0' x)" ]; }; }
     then printf '%s\\0' "$f"; fi
 done | git update-index --add --replace -z --stdin
-xargs -0r git reset -q HEAD --
 """
 _DIFF = f"git diff --cached --binary --no-renames HEAD | head -c {MAX_PATCH_BYTES + 1}"
 # As the official harness does, a patch that git refuses is tried more loosely.
 _APPLY = f"""
-cd {FOLDER}; cat > /tmp/patch.diff; [ -s /tmp/patch.diff ] || exit 0
-git apply {{0}} /tmp/patch.diff || patch --batch --forward --fuzz=5 -p1 {{0}} -i /tmp/patch.diff >&2
+cd {FOLDER}; cat > /tmp/patch.diff
+[ ! -s /tmp/patch.diff ] || git apply {{0}} /tmp/patch.diff ||
+    patch --batch --forward --no-backup-if-mismatch --fuzz=5 -p1 {{0}} -i /tmp/patch.diff >&2
+rm /tmp/patch.diff
 """
 
 
@@ -52,9 +53,17 @@ def paths_in(patch: str) -> list[str]:
     return list(dict.fromkeys(path for pair in _HEADER.findall(patch) for path in pair))
 
 
+def _parts(patch: str) -> list[str]:
+    return re.split(r"(?m)^(?=diff --git )", patch)
+
+
 def by_file(patch: str) -> dict[str, str]:
-    parts = re.split(r"(?m)^(?=diff --git )", patch)
-    return {paths[-1]: part for part in parts if (paths := paths_in(part))}
+    """By each file's path afterwards."""
+    return {paths[-1]: part for part in _parts(patch) if (paths := paths_in(part))}
+
+
+def without(patch: str, unwanted: Callable[[str], bool]) -> str:
+    return "".join(part for part in _parts(patch) if not any(map(unwanted, paths_in(part))))
 
 
 def apply_script(reverse: bool = False) -> str:
@@ -65,16 +74,15 @@ def removal_script(paths: Collection[str]) -> str:
     return f"rm -f -- {shlex.join(paths)}" if paths else ""
 
 
-def extract(container: Container, left_out: Collection[str]) -> str:
-    """The workspace's changes, but for build products and the files that grading replaces."""
-    listed = "".join(f"{path}\0" for path in left_out).encode()
-    patch = container.execute(f"{_OWN_GIT}{_STAGE}{_DIFF}", listed)
-    try:
-        text = patch.decode()
-    except UnicodeDecodeError:  # a prediction is JSON, so other encodings travel as binary hunks
-        as_binary = "echo '* -diff' > $GIT_DIR/info/attributes\n"
-        patch = container.execute(f"{_OWN_GIT}{as_binary}{_STAGE}{_DIFF}", listed)
-        text = patch.decode(errors="replace")
-    if len(patch) > MAX_PATCH_BYTES:
-        raise ScriptFailed(f"It is over {MAX_PATCH_BYTES >> 20} MiB.")
-    return text
+def extract(container: Container) -> str:
+    """The workspace's changes, but for build products."""
+    for most in NEW_FILE_BYTES:
+        script = f"{_OWN_GIT}most={most}{_STAGE}{_DIFF}"
+        if len(patch := container.execute(script)) > MAX_PATCH_BYTES:
+            continue
+        try:
+            return patch.decode()
+        except UnicodeDecodeError:  # a prediction is JSON, so other encodings go as binary hunks
+            patch = container.execute(f"echo '* -diff' > /.memgym/git/info/attributes\n{script}")
+            return patch.decode(errors="replace")
+    raise ScriptFailed(f"Its changes to existing files are over {MAX_PATCH_BYTES >> 20} MiB.")

@@ -1,5 +1,6 @@
 """For each dataset: an instance's image, the script that runs its tests, and their log's parser."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.swe.instances import Instance
-from memgym_envs.tracks.swe.patches import FOLDER, paths_in
+from memgym_envs.tracks.swe.patches import FOLDER, by_file, paths_in
 
 START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
 _ACTIVATE = "source /opt/miniconda3/bin/activate; conda activate testbed"
@@ -24,6 +25,9 @@ _NOT_TESTS = (
     ".yml",
     ".yaml",
     ".toml",
+)
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?/|__tests__/|test_[^/]*$|conftest\.py$)|[._](test|spec)\.\w+$"
 )
 # The swebench package does not know SWE-Gym's repositories.
 GYM_COMMANDS = {
@@ -68,15 +72,24 @@ def image_of(instance: Instance, override: str | Callable[[Instance], str] | Non
         raise ValueError("image may hold only {instance_id}, {repo} and {image}.") from None
 
 
-def test_files(instance: Instance) -> list[str]:
-    """Those that grading supplies, whatever the agent did to them."""
+def supplied_by_grading(instance: Instance) -> Callable[[str], bool]:
+    """Whether a path is a test's, whose changes in a patch are set aside."""
     if not instance.is_smith:
-        return paths_in(instance.test_patch)
-    return files_of((*instance.fail_to_pass, *instance.pass_to_pass))
+        return set(paths_in(instance.test_patch)).__contains__
+    named, faulty = {*itertools.chain(*smith_test_files(instance))}, paths_in(instance.patch)
+    return lambda path: path in named or (path not in faulty and bool(_TEST_PATH.search(path)))
 
 
-def files_of(tests: tuple[str, ...]) -> list[str]:
-    return sorted({test.partition("::")[0] for test in tests if ".py::" in test})
+def smith_test_files(instance: Instance) -> list[list[str]]:
+    """Those of the failing tests and of the others, where their names tell."""
+    profile, tests = _smith_profile(instance), (instance.fail_to_pass, instance.pass_to_pass)
+    if isinstance(profile, require("swesmith.profiles.python", "docker").PythonProfile):
+        files = profile.get_test_files(_smith_row(instance))
+    else:  # the other profiles would clone the repository to find out
+        files = [[test.partition("::")[0] for test in each if ".py::" in test] for each in tests]
+    # A doctest names the very file that needs the fix.
+    faulty = paths_in(instance.patch)
+    return [sorted({f for f in each if f not in faulty and ".." not in f}) for each in files]
 
 
 def recipe_for(instance: Instance) -> Recipe:
@@ -113,7 +126,7 @@ def _script(instance: Instance, command: str, build: str = "") -> str:
 def _gym_command(instance: Instance) -> str:
     command = GYM_COMMANDS[instance.repo.lower()]
     if instance.repo.lower() != "python/mypy":
-        files = (path for path in paths_in(instance.test_patch) if not path.endswith(_NOT_TESTS))
+        files = (path for path in by_file(instance.test_patch) if not path.endswith(_NOT_TESTS))
         return f"{command} {shlex.join(files)}"
     # Its tests are cases in data files. From 1.7 on, they are run on all cores.
     cases = " or ".join(re.findall(r"\[case ([^\]]+)\]", instance.test_patch))
@@ -140,18 +153,33 @@ def _swebench_script(instance: Instance) -> str:
     return "\n".join(("set -uxo pipefail", *lines)) + "\n"
 
 
-def _smith_recipe(instance: Instance) -> Recipe:
-    row = {"instance_id": instance.instance_id, "repo": instance.repo}
-    row_tests: dict[str, Any] = {
+def _smith_row(instance: Instance) -> dict[str, Any]:
+    tests = {
         "FAIL_TO_PASS": list(instance.fail_to_pass),
         "PASS_TO_PASS": list(instance.pass_to_pass),
     }
+    return {"instance_id": instance.instance_id, "repo": instance.repo, **tests}
+
+
+def _smith_profile(instance: Instance) -> Any:
+    """None for a repository of one's own."""
     try:
-        profile = require("swesmith.profiles", "docker").registry.get_from_inst(row)
-        command, _ = profile.get_test_cmd(row | row_tests)
-    except (KeyError, AssertionError):  # made with SWE-smith, from a repository of one's own
-        command = f"pytest -rA {shlex.join(test_files(instance))}"
-        return Recipe(_script(instance, command), _parser(instance))
+        profile = require("swesmith.profiles", "docker").registry.get_from_inst(
+            _smith_row(instance)
+        )
+    except KeyError:
+        return None
+    return profile if instance.instance_id.rpartition(".")[0] == profile.repo_name else None
+
+
+def _smith_recipe(instance: Instance) -> Recipe:
+    tests = (*instance.fail_to_pass, *instance.pass_to_pass)
+    if (profile := _smith_profile(instance)) is None:
+        files = sorted({test.partition("::")[0] for test in tests})
+        return Recipe(_script(instance, f"pytest -rA {shlex.join(files)}"), _parser(instance))
+    command = profile.get_test_cmd(_smith_row(instance))[0].rstrip()
+    if command.endswith(" -k"):  # mypy's profile leaves the choice of cases open
+        command += " " + shlex.quote(" or ".join(test.rpartition("::")[2] for test in tests))
     return Recipe(_script(instance, command), profile.log_parser)
 
 
@@ -164,7 +192,8 @@ def _parser(instance: Instance) -> Parser:
         instance.log_parser.startswith("parse_log") and instance.log_parser in by_name
     ):
         raise FormatError(
-            f"{instance.instance_id}: swebench has no parser {instance.log_parser!r}."
+            f"{instance.instance_id}: this release of swebench has no parser "
+            f"{instance.log_parser!r}. For rows that bring an eval_script, swebench 5 works too."
         )
     if instance.repo.lower() == "pydantic/pydantic" and not instance.log_parser:
         timed = re.compile(r"FAILED\s*\[.*?\]")  # its reporter puts a duration before the test

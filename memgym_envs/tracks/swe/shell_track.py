@@ -45,7 +45,7 @@ class ShellTrack(Track, Generic[Box]):
 
     @abstractmethod
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
-        """The outcome of the task's own fix, or of no change at all."""
+        """The outcome of the task's own fix, or of no change at all. It ends any episode."""
 
     def _enter(self, sandbox: Box, long_output: str) -> None:
         self._sandbox, self._long_output = sandbox, long_output
