@@ -75,10 +75,9 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             "memory score. Try a smaller --budget or more --episodes."
         )
     if stalled := sum(row["stalled"] for row in rows):
-        notes.append(
-            f"{stalled} episodes ended because too many replies held no action. Some servers drop "
-            "tool schemas silently: there, use --text-actions."
-        )
+        notes.append(f"{stalled} episodes ended because too many replies held no action.")
+        if "://" in (settings["model"] or {}).get("address", "") and not settings["text_actions"]:
+            notes.append("Some servers drop tool schemas silently: there, use --text-actions.")
     if overflows := sum(row["overflows"] for row in rows):
         notes.append(
             f"{overflows} prompts were too long for the model, and were sent without their oldest "
