@@ -100,13 +100,32 @@ GRADES = {
             "1207 people",
             "one thousand two hundred and seven",
             "600 + 607 = 1207",
+            "1207 (600 + 607)",
+            "600 bars + 607 bars = 1207 bars",
+            "They add up to 1207.",
+            "a thousand two hundred and seven",
         ],
-        ["12070", "1207.5", "-1207", "1206, 1207", "1207 1208", "1207 or so", "1207 million"],
+        [
+            "12070",
+            "1207.5",
+            "-1207",
+            "1206, 1207",
+            "1207 1208",
+            "1207 or so",
+            "1207 million",
+            "1207 + 1",
+        ],
     ),
     "342": (["Three hundred forty-two", "It's 342."], ["three hundred", "342,343", "34 2"]),
     "BUG-48213": (["bug 48213", "`BUG48213`", "Bug #48213"], ["BUG-48213 BUG-48214", "PR-48213"]),
-    "max_flow()": (["max_flow", "`max_flow()`"], ["max", "max_flow, min_flow", "max_flow_2"]),
+    "max_flow()": (
+        ["max_flow", "`max_flow()`", "the function max_flow"],
+        ["max", "max_flow, min_flow", "max_flow_2"],
+    ),
     "1e-08": (["1E-8", "0.00000001"], ["1e-7", "1", "8"]),
+    "0.5": ([".5", "It is .50"], ["5"]),
+    "-1": (["\N{MINUS SIGN}1"], ["1"]),
+    "4096": (["0x1000", "0o10000", "4_096"], ["1000", ".4096", "\N{MINUS SIGN}4096"]),
     "total": (["total", "The answer is `total`."], ["total, sum, all, a, i"]),
 }
 
@@ -121,3 +140,8 @@ def test_ordinary_spellings_pass_and_guesses_do_not(answer):
 @given(st.text("412 ,.-+=e_orhundé\n"), st.integers(0, 9999).filter(lambda number: number != 412))
 def test_no_text_makes_a_second_number_pass(text, other):
     assert not is_right(f"412 {text} ; {other} ;", Question(text="How many?", answer="412"))
+
+
+def test_a_glued_s_is_a_unit_only_where_seconds_are_asked_for():
+    assert is_right("1980s", Question(text="Give the timeout in seconds.", answer="1980"))
+    assert not is_right("1980s", Question(text="In which year?", answer="1980"))

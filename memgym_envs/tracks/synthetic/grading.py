@@ -8,11 +8,17 @@ from memgym_envs.tracks.synthetic.instances import Question
 
 MAX_ANSWER_CHARACTERS = 2000
 _TOKEN = re.compile(r"(?:(?<![\w-])-)?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e-?\d{1,2})?\b|\w+")
+# A default value is stored as Python prints it, and may be copied as the code spells it.
+_LITERAL = re.compile(r"\b(?:0x[0-9a-f]{1,16}|0o[0-7]{1,9}|[1-9]\d{0,2}(?:_\d{3}){1,6})\b")
+_BARE_POINT = re.compile(r"(?<![\w.)])\.(?=\d)")
+_A_HUNDRED = re.compile(r"\ba (?=(?:hundred|thousand)\b)")
+_SECONDS = re.compile(r"(?<=\d)(?:s|secs?)\b")
 _GLUED_ID = re.compile(r"\b([a-z]+)(\d{5})\b")
-_WORKING = re.compile(r"\d+(?:\s*\+\s*\d+)+\s*=")
+_WORKING = re.compile(r"\d+(?: [a-z]+)?(?:\s*\+\s*\d+(?: [a-z]+)?)+")
 _FILLER = frozenset(
     {"the", "a", "an", "my", "final", "answer", "is", "was", "it", "its", "s", "that", "of", "i"}
     | {"think", "believe", "would", "be", "called", "named", "total", "sum", "in", "all", "by"}
+    | {"they", "these", "add", "up", "come", "to", "function"}
 )
 _HEDGES = frozenset(
     {"or", "not", "no", "nor", "but", "except", "over", "under", "plus"}
@@ -42,9 +48,10 @@ def _in_digits(spelled: re.Match[str]) -> str:
 
 def words_of(text: str) -> list[str]:
     """Without case, accents or punctuation, and with each number in one spelling."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
+    letters = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    plain = _SPELLED.sub(_in_digits, _GLUED_ID.sub(r"\1 \2", plain))
+    plain = _LITERAL.sub(lambda found: str(int(found[0], 0)), _BARE_POINT.sub("0.", plain))
+    plain = _SPELLED.sub(_in_digits, _A_HUNDRED.sub("one ", _GLUED_ID.sub(r"\1 \2", plain)))
     return [
         f"{Decimal(word.replace(',', '')).normalize():f}" if _is_number(word) else word
         for word in _TOKEN.findall(plain)
@@ -64,7 +71,13 @@ def is_right(reply: str, question: Question) -> bool:
     """The answer may sit among the question's own words, and a number may have its unit."""
     if len(reply) > MAX_ANSWER_CHARACTERS:
         return False
-    said = words_of(_WORKING.sub(" ", reply))
+    if "seconds" in question.text:  # elsewhere "1980s" is not 1980
+        reply = _SECONDS.sub("", reply)
+    spellings = dict.fromkeys([reply, _WORKING.sub(" ", reply)])
+    return any(_says_answer(words_of(each), question) for each in spellings)
+
+
+def _says_answer(said: list[str], question: Question) -> bool:
     allowed = (_FILLER | set(words_of(question.text))) - _HEDGES
     for answer in (question.answer, *question.aliases):
         wanted = words_of(answer)
