@@ -9,6 +9,7 @@ from statistics import fmean
 import pytest
 
 from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.tracks.codeqa.repository import modules
 from memgym_envs.tracks.codeqa.track import CodeQaTrack
 from memgym_envs.tracks.dr.track import DrTrack
 from memgym_envs.tracks.synthetic.names import Names
@@ -175,3 +176,11 @@ def test_a_repository_with_too_little_code_is_refused(tmp_path):
         made(CodeQaTrack, "train", 1, repo=tmp_path)
     with pytest.raises(FormatError, match="neither a folder nor an installed"):
         made(CodeQaTrack, "train", 1, repo=tmp_path / "missing")
+
+
+def test_a_copied_module_stays_in_one_split(tmp_path):
+    for folder, module in itertools.product(("lib", "vendored"), range(12)):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / f"m{module}.py").write_text(f"def f{module}(a): pass")
+    train, test = ({data for _, data in modules((str(tmp_path),), s)} for s in ("train", "test"))
+    assert (len(train), len(test), train & test) == (9, 3, set())

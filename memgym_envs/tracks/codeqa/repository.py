@@ -30,6 +30,8 @@ def modules(repos: tuple[str, ...], split: str) -> list[tuple[str, bytes]]:
         if path.endswith(".py") and b"def " in data and not _TESTS.search(path)
     ]
     found.sort(key=lambda module: (zlib.crc32(module[0].encode(errors="replace")), module))
+    # A copy of a module would carry it into the other split.
+    found = list({data: (path, data) for path, data in found}.values())
     chosen = [each for number, each in enumerate(found) if (number % 4 == 1) == (split == "test")]
     if not chosen:
         raise FormatError(
