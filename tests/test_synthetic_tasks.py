@@ -184,3 +184,9 @@ def test_a_copied_module_stays_in_one_split(tmp_path):
         (tmp_path / folder / f"m{module}.py").write_text(f"def f{module}(a): pass")
     train, test = ({data for _, data in modules((str(tmp_path),), s)} for s in ("train", "test"))
     assert (len(train), len(test), train & test) == (9, 3, set())
+
+
+@pytest.mark.parametrize("repo", ["", [], ["toolz", ""]])
+def test_an_empty_repository_name_is_refused(repo):
+    with pytest.raises(ValueError, match="name a folder or an installed distribution"):
+        CodeQaTrack("train", repo=repo)

@@ -29,6 +29,8 @@ _PROMPT_TOKENS = estimate_tokens("\n[Page 10 of 100. Next: open]")
 
 def _as_names(repo: object) -> object:
     given = repo if isinstance(repo, list | tuple) else [repo]
+    if not given or "" in given:  # an unset variable would otherwise read the working folder
+        raise ValueError("name a folder or an installed distribution")
     return tuple(os.fspath(each) if isinstance(each, os.PathLike) else each for each in given)
 
 
