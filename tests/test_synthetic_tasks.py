@@ -190,3 +190,10 @@ def test_a_copied_module_stays_in_one_split(tmp_path):
 def test_an_empty_repository_name_is_refused(repo):
     with pytest.raises(ValueError, match="name a folder or an installed distribution"):
         CodeQaTrack("train", repo=repo)
+
+
+def test_codeqa_meets_its_length_when_the_facts_crowd_the_last_pages():
+    for task in made(CodeQaTrack, count=2, difficulty="hard", span=5, max_span=5):
+        assert task.tokens() == pytest.approx(10_000, rel=0.05)
+    with pytest.raises(ValueError, match=r"max_span=1 has no room .* at least 4"):
+        made(CodeQaTrack, count=1, difficulty="hard", span=1, max_span=1)

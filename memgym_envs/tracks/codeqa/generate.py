@@ -1,6 +1,7 @@
 """Drafting a CodeQA task: pages of code among the documents of a debugging effort."""
 
 import itertools
+import math
 import os
 import random
 import re
@@ -23,6 +24,7 @@ from memgym_envs.tracks.synthetic.writing import Link, Writer
 _LANGUAGE = Language(Path(__file__).with_name("language.toml"), IN_CODE)
 _CODE_SHARE = 0.4  # of the pages, if the repository has that much and the facts leave room
 _CLAIMS_ON_A_PAGE = 7  # of those planted, which fall unevenly
+_MOST_CLAIMS_ON_A_PAGE = 40  # more would make pages that the default budget cuts
 _PLAIN_VALUE = re.compile(r"(?!(?:None|True|False|self|cls|args|kwargs|kwds|_)$)-?\w[\w.-]*")
 _PROMPT_TOKENS = estimate_tokens("\n[Page 10 of 100. Next: open]")
 
@@ -37,6 +39,12 @@ def _as_names(repo: object) -> object:
 class CodeSettings(Settings, frozen=True):
     questions: int = Field(default=4, ge=1, le=16)
     repo: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = ("networkx", "toolz")
+
+    @property
+    def claims(self) -> float:
+        """How many are planted, on average: the facts, their older versions and near misses."""
+        versions = 1 + self.corrections + self.corrections**2
+        return self.questions * self.hops * (versions + self.near_misses)
 
 
 class _Signature(NamedTuple):
@@ -87,6 +95,13 @@ class CodeQaGenerator(Generator):
         settings = self.settings
         if (count := settings.length // PAGE_TOKENS) < settings.span:
             raise settings.too_short(settings.span * PAGE_TOKENS)
+        crowding = settings.claims / settings.max_span if settings.max_span else 0
+        if crowding > _MOST_CLAIMS_ON_A_PAGE:
+            raise ValueError(
+                f"max_span={settings.max_span} has no room for {settings.claims:.0f} claims. Use "
+                f"at least {math.ceil(settings.claims / _MOST_CLAIMS_ON_A_PAGE)}, or fewer "
+                "questions, hops or distractors."
+            )
         code = self._code(count, split, rng)
         signatures = list(_signatures(code))
         functions = list(dict.fromkeys(each.link.subject for each in signatures))
@@ -119,6 +134,8 @@ class CodeQaGenerator(Generator):
         tokens = settings.length - count * _PROMPT_TOKENS - sum(map(estimate_tokens, code.values()))
         tokens -= sum(estimate_tokens(question.text) + _PROMPT_TOKENS for question in questions)
         pages, documents = dict(code), [number for number in range(count) if number not in code]
+        if crowding > _CLAIMS_ON_A_PAGE:
+            documents.reverse()  # the last pages overflow, so the others must come after to shrink
         for done, number in enumerate(documents):
             pages[number], used = writer.page(number, tokens / (len(documents) - done))
             tokens -= used
