@@ -127,7 +127,7 @@ def test_a_file_is_read_as_people_save_it(tmp_path):
         ([TASK.model_dump()] * 2, "line 2: the id 'dr-train-0' is used twice"),
         ([TASK.model_dump() | {"turns": TASK.model_dump()["turns"][::-1]}], "lacks the text"),
         ([PAPER_CODEQA], "is for codeqa, not dr"),
-        ([PAPER_DR | {"answer": " "}], "line 1: answer"),
+        ([PAPER_DR | {"answer": " "}], "line 1: answer: It must not be blank"),
         ([PAPER_DR | {"turns": [{"documents": []}]}], "line 1: pages"),
         ([{"instance_id": "x", "memory_files": {}}], "qa_pairs: Field required"),
     ],
@@ -226,3 +226,16 @@ def test_a_real_model_does_not_know_an_invented_answer():
     small = DrTrack("train", difficulty="easy", length=5000, span=2).generator.make(TASK.id)[0]
     assert model_fault(small, LANGUAGE, model, None, keep_easy=True) != "model_knew_the_answer"
     assert model.usage["verifier"]["calls"] >= 2
+
+
+def test_null_in_the_papers_schema_means_missing(tmp_path):
+    turns = [{"sub_query": None, "documents": [{"title": None, "text": "It was 1987."}]}]
+    record = PAPER_DR | {"turns": turns, "reveal_mode": None, "grounding_facts": None}
+    assert "It was 1987." in load_tasks(saved(tmp_path, record), "dr")["paper-1"].text
+
+
+def test_evidence_that_no_page_shows_is_refused(tmp_path):
+    record = TASK.model_dump(mode="json")
+    record["questions"][0]["facts"][0]["evidence"] = ["in other words"]
+    with pytest.raises(FormatError, match="lacks the evidence of q1-f1"):
+        load_tasks(saved(tmp_path, record), "dr")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
 from memgym_envs.memory_spaces.tokens import estimate_tokens
@@ -26,7 +26,13 @@ _EVIDENCE_CHARACTERS = 80
 
 
 class _Paper(BaseModel, coerce_numbers_to_str=True):
-    pass
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, record: Any) -> Any:
+        """Tables of records write a missing field as null."""
+        if not isinstance(record, dict):
+            return record
+        return {key: value for key, value in record.items() if value is not None}
 
 
 class _Document(_Paper):
@@ -146,8 +152,11 @@ def _instance(record: Any, place: str) -> Instance:
     for fact in (fact for question in instance.questions for fact in question.facts):
         if not fact.delivered_at < fact.needed_at <= len(steps):
             raise FormatError(f"{place}: {fact.id} must be needed after it is delivered.")
-        if fact.text not in steps[fact.delivered_at - 1].page:
+        page = steps[fact.delivered_at - 1].page
+        if fact.text not in page:
             raise FormatError(f"{place}: step {fact.delivered_at} lacks the text of {fact.id}.")
+        if not any(each in page for each in fact.evidence):  # every miss would be put down to use
+            raise FormatError(f"{place}: step {fact.delivered_at} lacks the evidence of {fact.id}.")
     return instance
 
 
@@ -165,7 +174,9 @@ def _load(file: Path, track: str, _modified: int) -> dict[str, Instance]:
         except ValidationError as error:
             problem = error.errors()[0]
             field = ".".join(map(str, problem["loc"]))
-            raise FormatError(f"{place}: {field}: {problem['msg']}.") from None
+            is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
+            reason = "It must not be blank" if is_blank else problem["msg"]
+            raise FormatError(f"{place}: {field}: {reason}.") from None
         if task.track != track:
             raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
         if task.id in tasks:
