@@ -197,3 +197,8 @@ def test_codeqa_meets_its_length_when_the_facts_crowd_the_last_pages():
         assert task.tokens() == pytest.approx(10_000, rel=0.05)
     with pytest.raises(ValueError, match=r"max_span=1 has no room .* at least 4"):
         made(CodeQaTrack, count=1, difficulty="hard", span=1, max_span=1)
+
+
+def test_the_questions_on_code_seldom_share_an_answer():
+    tasks = made(CodeQaTrack, count=40, difficulty="easy")
+    assert sum(len({q.answer for q in task.questions}) < 4 for task in tasks) <= 3

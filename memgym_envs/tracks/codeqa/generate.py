@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.codeqa.repository import IN_CODE, code_pages, modules
 from memgym_envs.tracks.synthetic.generator import Generator
-from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, Instance, Turn, with_facts
+from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, Instance, Question, Turn, with_facts
 from memgym_envs.tracks.synthetic.language import Language
 from memgym_envs.tracks.synthetic.settings import Settings
 from memgym_envs.tracks.synthetic.solving import shortcuts
@@ -115,11 +115,17 @@ class CodeQaGenerator(Generator):
             for held in (False, True)
         )
 
-        questions, planted = [], []
+        questions: list[Question] = []
+        planted = []
         first = rng.randrange(2)
         for number in range(first, first + settings.questions):
             joined = [self._draw(in_reach, rng)] if number % 2 and in_reach else []
             if joined:
+                # Otherwise repeating an earlier answer pays. Only a repeat is drawn again.
+                asked = {question.answer for question in questions}
+                unasked = [each for each in in_reach if each.link.value not in asked]
+                if unasked and joined[0] not in unasked:
+                    joined = [self._draw(unasked, rng)]
                 last = rng.choice([each for each in writer.relations if each.target == "function"])
                 chains = [writer.chain(settings.hops - 1, last, joined[0].link.subject)]
             else:
