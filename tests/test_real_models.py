@@ -119,7 +119,7 @@ def test_a_local_model_chats_samples_by_branch_and_writes():
     with pytest.raises(models.ContextOverflow, match="8192"):
         model.chat([{"role": "user", "content": "word " * 9000}])
 
-    memory = MessageMemory("summary", 400, model=model)
+    memory = MessageMemory("adaptive(tokens=40)", 400, model=model)
     history = [{"role": "user", "content": "Plan my trip."}]
     for day in range(12):
         history.append({"role": "assistant", "content": f"Day {day}?"})

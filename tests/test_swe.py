@@ -164,7 +164,7 @@ def test_misbehaving_commands_are_observations(shop):
 
 def test_a_lost_sandbox_truncates_and_the_next_reset_works(shop):
     env = shop[1]()
-    remove(env.unwrapped.track._open[1]._root)
+    remove(env.unwrapped.track._sandbox._root)
     *_, terminated, truncated, info = say(env, "ls")
     assert (terminated, truncated, info["end_reason"]) == (False, True, "sandbox_error")
     env.reset()

@@ -18,7 +18,6 @@ from memgym_envs.agents.patch import follower
 from memgym_envs.conformance import CHECKS
 from memgym_envs.harness.checking import check_tasks
 from memgym_envs.sandbox import engine
-from memgym_envs.tracks.swe.recipes import GYM_COMMANDS
 
 pytestmark = pytest.mark.usefixtures("docker")
 
@@ -182,8 +181,9 @@ def test_ctrl_c_ends_a_check_and_its_containers(rows, tmp_path):
     assert engine.api().containers(filters=ours) == []
 
 
-def test_tasks_check_with_every_swe_gym_command_and_on_unsound_rows(rows, tmp_path):
-    sound = [shop_row(instance_id=repo, repo=repo, version="1.2") for repo in GYM_COMMANDS]
+def test_tasks_check_with_each_kind_of_swe_gym_command_and_on_unsound_rows(rows, tmp_path):
+    repos = ["dask/dask", "conan-io/conan", "pandas-dev/pandas", "pydantic/pydantic", "python/mypy"]
+    sound = [shop_row(instance_id=repo, repo=repo, version="1.2") for repo in repos]
     sound[-1]["test_patch"] += diff("cases.test", "", "[case test_cheapest]\n[case total]\n")
     sound[-1]["PASS_TO_PASS"] = sound[-1]["PASS_TO_PASS"][:1]
     unsound = [
