@@ -5,9 +5,9 @@ BIN := .venv/bin
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,window,mask,notes \
-		--episodes 10 --budget 1500 --set max_steps=15 --out runs/demo
+		--episodes 10 --budget 1500 --set max_steps=15 --no-noise --out runs/demo
 	$(BIN)/memgym bench --env MemGym/DR-v0 --strategy none,full,window,summary,bm25,mem0 \
-		--episodes 10 --out runs/demo-dr
+		--episodes 6 --no-noise --out runs/demo-dr
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
