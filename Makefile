@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/core
-	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,window,mask,notes \
-		--episodes 10 --budget 1500 --set max_steps=15 --no-noise --out runs/demo
+	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,mask,summary \
+		--episodes 8 --budget 1500 --set max_steps=15 --no-noise --out runs/demo
 	$(BIN)/memgym bench --env MemGym/DR-v0 --strategy none,full,window,summary,bm25,mem0 \
 		--episodes 6 --no-noise --out runs/demo-dr
 
