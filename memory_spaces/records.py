@@ -20,6 +20,12 @@ class FormatError(ValueError):
     """A file cannot be read. The message names the file, the place and the cause."""
 
 
+def stamped(file: StrPath) -> tuple[Path, int]:
+    """A key for caching what a file holds: its full path, and when it last changed."""
+    path = Path(file).resolve()
+    return path, path.stat().st_mtime_ns if path.exists() else 0
+
+
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

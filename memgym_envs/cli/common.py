@@ -87,6 +87,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield update
 
 
+def check_task_file(out: Path) -> None:
+    if out.is_dir():
+        raise ValueError(f"--out names a file, and {out} is a folder. Try {out / 'tasks.jsonl'}.")
+
+
 def find_env(name: str) -> str:
     """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
     module, _, name = name.strip().rpartition(":")

@@ -42,8 +42,7 @@ def make(
 
     env_id = common.find_env(str(context.info_name))
     out = out or Path(f"{context.info_name}-tasks.jsonl")
-    if out.is_dir():
-        raise ValueError(f"--out names a file, and {out} is a folder. Try {out / 'tasks.jsonl'}.")
+    common.check_task_file(out)
     if (judge or keep_easy) and not model:
         raise ValueError("--judge and --keep-easy belong to the checks of --model. Give that too.")
     shape = common.env_options(

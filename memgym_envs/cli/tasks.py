@@ -34,8 +34,7 @@ def swe(
     counts = count or [20]
     if len(counts) not in (1, len(repo)):
         raise ValueError("Give --count once, or once for each --repo.")
-    if out.is_dir():
-        raise ValueError(f"--out names a file, and {out} is a folder. Try {out / 'tasks.jsonl'}.")
+    common.check_task_file(out)
     wanted = dict(zip(repo, counts * len(repo), strict=False))
     with common.progress_bar() as update:
         tasks, rejected = make_tasks(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.harness.failures import FAILURES
-from memgym_envs.harness.tables import Section, about_strategies, about_usage, table
+from memgym_envs.harness.tables import Section, about_strategies, about_usage, as_second_runs, table
 
 _STRATEGY = {"strategy": ("strategy", "{}")}
 _GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
@@ -39,7 +39,7 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
             f"{env}: reasoner {rows[0]['reasoner']}, {settings['episodes']} episodes{trials} each"
         )
         title += "".join(f", {name}={value}" for name, value in options.items())
-        again = [row | {"strategy": f"{row['strategy']} again"} for row in noise]
+        again = as_second_runs(noise)
         sections.append(table(title, _SCORES, rows + again, _notes(rows + again, settings)))
         shown = {key: each for key, each in _DETAILS.items() if any(row[key] for row in rows)}
         if len(shown) > 1:

@@ -64,9 +64,9 @@ class Script:
     def settings(self) -> Mapping[str, Any]:
         return self.recording.header.get("settings", {}) if self.recording else {}
 
-    @property
-    def sent_tools(self) -> Tools:
-        return () if self.settings.get("tools_in_prompt") else self.tools
+    def _tool_tokens(self, count: Count) -> int:
+        are_sent = self.tools and not self.settings.get("tools_in_prompt")
+        return count(json.dumps(self.tools)) if are_sent else 0
 
     def action_after(self, step: int) -> Message | None:
         following = self.steps[step + 1] if step + 1 < len(self.steps) else []
@@ -85,7 +85,7 @@ class Script:
 
     def as_recorded(self, count: Count) -> Iterator[Frame]:
         """Events are found by comparing each prompt with the one before."""
-        tokens = count(json.dumps(self.sent_tools)) if self.sent_tools else 0
+        tokens = self._tool_tokens(count)
         earlier: list[Message] = []
         files: list[Message] = []
         for number, (prompt, files_now) in enumerate(self.prompts()):
@@ -105,7 +105,7 @@ class Script:
         """One of our own recordings gets just the prompts that its environment would have made."""
         memory = self._memory(budget, count)
         memory.strategy = strategy
-        memory.start(self.steps[0], count(json.dumps(self.sent_tools)) if self.sent_tools else 0)
+        memory.start(self.steps[0], self._tool_tokens(count))
         for number, step in enumerate(self.steps):
             if number:
                 memory.begin_step()

@@ -69,13 +69,14 @@ def as_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
+def as_second_runs(noise: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{**row, "strategy": f"{row['strategy']} again"} for row in noise]
+
+
 def write_results(out: Path, results: Mapping[str, Any], report: Iterable[Section]) -> None:
-    second_runs = [
-        row | {"strategy": f"{row['strategy']} again"} for row in results.get("noise", ())
-    ]
     texts = {
         "json": json.dumps(results, indent=1) + "\n",
-        "csv": as_csv([*results["rows"], *second_runs]),
+        "csv": as_csv([*results["rows"], *as_second_runs(results.get("noise", ()))]),
         "md": markdown(report),
     }
     for suffix, text in texts.items():

@@ -99,9 +99,8 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             self._workspace, folder=patches.FOLDER, limits=self._limits, state=state.container
         )
         self._enter(sandbox, state.long_output)
-        if (
-            self._abandoned
-        ):  # only now, since the engine is slow to start one while removing another
+        # Only now, since the engine is slow to start one while removing another.
+        if self._abandoned:
             self._abandoned.abandon()
 
     def _finish_removal(self) -> None:

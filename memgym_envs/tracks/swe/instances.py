@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
 from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records
+from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SUFFIXES = (".json", ".jsonl", ".parquet")
@@ -119,12 +119,7 @@ def holds_instances(source: StrPath) -> bool:
     """As against the tasks that `memgym tasks swe` makes."""
     if _is_dataset(source) or Path(source).suffix.lower() == ".parquet":
         return True
-    return Path(source).is_file() and _starts_with_a_row(*_stamped(source))
-
-
-def _stamped(file: StrPath) -> tuple[Path, int]:
-    path = Path(file).resolve()
-    return path, path.stat().st_mtime_ns if path.exists() else 0
+    return Path(source).is_file() and _starts_with_a_row(*stamped(source))
 
 
 @functools.lru_cache(maxsize=8)
@@ -134,7 +129,7 @@ def _starts_with_a_row(file: Path, _modified: int) -> bool:
 
 
 def load_instances(source: StrPath) -> Instances:
-    return _from_dataset(str(source)) if _is_dataset(source) else _from_file(*_stamped(source))
+    return _from_dataset(str(source)) if _is_dataset(source) else _from_file(*stamped(source))
 
 
 @functools.lru_cache(maxsize=4)

@@ -10,6 +10,7 @@ from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.swe.instances import Instance
 from memgym_envs.tracks.swe.patches import FOLDER, by_file, paths_in
+from memgym_envs.tracks.swe.tasks import file_of
 
 START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
 _ACTIVATE = "source /opt/miniconda3/bin/activate; conda activate testbed"
@@ -86,7 +87,7 @@ def smith_test_files(instance: Instance) -> list[list[str]]:
     if isinstance(profile, require("swesmith.profiles.python", "docker").PythonProfile):
         files = profile.get_test_files(_smith_row(instance))
     else:  # the other profiles would clone the repository to find out
-        files = [[test.partition("::")[0] for test in each if ".py::" in test] for each in tests]
+        files = [[file_of(test) for test in each if ".py::" in test] for each in tests]
     # A doctest names the very file that needs the fix.
     faulty = paths_in(instance.patch)
     return [sorted({f for f in each if f not in faulty and ".." not in f}) for each in files]
@@ -175,7 +176,7 @@ def _smith_profile(instance: Instance) -> Any:
 def _smith_recipe(instance: Instance) -> Recipe:
     tests = (*instance.fail_to_pass, *instance.pass_to_pass)
     if (profile := _smith_profile(instance)) is None:
-        files = sorted({test.partition("::")[0] for test in tests})
+        files = sorted({file_of(test) for test in tests})
         return Recipe(_script(instance, f"pytest -rA {shlex.join(files)}"), _parser(instance))
     command = profile.get_test_cmd(_smith_row(instance))[0].rstrip()
     if command.endswith(" -k"):  # mypy's profile leaves the choice of cases open

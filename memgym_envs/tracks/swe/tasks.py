@@ -7,7 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+from memgym_envs.memory_spaces.records import (
+    FormatError,
+    StrPath,
+    check_version,
+    read_records,
+    stamped,
+)
 
 DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
 
@@ -87,8 +93,7 @@ def function_of(test: str) -> str:
 
 def load_tasks(path: StrPath | None = None) -> dict[str, Task]:
     """The tasks of a file by id, with each archive's path made absolute."""
-    file = Path(path or DEFAULT_TASKS).resolve()
-    return dict(_load(file, file.stat().st_mtime_ns if file.exists() else 0))
+    return dict(_load(*stamped(path or DEFAULT_TASKS)))
 
 
 @functools.lru_cache(maxsize=8)

@@ -8,7 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+from memgym_envs.memory_spaces.records import (
+    FormatError,
+    StrPath,
+    check_version,
+    read_records,
+    stamped,
+)
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.instances import (
     FORMAT,
@@ -161,12 +167,11 @@ def _instance(record: Any, place: str) -> Instance:
 
 
 def load_tasks(path: StrPath, track: str) -> dict[str, Instance]:
-    file = Path(path).expanduser().resolve()
-    return _load(file, track, file.stat().st_mtime_ns if file.exists() else 0)
+    return _load(track, *stamped(Path(path).expanduser()))
 
 
 @functools.lru_cache(maxsize=2)
-def _load(file: Path, track: str, _modified: int) -> dict[str, Instance]:
+def _load(track: str, file: Path, _modified: int) -> dict[str, Instance]:
     tasks: dict[str, Instance] = {}
     for place, record in read_records(file):
         try:
