@@ -24,6 +24,7 @@ from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
+from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.operations import Result, memory_tool
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
@@ -91,7 +92,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     not named here go to the track.
     """
 
-    metadata = {"render_modes": ["ansi", "human"], "render_fps": 1}
+    metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 1}
 
     def __init__(
         self,
@@ -105,6 +106,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         max_memory_steps: int | None = None,
         split: str = "train",
         render_mode: str | None = None,
+        keep_files: bool = False,
         **options: Any,
     ) -> None:
         budget = _whole_number("budget", budget, 1)
@@ -113,8 +115,6 @@ class MemoryEnv(gym.Env[Observation, Any]):
         )
         if reserve >= budget:
             raise ValueError(f"reserve={reserve} is part of budget={budget}: it must be smaller.")
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode must be ansi or human, not {render_mode!r}.")
         self.max_steps = _whole_number("max_steps", max_steps, 1)
         self.max_memory_steps = _whole_number(
             "max_memory_steps", max_steps if max_memory_steps is None else max_memory_steps, 0
@@ -124,7 +124,12 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self._tokenizer_name = tokenizer_name(tokenizer)
         self.track = make_track(resolve(track), split, options)
         self.memory.fields = self.track.summary_fields
-        self.render_mode = render_mode
+        self._has_pictures = type(self.track).picture is not Track.picture
+        modes = ["ansi", "human", *["rgb_array"] * self._has_pictures]
+        if render_mode not in (None, *modes):
+            raise ValueError(f"render_mode must be {' or '.join(modes)}, not {render_mode!r}.")
+        self.metadata, self.render_mode = {**self.metadata, "render_modes": modes}, render_mode
+        self.keep_files = keep_files
         self.observation_space = spaces.observation_space(budget)
         self.action_space = spaces.action_space()
         # For wrappers: who is told of each step, and text that stands in for the tool schemas.
@@ -175,7 +180,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
                 {"role": "user", "content": f"{step_mark(0)}\n{statement}"},
             ]
             tools = "" if self.describe_tools else json.dumps(self.tools)
-            self.memory.start(messages, self.memory.count(tools))
+            kept = {path: file.text for path, file in self.memory.files.items() if self.keep_files}
+            self.memory.start(messages, self.memory.count(tools), {**kept, **self.track.files()})
         except BaseException:
             self.track.close()
             raise
@@ -260,7 +266,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
             if call.get("ending") in INFRASTRUCTURE_ENDINGS:
                 episode.end_reason = call["ending"]
             return call["error"]
-        outcome = self.track.act(call["task"])
+        try:
+            outcome = self.track.act(call["task"])
+        except ModelError as error:
+            outcome = Outcome(f"The model failed: {error}", end_reason="model_error")
         if self._replays:
             episode.replay.append((call["task"], _checksum(outcome)))
         episode.reward += float(outcome.reward)
@@ -280,6 +289,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         }
         events = [change.event for change in memory.changes]
         info = {
+            **self.track.info(),
             "step": memory.step,
             "task_id": episode.task_id,
             "task_reward": episode.reward,
@@ -292,7 +302,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return observation, info
 
     def render(self) -> Any:
-        """The prompt as text. In `human` mode each step is printed as it happens instead."""
+        """The track's picture, or else the prompt as text. `human` prints each step instead."""
+        if self._has_pictures and self.render_mode in (None, "rgb_array"):
+            self._started()
+            return self.track.picture()
         return None if self.render_mode == "human" else transcript(self.memory.context.messages)
 
     def close(self) -> None:

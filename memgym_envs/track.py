@@ -1,9 +1,11 @@
 """What a track supplies: a world. It knows nothing of memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from memgym_envs import models
+from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Fact
 
@@ -25,6 +27,8 @@ class Track(ABC):
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )
+    # The world's own models, such as a user or a judge. A run swaps in clients that it counts.
+    roles: Mapping[str, Model | str | None] = {}
 
     def __init__(self, split: str) -> None:
         self.split = split
@@ -45,6 +49,33 @@ class Track(ABC):
     def facts(self) -> Sequence[Fact]:
         """What the agent has yet to need. Never shown to it."""
         return ()
+
+    def files(self) -> Mapping[str, str]:
+        """The memory files that the task just started comes with."""
+        return {}
+
+    def info(self) -> Mapping[str, Any]:
+        """Plain data for each step's `info`, newly made. The keys should not come and go."""
+        return {}
+
+    def figures(self) -> Mapping[str, Any]:
+        """What `bench` reports of an episode that has ended, beside its score.
+
+        Numbers are averaged, and so are lists of them, place by place. None is left out of the
+        mean. Texts, such as a task revision, are counted.
+        """
+        return {}
+
+    def picture(self) -> Any:
+        """The world as an RGB array, on a track that has pictures. It must change nothing."""
+        raise NotImplementedError(f"{type(self).__name__} has no pictures.")
+
+    def model(self, role: str) -> Model | None:
+        """Who plays a role. One that was given by name is loaded at its first use."""
+        if isinstance(given := self.roles.get(role), str):
+            given = models.load(given)
+            self.roles = {**self.roles, role: given}
+        return given
 
     def snapshot(self) -> Any:
         """A picklable copy of the world. Without this and `restore`, forks replay the commands."""

@@ -68,9 +68,12 @@ class Memory:
     def _most_text(self) -> int:
         return self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
 
-    def start(self, messages: list[Message], tool_tokens: int) -> None:
+    def start(
+        self, messages: list[Message], tool_tokens: int, files: Mapping[str, str] | None = None
+    ) -> None:
         task = make_block("task", 0, 0, messages, self.count)
-        self.context, self.files, self.tool_tokens = Context((task,), task.tokens), {}, tool_tokens
+        self.context, self.tool_tokens = Context((task,), task.tokens), tool_tokens
+        self.files = self._first_files(files or {})
         self.step, self.changes, self.strategy_results = 0, [], []
         listing, status_tokens = self._listing()
         if (lacking := task.tokens + status_tokens + NEWEST_STEP_TOKENS - self._capacity) > 0:
@@ -83,6 +86,17 @@ class Memory:
         self._show_status(listing, status_tokens)
         if self.strategy is not None:
             self.strategy.reset()
+
+    def _first_files(self, texts: Mapping[str, str]) -> Files:
+        edit = FileEdit({}, self.memory_budget, self.count)
+        try:
+            for path, text in texts.items():
+                edit.create(path, text)
+        except Refused as refusal:
+            raise BudgetTooSmall(
+                f"The task's files do not fit memory_budget={self.memory_budget}: {refusal}"
+            ) from None
+        return edit.files
 
     def save(self) -> tuple[Any, ...]:
         """Nothing here is changed after its step, so nothing needs copying."""

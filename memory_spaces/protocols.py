@@ -15,7 +15,7 @@ Observation = dict[str, Any]
 Info = dict[str, Any]
 
 # Endings that say nothing about the agent. Such episodes are counted apart, never scored.
-INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "model_error"})
+INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "browser_error", "model_error"})
 SUMMARY_FIELDS = ("Requests", "Facts", "Actions so far", "Problems")
 
 

@@ -128,4 +128,4 @@ class RecordTrajectory(MemoryWrapper):
 
     def close(self) -> None:
         self._finish()
-        super().close()
+        self.env.close()

@@ -50,15 +50,7 @@ def bench(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
     spending = Spending(cap)
-    clients = casting.clients(
-        model,
-        writer,
-        base_url=base_url,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        cache=cache or out / ".cache",
-        cap=spending,
-    )
+    load = casting.loader(base_url, temperature, max_tokens, cache or out / ".cache", spending)
     with common.progress_bar() as update:
         results = compare(
             env_ids,
@@ -77,7 +69,9 @@ def bench(
             noise=noise,
             fork=fork,
             restart=restart,
-            **clients,
+            model=model,
+            writer=writer,
+            load=load,
         )
     common.print_report(bench_report(results), out)
     casting.report_spending(spending)

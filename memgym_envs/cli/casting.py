@@ -1,5 +1,7 @@
 """The flags that choose models, and the clients that they make."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,6 @@ import typer
 
 from memgym_envs import models
 from memgym_envs.cli import common
-from memgym_envs.harness.cast import EXTRACTIVE
 
 
 def _flag(text: str, **limits: Any) -> Any:
@@ -25,13 +26,16 @@ Cap = Annotated[int | None, _flag("Stop before models have used this many tokens
 Cache = Annotated[Path | None, _flag("The folder for models' replies. Default: OUT/.cache.")]
 
 
-def clients(model: str | None, writer: str | None, **options: Any) -> dict[str, Any]:
-    """The `model` and `writer` arguments of a run."""
-    given = {"model": model, "writer": None if writer == model else writer}
-    return {
-        part: name if not name or name.lower() == EXTRACTIVE else models.load(name, **options)
-        for part, name in given.items()
-    }
+def loader(
+    base_url: str | None,
+    temperature: float | None,
+    max_tokens: int,
+    cache: Path,
+    spending: models.Spending,
+) -> Callable[[str], models.Client]:
+    """The `load` argument of a run."""
+    options: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
+    return partial(models.load, base_url=base_url, cache=cache, cap=spending, **options)
 
 
 def report_spending(spending: models.Spending) -> None:

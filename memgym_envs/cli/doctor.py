@@ -28,21 +28,24 @@ def list_envs() -> None:
     """List the environments and strategies."""
     rows = []
     for env_id, entry in ENTRIES.items():
-        with gym.make(env_id, split="all") as env:
-            tasks, budget = len(bare(env).task_ids), bare(env).memory.budget
-        rows.append([env_id, str(tasks), str(budget), entry.summary])
+        try:
+            with gym.make(env_id, split="all") as env:
+                sizes = [str(len(bare(env).task_ids)), str(bare(env).memory.budget)]
+        except ModuleNotFoundError:
+            sizes = ["not installed", ""]
+        rows.append([env_id, *sizes, entry.summary])
     common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
     common.console.print(f"\nStrategies: full, self, {', '.join(STRATEGIES)}")
 
 
-def _try_episode(env_id: str) -> str:
+def _try_episode(env_id: str) -> Exception | None:
     try:
         with gym.make(env_id) as env:
             env.reset(seed=0)
             env.step({})
     except (ValueError, RuntimeError, OSError, ImportError) as error:
-        return str(error)
-    return ""
+        return error
+    return None
 
 
 def _try_docker() -> str:
@@ -64,7 +67,7 @@ def doctor(
         common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
         return
     problems = {env_id: _try_episode(env_id) for env_id in ENTRIES}
-    checks = list(problems.items())
+    checks = [(env_id, str(error or "")) for env_id, error in problems.items()]
     for backend in BACKENDS:
         reason = probe(backend)
         checks.append((f"sandbox: {backend}", reason and f"{reason}. Fix: {remedy(backend)}"))
@@ -78,6 +81,8 @@ def doctor(
     for name, problem in checks:
         line = f"no  {name}: {problem}" if problem else f"ok  {name}"
         common.console.print(common.printable(line), soft_wrap=True)
-    if any(problems.values()):
+    if not all(isinstance(error, ModuleNotFoundError | None) for error in problems.values()):
         raise typer.Exit(1)
-    common.console.print("\nEvery environment runs. The rest is optional: one sandbox is enough.")
+    common.console.print(
+        "\nEvery installed environment runs. The rest is optional: one sandbox is enough."
+    )

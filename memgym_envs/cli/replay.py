@@ -47,15 +47,7 @@ def replay(
 ) -> None:
     """Run memory strategies over recorded episodes, and show what they lose."""
     spending = Spending(cap)
-    clients = casting.clients(
-        model,
-        writer,
-        base_url=base_url,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        cache=cache or out / ".cache",
-        cap=spending,
-    )
+    load = casting.loader(base_url, temperature, max_tokens, cache or out / ".cache", spending)
     with common.progress_bar() as update:
         results = replaying.replay(
             files,
@@ -72,7 +64,9 @@ def replay(
             scorer=scorer,
             workers=workers,
             progress=lambda done, total: update("episodes", done, total),
-            **clients,
+            model=model,
+            writer=writer,
+            load=load,
         )
     common.print_report(replay_report(results), out)
     casting.report_spending(spending)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from memgym_envs import __version__
 from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
-from memgym_envs.harness.runs import Episode, Job, plan, run_jobs
+from memgym_envs.harness.runs import Episode, Job, embedded_reasoner, plan, run_jobs
 from memgym_envs.harness.settings import (
     as_stored,
     fingerprints,
@@ -23,6 +25,7 @@ from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.models import Client
 
 
 def compare(
@@ -45,20 +48,23 @@ def compare(
     noise: bool = True,
     fork: bool | None = None,
     restart: bool = False,
+    load: Callable[[str], Client] | None = None,
 ) -> dict[str, Any]:
     """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
 
-    `options` go to `gym.make`. The other arguments are the flags of `memgym bench`, which
-    docs/comparing.md explains.
+    `options` go to `gym.make`, and `load` makes the models that are given by name. The other
+    arguments are the flags of `memgym bench`, which docs/comparing.md explains.
     """
     out, options = Path(out), dict(options or {})
     env_ids = list(dict.fromkeys([env_ids] if isinstance(env_ids, str) else env_ids))
     if min(episodes, trials, workers, *budgets) < 1:
         raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
     named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
-    models = make_cast(model, writer, embedder, text_actions, out / ".cache")
+    models = make_cast(model, writer, embedder, text_actions, out / ".cache", load)
     if "self" in named and not models.reasoner:
-        raise ValueError("Under the strategy self a model manages its own memory: give --model.")
+        for env_id in env_ids:
+            with gym.make(env_id, **options) as env:
+                embedded_reasoner(env_id, env, with_memory=True)
     for name in named.keys() - {"self"}:
         models.strategy(named[name])  # fail now, not after the first episodes
     fork = models.reasoner is not None if fork is None else fork

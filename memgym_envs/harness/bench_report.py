@@ -1,5 +1,6 @@
 """The tables and notes that tell of a comparison."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,7 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
             shown |= {name: _DETAILS[name] for name in FAILURES if shown.keys() & FAILURES}
             columns = {key: each for key, each in _DETAILS.items() if key in shown}
             sections.append(table("Where the score went, and what memory took", columns, rows))
+        sections += _about_the_track(rows, settings["trials"])
         sections.append(table("Between any two", _PAIRS, pairs)._replace(brief=False))
     sections += about_usage(results["usage"])
     if errors := [each["error"] for each in results["episodes"] if each.get("error")]:
@@ -53,6 +55,30 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
         title = f"{len(errors)} episodes were lost to infrastructure and are not scored"
         sections.append(Section(title, notes=notes))
     return sections
+
+
+def _about_the_track(rows: Sequence[Mapping[str, Any]], trials: int) -> list[Section]:
+    """The track's own figures, a line for each, so that any number of them fits a terminal."""
+    lines: dict[str, dict[str, str]] = defaultdict(dict)
+    texts: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        chances = enumerate(row["pass_k"][:trials] if trials > 1 else (), 1)
+        for name, value in ({f"pass^{k}": p for k, p in chances} | row["figures"]).items():
+            if isinstance(value, dict):
+                texts[name].update(value)
+            elif isinstance(value, float):
+                lines[name][row["strategy"]] = f"{value:,.{2 * (abs(value) < 100)}f}"
+    strategies = [row["strategy"] for row in rows]
+    cells = [
+        [name.replace("_", " "), *(line.get(strategy, "-") for strategy in strategies)]
+        for name, line in lines.items()
+    ]
+    notes = [
+        f"{name.replace('_', ' ').capitalize()}: "
+        + ", ".join(text + f" ({n})" * (len(counts) > 1) for text, n in counts.most_common())
+        for name, counts in texts.items()
+    ]
+    return [Section("Other figures", ["", *strategies], cells, notes)] if cells or notes else []
 
 
 def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,11 @@
 """Which models play which part in a run."""
 
 import copy
+import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +17,11 @@ from memgym_envs.memory_spaces.strategies.base import parts_of
 from memgym_envs.memory_spaces.strategies.writing import Writing
 from memgym_envs.models import Client
 from memgym_envs.models.backend import Request
+from memgym_envs.track import Track
 
 EXTRACTIVE = "extractive"
 _TOKENS = ("prompt_tokens", "completion_tokens")
+_loading = threading.Lock()
 
 
 class _OwnModel:
@@ -34,6 +39,22 @@ class _OwnModel:
         )
 
 
+@dataclass
+class _Loader:
+    """Loads each name once, however many parts it plays."""
+
+    load: Callable[[str], Client] = models.load
+    loaded: dict[str, Client] = field(default_factory=dict)
+
+    def client(self, given: Model | str | None, role: str) -> Client | None:
+        if not isinstance(given, str):
+            return given if isinstance(given, Client | None) else Client(_OwnModel(given, role))
+        with _loading:
+            if given not in self.loaded and given.lower() != EXTRACTIVE:
+                self.loaded[given] = self.load(given)
+        return self.loaded.get(given)
+
+
 @dataclass(frozen=True)
 class Cast:
     """Without a `reasoner` the track's embedded one plays, and without a `writer` extraction."""
@@ -44,10 +65,19 @@ class Cast:
     text_actions: bool = False
     labels: tuple[object, ...] = ()
     brought: list[Client] = field(default_factory=list)  # the models that instances came with
+    loader: _Loader = field(default_factory=_Loader)
+    world: dict[str, Client] = field(default_factory=dict)  # those of the track, by role
 
     def branch(self, *labels: object) -> "Cast":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
-        return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[])
+        return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})
+
+    def enlist(self, track: Track, *labels: object) -> None:
+        """Count, cache and cap the track's own models, and give them the samples of `labels`."""
+        for role, given in track.roles.items():
+            if client := self.loader.client(given, role):
+                self.world[role] = client.branch(*labels)
+        track.roles = {**track.roles, **self.world}
 
     def strategy(self, given: Any) -> Strategy:
         """A new one. The copy of an instance shares its models, whose tokens count here."""
@@ -69,6 +99,8 @@ class Cast:
             for counts in client.usage.values():
                 written.update(counts)
         usage = {**(self.reasoner.usage if self.reasoner else {}), "writer": written}
+        for role, client in self.world.items():
+            usage[role] = sum(client.usage.values(), Counter())
         return {role: dict(counts) for role, counts in usage.items() if counts}
 
     @property
@@ -91,15 +123,10 @@ def make_cast(
     embedder: Any = None,
     text_actions: bool = False,
     cache: Path | None = None,
+    load: Callable[[str], Client] | None = None,
 ) -> Cast:
     """The model writes too, unless `writer` names another one or "extractive"."""
-
-    def client(given: Model | str | None, role: str) -> Client | None:
-        if isinstance(given, str):
-            return None if given.lower() == EXTRACTIVE else models.load(given, cache=cache)
-        return given if isinstance(given, Client | None) else Client(_OwnModel(given, role))
-
-    reasoner = client(model, "reasoner")
-    if writer is None:
-        writer = reasoner if isinstance(model, str) else model
-    return Cast(reasoner, client(writer, "writer"), embedder, text_actions)
+    loader = _Loader(load or partial(models.load, cache=cache))
+    reasoner = loader.client(model, "reasoner")
+    writer = loader.client(model if writer is None else writer, "writer")
+    return Cast(reasoner, writer, embedder, text_actions, loader=loader)

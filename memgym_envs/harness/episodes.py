@@ -80,6 +80,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
         "tokens": tokens,
         "p_safe": p_safe,
         "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
+        "figures": {} if is_lost else dict(core.track.figures()),
         "index_tokens": core.memory.count(stored_by(core.memory.strategy)),
         **({} if core.track.submission is None else {"submission": core.track.submission}),
         **refusals.figures(),

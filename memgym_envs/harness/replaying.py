@@ -25,6 +25,7 @@ from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.records import FormatError, StrPath
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
+from memgym_envs.models import Client
 
 DEFAULT_STRATEGIES = ("none", "window", "mask", "notes", "summary", "bm25")
 _JOBS_WORTH_PROCESSES = 200
@@ -127,6 +128,7 @@ def replay(
     scorer: StrPath = "lite",
     workers: int = 1,
     progress: Callable[[int, int], None] = lambda *_: None,
+    load: Callable[[str], Client] | None = None,
 ) -> dict[str, Any]:
     """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`.
 
@@ -137,7 +139,8 @@ def replay(
         raise ValueError("--find needs some text to look for, and --step needs --find.")
     named = named_strategies(strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
     named |= {"full": "none"} if "full" in named else {}
-    models = make_cast(model, writer, embedder, text_actions, Path(out, ".cache") if out else None)
+    cache = Path(out, ".cache") if out else None
+    models = make_cast(model, writer, embedder, text_actions, cache, load)
     if not models.reasoner and (control or ask != "events"):
         raise ValueError("--ask and --control are about the model's actions: give --model.")
     for name in named.keys() - {"recorded"}:

@@ -17,6 +17,7 @@ from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
 from memgym_envs.harness.parallel import in_parallel
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import resolve
+from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.registry import ENTRIES
 from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory
@@ -51,12 +52,16 @@ class Job(NamedTuple):
         return Path(self.env.replace("/", "-"), re.sub(r"[^\w.:+=-]+", "_", name)[:200])
 
 
-def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
+def embedded_reasoner(env_id: str, env: gym.Env[Any, Any], with_memory: bool = False) -> Reasoner:
+    """`with_memory` asks for one that runs memory operations itself, which not all tracks have."""
     if (maker := ENTRIES[env_id].reasoner) is None:
         raise ValueError(
             f"{env_id} has no embedded reasoner. Use --model, or pass one to memgym_envs.register."
         )
-    return cast(Reasoner, resolve(maker)(bare(env).track))
+    reasoner = resolve(maker)(bare(env).track)
+    if with_memory and not hasattr(reasoner, "with_memory"):
+        raise ValueError("Under the strategy self a model manages its own memory: give --model.")
+    return cast(Reasoner, reasoner.with_memory() if with_memory else reasoner)
 
 
 def plan(
@@ -94,6 +99,8 @@ def play_episode(
     env: gym.Env[Any, Any] = gym.make(
         job.env, **{**options, **({"budget": budget} if budget else {})}
     )
+    # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
+    models.enlist(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
     if job.strategy != "self":
         name = "none" if job.strategy == "full" else job.strategy
         env = ManagedMemory(env, models.strategy(name if strategy is None else strategy))
@@ -106,11 +113,15 @@ def play_episode(
         reasoner: Reasoner = (
             ModelReasoner(models.reasoner, env, models.text_actions)
             if models.reasoner
-            else embedded_reasoner(job.env, env)
+            else embedded_reasoner(job.env, env, with_memory=job.strategy == "self")
         )
         sharing = None if parent is None else SharedPrefix(reasoner, parent)
-        start = env.reset(seed=job.seed, options={"task_id": job.task_id})
-        figures = play(env, sharing or reasoner, *start)
+        try:
+            start = env.reset(seed=job.seed, options={"task_id": job.task_id})
+        except ModelError as error:  # of a simulated user, who speaks first
+            figures = {"score": 0.0, "end_reason": "model_error", "error": str(error)[:500]}
+        else:
+            figures = play(env, sharing or reasoner, *start)
     return {
         **job._asdict(),
         "budget": None if job.strategy == "full" else bare(env).memory.budget,

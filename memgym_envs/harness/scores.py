@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from math import comb
 from statistics import NormalDist, fmean
 from typing import Any, NamedTuple
 
@@ -61,6 +62,32 @@ def mean(values: Iterable[float]) -> float | None:
     return fmean(listed) if (listed := list(values)) else None
 
 
+def pass_k(episodes: Iterable[Episode]) -> list[float]:
+    """For k from 1: the chance that k runs of one task all score in full, averaged over tasks."""
+    runs = defaultdict(list)
+    for episode in episodes:
+        runs[episode["task_id"]].append(episode["score"] >= 1 - 1e-9)
+    return [
+        fmean(comb(sum(passed), k) / comb(len(passed), k) for passed in runs.values())
+        for k in range(1, 1 + min(map(len, runs.values()), default=0))
+    ]
+
+
+def mean_figures(figures: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """As `Track.figures` promises."""
+
+    def combined(given: Iterable[Any]) -> Any:
+        values = [value for value in given if value is not None]
+        if values and isinstance(values[0], str):
+            return dict(Counter(values))
+        if values and isinstance(values[0], list | tuple):
+            return [combined(column) for column in itertools.zip_longest(*values)]
+        return mean(values)
+
+    names = dict.fromkeys(name for each in figures for name in each)
+    return {name: combined(each.get(name) for each in figures) for name in names}
+
+
 def total_usage(episodes: Iterable[Episode]) -> dict[str, dict[str, int]]:
     total: dict[str, Counter[str]] = defaultdict(Counter)
     for episode in episodes:
@@ -110,6 +137,8 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
                 **paired._asdict(),
                 "memory_binds": binds,
                 "memory_score": (paired.gain or 0) / (ceiling or 1) if has_share else None,
+                "pass_k": pass_k(kept),
+                "figures": mean_figures([episode.get("figures", {}) for episode in kept]),
                 **_costs(kept),
                 "usage": total_usage(own),
             }

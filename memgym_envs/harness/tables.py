@@ -53,6 +53,8 @@ def _flat(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in row.items():
         if key.endswith("_ci"):
             flat |= dict(zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True))
+        elif isinstance(value, list):
+            flat |= _flat({str(n): item for n, item in enumerate(value, 1)}, f"{prefix}{key}_")
         elif isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{key}_")
         else:  # a spreadsheet would run a text that starts like a formula
