@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from memgym_envs.registry import env_ids, register
 
 if TYPE_CHECKING:
+    from memgym_envs.agents.log_plan import LogPlanAgent
     from memgym_envs.agents.model import ModelReasoner
     from memgym_envs.env import MemoryEnv, ReplayDiverged
     from memgym_envs.forks import Snapshot, restore, snapshot
+    from memgym_envs.harness.behaviour import behaviour
     from memgym_envs.harness.bench import compare
     from memgym_envs.harness.divergence import ObservationReplayRunner
     from memgym_envs.harness.forking import compute_auto_fork_step, fork
@@ -28,6 +30,7 @@ __all__ = [
     "BaseRunner",
     "Fact",
     "FilteredContext",
+    "LogPlanAgent",
     "MemoryEnv",
     "ModelReasoner",
     "ObservationReplayRunner",
@@ -35,6 +38,7 @@ __all__ = [
     "ReplayDiverged",
     "Snapshot",
     "Track",
+    "behaviour",
     "compare",
     "compute_auto_fork_step",
     "env_ids",
@@ -52,7 +56,9 @@ _LAZY = {
     "forks": ("Snapshot", "restore", "snapshot"),
     "track": ("Fact", "Outcome", "Track"),
     "memory_spaces": ("BaseMemoryManager", "FilteredContext"),
+    "agents.log_plan": ("LogPlanAgent",),
     "agents.model": ("ModelReasoner",),
+    "harness.behaviour": ("behaviour",),
     "harness.bench": ("compare",),
     "harness.divergence": ("ObservationReplayRunner",),
     "harness.forking": ("compute_auto_fork_step", "fork"),

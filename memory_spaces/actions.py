@@ -5,8 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
-from memgym_envs.memory_spaces.messages import Message, step_mark
-from memgym_envs.memory_spaces.operations import Operation, typed
+from memgym_envs.memory_spaces.messages import Message, step_mark, without_status
+from memgym_envs.memory_spaces.operations import OPERATIONS, Operation, typed
+
+NOTHING_DONE = "Nothing was done."
+# A step's mark, and the lines of its operations' results.
+_NOT_THE_WORLD = re.compile(
+    rf"(?m)\A\[step \d+\]\n|^(?:\w+ failed: |(?:{'|'.join(OPERATIONS)}): ).*\n?"
+    r"(?:(?:\d+\t|\S+:\d+: ).*\n?)*"
+)
 
 
 class Call(TypedDict, total=False):
@@ -14,7 +21,7 @@ class Call(TypedDict, total=False):
 
     memory: Operation
     task: str
-    error: str
+    error: str  # or any other notice: it is shown as the call's answer
     ending: str  # beside `error`, where the policy's own model has failed
     id: str
     function: dict[str, str]
@@ -99,7 +106,7 @@ def step_messages(
 ) -> list[Message]:
     """The assistant's message, then one answer for each native tool call or one for them all."""
     if not calls or "id" not in calls[0]:
-        answer = "\n".join(answers) if calls else "Nothing was done."
+        answer = "\n".join(answers) if calls else NOTHING_DONE
         return [
             {"role": "assistant", "content": reply or _render(calls, label)},
             {"role": "user", "content": f"{step_mark(step)}\n{answer}"},
@@ -114,3 +121,8 @@ def step_messages(
             for call, answer in zip(calls, answers, strict=True)
         ),
     ]
+
+
+def world_text(answer: str) -> str:
+    """Of the message that answers a step, what the world said."""
+    return _NOT_THE_WORLD.sub("", without_status(answer))

@@ -9,6 +9,7 @@ from memgym_envs.memory_spaces.tokens import Count
 
 MAX_FILES = 256
 MAX_PATH_LENGTH = 200
+NO_MATCH = "No line matches."
 
 
 class File(NamedTuple):
@@ -141,7 +142,7 @@ class FileEdit:
             for name in self._under(clean_path(path))
             for number, line in self._matches(name, query)
         ]
-        return "\n".join(found) or "No line matches."
+        return "\n".join(found) or NO_MATCH
 
     def tail(self, path: str, lines: int) -> str:
         name, text = self._read(path)

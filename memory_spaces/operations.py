@@ -31,6 +31,7 @@ FILE_OPERATIONS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "count": (("path", "query"), ()),
     "upsert": (("path", "key", "text"), ()),
 }
+READS = ("view", "search", "tail", "count")
 OPERATIONS = FILE_OPERATIONS | {
     "condense": (("first", "last"), ("summary",)),
     "mask": (("first", "last"), ()),

@@ -26,7 +26,7 @@ def stamped(file: StrPath) -> tuple[Path, int]:
     return path, path.stat().st_mtime_ns if path.exists() else 0
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it into parts.")
@@ -47,7 +47,7 @@ def read_records(
     With `torn_tail`, an unfinished last line, as a killed writer leaves, is passed over. With
     `on_bad_line`, a broken line of JSON Lines is reported to it, and the rest is still read.
     """
-    text = _read_text(Path(path))
+    text = read_text(Path(path))
     decoder = json.JSONDecoder()
     start, line, first, bad_lines = 0, 1, True, 0
     while (position := _skip_blank(text, start)) < len(text):

@@ -4,6 +4,7 @@ from memgym_envs.wrappers.chat import ChatActions
 from memgym_envs.wrappers.condensation_log import LogCondensation
 from memgym_envs.wrappers.record import RecordTrajectory
 from memgym_envs.wrappers.reward import MemRMReward
+from memgym_envs.wrappers.scaffolded import Scaffolded
 from memgym_envs.wrappers.seats import FixedReasoner, ManagedMemory
 from memgym_envs.wrappers.trajectory import Trajectory, read_trajectories
 
@@ -14,6 +15,7 @@ __all__ = [
     "ManagedMemory",
     "MemRMReward",
     "RecordTrajectory",
+    "Scaffolded",
     "Trajectory",
     "read_trajectories",
 ]

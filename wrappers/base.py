@@ -15,6 +15,8 @@ Step = tuple[Observation, SupportsFloat, bool, bool, Info]
 
 class Core(Protocol):
     memory: Memory
+    max_steps: int
+    max_memory_steps: int
     watchers: list[Callable[[Turn], None]]
     describe_tools: Callable[[], str] | None
 

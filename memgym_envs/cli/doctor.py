@@ -35,7 +35,7 @@ def list_envs() -> None:
             sizes = ["not installed", ""]
         rows.append([env_id, *sizes, entry.summary])
     common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
-    common.console.print(f"\nStrategies: full, self, {', '.join(STRATEGIES)}")
+    common.console.print(f"\nStrategies: full, self, files, {', '.join(STRATEGIES)}")
 
 
 def _try_episode(env_id: str) -> Exception | None:

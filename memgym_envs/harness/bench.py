@@ -1,18 +1,17 @@
 """Comparing strategies, and storing the comparison."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from memgym_envs import __version__
 from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
-from memgym_envs.harness.runs import Episode, Job, embedded_reasoner, plan, run_jobs
+from memgym_envs.harness.runs import Episode, Job, make_env, plan, reasoner_for, run_jobs
 from memgym_envs.harness.settings import (
     as_stored,
     fingerprints,
@@ -61,12 +60,9 @@ def compare(
         raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
     named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
     models = make_cast(model, writer, embedder, text_actions, out / ".cache", load)
-    if "self" in named and not models.reasoner:
-        for env_id in env_ids:
-            with gym.make(env_id, **options) as env:
-                embedded_reasoner(env_id, env, with_memory=True)
-    for name in named.keys() - {"self"}:
-        models.strategy(named[name])  # fail now, not after the first episodes
+    for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
+        with make_env(env_id, options, name, models, named[name]) as env:
+            reasoner_for(env_id, name, env, models)
     fork = models.reasoner is not None if fork is None else fork
     sweep: list[int | None] = list(dict.fromkeys(budgets)) or [None]
     firsts = (plan(each, list(named), episodes, seed, options, trials) for each in env_ids)

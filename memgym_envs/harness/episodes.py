@@ -9,8 +9,10 @@ from typing import Any, cast
 import gymnasium as gym
 
 from memgym_envs.env import MemoryEnv
+from memgym_envs.harness.behaviour import Behaviour
 from memgym_envs.harness.failures import Attribution
 from memgym_envs.harness.refusals import Refusals
+from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
@@ -54,16 +56,19 @@ class SharedPrefix:
 
 def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Info) -> Info:
     """Play to the end from here, and return the episode's figures."""
-    core, refusals = bare(env), Refusals()
+    core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
     attribution, turns = Attribution(core), deque[Turn](maxlen=1)
     watchers: list[Any] = [attribution, turns.append]
     core.watchers += watchers
     try:
         while not info["end_reason"]:
-            tokens += int(obs["budget"][0])
+            tokens += (prompt_tokens := int(obs["budget"][0]))
+            files = {path: file.text for path, file in core.memory.files.items()}
             action = decide(reasoner, obs)
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
+            calls = calls_in(checked_action(turns[0].action))
+            behaviour.add(calls, turns[0].whole, info, prompt_tokens, files)
             refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
             p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
@@ -80,7 +85,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
         "tokens": tokens,
         "p_safe": p_safe,
         "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
-        "figures": {} if is_lost else dict(core.track.figures()),
+        "figures": {} if is_lost else {**core.track.figures(), **behaviour.figures()},
         "index_tokens": core.memory.count(stored_by(core.memory.strategy)),
         **({} if core.track.submission is None else {"submission": core.track.submission}),
         **refusals.figures(),

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 
+from memgym_envs.agents.log_plan import LogPlanAgent
 from memgym_envs.agents.model import ModelReasoner
+from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
 from memgym_envs.harness.parallel import in_parallel
@@ -20,7 +22,7 @@ from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.registry import ENTRIES
-from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory
+from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory, Scaffolded
 
 FULL_BUDGET = 100_000_000
 NO_MODELS = Cast()
@@ -52,16 +54,51 @@ class Job(NamedTuple):
         return Path(self.env.replace("/", "-"), re.sub(r"[^\w.:+=-]+", "_", name)[:200])
 
 
-def embedded_reasoner(env_id: str, env: gym.Env[Any, Any], with_memory: bool = False) -> Reasoner:
-    """`with_memory` asks for one that runs memory operations itself, which not all tracks have."""
+def scaffold_of(strategy: str) -> str | None:
+    """The scaffold that `files`, `files(tuned)` or `files(PATH)` names."""
+    named = re.fullmatch(r"""(?is)files(?:\s*\(\s*(['"]?)(.*?)\1\s*\))?""", strategy)
+    return (named[2] or "plain") if named else None
+
+
+def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
     if (maker := ENTRIES[env_id].reasoner) is None:
         raise ValueError(
             f"{env_id} has no embedded reasoner. Use --model, or pass one to memgym_envs.register."
         )
-    reasoner = resolve(maker)(bare(env).track)
-    if with_memory and not hasattr(reasoner, "with_memory"):
-        raise ValueError("Under the strategy self a model manages its own memory: give --model.")
-    return cast(Reasoner, reasoner.with_memory() if with_memory else reasoner)
+    return cast(Reasoner, resolve(maker)(bare(env).track))
+
+
+def reasoner_for(env_id: str, strategy: str, env: gym.Env[Any, Any], models: Cast) -> Reasoner:
+    """Under `self` and `files` it runs the memory operations too."""
+    has_scaffold = scaffold_of(strategy) is not None
+    if models.reasoner and has_scaffold:
+        apart = models.writer and models.writer.settings() != models.reasoner.settings()
+        return LogPlanAgent(models.reasoner, env, models.writer if apart else None)
+    if models.reasoner:
+        return ModelReasoner(models.reasoner, env, models.text_actions)
+    reasoner = embedded_reasoner(env_id, env)
+    if has_scaffold and isinstance(reasoner, Player):
+        return FilePlayer(reasoner, env)
+    if strategy == "self" and hasattr(reasoner, "with_memory"):
+        return cast(Reasoner, reasoner.with_memory())
+    if has_scaffold or strategy == "self":
+        raise ValueError(
+            f"Under the strategy {strategy} a model manages its own memory: give --model."
+        )
+    return reasoner
+
+
+def make_env(
+    env_id: str, options: Mapping[str, Any], name: str, models: Cast, strategy: Any = None
+) -> gym.Env[Any, Any]:
+    """With its memory managed as the name says. `strategy` may stand for that name."""
+    env: gym.Env[Any, Any] = gym.make(env_id, **options)
+    if (scaffold := scaffold_of(name)) is not None:
+        return Scaffolded(env, scaffold)
+    if name == "self":
+        return env
+    plain = "none" if name == "full" else name
+    return ManagedMemory(env, models.strategy(plain if strategy is None else strategy))
 
 
 def plan(
@@ -96,25 +133,17 @@ def play_episode(
     """`strategy` stands for the job's name. With a `parent`, the episode also returns its trace."""
     budget = FULL_BUDGET if job.strategy == "full" else job.budget
     models = models.branch(job.key)
-    env: gym.Env[Any, Any] = gym.make(
-        job.env, **{**options, **({"budget": budget} if budget else {})}
-    )
+    options = {**options, **({"budget": budget} if budget else {})}
+    env = make_env(job.env, options, job.strategy, models, strategy)
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
     models.enlist(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
-    if job.strategy != "self":
-        name = "none" if job.strategy == "full" else job.strategy
-        env = ManagedMemory(env, models.strategy(name if strategy is None else strategy))
     if scorer:
         env = MemRMReward(env, scorer)
     recorder = None
     if record is not None:
         env = recorder = RecordTrajectory(env, record / job.folder)
     with env:
-        reasoner: Reasoner = (
-            ModelReasoner(models.reasoner, env, models.text_actions)
-            if models.reasoner
-            else embedded_reasoner(job.env, env, with_memory=job.strategy == "self")
-        )
+        reasoner = reasoner_for(job.env, job.strategy, env, models)
         sharing = None if parent is None else SharedPrefix(reasoner, parent)
         try:
             start = env.reset(seed=job.seed, options={"task_id": job.task_id})

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
-from memgym_envs.harness.runs import described
+from memgym_envs.harness.runs import described, scaffold_of
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.strategies.naming import parse, split_names
 from memgym_envs.models import Client
@@ -48,6 +48,8 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
     for name, strategy in strategies.items():
         if not isinstance(strategy, str):
             found[name] = _outline(strategy).encode()
+        elif (scaffold := scaffold_of(strategy)) and Path(scaffold).is_file():
+            found[name] = Path(scaffold).read_bytes()
         elif ":" in strategy:
             stages = (parse(stage)[0] for stage in split_names(strategy, "+"))
             found[name] = "".join(map(_source, stages)).encode()

@@ -1,0 +1,114 @@
+"""The scaffold file: how an agent's memory files are laid out, shown and pruned."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from memgym_envs.memory_spaces.files import MAX_FILES, clean_path
+from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Refused
+from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_text
+
+FORMAT, VERSION = "memgym-scaffold", 1
+MAX_CHARACTERS = 1_000_000
+_SHIPPED = Path(__file__).with_name("scaffolds")
+
+Lines = Annotated[int, Field(ge=0, strict=True)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class FileRule(_Section):
+    path: str
+    holds: str = ""  # its schema, as a model is told it
+    topics: tuple[str, ...] = ()  # the notes of an embedded player that go here; "*" takes the rest
+    initial: str = ""
+    write: Literal["append", "upsert"] = "append"
+    show: Lines | Literal["all"] = 0
+    keep: Annotated[int, Field(ge=1, strict=True)] | None = None
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_file_name(cls, path: str) -> str:
+        try:
+            name = clean_path(path)
+        except Refused as refusal:
+            raise ValueError(str(refusal)) from None
+        if not name or " " in name:
+            raise ValueError("give a name without spaces, such as notes.txt")
+        return name
+
+
+class MemoryRules(_Section):
+    operations: tuple[str, ...] = (*READS, "append", "create")
+    files: Annotated[tuple[FileRule, ...], Field(max_length=MAX_FILES)] = ()
+    recent_steps: Lines | None = None
+    skip_known: bool = False
+    turns: Annotated[int, Field(ge=1, le=100, strict=True)] = 10
+    log: str = "Record what you may need later. Search first, so that nothing is written twice."
+    plan: str = "Look up what bears on your next move, then make that move."
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        for name in self.operations:
+            if name not in FILE_OPERATIONS:
+                raise ValueError(f"{name!r} is no operation. Use {', '.join(FILE_OPERATIONS)}")
+        claimed = [each for file in self.files for each in (f"/{file.path}", *file.topics)]
+        if len(set(claimed)) < len(claimed):
+            twice = max(claimed, key=claimed.count).removeprefix("/")
+            raise ValueError(f"two files have the path or topic {twice!r}")
+        for file in self.files:
+            if file.topics and file.write not in self.operations:
+                raise ValueError(f"{file.path} is written by {file.write}: add that to operations")
+        return self
+
+    def file_for(self, topic: str) -> FileRule | None:
+        takers = (file for name in (topic, "*") for file in self.files if name in file.topics)
+        return next(takers, None)
+
+
+class PlayRules(_Section):
+    """Knowledge of the game. It stands apart, so that a gain can be credited to memory."""
+
+    advice: str = ""
+    fallback: str = ""
+
+
+class Scaffold(_Section):
+    format: str = FORMAT
+    version: int = VERSION
+    memory: MemoryRules = MemoryRules()
+    play: PlayRules = PlayRules()
+
+
+def find_scaffold(name: StrPath, env_id: str = "") -> Path:
+    """`plain` and `tuned` are those that ship for the environment. Anything else is a path."""
+    if (kind := str(name).lower()) not in ("plain", "tuned"):
+        return Path(name)
+    game = env_id.rpartition("/")[2].partition("-")[0].lower()
+    for file in (_SHIPPED / f"{game}-{kind}.toml", _SHIPPED / f"{kind}.toml"):
+        if file.is_file():
+            return file
+    raise ValueError(f"No tuned scaffold ships for {env_id}. Use plain, or the path of your own.")
+
+
+def read_scaffold(path: StrPath) -> Scaffold:
+    """From TOML, or from JSON with the same keys."""
+    text = read_text(Path(path)).removeprefix("\ufeff").replace("\r\n", "\n")
+    if len(text) > MAX_CHARACTERS:
+        raise FormatError(f"{path} is over {MAX_CHARACTERS:,} characters: too long for a scaffold.")
+    is_json = text.lstrip().startswith("{")
+    try:
+        data: Any = json.loads(text) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: not valid {'JSON' if is_json else 'TOML'} ({error}).") from None
+    check_version(data, FORMAT, VERSION, str(path))
+    try:
+        return Scaffold.model_validate(data)
+    except ValidationError as error:
+        found = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
+        raise FormatError(f"{path}: {'; '.join(found)}. docs/scaffolds.md has the keys.") from None
