@@ -6,15 +6,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
-from servers import Scripted, echo_player, failure
+from servers import Scripted, completion, echo_player, failure
+from worlds import Echo
 
-from memgym_envs import Fact, compare, models
+import memgym_envs
+from memgym_envs import Fact, Outcome, compare, models
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness import runs
 from memgym_envs.harness.episodes import play
 from memgym_envs.harness.failures import failure_of
-from memgym_envs.harness.scores import comparisons, paired_gain, summarise, t_quantile
+from memgym_envs.harness.scores import comparisons, paired_gain, pass_k, summarise, t_quantile
 from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
+from memgym_envs.models import ModelError
 from memgym_envs.wrappers import ManagedMemory
 
 ECHO = "Test/Echo-v0"
@@ -310,3 +313,58 @@ def test_each_missed_question_is_attributed_as_memory_stood_when_it_was_asked():
     assert result("none", {1}, budget=10**6) == (0.75, 0, 0, 0.25)
     assert result("none", ()) == (0, 1, 0, 0)
     assert result("bm25(share=0.01)", ()) == (0, 0, 1, 0)
+
+
+def test_pass_k_is_the_chance_that_k_runs_all_pass():
+    runs = {"a": [1, 1, 1, 1], "b": [1, 1, 0.5, 0]}
+    episodes = [{"task_id": task, "score": score} for task in runs for score in runs[task]]
+    assert pass_k(episodes) == pytest.approx([3 / 4, (1 + 1 / 6) / 2, 1 / 2, 1 / 2])
+
+
+class Hosted(Echo):
+    """Its host, a model, greets the agent and answers its first command."""
+
+    def __init__(self, split, host):
+        super().__init__(split)
+        self.roles = {"user": host}
+
+    def start(self, task_id, seed):
+        self.greeting = self.model("user").chat([{"role": "user", "content": "hello"}]).text
+        return super().start(task_id, seed)
+
+    def act(self, command):
+        return Outcome(
+            self.model("user").chat([{"role": "user", "content": command}]).text, 1, "ok"
+        )
+
+    def figures(self):
+        return {"greeting": self.greeting, "by_period": [1, None, 0], "unknown": None}
+
+
+@pytest.fixture
+def hosted():
+    memgym_envs.register("Test/Hosted-v0", Hosted, reasoner="worlds:EchoReader")
+    yield "Test/Hosted-v0"
+    del gym.registry["Test/Hosted-v0"], memgym_envs.registry.ENTRIES["Test/Hosted-v0"]
+
+
+def test_every_strategy_meets_the_same_samples_of_a_tracks_model(hosted, server, tmp_path):
+    server.answer = lambda body: completion(f"sample {body['seed']}")
+    options = {"host": f"host@{server.url}"}
+    results = compare(hosted, ["window"], 1, tmp_path, options, trials=2, noise=False, workers=1)
+    none, full, window = (row["figures"] for row in results["rows"])
+    assert len(none["greeting"]) == 2
+    assert none["greeting"] == full["greeting"] == window["greeting"]
+    assert (none["by_period"], none["unknown"]) == ([1, None, 0], None)
+    assert (len(server.bodies), results["usage"]["user"]["calls"]) == (4, 12)
+    report = (tmp_path / "results.md").read_text()
+    assert "| pass^2 | 1.00 | 1.00 | 1.00 |" in report
+    assert "Greeting: sample" in report
+
+
+@pytest.mark.parametrize("fails_at", ["hello", "look"])
+def test_a_tracks_failed_model_loses_the_episode(hosted, fails_at, tmp_path):
+    host = Scripted(lambda asked: ModelError("Down.") if asked == fails_at else "Hi.")
+    results = compare(hosted, [], 1, tmp_path, {"host": host}, noise=False)
+    assert [(row["score"], row["lost_episodes"]) for row in results["rows"]] == [(None, 1)] * 2
+    assert "Down." in (tmp_path / "results.md").read_text()

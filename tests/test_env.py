@@ -5,8 +5,9 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-from worlds import make_echo, prompt, say
+from worlds import Echo, make_echo, prompt, say
 
+from memgym_envs import MemoryEnv
 from memgym_envs.memory_spaces import AnyText, Messages, Operations
 from memgym_envs.memory_spaces.operations import OPERATIONS
 
@@ -154,3 +155,24 @@ def test_importing_loads_no_heavy_package():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "memgym_envs.env" in loaded
     assert not loaded & {"pydantic", "typer", "rich", "sklearn", "torch", "tokenizers", "networkx"}
+
+
+class Furnished(Echo):
+    def files(self):
+        return {"given.md": "word " * 50}
+
+
+@pytest.mark.parametrize("keep_files", [False, True])
+def test_files_come_with_the_task_and_can_outlast_it(keep_files):
+    env = MemoryEnv(Furnished, keep_files=keep_files)
+    env.reset(seed=0)
+    env.step({"memory": [{"op": "append", "path": "mine.md", "text": "a lesson"}]})
+    paths = [file["path"] for file in env.reset(seed=1)[0]["memory"]["files"]]
+    assert paths == ["given.md", "mine.md"][: 1 + keep_files]
+    with pytest.raises(ValueError, match="memory_budget=20"):
+        MemoryEnv(Furnished, memory_budget=20).reset()
+
+
+def test_a_track_without_pictures_says_so():
+    with pytest.raises(ValueError, match="ansi or human"):
+        make_echo(render_mode="rgb_array")

@@ -214,7 +214,7 @@ class Doors(Track):
     task_ids = ("a", "b")
 
     def start(self, task_id, seed):
-        self.walked, self.seed = 0, seed
+        self.walked, self.seed = 0, seed % 900
         return "Walk."
 
     def act(self, command):
