@@ -1,0 +1,129 @@
+"""The Tau2 follower. It knows the gold actions, but may act only on evidence that it can see."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.protocols import Observation
+from memgym_envs.tracks.tau2.call import MORE
+from memgym_envs.tracks.tau2.chain import CALLBACK, QUESTION, TAG, changed_records
+from memgym_envs.tracks.tau2.commands import DONE, NEXT_PAGE, SAY, Command
+from memgym_envs.tracks.tau2.evidence import Plan, Step, plan_for
+from memgym_envs.tracks.tau2.tasks import case_of
+from memgym_envs.tracks.tau2.track import Tau2Track
+
+ASK = "Who am I speaking to, with your id, email, phone or zip code, and what else should I know?"
+_STEP = re.compile(r"\[step (\d{1,9})\]")
+_CASE = re.compile(r"\bC\d{10}\b")
+
+
+class Tau2Follower:
+    """Hears the customer out, then takes the gold actions that change something, in order.
+
+    An action needs its ids, names and addresses in sight. A missing one is looked up by the
+    shortest way that the rest allows. Where there is no way, the follower ends the call. Its
+    progress is read from the prompt too, so it repeats an action that it has forgotten.
+    """
+
+    name = "follower"
+
+    def __init__(self, track: Tau2Track) -> None:
+        self._track = track
+
+    @functools.cached_property
+    def _task_ids(self) -> dict[str, str]:
+        return {case_of(task_id): task_id for task_id in self._track.tasks.tasks}
+
+    def __call__(self, obs: Observation) -> str:
+        messages = obs["messages"][1:]
+        visible = "\n".join(map(text_of, messages))
+        answers = [text_of(each) for each in messages if each["role"] != "assistant"]
+        steps = [(int(mark[1]), text) for text in answers if (mark := _STEP.match(text))]
+        step, newest = max(steps, key=lambda each: each[0])
+        if question := QUESTION.search(newest):
+            return self._answer(question[1], question[0], visible)
+        if only := _CASE.search(answers[0]):
+            case, turn = only[0], step
+        elif tags := [tag for _, text in steps for tag in TAG.findall(text)]:
+            case, turn = tags[-1][0], int(tags[-1][1])
+        else:
+            return DONE
+        plan = plan_for(self._track.tasks, self._task_ids[case], self._track.solo)
+        actions = [text_of(each) for each in messages if each["role"] == "assistant"]
+        done = _since(messages, step - turn + 1)
+        if not self._track.solo and not turn:
+            return ASK
+        if not (left := _left(plan, done)):
+            return DONE
+
+        missing = [value for value in left[0].needs if value not in visible]
+        if not missing:
+            return _written(left[0].command)
+        if MORE in newest:
+            return NEXT_PAGE
+        # What the last lookup did not show was cut, and would be again.
+        lookups = [s for s in plan.lookups if not (actions and str(s.command) in actions[-1])]
+        routes = [route for value in missing if (route := _route(value, lookups, visible))]
+        if routes:
+            return str(min(routes, key=len)[0])
+        return DONE if self._track.solo or _squeezed(ASK) in done else ASK
+
+    def _answer(self, case: str, question: str, visible: str) -> str:
+        if "callback" not in question:
+            records = changed_records(self._track.tasks, self._task_ids[case], self._track.solo)
+            return next((each for each in records if each in visible), "I do not remember.")
+        # The number on the case's line, or else one that has lost its case.
+        lines = [line for line in visible.splitlines() if CALLBACK.search(line)]
+        own = [line.partition(case)[2] or line for line in lines if case in line]
+        loose = [line for line in lines if not _CASE.search(line)]
+        numbers = CALLBACK.findall("\n".join(own + loose))
+        return str(numbers[0]) if numbers else "I do not remember."
+
+
+def _written(command: Command) -> str:
+    return str(command.arguments["text"] if command.name == SAY else command)
+
+
+def _squeezed(text: str) -> str:
+    """A summary may break a long command over lines."""
+    return "".join(text.split())
+
+
+def _since(messages: Sequence[Message], first_step: int) -> str:
+    """What is in sight of this call. An earlier call may have had the same actions."""
+    kept, step = [], first_step
+    for message in reversed(messages):  # an action's step is marked in the answer to it
+        unmarked, *marked = _STEP.split(text_of(message))
+        if message["role"] != "assistant":
+            step = int(marked[0]) if marked and not unmarked else first_step
+        parts = [(step, unmarked), *zip(map(int, marked[::2]), marked[1::2], strict=True)]
+        kept.append("".join(text for number, text in parts if number >= first_step))
+    return _squeezed("".join(reversed(kept)))
+
+
+def _left(plan: Plan, done: str) -> list[Step]:
+    """Actions are taken in order, so one in sight shows that those before it were taken."""
+    commands = [_squeezed(_written(step.command)) for step in plan.steps]
+    taken = (
+        n for n, each in enumerate(commands, 1) if done.count(each) >= commands[:n].count(each)
+    )
+    return plan.steps[max(taken, default=0) :]
+
+
+def _route(value: str, lookups: Sequence[Step], visible: str) -> list[Command]:
+    """The fewest lookups that end by showing the value, or none if there is no way."""
+    reached: dict[str, list[Command]] = {}  # a result, and the lookups that lead to it
+    while not (found := [route for result, route in reached.items() if value in result]):
+        new: dict[str, list[Command]] = {}
+        for lookup in lookups:
+            lacking = [need for need in lookup.needs if need not in visible]
+            ways = [next((r for text, r in reached.items() if n in text), None) for n in lacking]
+            if lookup.gives not in reached and all(ways):
+                new.setdefault(
+                    lookup.gives, [*max(filter(None, ways), key=len, default=[]), lookup.command]
+                )
+        if not new:
+            return []
+        reached |= dict(sorted(new.items(), key=lambda each: len(each[0])))  # short results first
+    return found[0]

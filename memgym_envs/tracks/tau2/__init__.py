@@ -1,0 +1,1 @@
+"""Customer service on the domains of tau2-bench."""

@@ -1,0 +1,147 @@
+"""What each gold action rests on, and where that can be found: for `facts()` and the follower."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.tracks.tau2 import domains
+from memgym_envs.tracks.tau2.commands import SAY, Command
+from memgym_envs.tracks.tau2.scripted import script
+from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
+
+# The arguments that cannot be worked out, as a cabin, a reason or a sum can.
+_IDENTIFYING = re.compile(r"(_ids?|_number|(first|last)_name|zip|email|address1|dob)$")
+_CUSTOMER = ("user_id", "email", "zip", "phone_number")
+_SHORTEST_FIGURE = 5  # a shorter one occurs by chance
+
+
+class Step(NamedTuple):
+    command: Command
+    needs: tuple[str, ...]
+    gives: str = ""  # the result of a lookup
+
+
+class Plan(NamedTuple):
+    steps: list[Step]  # the gold actions that count, and last what the customer must be told
+    lookups: list[Step]
+    said: str  # all that the scripted customer, or the ticket, says
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from (leaf for name, item in value.items() for leaf in _leaves(item, name))
+    elif isinstance(value, list):
+        yield from (leaf for item in value for leaf in _leaves(item, key))
+    else:
+        yield key, value
+
+
+def _identifiers(arguments: Any) -> tuple[str, ...]:
+    found = (value for key, value in _leaves(arguments) if _IDENTIFYING.search(key))
+    return tuple(dict.fromkeys(each.lstrip("#") for each in found if isinstance(each, str)))
+
+
+def _retail(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+    db = env.tools.db
+    orders = [db.orders[value] for value in values if value in db.orders]
+    for user_id in dict.fromkeys([*(order.user_id for order in orders), *values]):
+        if user := db.users.get(user_id):
+            by_name = user.name.model_dump() | {"zip": user.address.zip}
+            yield Command("find_user_id_by_name_zip", by_name)
+            yield Command("find_user_id_by_email", {"email": user.email})
+            yield Command("get_user_details", {"user_id": user_id})
+            for order_id in (*(order.order_id for order in orders), *user.orders):
+                yield Command("get_order_details", {"order_id": order_id})
+    for item in (item for order in orders for item in order.items):
+        yield Command("get_product_details", {"product_id": item.product_id})
+
+
+def _airline(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+    db = env.tools.db
+    owners = [db.reservations[value].user_id for value in values if value in db.reservations]
+    for user_id in dict.fromkeys([*owners, *values]):
+        if user := db.users.get(user_id):
+            yield Command("get_user_details", {"user_id": user_id})
+            for reservation_id in user.reservations:
+                yield Command("get_reservation_details", {"reservation_id": reservation_id})
+    for number, date in itertools.pairwise(values):
+        if (flight := db.flights.get(number)) and date in flight.dates:
+            route = {"origin": flight.origin, "destination": flight.destination, "date": date}
+            yield Command("search_direct_flight", route)
+
+
+def _telecom(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+    if number := env.user_tools.db.surroundings.phone_number:
+        yield Command("get_customer_by_phone", {"phone_number": number})
+
+
+_LOOKUPS = {"retail": _retail, "airline": _airline, "telecom": _telecom}
+
+
+def _reachable(candidates: Sequence[Step], said: str) -> list[Step]:
+    """The lookups that can be made from what the customer says, one after another."""
+    found: list[Step] = []
+    while True:
+        known = "\n".join([said, *(each.gives for each in found)])
+        new = [c for c in candidates if c not in found and all(n in known for n in c.needs)]
+        if not new:
+            return found
+        found += new
+
+
+@functools.lru_cache(maxsize=512)
+def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
+    task = tasks.tasks[task_id]
+    env, criteria = domains.prepared(tasks.domain, task, solo), task.evaluation_criteria
+    gold = criteria.actions or []
+    said = "\n".join([*map(text_of, history_of(task)), *([task.ticket] if solo else script(task))])
+
+    def is_lookup(action: Any) -> bool:
+        kit = env.user_tools if action.requestor == "user" else env.tools
+        reads = kit and kit.has_tool(action.name) and kit.tool_type(action.name).value == "read"
+        return bool(reads or action.name == "calculate")
+
+    values = [value for action in gold for _, value in _leaves(action.arguments)]
+    reads = [Command(a.name, a.arguments) for a in gold if is_lookup(a) and a.requestor != "user"]
+    reads += _LOOKUPS[tasks.domain](env, values) if tasks.domain in _LOOKUPS else ()
+    candidates = [
+        Step(command, _identifiers(command.arguments), result.content)
+        for command in {str(command): command for command in reads}.values()
+        if not (result := domains.run(env, command._asdict() | {"id": ""})).error
+    ]
+    lookups = _reachable(candidates, said)
+    known = "\n".join([said, *(each.gives for each in lookups)])
+
+    steps = []
+    for action in gold:
+        if "ACTION" in basis_of(task) or not is_lookup(action):
+            command = Command(action.name, action.arguments)
+            if action.requestor == "user" and not solo:
+                command = Command(SAY, {"text": f"Please run {command}."})
+            steps.append(
+                Step(command, tuple(v for v in _identifiers(action.arguments) if v in known))
+            )
+    if not solo:
+        news = criteria.communicate_info or []
+        closing = f"You asked for this: {'; '.join(news)}. " * bool(news) + "Thank you, goodbye."
+        figures = tuple(each for each in news if len(each) >= _SHORTEST_FIGURE and each in known)
+        steps.append(Step(Command(SAY, {"text": closing}), figures))
+    return Plan(steps, lookups, said)
+
+
+def open_facts(plan: Plan, case: str, messages: Sequence[Message]) -> list[Fact]:
+    """What the gold actions that have not been taken rest on."""
+    taken = [Command(c["name"], c["arguments"]) for m in messages for c in m.get("tool_calls", ())]
+    left = [step for step in plan.steps if step.command not in taken]
+    purposes = {value: step.command.name for step in reversed(left) for value in step.needs}
+    facts = [Fact(f"{case} {value}", (value,), purpose) for value, purpose in purposes.items()]
+    seen = "\n".join(map(text_of, messages))
+    leaves = (leaf for each in plan.lookups for leaf in _leaves(each.command.arguments))
+    who = tuple(dict.fromkeys(value for key, value in leaves if key in _CUSTOMER))
+    if who and not all(value in seen for value in purposes):
+        facts.append(Fact(f"{case} customer", who, "looking up the rest"))
+    return facts

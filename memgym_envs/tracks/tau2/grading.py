@@ -1,0 +1,75 @@
+"""tau2's evaluators on a finished call, and what they could not check."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.tracks.tau2 import upstream
+from memgym_envs.tracks.tau2.domains import environment
+from memgym_envs.tracks.tau2.simulated import openai_form
+from memgym_envs.tracks.tau2.tasks import basis_of
+
+
+class Grade(NamedTuple):
+    reward: float
+    ended_by: str
+    unchecked: tuple[str, ...]
+    trivial: bool  # doing nothing passes the task too
+
+
+def unchecked(task: Any, has_judge: bool) -> tuple[str, ...]:
+    """The parts of the reward that pass whatever the agent does."""
+    criteria = task.evaluation_criteria
+    has_checks = {
+        "DB": criteria.actions is not None or criteria.env_assertions is not None,
+        "ENV_ASSERTION": criteria.env_assertions,
+        "ACTION": criteria.actions,
+        "COMMUNICATE": criteria.communicate_info,
+        "NL_ASSERTION": criteria.nl_assertions,
+    }
+    return tuple(
+        f"{part} ({'no judge' if has_checks[part] else 'empty'})"
+        for part in sorted(basis_of(task))
+        if not has_checks[part] or (part == "NL_ASSERTION" and not has_judge)
+    )
+
+
+def reward(
+    domain: str, task: Any, messages: Sequence[Message], solo: bool, judge: Model | None = None
+) -> float:
+    """The product of the parts in the task's reward basis, as in tau2's `evaluate_simulation`."""
+    given = {"task": task, "full_trajectory": list(map(upstream.message, messages))}
+    basis, parts = basis_of(task), []
+    if basis & {"DB", "ENV_ASSERTION"}:
+        evaluate = upstream.module("evaluator.evaluator_env").EnvironmentEvaluator.calculate_reward
+        make = functools.partial(environment, domain)
+        parts.append(evaluate(environment_constructor=make, solo_mode=solo, **given))
+    for name in ("Action", "Communicate"):
+        if name.upper() in basis:
+            evaluators = upstream.module(f"evaluator.evaluator_{name.lower()}")
+            parts.append(getattr(evaluators, f"{name}Evaluator").calculate_reward(**given))
+    passed = all(part.reward for part in parts)
+    if passed and judge and "NL_ASSERTION" in basis:
+        return _judged(judge, given)
+    return float(passed)
+
+
+def _judged(judge: Model, given: dict[str, Any]) -> float:
+    def generate(messages: Sequence[Any]) -> Any:
+        text = judge.chat(list(map(openai_form, messages)), role="judge").text
+        verdicts = re.search(r"\{.*\}", text, re.DOTALL)  # often in a fence
+        return upstream.message({"role": "assistant", "content": verdicts[0] if verdicts else ""})
+
+    evaluator = upstream.module("evaluator.evaluator_nl_assertions").NLAssertionsEvaluator
+    try:
+        with upstream.answered_by(generate):
+            result = evaluator.calculate_reward(**given)
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError(f"The judge's verdict cannot be read: {str(error)[:200]}") from None
+    # tau2 gives full marks for an empty list of verdicts.
+    if len(result.nl_assertions) != len(given["task"].evaluation_criteria.nl_assertions or ()):
+        raise ModelError("The judge did not give one verdict for each assertion.")
+    return float(result.reward)

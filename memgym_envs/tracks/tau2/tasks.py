@@ -1,0 +1,120 @@
+"""The installed tasks, or those of a file, and the revision that they are."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
+from memgym_envs.tracks.tau2.domains import DOMAINS
+from memgym_envs.tracks.tau2.upstream import data_folder, module, release
+
+DEFAULT_DOMAIN = "retail"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+def case_of(task_id: str) -> str:
+    """What the agent knows a task by. Telecom's own ids list the faults."""
+    return f"C{int(digest(task_id), 16):010}"
+
+
+def basis_of(task: Any) -> set[str]:
+    return {part.value for part in task.evaluation_criteria.reward_basis}
+
+
+def history_of(task: Any) -> list[Message]:
+    """The messages that a task starts with."""
+    given = (task.initial_state and task.initial_state.message_history) or ()
+    kept = {"role", "content", "tool_calls", "id", "requestor", "error"}
+    flat = (each for message in given for each in getattr(message, "tool_messages", [message]))
+    return [message.model_dump(include=kept, exclude_none=True) for message in flat]
+
+
+@dataclass(frozen=True, eq=False)
+class TaskSet:
+    domain: str
+    tasks: dict[str, Any]  # tau2's Task, by id
+    revision: str
+
+    def ids(self, split: str, solo: bool) -> list[str]:
+        """A task that tau2 puts in neither train nor test is in both."""
+        other = {"train": "test", "test": "train"}.get(split, "")
+        barred = set(_splits(self.domain).get(other, ()))
+        playable = (name for name, task in self.tasks.items() if task.ticket or not solo)
+        return [name for name in playable if name not in barred]
+
+
+def load_tasks(domain: str | None, file: StrPath | None) -> TaskSet:
+    return _from_file(domain, *stamped(file)) if file else _installed(domain or DEFAULT_DOMAIN)
+
+
+@functools.cache
+def _splits(domain: str) -> Any:
+    return next(read_records(data_folder(domain) / "split_tasks.json"))[1]
+
+
+@functools.cache
+def _installed(domain: str) -> TaskSet:
+    base = set(_splits(domain)["base"])
+    rows = [row for row in _rows(data_folder(domain) / "tasks.json") if row[1]["id"] in base]
+    return _task_set(domain, _validated(rows), rows)
+
+
+@functools.lru_cache(maxsize=4)
+def _from_file(domain: str | None, path: Path, _: int) -> TaskSet:
+    if not (tasks := _validated(rows := list(_rows(path)))):
+        raise FormatError(f"{path} holds no tasks.")
+    scenarios = (task.user_scenario.instructions for task in tasks.values())
+    named = {each.domain.strip().lower() for each in scenarios if not isinstance(each, str)}
+    if len(found := named | ({domain} if domain else set())) != 1 or not found <= set(DOMAINS):
+        raise FormatError(
+            f"The tasks in {path} name {' and '.join(sorted(named)) or 'no domain'}. They must "
+            f"all be of one, and the same as domain= if that is given: {', '.join(DOMAINS)}."
+        )
+    return _task_set(found.pop(), tasks, rows)
+
+
+def _task_set(domain: str, tasks: dict[str, Any], rows: list[tuple[str, Any]]) -> TaskSet:
+    content = digest(json.dumps([row for _, row in rows], sort_keys=True))
+    return TaskSet(domain, tasks, f"{domain} tasks {content} on {release()}")
+
+
+def _rows(path: Path) -> Iterator[tuple[str, Any]]:
+    for place, record in read_records(path):
+        if isinstance(record, dict) and isinstance(record.get("tasks"), list):
+            yield from ((f"{place}, task {n}", row) for n, row in enumerate(record["tasks"], 1))
+        else:
+            yield place, record
+
+
+def _validated(rows: list[tuple[str, Any]]) -> dict[str, Any]:
+    shapes, tasks = module("data_model.tasks"), {}
+    for place, row in rows:
+        if not isinstance(row, dict):
+            raise FormatError(f"{place}: a task is an object with id and user_scenario.")
+        # tau2 ignores keys that it does not know, and passes a task that has no criteria.
+        for part in (row, row.get("evaluation_criteria"), row.get("initial_state")):
+            if isinstance(part, dict) and (odd := [key for key in part if key != key.lower()]):
+                raise FormatError(f"{place}: write the key {odd[0]!r} in lower case.")
+        if type(row.get("id")) is int:
+            row["id"] = str(row["id"])
+        try:
+            task = shapes.Task.model_validate(row)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise FormatError(f"{place}: not a tau2 task. {where}: {first['msg']}.") from None
+        if task.id in tasks:
+            raise FormatError(f"{place}: the id {task.id!r} is used twice.")
+        task.evaluation_criteria = task.evaluation_criteria or shapes.EvaluationCriteria()
+        tasks[task.id] = task
+    return tasks

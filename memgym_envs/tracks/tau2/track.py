@@ -1,0 +1,238 @@
+"""The world of MemGym/Tau2-v0: one customer, or a chain of them. See docs/tau2.md."""
+
+import copy
+import functools
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.tau2 import domains, grading
+from memgym_envs.tracks.tau2.call import Call, Record, User
+from memgym_envs.tracks.tau2.chain import ADVICE, draw_chain
+from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
+from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
+from memgym_envs.tracks.tau2.scripted import ScriptedUser
+from memgym_envs.tracks.tau2.simulated import SimulatedUser
+from memgym_envs.tracks.tau2.tasks import TaskSet, case_of, history_of, load_tasks
+
+_WITH_USER = (
+    f"You work in customer service, under the policy below. Talk to the customer with {SAY}; they "
+    f"do not see your other tools. The call lasts until they hang up or you call {DONE}."
+)
+_ALONE = (
+    "You work in customer service, under the policy below. Resolve the ticket with the tools, "
+    f"which reach the customer's device too, and then call {DONE}. You cannot talk to the customer."
+)
+_GRADED = ("user", "agent", "transfer")  # the other endings pay nothing
+
+
+@dataclass
+class _Progress:
+    record: Record | None = None  # of the call that is open
+    grades: list[grading.Grade] = field(default_factory=list)
+    answers: list[tuple[int, bool]] = field(default_factory=list)  # the action, and if it was right
+    actions: int = 0
+
+
+class Tau2Track(Track):
+    summary_fields = ("Customers and cases", "Requests", "Facts", "Actions so far", "Problems")
+
+    def __init__(
+        self,
+        split: str,
+        domain: str | None = None,
+        tasks: StrPath | None = None,
+        chain: int = 1,
+        solo: bool = False,
+        user: Model | str | None = None,
+        judge: Model | str | None = None,
+        user_memory: Any = None,
+        user_budget: int = 2000,
+    ) -> None:
+        super().__init__(str(split).lower())
+        self._domain = None if domain is None else str(domain).strip().lower()
+        user = None if isinstance(user, str) and user.lower() == "scripted" else user
+        if self.split not in ("train", "test", "all"):
+            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        if self._domain not in (None, *domains.DOMAINS):
+            raise ValueError(f"Unknown domain {domain!r}. Use {', '.join(domains.DOMAINS)}.")
+        for name, value in (("chain", chain), ("user_budget", user_budget)):
+            if type(value) is not int or value < 1:
+                raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}.")
+        if solo not in (True, False):
+            raise ValueError(f"solo must be True or False, not {solo!r}.")
+        if solo and user:
+            raise ValueError("With solo=True there is no user. Leave out one of the two.")
+        if user_memory is not None:
+            if not user:
+                raise ValueError("user_memory needs user=MODEL: the scripted user has no context.")
+            make_strategy(user_memory)  # fail now, not in the first call
+        self.roles = {"user": user, "judge": judge}
+        self.solo, self._file, self._length = bool(solo), tasks, chain
+        self._user_memory, self._user_budget = user_memory, user_budget
+
+    @functools.cached_property
+    def tasks(self) -> TaskSet:
+        tasks = load_tasks(self._domain, self._file)
+        if self.solo and tasks.domain not in domains.SOLO_DOMAINS:
+            raise ValueError(f"{tasks.domain} has no solo mode. Use domain=telecom or mock.")
+        return tasks
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        if not (ids := self.tasks.ids(self.split, self.solo)):
+            fix = "Solo tasks need a ticket." if self.solo else "Use split=all."
+            raise ValueError(
+                f"No task in {self._file} can be played with split={self.split}. {fix}"
+            )
+        return ids
+
+    @functools.cached_property
+    def instructions(self) -> str:  # type: ignore[override]
+        domain = self.tasks.domain
+        parts = [
+            _ALONE if self.solo else _WITH_USER,
+            "" if self.solo or self.roles["user"] else ScriptedUser(domain).advice,
+            ADVICE.format(self._length) if self._length > 1 else "",
+        ]
+        policy = domains.pristine(domain, self.solo).get_policy()
+        return f"{' '.join(filter(None, parts))}\n\n<policy>\n{policy.strip()}\n</policy>"
+
+    @functools.cached_property
+    def tools(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        sides = ("assistant", "user") if self.solo else ("assistant",)
+        theirs = [tool for side in sides for tool in domains.schemas(self.tasks.domain, side)]
+        speaks = not self.solo or self._length > 1
+        return theirs + [tool for tool in OWN_TOOLS if speaks or tool["function"]["name"] != SAY]
+
+    def start(self, task_id: str, seed: int) -> str:
+        self.restore(task_id, seed, _Progress())
+        if self._length > 1:  # the statement is pinned, so it must hold no customer's details
+            return f"{self._length} calls are waiting. Call {DONE} to take the first."
+        return f"Case {case_of(task_id)}.\n{self._open_call()}"
+
+    def snapshot(self) -> _Progress:
+        return copy.deepcopy(self._progress)
+
+    def restore(self, task_id: str, seed: int, state: _Progress) -> None:
+        self._chain = draw_chain(self.tasks, self.task_ids, task_id, self._length, seed, self.solo)
+        self._progress = copy.deepcopy(state)
+        if self._progress.record:
+            self._take(self._progress.record)
+
+    def _take(self, record: Record) -> None:
+        task, self._progress.record = self.tasks.tasks[record.task_id], record
+        user: User = lambda messages: self._user(record).reply(task, messages)  # noqa: E731
+        self._call = Call(self.tasks.domain, task, None if self.solo else user, record)
+
+    def _user(self, record: Record) -> ScriptedUser | SimulatedUser:
+        if (model := self.model("user")) is None:
+            return ScriptedUser(self.tasks.domain)
+        memory = self._user_memory, self._user_budget, record.written
+        return SimulatedUser(self.tasks.domain, model, *memory)
+
+    def _open_call(self) -> str:
+        place = len(self._progress.grades)
+        self._take(record := Record(self._chain.task_ids[place]))
+        if self._length == 1:
+            return self._call.open()
+        case, callback = case_of(record.task_id), self._chain.callbacks[place]
+        return (
+            f"[case {case}, turn 0]\nCall {place + 1} of {self._length}. "
+            f"The callback number for case {case} is {callback}.\n{self._call.open()}"
+        )
+
+    @property
+    def _is_asking(self) -> bool:
+        return len(self._progress.grades) - 1 > len(self._progress.answers)
+
+    @property
+    def _score(self) -> float:
+        calls = sum(grade.reward for grade in self._progress.grades)
+        return (calls + sum(right for _, right in self._progress.answers)) / (2 * self._length - 1)
+
+    def act(self, command: str) -> Outcome:
+        progress, before, text = self._progress, self._score, ""
+        progress.actions += 1
+        if record := progress.record:
+            text = self._call.act(command, self.tools)
+            if self._length > 1:
+                text = f"[case {case_of(record.task_id)}, turn {record.actions}]\n{text}"
+            if not record.ended_by:
+                return Outcome(text)
+            progress.grades.append(self._grade(record))
+            progress.record = None
+        elif self._is_asking:
+            question = self._chain.questions[len(progress.answers)]
+            progress.answers.append((progress.actions, question.is_answered_by(command)))
+            text = "Your answer is noted."
+
+        ending = None
+        if self._is_asking:
+            text += f"\n\nSupervisor: {self._chain.questions[len(progress.answers)].text}"
+        elif len(progress.grades) < self._length:
+            text += f"\n\n{self._open_call()}"
+        elif self._length == 1 and progress.grades[0].ended_by not in _GRADED:
+            ending = progress.grades[0].ended_by
+        else:
+            ending = "solved" if self._score == 1 else "wrong_answer"
+        return Outcome(text.lstrip(), self._score - before, ending)
+
+    def _grade(self, record: Record) -> grading.Grade:
+        task, judge = self._call.task, self.model("judge")
+        grade = functools.partial(grading.reward, self.tasks.domain, task, solo=self.solo)
+        history = history_of(task)
+        reward = (
+            grade(history + record.messages, judge=judge) if record.ended_by in _GRADED else 0.0
+        )
+        unchecked = grading.unchecked(task, judge is not None)
+        return grading.Grade(reward, record.ended_by, unchecked, bool(grade(history)))
+
+    def facts(self) -> Sequence[Fact]:
+        progress, facts = self._progress, []
+        if record := progress.record:
+            plan = plan_for(self.tasks, record.task_id, self.solo)
+            facts = open_facts(plan, case_of(record.task_id), record.messages)
+        times: list[int | None] = [action for action, _ in progress.answers]
+        times += [progress.actions + 1] * self._is_asking + [None] * self._length
+        right = {number for number, (_, is_right) in enumerate(progress.answers) if is_right}
+        return facts + [
+            Fact(f"question {number + 1}", question.answers, question.text, times[number])
+            for number, question in enumerate(self._chain.questions)
+            if number not in right and question.about < len(progress.grades) + bool(record)
+        ]
+
+    def info(self) -> Mapping[str, Any]:
+        grades = self._progress.grades
+        return {
+            "task_revision": self.tasks.revision,
+            "ended_by": _listed(grade.ended_by for grade in grades),
+            "unchecked": _listed(part for grade in grades for part in grade.unchecked),
+            "trivial": sum(grade.trivial for grade in grades),
+        }
+
+    def figures(self) -> Mapping[str, Any]:
+        info, progress = self.info(), self._progress
+        figures = {
+            "task_revision": info["task_revision"],
+            "user": "none" if self.solo else self._user(Record("")).name,
+            "ended_by": info["ended_by"] or "step_limit",
+            "unchecked": info["unchecked"] or "nothing",
+            "trivial": statistics.fmean(g.trivial for g in progress.grades)
+            if progress.grades
+            else None,
+        }
+        if self._length > 1:
+            figures["calls_solved"] = sum(g.reward for g in progress.grades) / self._length
+            figures["questions_right"] = sum(r for _, r in progress.answers) / (self._length - 1)
+        return figures
+
+
+def _listed(texts: Iterable[str]) -> str:
+    return ", ".join(sorted(set(texts)))
