@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -47,6 +47,14 @@ class ReplayDiverged(RuntimeError):
     """A track that forks by replay did not answer as it had before."""
 
 
+class _Exchange(NamedTuple):
+    """What a step's messages are made from."""
+
+    reply: str
+    calls: list[Call]
+    answers: list[str]
+
+
 @dataclass
 class _Episode:
     task_id: str
@@ -57,6 +65,7 @@ class _Episode:
     end_reason: str | None = None
     results: list[Result] = field(default_factory=list)
     replay: list[tuple[str, int]] = field(default_factory=list)  # commands, and answers' checksums
+    held: tuple[_Exchange, int] | None = None  # the step and the call that led off the record
 
 
 def default_reserve(budget: int) -> int:
@@ -157,6 +166,11 @@ class MemoryEnv(gym.Env[Observation, Any]):
     def task_steps(self) -> int:
         return self._started().task_steps
 
+    @property
+    def task_reward(self) -> float:
+        """Of the latest step."""
+        return self._started().reward
+
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
         return self.track.facts()
@@ -180,7 +194,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
                 {"role": "user", "content": f"{step_mark(0)}\n{statement}"},
             ]
             tools = "" if self.describe_tools else json.dumps(self.tools)
-            kept = {path: file.text for path, file in self.memory.files.items() if self.keep_files}
+            files = self.memory.on_record.files
+            kept = {path: file.text for path, file in files.items() if self.keep_files}
             self.memory.start(messages, self.memory.count(tools), {**kept, **self.track.files()})
         except BaseException:
             self.track.close()
@@ -220,11 +235,13 @@ class MemoryEnv(gym.Env[Observation, Any]):
         calls = calls_in(checked)
         episode.reward, episode.results = 0.0, []
         self.memory.begin_step()
-        answers = [self._answer(call, episode) for call in calls]
+        calls, answers, crossing = self._answer_all(calls, episode)
+        exchange = _Exchange(checked["reply"], calls, answers)
+        if crossing is not None:
+            exchange = self._cross(exchange, crossing, episode)
         label = text_tool(self.track.tools)[0]
-        messages = step_messages(self.memory.step, checked["reply"], calls, answers, label)
-        whole = self.memory.end_step(messages)
-        if any(change.event["kind"] == "cut" for change in self.memory.changes):
+        whole = self.memory.end_step(step_messages(self.memory.step, *exchange, label))
+        if self.memory.off_record or any(c.event["kind"] == "cut" for c in self.memory.changes):
             shown = (block.observation for block in self.memory.context.blocks[-2:])
             episode.results = visible_results(episode.results, "\n".join(shown))
 
@@ -253,6 +270,34 @@ class MemoryEnv(gym.Env[Observation, Any]):
         if episode.memory_steps > self.max_memory_steps:
             return "memory_step_limit"
         return "model_error" if self.memory.failure else None
+
+    def _answer_all(
+        self, calls: list[Call], episode: _Episode
+    ) -> tuple[list[Call], list[str], int | None]:
+        """The calls as run, their answers, and which one led to or answered a question off the
+        record. No command runs after that one, since it would answer what was never shown."""
+        calls, answers, crossing = calls[:], [], None
+        for number, call in enumerate(calls):
+            if crossing is not None and "task" in call:
+                calls[number] = call = call | {"error": "Not run: send one command at a time."}
+                del call["task"]
+            answers.append(self._answer(call, episode))
+            if "task" in call and (self.memory.off_record or self.track.off_record()):
+                crossing = number
+        return calls, answers, crossing
+
+    def _cross(self, exchange: _Exchange, crossing: int, episode: _Episode) -> _Exchange:
+        """Each question, and at last what follows them, is shown as the answer to the command
+        that came before them all. So the record reads as if they had never been asked."""
+        if episode.held:
+            episode.results = []
+        held, place = episode.held or (exchange, crossing)
+        self.memory.cross(self.track.off_record())
+        episode.held = (held, place) if self.memory.off_record else None
+        said = exchange.answers[crossing]
+        if self.memory.off_record == "blank":
+            return _Exchange("(no history)", [{"task": ""}], [said])
+        return held._replace(answers=[*held.answers[:place], said, *held.answers[place + 1 :]])
 
     def _answer(self, call: Call, episode: _Episode) -> str:
         if episode.end_reason:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memgym_envs import models
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Fact
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Fact, OffRecord
 
 
 class Outcome(NamedTuple):
@@ -49,6 +49,14 @@ class Track(ABC):
     def facts(self) -> Sequence[Fact]:
         """What the agent has yet to need. Never shown to it."""
         return ()
+
+    def off_record(self) -> OffRecord | None:
+        """Whether the latest outcome is a question that must leave no trace in memory.
+
+        Once a command answers it, memory is as it was before the question, and the next outcome
+        takes its place. A "remembering" question is put to memory, and a "blank" one to none.
+        """
+        return None
 
     def files(self) -> Mapping[str, str]:
         """The memory files that the task just started comes with."""

@@ -18,13 +18,19 @@ from memgym_envs.memory_spaces.operations import (
     arguments_of,
     typed,
 )
-from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Gate, Strategy, View
+from memgym_envs.memory_spaces.protocols import (
+    FREED_SHARE,
+    SUMMARY_FIELDS,
+    Gate,
+    OffRecord,
+    Strategy,
+    View,
+)
+from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 from memgym_envs.memory_spaces.tokens import Count
 
 STATUS_TOKENS = 64  # the most that the counters and the file listing may take
 NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text
-# Overflow frees this share of the unpinned room, so that the prefix then holds for some steps.
-FREED_SHARE = 0.25
 
 
 class BudgetTooSmall(ValueError):
@@ -51,10 +57,19 @@ class Memory:
         self.changes: list[Change] = []
         self.strategy_results: list[Result] = []
         self._status: tuple[Files | None, str, int] = (None, "", 0)
+        self.off_record: OffRecord | None = None
+        self.crossed = False  # whether this step called `cross`
+        self._record: tuple[State, Any] | None = None  # and the strategy's state, to go back to
+        self._unrecorded: tuple[int, ...] = ()
 
     @property
     def state(self) -> State:
         return State(self.context, self.files)
+
+    @property
+    def on_record(self) -> State:
+        """What will be left when the questions off the record are over."""
+        return self._record[0] if self._record else self.state
 
     @property
     def used(self) -> int:
@@ -75,6 +90,7 @@ class Memory:
         self.context, self.tool_tokens = Context((task,), task.tokens), tool_tokens
         self.files = self._first_files(files or {})
         self.step, self.changes, self.strategy_results = 0, [], []
+        self.off_record, self._record, self._unrecorded = None, None, ()
         listing, status_tokens = self._listing()
         if (lacking := task.tokens + status_tokens + NEWEST_STEP_TOKENS - self._capacity) > 0:
             raise BudgetTooSmall(
@@ -100,15 +116,32 @@ class Memory:
 
     def save(self) -> tuple[Any, ...]:
         """Nothing here is changed after its step, so nothing needs copying."""
-        return self.state, self.tool_tokens, self.step, self.changes, self.strategy_results
+        aside = self.off_record, self._record, self._unrecorded
+        return self.state, aside, self.tool_tokens, self.step, self.changes, self.strategy_results
 
     def load(self, saved: tuple[Any, ...]) -> None:
-        state, self.tool_tokens, self.step, self.changes, self.strategy_results = saved
+        state, aside, self.tool_tokens, self.step, self.changes, self.strategy_results = saved
+        self.off_record, self._record, self._unrecorded = aside
         self.context, self.files = state
 
     def begin_step(self) -> None:
         self.step += 1
-        self.changes, self.failure = [], None
+        self.changes, self.failure, self.crossed = [], None, False
+
+    def cross(self, off_record: OffRecord | None) -> None:
+        """Before `end_step`: undo all that was done off the record, and go on off it or on it."""
+        if self._record is None:
+            self._record = self.state, None if self.strategy is None else state_of(self.strategy)
+        else:
+            (self.context, self.files), private = self._record
+            if self.strategy is not None and self.off_record != "blank":
+                load_into(self.strategy, private)
+        self.off_record, self.crossed, self.strategy_results = off_record, True, []
+        if off_record is None:
+            self._record = None
+        elif off_record == "blank":
+            task = self.context.blocks[0]
+            self.context, self.files = Context((task,), task.tokens), {}
 
     def run(self, operation: Operation, cause: Cause) -> Result:
         """Run one typed operation."""
@@ -129,7 +162,7 @@ class Memory:
         last = self.context.blocks[-1]
         recalled_now = last.kind == "recall" and last.first == self.step
         self.context = self.context.inserted(len(self.context.blocks) - recalled_now, newest)
-        if self.strategy is not None:
+        if self.strategy is not None and self.off_record != "blank":
             try:
                 operations = _checked(self.strategy.manage(self._view(newest)))
             except ModelError as error:
@@ -139,6 +172,8 @@ class Memory:
         if self.context.tokens > self._capacity - status_tokens:
             self._overflow(self._capacity - status_tokens)
         self._show_status(listing, status_tokens)
+        if self.off_record:
+            self._unrecorded += (self.step,)
         return newest
 
     def _view(self, newest: Block) -> View:
@@ -159,6 +194,8 @@ class Memory:
             fields=self.fields,
             most_text=self._most_text,
             preview=lambda operations: self._preview(state, operations, newest),
+            off_record=bool(self.off_record),
+            unrecorded=self._unrecorded,
         )
 
     def _preview(self, state: State, operations: Sequence[Operation], newest: Block) -> View:
@@ -170,6 +207,9 @@ class Memory:
         return trial._view(newest)
 
     def _commit(self, event: Event, after: State) -> None:
+        if self.off_record:  # nothing is lost for good, so there is nothing to judge or to report
+            self.context, self.files = after
+            return
         change = Change(event, self.state, after)
         if event["cause"] != "overflow":
             for gate in self.gates:

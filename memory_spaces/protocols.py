@@ -1,8 +1,9 @@
 """The contracts between this floor and those above it."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
@@ -17,6 +18,10 @@ Info = dict[str, Any]
 # Endings that say nothing about the agent. Such episodes are counted apart, never scored.
 INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "browser_error", "model_error"})
 SUMMARY_FIELDS = ("Requests", "Facts", "Actions so far", "Problems")
+# Overflow frees this share of the unpinned room, so that the prefix then holds for some steps.
+FREED_SHARE = 0.25
+# How a question that must leave no trace is put: to memory as it stands, or to an empty one.
+OffRecord = Literal["remembering", "blank"]
 
 
 class Fact(NamedTuple):
@@ -49,6 +54,12 @@ class View:
     fields: Sequence[str] = SUMMARY_FIELDS
     most_text: int = 0  # the tokens that one summary or recall may take
     preview: Callable[[Sequence[Operation]], "View"] | None = None
+    off_record: bool = False  # all that is done at this step will be undone
+    unrecorded: Sequence[int] = ()  # the earlier steps of that kind
+
+    def time(self, step: int) -> int:
+        """The step's number, not counting those off the record, in which nothing ages."""
+        return step - bisect_left(self.unrecorded, step)
 
     def after(self, operations: Sequence[Operation]) -> "View":
         """The view as these operations would leave it. Nothing is changed."""

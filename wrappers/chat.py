@@ -1,15 +1,16 @@
 """Taking a chat model's output as the action."""
 
 import json
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
-from memgym_envs.memory_spaces.actions import Call
+from memgym_envs.memory_spaces.actions import Call, text_tool
 from memgym_envs.memory_spaces.messages import as_text, native_calls
-from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.spaces import AnyText
 from memgym_envs.wrappers.base import Core, Env, MemoryWrapper, Step
 from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls, tool_call
@@ -61,7 +62,7 @@ def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
             f"response.choices[0].message, not {str(output)[:80]}."
         )
     reply = as_text(message.get("content") or message.get("refusal"))
-    calls = _native_calls(message, tools, step) or text_calls(reply, tools)
+    calls = _native_calls(message, tools, step) or _written_calls(reply, tools)
     for call in calls[MAX_CALLS:]:
         call.pop("task", None)
         call.pop("memory", None)
@@ -69,6 +70,16 @@ def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
     if not calls and any(tool["function"]["name"] != "memory" for tool in tools):
         calls = [{"error": f"No action was found in the reply. {format_advice(tools)}"}]
     return {"reply": reply, "calls": calls}
+
+
+def _written_calls(reply: str, tools: Tools) -> list[Call]:
+    """Where there is a tool `say(message)`, a reply that tries no call is said."""
+    calls = text_calls(reply, tools)
+    can_speak = text_tool(tools[:1]) == ("say", "message")
+    is_data = reply.lstrip().startswith("{") and not re.search(r'"(name|op)"|```|<tool', reply)
+    if can_speak and (is_data or not calls) and (said := Reply({"content": reply}).text):
+        return [{"task": said}]
+    return calls
 
 
 def _native_calls(message: Mapping[str, Any], tools: Tools, step: int) -> list[Call]:

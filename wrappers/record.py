@@ -95,7 +95,11 @@ class RecordTrajectory(MemoryWrapper):
     def _line(self, turn: Turn) -> dict[str, Any]:
         line = {"step": turn.step, "action": dict(turn.action), **self._changes(turn.state)}
         line |= {"reward": 0.0, "terminated": False, "truncated": False, "info": {}}
-        if any(change.event["kind"] == "cut" for change in turn.changes):
+        memory = self._core.memory
+        if memory.crossed:
+            line["off_record"] = memory.off_record
+        is_cut = any(change.event["kind"] == "cut" for change in turn.changes)
+        if is_cut or memory.crossed or memory.off_record:
             line["whole"] = turn.whole
         for index, (_, message) in enumerate(line["added"]):
             if message["role"] == "assistant" and message["content"] == turn.action["reply"]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from memgym_envs.env import default_reserve
 from memgym_envs.harness.dialects import chat_messages
 from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.conversation import split_steps
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.memory import Memory
@@ -68,7 +69,20 @@ class Script:
         are_sent = self.tools and not self.settings.get("tools_in_prompt")
         return count(json.dumps(self.tools)) if are_sent else 0
 
+    @functools.cached_property
+    def _crossings(self) -> dict[int, Any]:
+        """The steps that put or answered a question off the record, and what `Memory.cross` got."""
+        records = enumerate(self.recording.steps if self.recording else (), 1)
+        return {step: record["off_record"] for step, record in records if "off_record" in record}
+
+    def _is_off_record(self, step: int) -> bool:
+        return bool(self._crossings.get(max((n for n in self._crossings if n <= step), default=0)))
+
     def action_after(self, step: int) -> Message | None:
+        if self.recording and step + 1 in self._crossings and self._is_off_record(step):
+            action = self.recording.steps[step]["action"]  # it left no message
+            calls, label = calls_in(action), text_tool(self.tools[:1])[0]
+            return step_messages(step, action["reply"], calls, [""] * len(calls), label)[0]
         following = self.steps[step + 1] if step + 1 < len(self.steps) else []
         return following[0] if following and following[0]["role"] == "assistant" else None
 
@@ -89,6 +103,10 @@ class Script:
         earlier: list[Message] = []
         files: list[Message] = []
         for number, (prompt, files_now) in enumerate(self.prompts()):
+            if self._is_off_record(number):
+                size = sum(message_tokens(each, count) for each in prompt)
+                yield Frame(number, prompt, self._tool_tokens(count) + size, [])
+                continue
             gone, new = _without(earlier, prompt), _without(prompt, earlier)
             tokens += sum(message_tokens(each, count) for each in new)
             tokens -= sum(message_tokens(each, count) for each in gone)
@@ -109,6 +127,8 @@ class Script:
         for number, step in enumerate(self.steps):
             if number:
                 memory.begin_step()
+            if number in self._crossings:
+                memory.cross(self._crossings[number])
             if number and step:
                 memory.end_step(step)
             if memory.failure:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.context import Block
-from memgym_envs.memory_spaces.memory import FREED_SHARE
 from memgym_envs.memory_spaces.operations import Operation
-from memgym_envs.memory_spaces.protocols import Strategy, View
+from memgym_envs.memory_spaces.protocols import FREED_SHARE, Strategy, View
 
 HEADING_TOKENS = 24  # the most that a summary or a recall takes beyond its text
 

@@ -33,6 +33,13 @@ class Bm25:
                 self._postings.setdefault(word, array("i")).extend((len(self._lengths), count))
             self._lengths.append(counts.total())
 
+    def __deepcopy__(self, memo: object) -> "Bm25":
+        """Quicker than the usual way. Every question off the record needs a copy."""
+        twin = Bm25()
+        twin._postings = {word: pairs[:] for word, pairs in self._postings.items()}
+        twin._lengths = self._lengths[:]
+        return twin
+
     def scores(self, query: str) -> Scores:
         lengths = np.array(self._lengths)
         lists = [self._postings[w] for w in dict.fromkeys(words(query)) if w in self._postings]

@@ -37,6 +37,9 @@ class Entry(NamedTuple):
     def __str__(self) -> str:
         return f"{step_mark(self.step)} {self.text}"
 
+    def __deepcopy__(self, memo: object) -> "Entry":
+        return self
+
 
 def passages_in(block: Block) -> list[str]:
     return list(passages(f"{plain(block.action)}\n{plain(block.observation)}", PASSAGE_LENGTH))
@@ -74,7 +77,10 @@ class Retrieval(Passive):
         self._in_sight: dict[int, Block] = {}  # as they came, before any cut
 
     def stored(self) -> str:
-        return "\n".join(entry.text for entry in self._entries)
+        return "\n".join(self._entries[number].text for number in self._live())
+
+    def _live(self) -> Sequence[int]:
+        return range(len(self._entries))
 
     def manage(self, view: View) -> list[Operation]:
         self._store_departed(view, view.steps)
@@ -107,7 +113,8 @@ class Retrieval(Passive):
     def _found(self, view: View) -> Iterator[int]:
         """The two queries take turns, so that a long observation cannot drown out the task."""
         queries = (view.task, f"{view.newest.action}\n{view.observation}")
-        rankings = [best(self._scores(plain(q), view.newest.last), self.top) for q in queries]
+        now = view.time(view.newest.last)
+        rankings = [best(self._scores(plain(query), now), self.top) for query in queries]
         return (n for pair in itertools.zip_longest(*rankings) for n in pair if n is not None)
 
     def _recalled(self, view: View, tokens: int) -> str:
@@ -118,7 +125,7 @@ class Retrieval(Passive):
             if entry.text not in chosen and (size := view.count(f"{entry}\n")) <= left:
                 chosen[entry.text] = number
                 left -= size
-        self._note_use(chosen.values(), view.newest.last)
+        self._note_use(chosen.values(), view.time(view.newest.last))
         # In the order that they were seen, so that a correction follows what it corrects.
         return fitted((str(self._entries[n]) for n in sorted(chosen.values())), tokens, view.count)
 
@@ -146,10 +153,11 @@ class MemoryBank(Retrieval):
         super().reset()
         self._strength, self._last_used = np.ones(0), np.zeros(0)
 
-    def _add(self, step: int, texts: Sequence[str], description: str = "") -> None:
-        super()._add(step, texts, description)
-        self._strength = np.append(self._strength, np.ones(len(texts)))
-        self._last_used = np.append(self._last_used, np.full(len(texts), step))
+    def _store(self, view: View, block: Block) -> None:
+        super()._store(view, block)
+        new = len(self._entries) - len(self._strength)
+        self._strength = np.append(self._strength, np.ones(new))
+        self._last_used = np.append(self._last_used, np.full(new, view.time(block.first)))
 
     def _scores(self, query: str, step: int) -> Scores:
         retention: Scores = np.exp((self._last_used - step) / (self.span * self._strength))

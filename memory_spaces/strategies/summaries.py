@@ -108,8 +108,8 @@ class Adaptive(Summary):
         return min(self.tokens, super()._size(room))
 
     def _old(self, view: View, excess: int) -> list[Block]:
-        edge = view.newest.last - self.steps
-        middle = [block for block in view.steps if block.last <= edge and not block.pinned]
+        edge = view.time(view.newest.last) - self.steps
+        middle = [b for b in view.steps if view.time(b.last) <= edge and not b.pinned]
         return max(middle, oldest(view, excess), key=len)
 
 

@@ -18,8 +18,8 @@ class Window(Passive):
             raise ValueError(f"A window needs at least 1 step, not {self.steps}.")
 
     def manage(self, view: View) -> list[Operation]:
-        edge = view.newest.last - self.steps
-        old = [block for block in view.steps if block.last <= edge and not block.pinned]
+        edge = view.time(view.newest.last) - self.steps
+        old = [block for block in view.steps if view.time(block.last) <= edge and not block.pinned]
         return ranges("condense", view, old)
 
 
