@@ -12,7 +12,7 @@ from memgym_envs import rm
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
 from memgym_envs.memory_spaces.extras import install_command
-from memgym_envs.memory_spaces.strategies import STRATEGIES
+from memgym_envs.memory_spaces.strategies import ASSISTANTS, STRATEGIES
 from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
 from memgym_envs.sandbox.backends import remedy
@@ -35,7 +35,8 @@ def list_envs() -> None:
             sizes = ["not installed", ""]
         rows.append([env_id, *sizes, entry.summary])
     common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
-    common.console.print(f"\nStrategies: full, self, files, {', '.join(STRATEGIES)}")
+    strategies = ", ".join(STRATEGIES | ASSISTANTS)
+    common.console.print(f"\nStrategies: full, self, files, {strategies}")
 
 
 def _try_episode(env_id: str) -> Exception | None:

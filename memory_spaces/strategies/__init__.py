@@ -1,9 +1,10 @@
 """The strategies. Each manages memory through the policy's own operations."""
 
 from memgym_envs.memory_spaces.strategies.amem import AMem
+from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
-from memgym_envs.memory_spaces.strategies.naming import STRATEGIES, make_strategy
+from memgym_envs.memory_spaces.strategies.naming import ASSISTANTS, STRATEGIES, make_strategy
 from memgym_envs.memory_spaces.strategies.notes import Notes
 from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
 from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
@@ -11,9 +12,13 @@ from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured,
 from memgym_envs.memory_spaces.strategies.trimming import Mask, Window
 
 __all__ = [
+    "ASSISTANTS",
     "STRATEGIES",
     "AMem",
     "Adaptive",
+    "Awe",
+    "Awi",
+    "ChatRag",
     "Mask",
     "Mem0",
     "MemoryBank",

@@ -54,8 +54,8 @@ class Mem0(Retrieval, Writing):
         self._by_wording: dict[tuple[str, ...], int] = {}
         self._by_subject: dict[str, list[int]] = defaultdict(list)
 
-    def stored(self) -> str:
-        return "\n".join(e.text for n, e in enumerate(self._entries) if n not in self._deleted)
+    def _live(self) -> list[int]:
+        return [number for number in super()._live() if number not in self._deleted]
 
     def _scores(self, query: str, step: int) -> Scores:
         scores = super()._scores(query, step)
@@ -63,16 +63,22 @@ class Mem0(Retrieval, Writing):
         return scores
 
     def _store(self, view: View, block: Block) -> None:
-        if written := self.ask(view, as_record([block]), _EXTRACT, 400):
+        if written := self.ask(view, as_record([block]), self._request(), 400):
             facts = [re.sub(r"^\s*([-*]|\d+[.)]) ", "", line) for line in written.split("\n")]
             facts = [fact for fact in facts if fact.strip(" .").upper() != "NONE"]
             if self._reconciled_by_model(view, block.first, facts):
                 return
         else:
-            facts = list(filter(key_terms, statements(f"{block.action}\n{block.observation}")))
+            facts = self._extracted(block)
         self._add(block.first, facts)
         for number, fact in enumerate(facts, len(self._entries) - len(facts)):
             self._reconcile(fact, number)
+
+    def _request(self) -> str:
+        return _EXTRACT
+
+    def _extracted(self, block: Block) -> list[str]:
+        return list(filter(key_terms, statements(f"{block.action}\n{block.observation}")))
 
     def _reconcile(self, fact: str, number: int) -> None:
         terms = sorted(key_terms(fact), key=fact.find)

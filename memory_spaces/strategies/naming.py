@@ -11,6 +11,7 @@ from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies.amem import AMem
+from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.memory_spaces.strategies.managers import Managed
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
@@ -39,6 +40,13 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "amem": AMem,
     "mem0": Mem0,
 }
+# The AMemGym paper's four. They are for conversations, so sweeps over all strategies omit them.
+ASSISTANTS: dict[str, Callable[..., Strategy]] = {
+    "native": Passive,
+    "chat_rag": ChatRag,
+    "awe": Awe,
+    "awi": Awi,
+}
 
 
 def split_names(text: str, separator: str) -> list[str]:
@@ -56,10 +64,10 @@ def split_names(text: str, separator: str) -> list[str]:
 def parse(name: str) -> tuple[Any, list[Any], dict[str, Any]]:
     """What one stage's name stands for, and its arguments."""
     target, bracket, rest = (part.strip() for part in name.partition("("))
-    if ":" not in target and target.lower() not in STRATEGIES:
-        known = ", ".join(STRATEGIES)
-        raise ValueError(f"Unknown strategy {target!r}. Use {known} or module:Class.")
-    maker = resolve(target) if ":" in target else STRATEGIES[target.lower()]
+    known = STRATEGIES | ASSISTANTS
+    if ":" not in target and target.lower() not in known:
+        raise ValueError(f"Unknown strategy {target!r}. Use {', '.join(known)} or module:Class.")
+    maker = resolve(target) if ":" in target else known[target.lower()]
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         named = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}

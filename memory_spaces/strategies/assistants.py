@@ -1,0 +1,192 @@
+"""The assistants of AMemGym (2026): a short buffer of messages, and a memory behind it."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.files import split_lines
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.base import (
+    HEADING_TOKENS,
+    Passive,
+    check_share,
+    make_room_to_recall,
+    ranges,
+    recall,
+)
+from memgym_envs.memory_spaces.strategies.extraction import fitted, plain, statements, words
+from memgym_envs.memory_spaces.strategies.mem0 import Mem0
+from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
+from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+
+INSTRUCTIONS = (
+    "Note what the user reveals about themself: likes and dislikes, personal details, plans, "
+    "activities, health, work, and anything else that could shape later advice."
+)
+_AS_FACTS = "Answer with one fact to a line, each clear by itself, or with NONE."
+_AS_ENTRIES = (
+    "Answer with one line for each new or changed entry, as `label: value`, or with NONE. To "
+    "change an entry, use its label again."
+)
+_FIRST_PERSON = re.compile(r"\b(?:I|[Mm](?:y|e|ine|yself)|[Ww]e|[Oo]urs?|us)\b")
+_ENTRY = re.compile(r'[\s*{"-]*([^:\n]{1,80}?)[\s*"]*:[\s*"]*(\S.*?)[\s",}]*')
+
+
+def about_the_user(block: Block) -> list[str]:
+    """Sentences in the first person that are not questions. This knows only English."""
+    said = statements(block.observation)
+    return [each for each in said if _FIRST_PERSON.search(each) and not each.endswith("?")]
+
+
+@dataclass
+class Buffered(Passive):
+    """Once `batch` + `buffer` messages wait, the oldest `batch` are written to memory.
+
+    They leave the context a step later, so that a question finds the writing done. A step is two
+    messages. What is shown of memory takes at most `share` of the room.
+    """
+
+    batch: int = field(default=2, kw_only=True)
+    buffer: int = field(default=4, kw_only=True)
+    share: float = 0.7
+
+    def __post_init__(self) -> None:
+        check_share(self.share)
+        if self.batch < 2 or self.buffer < 0 or self.batch % 2 or self.buffer % 2:
+            raise ValueError(
+                "batch and buffer count messages, two to a step: use even numbers, and a batch of "
+                f"at least 2, not {self.batch} and {self.buffer}."
+            )
+
+    def reset(self) -> None:
+        super().reset()
+        self._waiting: list[Block] = []  # as they came, whatever overflow has done since
+        self._written = 0
+
+    def manage(self, view: View) -> list[Operation]:
+        old = [block for block in view.steps if block.last <= self._written and not block.pinned]
+        operations = ranges("condense", view, old)
+        if not view.off_record:
+            self._waiting.append(view.newest)
+            if 2 * len(self._waiting) >= self.batch + self.buffer:
+                steps = self.batch // 2
+                due, self._waiting = self._waiting[:steps], self._waiting[steps:]
+                messages = tuple(message for block in due for message in block.messages)
+                operations += self._write(view, due[0]._replace(messages=messages))
+                self._written = due[-1].last
+        view = view.after(operations) if operations else view
+        most = min(int((view.limit - view.fixed) * self.share), view.most_text) - HEADING_TOKENS
+        if not (text := self._shown(view, most)):
+            return operations + recall(view, "")
+        crowded, room = make_room_to_recall(view, view.count(text) + HEADING_TOKENS)
+        text = text if view.count(text) <= room else self._shown(view, room)
+        return operations + ranges("condense", view, crowded) + recall(view, text)
+
+    def _write(self, view: View, block: Block) -> list[Operation]:
+        raise NotImplementedError
+
+    def _shown(self, view: View, tokens: int) -> str:
+        raise NotImplementedError
+
+
+@dataclass
+class ChatRag(Buffered, Retrieval):
+    """Stores messages as they are, and recalls the `top` passages nearest to the incoming one.
+
+    Where fewer share a word with it, the newest make up the number.
+    """
+
+    top: int = 30
+
+    def __post_init__(self) -> None:
+        Buffered.__post_init__(self)
+        Retrieval.__post_init__(self)
+
+    def _write(self, view: View, block: Block) -> list[Operation]:
+        self._store(view, block)
+        return []
+
+    def _found(self, view: View) -> Iterator[int]:
+        nearest = best(self._scores(plain(view.observation), view.newest.last), self.top)
+        return itertools.islice(dict.fromkeys([*nearest, *reversed(self._live())]), self.top)
+
+    def _shown(self, view: View, tokens: int) -> str:
+        return self._recalled(view, tokens)
+
+
+@dataclass
+class Awe(ChatRag, Mem0):
+    """Agent-written, external: the same with facts, which are extracted and reconciled.
+
+    `instructions` tell the model what to note, and are read at each write.
+    """
+
+    instructions: str = field(default=INSTRUCTIONS, kw_only=True)
+
+    def _request(self) -> str:
+        return f"{self.instructions}\n{_AS_FACTS}"
+
+    def _extracted(self, block: Block) -> list[str]:
+        return about_the_user(block)
+
+
+@dataclass
+class Awi(Buffered, Writing):
+    """Agent-written, in context: a file of `label: value` lines, shown whole, the newest last.
+
+    `instructions` tell the model what to note, and are read at each write. Without a model an
+    entry is a sentence about the user. Entries go only for lack of room, the oldest first.
+    """
+
+    instructions: str = field(default=INSTRUCTIONS, kw_only=True)
+    path: str = field(default="user.md", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.reset()
+
+    def _lines(self, view: View) -> list[str]:
+        return split_lines(view.files[self.path].text) if self.path in view.files else []
+
+    def _write(self, view: View, block: Block) -> list[Operation]:
+        lines = self._lines(view)
+        record = "\n".join(["Entries so far:", *(lines or ["none"]), "", as_record([block])])
+        written = self.ask(view, record, f"{self.instructions}\n{_AS_ENTRIES}", 500)
+        new = _entries(written)
+        if not new and not re.fullmatch(r"(?i)\W*none\W*|\W*\{\s*\}\W*", written):
+            self.writer_fallbacks += bool(written)
+            new = about_the_user(block)
+        if not new:
+            return []
+        latest_first: dict[tuple[str, ...], str] = {}
+        for line in reversed(lines + new):
+            label = line.partition(": ")[0] if self.model else line
+            latest_first.setdefault(words(label) or (label,), line)
+        room = view.memory_budget - view.count(self.path) - 1
+        text = _newest(list(latest_first.values())[::-1], room, view)
+        return [{"op": "create", "path": self.path, "file_text": text}]
+
+    def _shown(self, view: View, tokens: int) -> str:
+        return _newest(self._lines(view), tokens, view)
+
+
+def _newest(lines: list[str], tokens: int, view: View) -> str:
+    """As many of the last lines as fit."""
+    while view.count(text := "\n".join(lines)) > tokens and lines:
+        kept = fitted(reversed(lines), tokens, view.count)
+        lines = lines[max(1, len(lines) - len(split_lines(kept))) :]
+    return text
+
+
+def _entries(written: str) -> list[str]:
+    """From lines, or from the JSON object that many models prefer."""
+    try:
+        pairs = json.loads(written[written.find("{") : written.rfind("}") + 1]).items()
+        lines = [" ".join(f"{label}: {value}".split()) for label, value in pairs]
+    except (ValueError, RecursionError):
+        lines = split_lines(written)
+    return [f"{found[1]}: {found[2]}" for found in map(_ENTRY.fullmatch, lines) if found]
