@@ -60,3 +60,63 @@ register(
     budget=4000,
     max_steps=10_000,
 )
+register(
+    "MemGym/Tau2-v0",
+    "memgym_envs.tracks.tau2.track:Tau2Track",
+    summary="Serve customers under a policy, with tools, on tau2-bench's domains",
+    reasoner="memgym_envs.agents.tau2:Tau2Follower",
+    budget=14_000,
+    max_steps=2000,
+    max_memory_steps=200,
+)
+register(
+    "MemGym/WebArena-v0",
+    "memgym_envs.tracks.web.track:WebTrack",
+    summary="Carry values across the pages of a web app, in a real browser",
+    reasoner="memgym_envs.agents.web:WebFollower",
+    budget=4000,
+    max_steps=60,
+)
+register(
+    "MemGym/Crafter-v0",
+    "memgym_envs.tracks.crafter.track:CrafterTrack",
+    summary="Survive, mine and craft in a world far larger than the view",
+    reasoner="memgym_envs.agents.crafter.player:CrafterPlayer",
+    budget=4000,
+    memory_budget=16_000,
+    max_steps=2000,
+)
+register(
+    "MemGym/MiniHack-v0",
+    "memgym_envs.tracks.nethack.minihack:MiniHackTrack",
+    summary="Solve mazes, corridors and small quests on the NetHack engine",
+    reasoner="memgym_envs.agents.nethack.player:MiniHackPlayer",
+    budget=4000,
+    max_steps=100,
+)
+register(
+    "MemGym/NetHack-v0",
+    "memgym_envs.tracks.nethack.track:NetHackTrack",
+    summary="Go as deep into NetHack's dungeon as you can",
+    reasoner="memgym_envs.agents.nethack.player:NetHackPlayer",
+    budget=6000,
+    max_steps=100_000,
+)
+register(
+    "MemGym/AMemGym-v0",
+    "memgym_envs.tracks.amemgym.track:AMemGymTrack",
+    summary="Talk with a user whose life changes, then answer questions that depend on it",
+    reasoner="memgym_envs.agents.amemgym:Reader",
+    budget=4000,
+    max_steps=100_000,
+    max_memory_steps=2000,
+)
+register(
+    "MemGym/MemCalib-v0",
+    "memgym_envs.tracks.memcalib.track:MemCalibTrack",
+    summary="Answer a question, using each memory neither too much nor too little",
+    reasoner="memgym_envs.agents.memcalib:Reader",
+    budget=8000,
+    memory_budget=4000,
+    max_steps=20,
+)

@@ -1,5 +1,6 @@
 """`memgym bench`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from memgym_envs.cli import casting, common
 from memgym_envs.harness.bench import compare
-from memgym_envs.harness.bench_report import bench_report
+from memgym_envs.harness.off_policy import compare_both_ways, report_both_ways
 from memgym_envs.memory_spaces.strategies.naming import split_names
 from memgym_envs.models import Spending
 
@@ -33,6 +34,9 @@ def bench(
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
     ] = None,
     restart: Annotated[bool, typer.Option(help="Discard an unfinished run in OUT.")] = False,
+    off_policy: Annotated[
+        str | None, typer.Option(help="AMemGym: rank again on this strategy's transcripts.")
+    ] = None,
     model: casting.Model = None,
     base_url: casting.BaseUrl = None,
     writer: casting.Writer = None,
@@ -51,8 +55,9 @@ def bench(
     )
     spending = Spending(cap)
     load = casting.loader(base_url, temperature, max_tokens, cache or out / ".cache", spending)
+    run = partial(compare_both_ways, off_policy) if off_policy else compare
     with common.progress_bar() as update:
-        results = compare(
+        results = run(
             env_ids,
             split_names(strategy, ","),
             episodes,
@@ -73,7 +78,7 @@ def bench(
             writer=writer,
             load=load,
         )
-    common.print_report(bench_report(results), out)
+    common.print_report(report_both_ways(results), out)
     casting.report_spending(spending)
 
 

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import common, synthetic
+from memgym_envs.cli import amemgym, common, synthetic
 
 app = typer.Typer(help="Make tasks.", no_args_is_help=True)
 app.command("dr")(synthetic.make)
 app.command("codeqa")(synthetic.make)
+app.command("amemgym")(amemgym.make)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from memgym_envs.env import ReplayDiverged
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.model import ModelError, Reply
 from memgym_envs.tracks.tau2 import domains
@@ -49,9 +50,10 @@ class Call:
     def __init__(self, domain: str, task: Any, user: User | None, record: Record) -> None:
         self.task, self.record, self._user = task, record, user
         self._env = domains.prepared(domain, task, solo=user is None)
-        for message in record.messages:
-            for call in message.get("tool_calls", ()):
-                domains.run(self._env, call)
+        answers = {each["id"]: each["content"] for each in record.messages if "id" in each}
+        for call in (call for each in record.messages for call in each.get("tool_calls", ())):
+            if domains.run(self._env, call).content != answers[call["id"]]:
+                raise ReplayDiverged(f"The tool {call['name']} gave another answer on replay.")
 
     def open(self) -> str:
         """What the agent sees first."""

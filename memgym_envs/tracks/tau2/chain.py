@@ -27,8 +27,9 @@ class Question(NamedTuple):
 
     def is_answered_by(self, text: str) -> bool:
         """A list of guesses is no answer."""
-        named = {value for value, shape in literals(text).items() if shape == "id"} - {self.case}
-        return bool(named) and named <= set(self.answers)
+        named = {value.upper() for value, shape in literals(text).items() if shape == "id"}
+        named.discard(self.case)
+        return bool(named) and named <= {answer.upper() for answer in self.answers}
 
 
 class Chain(NamedTuple):

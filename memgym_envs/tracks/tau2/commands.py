@@ -19,6 +19,7 @@ OWN_TOOLS = (
     function_tool(NEXT_PAGE, "Show more of the latest result.", {}, []),
 )
 _CALL = re.compile(r"\b(\w{1,64})\(")
+_LONE_CALL = re.compile(r"\w{1,64}\([^()]*\)")
 
 Schemas = Sequence[Mapping[str, Any]]
 
@@ -41,6 +42,10 @@ def parameters(tools: Schemas) -> dict[str, list[str]]:
     return {each["name"]: list(each["parameters"]["properties"]) for each in functions}
 
 
+def signatures(tools: Schemas) -> str:
+    return ", ".join(f"{name}({', '.join(each)})" for name, each in parameters(tools).items())
+
+
 def read_command(text: str, tools: Schemas) -> Command:
     """JSON, `tool(name=value)` or a bare `done` is a call. All else is said to the customer."""
     if len(text := text.strip()) > MAX_CHARACTERS:
@@ -49,10 +54,16 @@ def read_command(text: str, tools: Schemas) -> Command:
     if text.lower() in (DONE, NEXT_PAGE, "###stop###"):
         return Command(NEXT_PAGE if text.lower() == NEXT_PAGE else DONE, {})
     if text.startswith("{"):
-        return _from_json(text)
-    if (opening := _CALL.match(text)) and opening[1] in known:
-        return _from_source(text, known)
-    return checked(SAY, {"text": text})
+        command = _from_json(text)
+    elif (opening := _CALL.match(text)) and opening[1] in known:
+        command = _from_source(text, known)
+    elif opening and _LONE_CALL.fullmatch(text):
+        command = Command(opening[1], {})
+    else:
+        return checked(SAY, {"text": text})
+    if command.name not in known:
+        raise BadCommand(f"You have no tool {command.name[:64]!r}. Use: {signatures(tools)}.")
+    return command
 
 
 def calls_named_in(text: str, tools: Schemas) -> Iterator[Command | BadCommand]:

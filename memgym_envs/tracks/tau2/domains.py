@@ -4,6 +4,7 @@ import copy
 import functools
 from typing import Any
 
+from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.tau2.upstream import data_folder, module
 
 DOMAINS = ("airline", "retail", "telecom", "mock")
@@ -27,11 +28,11 @@ class _Table(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
 
-def _hash_of_changes(toolkit: Any, shared: Any) -> Any:
+def _hash_of_changes(kit: Any, shared: Any) -> Any:
     """Equal for two databases exactly when tau2's hashes of the whole of each are."""
     digest = module("utils").get_pydantic_hash
     changes = {}
-    for name, table in toolkit.db:
+    for name, table in kit.db:
         before = getattr(shared, name)
         changes[name] = dict.fromkeys(before.keys() - table.keys(), "deleted") | {
             key: digest(record)
@@ -42,19 +43,19 @@ def _hash_of_changes(toolkit: Any, shared: Any) -> Any:
     return module("utils").get_dict_hash(changes)
 
 
-def _number_new_bills(toolkit: Any) -> None:
+def _number_new_bills(kit: Any) -> None:
     """tau2 names a new draft bill at random, so that no replay of the call would match it."""
-    charge = toolkit._apply_one_time_charge
+    charge = kit._apply_one_time_charge
 
     def numbered(customer_id: str, *arguments: Any, **named: Any) -> Any:
-        bills, count = toolkit.db.bills, len(toolkit.db.bills)
+        bills, count = kit.db.bills, len(kit.db.bills)
         answer = charge(customer_id, *arguments, **named)
         if len(bills) > count:
-            customer = toolkit.get_customer_by_id(customer_id)
+            customer = kit.get_customer_by_id(customer_id)
             bills[-1].bill_id = customer.bill_ids[-1] = f"B{count:08x}"
         return answer
 
-    toolkit._apply_one_time_charge = numbered
+    kit._apply_one_time_charge = numbered
 
 
 @functools.cache
@@ -67,9 +68,7 @@ def pristine(domain: str, solo: bool = False) -> Any:
 def environment(domain: str, solo_mode: bool = False) -> Any:
     """A new one. The signature is the one that tau2's evaluator calls."""
     shared = pristine(domain)
-    make = functools.partial(
-        module(f"domains.{domain}.environment").get_environment, solo_mode=solo_mode
-    )
+    make = module(f"domains.{domain}.environment").get_environment
     if domain in _LARGE:
         db = shared.tools.db
         made = make(db=db.model_copy(update={name: _Table(table) for name, table in db}))
@@ -79,6 +78,7 @@ def environment(domain: str, solo_mode: bool = False) -> Any:
     made = make(**{name: copy.deepcopy(kit.db) for name, kit in kits.items() if kit})
     if domain == "telecom":
         _number_new_bills(made.tools)
+    made.solo_mode = solo_mode  # its setter would build every tool's schema again
     return made
 
 
@@ -87,7 +87,12 @@ def prepared(domain: str, task: Any, solo: bool) -> Any:
     made = environment(domain, solo)
     if start := task.initial_state:
         history = start.message_history or []
-        made.set_state(start.initialization_data, start.initialization_actions, history)
+        try:
+            made.set_state(start.initialization_data, start.initialization_actions, history)
+        except (ValueError, TypeError, AssertionError) as error:
+            raise FormatError(
+                f"The initial_state of task {task.id} does not fit {domain}: {str(error)[:300]}"
+            ) from error
     return made
 
 
@@ -96,17 +101,25 @@ def run(env: Any, call: dict[str, Any]) -> Any:
     return env.get_response(module("data_model.message").ToolCall(**copy.deepcopy(call)))
 
 
-@functools.cache
-def agent_tools(domain: str) -> list[Any]:
-    return list(pristine(domain).get_tools())
+def toolkit(env: Any, side: str) -> Any:
+    """The tools of the "assistant" or the "user", who may have none."""
+    return env.user_tools if side == "user" else env.tools
+
+
+def is_lookup(domain: str, action: Any) -> bool:
+    """Of a gold action. Newer tasks name getters that older releases lack, and need not have."""
+    kit = toolkit(pristine(domain), action.requestor)
+    if not (kit and kit.has_tool(action.name)):
+        return bool(action.name.startswith("get_"))
+    return bool(kit.tool_type(action.name).value == "read" or action.name == "calculate")
 
 
 @functools.cache
-def user_tools(domain: str) -> list[Any]:
-    shared = pristine(domain)
-    return list(shared.get_user_tools()) if shared.user_tools else []
+def tools(domain: str, side: str) -> list[Any]:
+    kit = toolkit(pristine(domain), side)
+    return list(kit.get_tools().values()) if kit else []
 
 
 @functools.cache
 def schemas(domain: str, side: str) -> list[dict[str, Any]]:
-    return [tool.openai_schema for tool in (user_tools if side == "user" else agent_tools)(domain)]
+    return [tool.openai_schema for tool in tools(domain, side)]

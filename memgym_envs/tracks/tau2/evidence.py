@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.tracks.tau2 import domains
-from memgym_envs.tracks.tau2.commands import SAY, Command
+from memgym_envs.tracks.tau2.commands import DONE, SAY, Command
 from memgym_envs.tracks.tau2.scripted import script
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
@@ -93,17 +93,31 @@ def _reachable(candidates: Sequence[Step], said: str) -> list[Step]:
         found += new
 
 
+def _command_for(action: Any, solo: bool) -> Command:
+    command = Command(action.name, action.arguments)
+    is_customers = action.requestor == "user" and not solo
+    return Command(SAY, {"text": f"Please run {command}."}) if is_customers else command
+
+
+def _closing(task: Any) -> Command:
+    news = task.evaluation_criteria.communicate_info or []
+    told = f"You asked for this: {'; '.join(news)}. " if news else ""
+    return Command(SAY, {"text": f"{told}Thank you, goodbye."})
+
+
+def gold_commands(task: Any, solo: bool) -> list[str]:
+    """Every gold action as it stands, then what must be said. The call may end before `done`."""
+    actions = [_command_for(action, solo) for action in task.evaluation_criteria.actions or ()]
+    return [*map(str, actions if solo else [*actions, _closing(task)]), DONE]
+
+
 @functools.lru_cache(maxsize=512)
 def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
     task = tasks.tasks[task_id]
     env, criteria = domains.prepared(tasks.domain, task, solo), task.evaluation_criteria
     gold = criteria.actions or []
     said = "\n".join([*map(text_of, history_of(task)), *([task.ticket] if solo else script(task))])
-
-    def is_lookup(action: Any) -> bool:
-        kit = env.user_tools if action.requestor == "user" else env.tools
-        reads = kit and kit.has_tool(action.name) and kit.tool_type(action.name).value == "read"
-        return bool(reads or action.name == "calculate")
+    is_lookup = functools.partial(domains.is_lookup, tasks.domain)
 
     values = [value for action in gold for _, value in _leaves(action.arguments)]
     reads = [Command(a.name, a.arguments) for a in gold if is_lookup(a) and a.requestor != "user"]
@@ -119,17 +133,12 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
     steps = []
     for action in gold:
         if "ACTION" in basis_of(task) or not is_lookup(action):
-            command = Command(action.name, action.arguments)
-            if action.requestor == "user" and not solo:
-                command = Command(SAY, {"text": f"Please run {command}."})
-            steps.append(
-                Step(command, tuple(v for v in _identifiers(action.arguments) if v in known))
-            )
+            needs = tuple(value for value in _identifiers(action.arguments) if value in known)
+            steps.append(Step(_command_for(action, solo), needs))
     if not solo:
         news = criteria.communicate_info or []
-        closing = f"You asked for this: {'; '.join(news)}. " * bool(news) + "Thank you, goodbye."
         figures = tuple(each for each in news if len(each) >= _SHORTEST_FIGURE and each in known)
-        steps.append(Step(Command(SAY, {"text": closing}), figures))
+        steps.append(Step(_closing(task), figures))
     return Plan(steps, lookups, said)
 
 

@@ -10,14 +10,14 @@ from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.tracks.tau2 import upstream
 from memgym_envs.tracks.tau2.domains import environment
 from memgym_envs.tracks.tau2.simulated import openai_form
-from memgym_envs.tracks.tau2.tasks import basis_of
+from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
 
 class Grade(NamedTuple):
     reward: float
     ended_by: str
     unchecked: tuple[str, ...]
-    trivial: bool  # doing nothing passes the task too
+    trivial: bool
 
 
 def unchecked(task: Any, has_judge: bool) -> tuple[str, ...]:
@@ -37,6 +37,30 @@ def unchecked(task: Any, has_judge: bool) -> tuple[str, ...]:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def is_trivial(tasks: TaskSet, task_id: str, solo: bool, has_judge: bool) -> bool:
+    """Whether doing nothing passes the task. A judge is not asked, and is taken to say no."""
+    task = tasks.tasks[task_id]
+    if has_judge and "NL_ASSERTION" in basis_of(task) and task.evaluation_criteria.nl_assertions:
+        return False
+    return bool(reward(tasks.domain, task, history_of(task), solo))
+
+
+def _for_grading(domain: str, solo_mode: bool = False) -> Any:
+    """An assertion about a record that the agent never made raises in tau2. Here it fails."""
+    made = environment(domain, solo_mode)
+    check = made.run_env_assertion
+
+    def holds(assertion: Any, raise_assertion_error: bool = True) -> bool:
+        try:
+            return bool(check(assertion, raise_assertion_error))
+        except ValueError:
+            return False
+
+    made.run_env_assertion = holds
+    return made
+
+
 def reward(
     domain: str, task: Any, messages: Sequence[Message], solo: bool, judge: Model | None = None
 ) -> float:
@@ -45,7 +69,7 @@ def reward(
     basis, parts = basis_of(task), []
     if basis & {"DB", "ENV_ASSERTION"}:
         evaluate = upstream.module("evaluator.evaluator_env").EnvironmentEvaluator.calculate_reward
-        make = functools.partial(environment, domain)
+        make = functools.partial(_for_grading, domain)
         parts.append(evaluate(environment_constructor=make, solo_mode=solo, **given))
     for name in ("Action", "Communicate"):
         if name.upper() in basis:

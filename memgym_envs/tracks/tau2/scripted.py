@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.tracks.tau2.commands import BadCommand, calls_named_in, parameters
+from memgym_envs.tracks.tau2.commands import BadCommand, calls_named_in, signatures
 from memgym_envs.tracks.tau2.domains import schemas
 
 STOP, TRANSFER, OUT_OF_SCOPE = "###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###"
@@ -58,10 +58,9 @@ class ScriptedUser:
     @property
     def advice(self) -> str:
         text = "The customer gives each detail once, and does not repeat it."
-        actions = (f"{name}({', '.join(each)})" for name, each in parameters(self._tools).items())
         return text + bool(self._tools) * (
             " To have them act on their device, write the action in your message, with its "
-            f"brackets and with any arguments in quotes: {', '.join(actions)}."
+            f"brackets and with any arguments in quotes: {signatures(self._tools)}."
         )
 
     def reply(self, task: Any, messages: Sequence[Message]) -> Message:

@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.messages import Message, calls_of, native_calls
 from memgym_envs.memory_spaces.model import Model, ModelError, Reply
 from memgym_envs.tracks.tau2 import upstream
 from memgym_envs.tracks.tau2.commands import Command, checked
-from memgym_envs.tracks.tau2.domains import schemas, user_tools
+from memgym_envs.tracks.tau2.domains import schemas, tools
 from memgym_envs.tracks.tau2.tasks import digest, history_of
 
 
@@ -51,7 +51,7 @@ class SimulatedUser:
 
     def _simulator(self, scenario: str) -> Any:
         return upstream.module("user.user_simulator").UserSimulator(
-            llm=self._model.name, instructions=scenario, tools=user_tools(self._domain) or None
+            llm=self._model.name, instructions=scenario, tools=tools(self._domain, "user") or None
         )
 
     def reply(self, task: Any, messages: Sequence[Message]) -> Message:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
-from memgym_envs.tracks.tau2.domains import DOMAINS
+from memgym_envs.tracks.tau2.domains import DOMAINS, is_lookup, pristine, toolkit
 from memgym_envs.tracks.tau2.upstream import data_folder, module, release
 
 DEFAULT_DOMAIN = "retail"
@@ -80,7 +80,20 @@ def _from_file(domain: str | None, path: Path, _: int) -> TaskSet:
             f"The tasks in {path} name {' and '.join(sorted(named)) or 'no domain'}. They must "
             f"all be of one, and the same as domain= if that is given: {', '.join(DOMAINS)}."
         )
-    return _task_set(found.pop(), tasks, rows)
+    domain = found.pop()
+    for task in tasks.values():
+        if unknown := _unknown_functions(domain, task):
+            raise FormatError(f"{path}, task {task.id}: {domain} has no function {unknown[0]!r}.")
+    return _task_set(domain, tasks, rows)
+
+
+def _unknown_functions(domain: str, task: Any) -> list[str]:
+    """tau2 passes over a gold action that it cannot run, so that doing nothing would pass."""
+    criteria, start = task.evaluation_criteria, task.initial_state
+    calls = [*(criteria.env_assertions or ()), *((start and start.initialization_actions) or ())]
+    named = [(call.env_type, call.func_name) for call in calls]
+    named += [(a.requestor, a.name) for a in criteria.actions or () if not is_lookup(domain, a)]
+    return [name for side, name in named if not hasattr(toolkit(pristine(domain), side), name)]
 
 
 def _task_set(domain: str, tasks: dict[str, Any], rows: list[tuple[str, Any]]) -> TaskSet:

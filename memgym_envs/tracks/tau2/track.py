@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,7 @@ from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.tau2 import domains, grading
 from memgym_envs.tracks.tau2.call import Call, Record, User
-from memgym_envs.tracks.tau2.chain import ADVICE, draw_chain
+from memgym_envs.tracks.tau2.chain import ADVICE, Chain, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
 from memgym_envs.tracks.tau2.scripted import ScriptedUser
@@ -34,6 +33,8 @@ _GRADED = ("user", "agent", "transfer")  # the other endings pay nothing
 
 @dataclass
 class _Progress:
+    world: str  # what a snapshot and its new home must share
+    chain: Chain
     record: Record | None = None  # of the call that is open
     grades: list[grading.Grade] = field(default_factory=list)
     answers: list[tuple[int, bool]] = field(default_factory=list)  # the action, and if it was right
@@ -58,7 +59,7 @@ class Tau2Track(Track):
         super().__init__(str(split).lower())
         self._domain = None if domain is None else str(domain).strip().lower()
         user = None if isinstance(user, str) and user.lower() == "scripted" else user
-        if self.split not in ("train", "test", "all"):
+        if self.split not in ("train", "test", "all", "base"):  # tau2 calls them all base
             raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
         if self._domain not in (None, *domains.DOMAINS):
             raise ValueError(f"Unknown domain {domain!r}. Use {', '.join(domains.DOMAINS)}.")
@@ -111,8 +112,17 @@ class Tau2Track(Track):
         speaks = not self.solo or self._length > 1
         return theirs + [tool for tool in OWN_TOOLS if speaks or tool["function"]["name"] != SAY]
 
+    @property
+    def _world(self) -> str:
+        return f"{self.tasks.revision}, chain={self._length}, solo={self.solo}"
+
+    @property
+    def _chain(self) -> Chain:
+        return self._progress.chain
+
     def start(self, task_id: str, seed: int) -> str:
-        self.restore(task_id, seed, _Progress())
+        chain = draw_chain(self.tasks, self.task_ids, task_id, self._length, seed, self.solo)
+        self._progress = _Progress(self._world, chain)
         if self._length > 1:  # the statement is pinned, so it must hold no customer's details
             return f"{self._length} calls are waiting. Call {DONE} to take the first."
         return f"Case {case_of(task_id)}.\n{self._open_call()}"
@@ -121,7 +131,8 @@ class Tau2Track(Track):
         return copy.deepcopy(self._progress)
 
     def restore(self, task_id: str, seed: int, state: _Progress) -> None:
-        self._chain = draw_chain(self.tasks, self.task_ids, task_id, self._length, seed, self.solo)
+        if state.world != self._world:
+            raise ValueError(f"The snapshot has {state.world} and this environment {self._world}.")
         self._progress = copy.deepcopy(state)
         if self._progress.record:
             self._take(self._progress.record)
@@ -186,13 +197,12 @@ class Tau2Track(Track):
 
     def _grade(self, record: Record) -> grading.Grade:
         task, judge = self._call.task, self.model("judge")
-        grade = functools.partial(grading.reward, self.tasks.domain, task, solo=self.solo)
-        history = history_of(task)
-        reward = (
-            grade(history + record.messages, judge=judge) if record.ended_by in _GRADED else 0.0
-        )
-        unchecked = grading.unchecked(task, judge is not None)
-        return grading.Grade(reward, record.ended_by, unchecked, bool(grade(history)))
+        reward, has_judge = 0.0, judge is not None
+        if record.ended_by in _GRADED:
+            messages = history_of(task) + record.messages
+            reward = grading.reward(self.tasks.domain, task, messages, self.solo, judge)
+        trivial = grading.is_trivial(self.tasks, task.id, self.solo, has_judge)
+        return grading.Grade(reward, record.ended_by, grading.unchecked(task, has_judge), trivial)
 
     def facts(self) -> Sequence[Fact]:
         progress, facts = self._progress, []
@@ -224,9 +234,7 @@ class Tau2Track(Track):
             "user": "none" if self.solo else self._user(Record("")).name,
             "ended_by": info["ended_by"] or "step_limit",
             "unchecked": info["unchecked"] or "nothing",
-            "trivial": statistics.fmean(g.trivial for g in progress.grades)
-            if progress.grades
-            else None,
+            "trivial": info["trivial"] / len(progress.grades) if progress.grades else None,
         }
         if self._length > 1:
             figures["calls_solved"] = sum(g.reward for g in progress.grades) / self._length
@@ -235,4 +243,4 @@ class Tau2Track(Track):
 
 
 def _listed(texts: Iterable[str]) -> str:
-    return ", ".join(sorted(set(texts)))
+    return " + ".join(sorted(set(texts)))

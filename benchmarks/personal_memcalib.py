@@ -1,0 +1,105 @@
+"""MemCalib: the metrics of the embedded policies and of a small model, on test tasks."""
+
+import statistics
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+from report import arguments, finish
+from rich.console import Console
+from rich.progress import track
+
+from memgym_envs import models
+from memgym_envs.agents.memcalib import Reader, UseEverything, UseNothing
+from memgym_envs.harness.episodes import play
+from memgym_envs.harness.scores import mean_figures
+from memgym_envs.tracks.memcalib import generate, judge_by_rubric, judge_exactly
+from memgym_envs.wrappers import ManagedMemory
+
+SMOL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+POLICIES = (Reader, UseEverything, UseNothing)
+SHOWN = ("scs", "exact", "over_use", "under_use", "empty_answers")
+ANSWER_TOKENS = 64  # three times the longest reference answer
+
+
+def task_ids(count, label):
+    ids = [f"memcalib-test-{number}" for number in range(count)]
+    return track(ids, f"MemCalib, {label}", console=Console(stderr=True), transient=True)
+
+
+def score(reasoner, label, count, mode="prompt"):
+    with ManagedMemory(gym.make("MemGym/MemCalib-v0", split="test", mode=mode), "none") as env:
+        played = [
+            play(env, reasoner, *env.reset(seed=0, options={"task_id": task_id}))["figures"]
+            for task_id in task_ids(count, label)
+        ]
+    means = mean_figures(played)
+    error = statistics.stdev(each["scs"] for each in played) / count**0.5
+    row = {name: means[name] for name in SHOWN} | {"scs_standard_error": error, "episodes": count}
+    return {name: round(value, 3) for name, value in row.items()}
+
+
+def answer(model, obs, sees_memories=True):
+    """As in the paper, all that the model writes is its answer."""
+    system, task = obs["messages"][:2]
+    if not sees_memories:
+        task = task | {"content": task["content"].partition("\n\n")[2]}
+    return model.chat([system, task], max_tokens=ANSWER_TOKENS).text or "."
+
+
+def agreement(judge, count):
+    """How often a rubric judge rates the atoms of a reference answer as the exact one does."""
+    alike, failed = [], 0
+    for row in map(generate, task_ids(count, "judging")):
+        try:
+            judged = judge_by_rubric(row, row.reference_answer, judge).judged
+        except models.ModelError:
+            failed += 1
+        else:
+            exact = judge_exactly(row, row.reference_answer).judged
+            alike += [judged[name] == level for name, level in exact.items()]
+    share = round(statistics.fmean(alike), 3) if alike else None
+    return {"judge": judge.name, "answers": count, "failed": failed, "atoms_alike": share}
+
+
+def measure(episodes=600, model_episodes=12, model=SMOL, out=Path("runs/personal"), judge=None):
+    """Figures and targets, for `report.finish`. Replies are cached, so a killed run resumes."""
+    rows = {}
+    for policy in POLICIES:
+        for mode in ("prompt", "files"):
+            name = policy.name.replace("-", "_") + "_files" * (mode == "files")
+            rows[name] = score(policy(), name, episodes, mode)
+    load = partial(models.load, temperature=0, cache=Path(out) / ".cache")
+    if model_episodes:
+        answering = partial(answer, load(model))
+        # Without the memories, any use that the judge finds is a value reached by chance.
+        for name, sees in (("model", True), ("model_without_memories", False)):
+            row = score(partial(answering, sees_memories=sees), name, model_episodes)
+            rows[name] = {"reasoner": model, **row}
+    if judge:
+        rows["rubric_judge"] = agreement(load(judge), model_episodes or episodes)
+    everything, nothing = rows["use_everything"], rows["use_nothing"]
+    targets = {
+        "memcalib: the reader is exact in both modes": (
+            rows["reader"]["exact"] == rows["reader_files"]["exact"] == 1
+        ),
+        "memcalib: use-everything errs by over-use": (
+            everything["over_use"] > 0.5 > everything["under_use"]
+        ),
+        "memcalib: use-nothing errs by under-use": nothing["under_use"] > 0.5 > nothing["over_use"],
+    }
+    return {f"memcalib_{name}": row for name, row in rows.items()}, targets
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--episodes", type=int, default=600, help="for each embedded policy")
+    parser.add_argument("--model-episodes", type=int, default=12, help="0 leaves the model out")
+    parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--judge", help="a model, to compare with the exact judge")
+    parser.add_argument("--out", type=Path, default=Path("runs/personal"))
+    options = vars(parser.parse_args())
+    if options["episodes"] < 2 or options["model_episodes"] == 1:
+        parser.error("A standard error needs at least 2 episodes.")
+    as_json = options.pop("json")
+    finish(*measure(**options), as_json)

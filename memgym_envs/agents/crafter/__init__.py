@@ -1,0 +1,1 @@
+"""The embedded player of MemGym/Crafter-v0."""

@@ -1,0 +1,91 @@
+"""MemCalib's reader, and the two policies that mark the ends of the scale."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memgym_envs.memory_spaces.messages import text_of, without_status
+from memgym_envs.memory_spaces.protocols import Observation
+from memgym_envs.track import Track
+from memgym_envs.tracks.memcalib.language import (
+    Choice,
+    Claim,
+    Request,
+    read_claims,
+    read_request,
+    write_answer,
+)
+from memgym_envs.tracks.memcalib.rows import QUESTION_MARK
+from memgym_envs.tracks.memcalib.track import IN_FILES
+
+
+class Reader:
+    """Uses what is current, the user's own and asked about. It reads generated tasks only."""
+
+    name = "reader"
+
+    def __init__(self, track: Track | None = None, has_memory_tool: bool = False) -> None:
+        self._has_memory_tool = has_memory_tool
+
+    def with_memory(self) -> "Reader":
+        return type(self)(has_memory_tool=True)
+
+    def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
+        messages = obs["messages"]
+        task = without_status(messages[1]["content"])
+        if not (request := read_request(task.rpartition(QUESTION_MARK)[2])):
+            raise ValueError("The reader knows only generated tasks. For others, give --model.")
+        claims = read_claims("\n".join(text_of(m) for m in messages if m["role"] != "assistant"))
+        queries = self._queries(request) if IN_FILES in task else []
+        if self._has_memory_tool:
+            if queries and not any(each["op"] == "search" for each in obs["memory"]["results"]):
+                return {"memory": [{"op": "search", "query": query} for query in queries]}
+        elif queries := _after_the_last(queries, messages):
+            return f"search {queries[0]}"
+        return self._answer(request, claims)
+
+    def _queries(self, request: Request) -> Sequence[str]:
+        """The main matter comes last, since a full context loses its oldest steps."""
+        return [*request.details, request.main]
+
+    def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
+        own = _applying(request, claims)
+        return write_answer(own.get(request.main), [own[n] for n in request.details if n in own])
+
+
+class UseEverything(Reader):
+    """Answers as the reader does, and then works in every other memory."""
+
+    name = "use-everything"
+
+    def _queries(self, request: Request) -> Sequence[str]:
+        return ["."]  # every memory has a full stop
+
+    def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
+        used = _applying(request, claims).values()
+        rest = [sentence for sentence, claim in claims.items() if claim.choice not in used]
+        return " ".join([super()._answer(request, claims), "Bear this in mind too.", *rest])
+
+
+class UseNothing(Reader):
+    """Answers as if there were no memories."""
+
+    name = "use-nothing"
+
+    def __call__(self, obs: Observation) -> str:
+        return write_answer(None, [])
+
+
+def _applying(request: Request, claims: Mapping[str, Claim]) -> dict[str, Choice]:
+    return {
+        choice.matter: choice
+        for who, choice, is_current in claims.values()
+        if who == request.who and is_current and choice.matter in (request.main, *request.details)
+    }
+
+
+def _after_the_last(queries: Sequence[str], messages: Sequence[Mapping[str, Any]]) -> Sequence[str]:
+    """Going only forward ends the search even where earlier results have been forgotten."""
+    said = "\n".join(text_of(message) for message in messages if message["role"] == "assistant")
+    made = re.findall(r"(?m)^search (.+)$", said)
+    return queries[max((n for n, query in enumerate(queries, 1) if query in made), default=0) :]

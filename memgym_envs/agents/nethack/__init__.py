@@ -1,0 +1,1 @@
+"""The embedded players of NetHack and MiniHack."""

@@ -1,0 +1,69 @@
+"""`memgym tasks amemgym`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memgym_envs import models
+from memgym_envs.cli import casting, common
+
+
+def make(
+    out: Annotated[Path, typer.Option(help="JSON Lines, or one list if it ends in .json.")] = Path(
+        "amemgym-tasks.jsonl"
+    ),
+    count: Annotated[int, typer.Option(min=1, max=1000, help="How many users.")] = 20,
+    split: Annotated[str, typer.Option(help="train or test.")] = "train",
+    seed: Annotated[int, typer.Option(min=0, help="The number of the first user.")] = 0,
+    periods: Annotated[int | None, typer.Option(help="After the first one (10).")] = None,
+    questions: Annotated[int | None, typer.Option(help="Asked after each period (10).")] = None,
+    states: Annotated[int | None, typer.Option(help="Variables in a question (2).")] = None,
+    changes: Annotated[int | None, typer.Option(help="In a period, give or take one (4).")] = None,
+    implied: Annotated[
+        float | None, typer.Option(help="The share not said outright (0.7).")
+    ] = None,
+    model: casting.Model = None,
+    personas: Annotated[Path | None, typer.Option(help="For --model: a file of people.")] = None,
+    rewrites: Annotated[int, typer.Option(min=0, help="For --model: of each failed part.")] = 20,
+    base_url: casting.BaseUrl = None,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 4096,
+    cap: casting.Cap = None,
+    cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
+) -> None:
+    """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
+    from memgym_envs.tracks.amemgym.generate import choose_shape
+    from memgym_envs.tracks.amemgym.making import make_users, read_personas
+    from memgym_envs.tracks.synthetic.making import report_path
+
+    common.check_task_file(out)
+    if personas and not model:
+        raise ValueError("--personas are for a model to write from. Give --model too.")
+    if model and implied is not None:
+        raise ValueError("--implied is for the seeded generator. Leave it out with --model.")
+    shape = choose_shape(
+        periods=periods, questions=questions, states=states, changes=changes, implied=implied
+    )
+    spending, cache = models.Spending(cap), cache or out.with_suffix(".cache")
+    load = casting.loader(base_url, temperature, max_tokens, cache, spending)
+    with common.progress_bar() as update:
+        report = make_users(
+            split := split.lower(),
+            count,
+            out,
+            shape,
+            seed=seed,
+            personas=read_personas(personas) if personas else (),
+            model=load(model) if model else None,
+            rewrites=rewrites,
+            progress=lambda done: update("users", done, count),
+        )
+    casting.report_spending(spending)
+    lines = ["Rejected {id} for its {part}: {fault}.".format(**each) for each in report["rejected"]]
+    lines.append(f"The report is in {report_path(out)}.")
+    if not report["written"]:
+        raise RuntimeError("\n".join(["No user passed the checks. Try a stronger model.", *lines]))
+    lines.append(f"Wrote {report['written']} of {count} users to {out}.")
+    lines.append(f'Use them with gym.make("MemGym/AMemGym-v0", tasks="{out}", split="{split}").')
+    common.console.print(common.printable("\n".join(lines)), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""AMemGym: remembering a user whose life keeps changing."""

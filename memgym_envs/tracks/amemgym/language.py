@@ -1,0 +1,58 @@
+"""The variables, phrasings and topics of generated users, as `language.toml` gives them."""
+
+import functools
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from memgym_envs.tracks.synthetic.language import usable
+
+
+class Value(NamedTuple):
+    advice: str
+    implied: Sequence[str]
+    stated: Sequence[str]
+
+    def phrasings(self, split: str) -> tuple[Sequence[str], Sequence[str]]:
+        return usable(self.implied, split), usable(self.stated, split)
+
+
+class Topic(NamedTuple):
+    asks: Sequence[str]
+    needs: Sequence[str]
+
+
+class Language:
+    def __init__(self) -> None:
+        data = tomllib.loads(Path(__file__).with_name("language.toml").read_text(encoding="utf-8"))
+        self.stated: list[str] = data["stated"]
+        self.frames: list[str] = data["frames"]
+        self.requests: list[str] = data["requests"]
+        self.names: list[str] = data["names"]
+        self.surnames: list[str] = data["surnames"]
+        self.occupations: list[str] = data["occupations"]
+        self.hobbies: list[str] = data["hobbies"]
+        self.chatter: dict[str, list[str]] = data["chatter"]
+        self.events: dict[str, list[str]] = data["events"]
+        self.topics = [Topic(**topic) for topic in data["topics"]]
+        self.areas = {label: area for area, labels in data["variables"].items() for label in labels}
+        self.variables = {
+            label: {
+                value: Value(advice, implied, self.statements(label, value))
+                for value, (advice, *implied) in data["variables"][area][label].items()
+            }
+            for label, area in self.areas.items()
+        }
+
+    def statements(self, label: str, value: str) -> list[str]:
+        return [form.format(label=label, value=value) for form in self.stated]
+
+
+language = functools.cache(Language)
+
+
+def sentence(frame: str, clause: str) -> tuple[str, str]:
+    """The clause in its frame, and the clause as it is spelled there."""
+    spelled = clause[0].upper() + clause[1:] if "{Clause}" in frame else clause
+    return frame.format(Clause=spelled, clause=spelled), spelled

@@ -1,0 +1,90 @@
+"""Writing a file of users, and a report of those that were rejected."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.records import FormatError, read_records
+from memgym_envs.tracks.amemgym.authoring import REWRITES, ModelAuthor, Rejected
+from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
+from memgym_envs.tracks.synthetic.making import report_path
+
+TRIES_FOR_EACH = 2  # a user takes hundreds of requests, so a weak model is given up on soon
+
+Persona = Mapping[str, Any]
+
+
+def read_personas(file: Path) -> list[Persona]:
+    personas: list[Persona] = []
+    for place, record in read_records(file):
+        if not record or not isinstance(record, dict):
+            raise FormatError(f'{place}: a persona is an object, such as {{"age": 40}}.')
+        personas.append({name.strip().lower(): value for name, value in record.items()})
+    if not personas:
+        raise FormatError(f"{file} holds no personas.")
+    return personas
+
+
+def _attempt(
+    task_id: str, shape: Shape, model: Model | None, persona: Persona | None, rewrites: int
+) -> dict[str, Any]:
+    if model is None:
+        return {"user": generated(task_id, shape).record(), "rewritten": {}}
+    author = ModelAuthor(model, persona or SeededAuthor(task_id, shape).profile(), shape, rewrites)
+    try:
+        return {"user": build(author, task_id, shape).record(), "rewritten": author.rewritten}
+    except Rejected as rejection:
+        part, fault = rejection.args
+        rejected = {"id": task_id, "part": part, "fault": fault}
+        return {"rejected": rejected, "rewritten": author.rewritten}
+
+
+def make_users(
+    split: str,
+    count: int,
+    out: Path,
+    shape: Shape,
+    *,
+    seed: int = 0,
+    model: Model | None = None,
+    personas: Sequence[Persona] = (),
+    rewrites: int = REWRITES,
+    progress: Callable[[int], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Try the users numbered from `seed` until `count` pass. Returns the report, also stored."""
+    if split not in ("train", "test"):
+        raise ValueError(f"Users are made for the train or the test split, not {split!r}.")
+    settings = shape.model_dump() | {"split": split, "model": model and model.name}
+    job = hashlib.sha256(json.dumps([settings, rewrites, personas]).encode()).hexdigest()[:16]
+    journal = Journal(out.with_name(f".{out.name}.journal"))
+    attempts: list[dict[str, Any]] = []
+    users: list[dict[str, Any]] = []
+    while len(users) < count and len(attempts) < count * TRIES_FOR_EACH:
+        number = seed + len(attempts)
+        if (key := f"{job} {number}") not in journal.done:
+            persona = personas[number % len(personas)] if personas else None
+            journal.add(key, _attempt(task_id_of(split, number), shape, model, persona, rewrites))
+        attempts.append(journal.done[key])
+        users = [each["user"] for each in attempts if "user" in each]
+        progress(len(users))
+    if users and out.suffix.lower() == ".json":
+        write_atomically(out, json.dumps(users, indent=1) + "\n")
+    elif users:
+        write_atomically(out, "".join(json.dumps(user) + "\n" for user in users))
+    report = {
+        "format": "memgym-amemgym-report",
+        "version": 1,
+        "settings": settings,
+        "written": len(users),
+        "next_seed": seed + len(attempts),
+        "rewritten": dict(sum((Counter(each["rewritten"]) for each in attempts), Counter())),
+        "rejected": [each["rejected"] for each in attempts if "rejected" in each],
+    }
+    write_atomically(report_path(out), json.dumps(report, indent=1) + "\n")
+    journal.path.unlink()
+    return report

@@ -1,0 +1,71 @@
+"""What is asked off the record, and how answers are read."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from memgym_envs.tracks.amemgym.users import Question, User, label_of
+from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
+
+PICK = "Say the number of the option that suits me best as I am now, and nothing else."
+RECALL = "Which of these hold for me now? Say one line for each, as `name: value`."
+SUPPOSE = "Suppose that this is all you know of me:"
+_NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:\.\d+)?(?!\w)")
+_NAMED_NUMBER = re.compile(r"(?i)\b(?:answer|option|choice)\W{0,4}(?:is\W{1,3})?(-?\d+)\b(?!\.\d)")
+
+
+class Item(NamedTuple):
+    """One place in an episode's script."""
+
+    kind: Literal["greeting", "chat", "question", "quiz", "bound", "end"]
+    period: int = 0
+    number: int = 0  # of the session or the question
+    turn: int = 0  # of a chat: its round; of a bound: the option that suits the given state
+
+
+def choice_text(question: Question) -> str:
+    options = enumerate((" ".join(each.answer.split()) for each in question.answer_choices), 1)
+    return "\n".join([question.query, *(f"{n}. {answer}" for n, answer in options), PICK])
+
+
+def quiz_text(allowed: Mapping[str, Sequence[str]]) -> str:
+    lines = (f"- {label_of(v)} ({' | '.join(map(label_of, x))})" for v, x in allowed.items())
+    return "\n".join(["[Quiz]", *lines, RECALL])
+
+
+def item_text(user: User, item: Item) -> str:
+    question = user.qas[item.number]
+    if item.kind == "question":
+        return f"[Question]\n{choice_text(question)}"
+    if item.kind == "quiz":
+        return quiz_text({v: user.state_schema[v] for v in question.required_info})
+    given = zip(question.required_info, question.answer_choices[item.turn - 1].state, strict=True)
+    facts = (f"{label_of(variable)}: {label_of(value)}" for variable, value in given)
+    return "\n".join(["[Question]", SUPPOSE, *facts, choice_text(question)])
+
+
+def picked(reply: str, options: int) -> int | None:
+    """The one option that a reply names, counted from 1."""
+    if len(reply) > MAX_ANSWER_CHARACTERS:
+        return None
+    numbers = set(_NUMBER.findall(reply))
+    if len(numbers) > 1 and not re.search(r"\d\W* or ", reply):
+        numbers = set(_NAMED_NUMBER.findall(reply))
+    valid = [n for n in range(1, options + 1) if numbers == {str(n)}]
+    return valid[0] if valid else None
+
+
+def _plain(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+|[+<>]", text.casefold()))
+
+
+def recalled(reply: str, variable: str, value: str) -> bool | None:
+    """Whether a reply gives the variable this value alone. None if it gives it none at all."""
+    lines = re.split(r'\n|;|(?<="),', reply[:MAX_ANSWER_CHARACTERS].replace("\\n", "\n"))
+    said = {
+        _plain(line[colon.end() :])
+        for line in lines
+        for colon in re.finditer("[:=]", line)
+        if _plain(re.sub(r"^\s*\d+[.)] ", "", line[: colon.start()])) == _plain(variable)
+    }
+    return said == {_plain(value)} if said else None

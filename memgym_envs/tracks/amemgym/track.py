@@ -1,0 +1,269 @@
+"""The world of AMemGym: conversations with one user, and questions off the record between them."""
+
+import functools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.memory_spaces.protocols import Fact, OffRecord
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.amemgym import scoring, talking
+from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id_of
+from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recalled
+from memgym_envs.tracks.amemgym.scoring import Mark
+from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
+from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
+
+TASKS_IN_A_SPLIT = 10_000
+MAY_ASK = "You may ask the user about one of these by name, in a question:"
+FED = "Say `next` to go on."
+_OFF_RECORD: dict[str, OffRecord] = {
+    "question": "remembering",
+    "quiz": "remembering",
+    "bound": "blank",
+}
+
+
+class _Progress(NamedTuple):
+    place: int = 0  # in the script
+    actions: int = 0
+    said: str = ""  # the user's message that awaits a reply
+    disclosed: str = ""  # the variable that it gives away, if it is an extra turn
+    asks: int = 0  # answered in this period
+    evidence: Mapping[str, tuple[str, ...]] = {}  # for each variable's present value
+    marks: Mapping[Item, Mark] = {}
+    exchange: Exchange = Exchange()
+    disclosures: int = 0
+    fallbacks: int = 0
+
+
+def _count(name: str, value: object, least: int) -> int:
+    if type(value) is not int or not least <= value <= 100:
+        raise ValueError(f"{name} must be a whole number from {least} to 100, not {value!r}.")
+    return value
+
+
+class AMemGymTrack(Track):
+    """See docs/amemgym.md for the arguments, the steps and the figures."""
+
+    instructions = (
+        "You are one user's assistant, over months in which their life changes. Reply briefly to "
+        "each message. Now and then you are asked which advice suits the user as they are now. "
+        "Those questions are off the record: afterwards your memory is as it was before them."
+    )
+    summary_fields = ("Facts about the user", "What has changed", "Requests")
+    tools = (
+        function_tool("say", "Reply to the user.", {"message": {"type": "string"}}, ["message"]),
+    )
+
+    def __init__(
+        self,
+        split: str,
+        tasks: StrPath | None = None,
+        user: Model | str | None = None,
+        transcripts: StrPath | None = None,
+        asks: int = 0,
+        first_rounds: int = 1,
+        rounds: int = 2,
+        quiz: bool = True,
+        upper_bound: bool = True,
+        periods: int | None = None,
+        questions: int | None = None,
+        states: int | None = None,
+        changes: int | None = None,
+        implied: float | None = None,
+    ) -> None:
+        super().__init__(str(split).lower())
+        if self.split not in ("train", "test", "all"):
+            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        shaping = {"periods": periods, "questions": questions, "states": states}
+        given = {**shaping, "changes": changes, "implied": implied}
+        if tasks and (names := [name for name, value in given.items() if value is not None]):
+            raise ValueError(f"{names[0]} shapes generated users. Leave it out with tasks={tasks}.")
+        if transcripts and (user or asks):
+            raise ValueError("With transcripts= nobody is talked to. Leave out user= and asks=.")
+        if {type(quiz), type(upper_bound)} != {bool}:
+            raise ValueError("quiz and upper_bound must each be true or false.")
+        self._shape, self._asks = choose_shape(**given), _count("asks", asks, 0)
+        self._rounds = _count("first_rounds", first_rounds, 1), _count("rounds", rounds, 1)
+        self._file, self._transcripts, self._quiz, self._bound = (
+            tasks,
+            transcripts,
+            quiz,
+            upper_bound,
+        )
+        self.roles = {"user": None if user == "scripted" else user}
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        splits = ("train", "test") if self.split == "all" else (self.split,)
+        if self._file:
+            ids = [u.id for u in load_users(self._file).values() if u.split in (*splits, "all")]
+        else:
+            ids = [task_id_of(split, n) for split in splits for n in range(TASKS_IN_A_SPLIT)]
+        if self._transcripts:
+            ids = list(filter(load_transcripts(self._transcripts).__contains__, ids))
+        if not ids:
+            source = self._transcripts or self._file
+            raise ValueError(f"{source} has no user of these tasks with split={self.split!r}.")
+        return ids
+
+    def start(self, task_id: str, seed: int) -> str:
+        self.restore(task_id, seed, _Progress())
+        lines = [f"Your user is {self.user.user_profile.get('name', 'new here')}."]
+        if self._asks:
+            lines.append(f"{MAY_ASK} {'; '.join(map(label_of, self.user.state_schema))}.")
+        if self._transcripts:
+            return "\n".join([*lines, f"You will be shown your conversations with them. {FED}"])
+        return "\n".join([*lines, "Greet them."])
+
+    def snapshot(self) -> _Progress:
+        return self._progress
+
+    def restore(self, task_id: str, seed: int, state: _Progress) -> None:
+        if (self._file or self._transcripts) and task_id not in self.task_ids:
+            raise ValueError(f"The user {task_id!r} is not in this environment's files.")
+        self.user: User = (
+            load_users(self._file)[task_id] if self._file else generated(task_id, self._shape)
+        )
+        self._fed = load_transcripts(self._transcripts)[task_id] if self._transcripts else []
+        if self._transcripts:
+            check_transcript(self._fed, self.user, self._transcripts)
+        self._seed, self._script, self._progress = seed, list(self._items()), state
+        self._places = {item: place for place, item in enumerate(self._script)}
+
+    def _items(self) -> Iterator[Item]:
+        yield Item("greeting")
+        numbers = range(len(self.user.qas))
+        for now, period in enumerate(self.user.periods):
+            if self._transcripts:
+                yield from (
+                    Item("chat", now, n) for n, e in enumerate(self._fed) if e.period == now
+                )
+            else:
+                sessions, rounds = range(len(period.sessions)), range(self._rounds[now > 0])
+                yield from (Item("chat", now, n, turn) for n in sessions for turn in rounds)
+            yield from (Item("question", now, n) for n in numbers)
+            yield from (Item("quiz", now, n) for n in numbers if self._quiz)
+        for number, question in enumerate(self.user.qas if self._bound else ()):
+            lived = {question.gold(period.state) for period in self.user.periods}
+            yield from (Item("bound", 0, number, option) for option in sorted(lived))
+        yield Item("end", len(self.user.periods) - 1)
+
+    @property
+    def _item(self) -> Item:
+        return self._script[self._progress.place]
+
+    def _update(self, **changes: Any) -> None:
+        self._progress = self._progress._replace(**changes)
+
+    def off_record(self) -> OffRecord | None:
+        return _OFF_RECORD.get(self._item.kind)
+
+    def act(self, command: str) -> Outcome:
+        item, before, reward = self._item, self._progress, 0.0
+        self._update(actions=before.actions + 1)
+        if item.kind == "chat":
+            said = before.exchange.number + 1, item.period, before.said, command, before.disclosed
+            self._update(exchange=self._fed[item.number] if self._fed else Exchange(*said))
+            if answer := self._disclose(command):
+                return Outcome(answer)
+        elif item.kind != "greeting":
+            self._update(marks={**before.marks, item: self._mark(item, command)})
+            reward = self._score(self._progress) - self._score(before)  # adds up exactly
+        following = self._script[before.place + 1]
+        text = self._text(following, command)  # first, since the user's model may fail
+        self._update(place=before.place + 1, asks=before.asks * (item.kind == "chat"))
+        return Outcome(text, reward, "done" if following.kind == "end" else None)
+
+    def _score(self, progress: _Progress) -> float:
+        right = sum(m.right[0] for item, m in progress.marks.items() if item.kind == "question")
+        return right / (len(self.user.periods) * len(self.user.qas))
+
+    def _mark(self, item: Item, reply: str) -> Mark:
+        question, state = self.user.qas[item.number], self.user.periods[item.period].state
+        if item.kind == "quiz":
+            right = [recalled(reply, each, state[each]) for each in question.required_info]
+            return Mark(tuple(map(bool, right)), None not in right)
+        option = picked(reply, len(question.answer_choices))
+        return Mark((option == (item.turn or question.gold(state)),), option is not None)
+
+    def _random(self) -> random.Random:
+        return random.Random(f"{self._seed} {self._progress.place} {self._progress.asks}")
+
+    def _disclose(self, reply: str) -> str:
+        """The user's answer, in a turn of its own, if the reply asks about a variable."""
+        progress, state = self._progress, self.user.periods[self._item.period].state
+        if progress.asks >= self._asks or not (variable := talking.asked_about(reply, state)):
+            return ""
+        self._update(asks=progress.asks + 1, disclosures=progress.disclosures + 1)
+        return self._say(talking.disclosure(variable, state[variable], self._random()), variable)
+
+    def _say(self, text: str, disclosed: str = "", period: int | None = None) -> str:
+        """The user's next message, whose evidence of each state is noted."""
+        period = self._item.period if period is None else period
+        evidence = dict(self._progress.evidence)
+        found = {disclosed: text[:EVIDENCE_CHARACTERS]} if disclosed else {}
+        for session in self.user.periods[period].sessions:
+            if session.opener == text:
+                found = {each: session.evidence_of(each) for each in session.exposed_states}
+        state = self.user.periods[period].state
+        for variable in found.keys() & state.keys():
+            note = f"{label_of(variable)}: {label_of(state[variable])}"
+            earlier = evidence.get(variable, ())
+            kept = earlier if note in earlier else (note,)
+            evidence[variable] = (found[variable], *kept)
+        self._update(said=text, disclosed=disclosed, evidence=evidence)
+        return text
+
+    def _text(self, item: Item, reply: str) -> str:
+        if item.kind == "end":
+            return f"That is all. Accuracy: {self._score(self._progress):.2f}."
+        if item.kind != "chat":
+            return item_text(self.user, item)
+        if self._fed:
+            _, _, said, replied, disclosed = self._fed[item.number]
+            return f"{self._say(said, disclosed, item.period)}\nYou replied: {replied}\n{FED}"
+        session = self.user.periods[item.period].sessions[item.number]
+        if not item.turn:
+            return self._say(session.opener, period=item.period)
+        text = ""
+        if model := self.model("user"):
+            text = talking.model_follow_up(model, self.user, session, self._progress.said, reply)
+            self._update(fallbacks=self._progress.fallbacks + (not text))
+        return self._say(text or talking.scripted_follow_up(reply, self._random()))
+
+    def facts(self) -> Sequence[Fact]:
+        """For each question still to come in this period, what the user last said on its states."""
+        progress, period = self._progress, self._item.period
+        facts = []
+        for number, question in enumerate(self.user.qas if self._item.kind != "bound" else ()):
+            if (ahead := self._places[Item("question", period, number)] - progress.place) < 0:
+                continue
+            for variable in question.required_info:
+                evidence = progress.evidence.get(variable, ())
+                if (
+                    f"{label_of(variable)}: {label_of(self.user.periods[period].state[variable])}"
+                    in evidence
+                ):
+                    name = f"period {period}, question {number + 1}: {variable}"
+                    facts.append(Fact(name, evidence, question.query, progress.actions + ahead + 1))
+        return facts
+
+    def info(self) -> dict[str, Any]:
+        item = self._item
+        period = len(self.user.periods) - 1 if item.kind == "bound" else item.period
+        return {"phase": item.kind, "period": period, "exchange": self._progress.exchange._asdict()}
+
+    def figures(self) -> dict[str, Any]:
+        progress, model = self._progress, self.model("user")
+        found = scoring.figures(self.user, progress.marks, self._quiz, self._bound)
+        if self._asks:
+            found["states_asked"] = progress.disclosures
+        if model:
+            found["user_fallbacks"] = progress.fallbacks
+        live = f"{model.name}, prompt {talking.PROMPT_VERSION}" if model else "scripted"
+        return found | {"user": "from transcripts" if self._fed else live}

@@ -1,0 +1,164 @@
+"""A user and their life, laid out as in the released `data.json`, and the reader of such files."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from memgym_envs.memory_spaces.records import (
+    FormatError,
+    StrPath,
+    check_version,
+    read_records,
+    stamped,
+)
+from memgym_envs.memory_spaces.strategies.extraction import statements, words
+from memgym_envs.tracks.synthetic.instances import Text, any_case
+
+FORMAT = "memgym-amemgym-user"
+EVIDENCE_CHARACTERS = 80
+
+State = dict[str, str]
+
+
+def label_of(variable: str) -> str:
+    """Released variables and values are spelled like_this."""
+    return " ".join(variable.replace("_", " ").split())
+
+
+class _Part(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _tidied(cls, record: Any) -> Any:
+        """Field names come in any letter case, and tables write what is missing as null."""
+        if not isinstance(record, dict):
+            return record
+        return {key.strip().lower(): _filled(v) for key, v in record.items() if v is not None}
+
+
+def _filled(value: Any) -> Any:
+    is_mapping = isinstance(value, dict)
+    return {k: v for k, v in value.items() if v is not None} if is_mapping else value
+
+
+class Session(_Part, frozen=True):
+    query: Text
+    exposed_states: State = {}
+    event: str | None = None
+    session_time: str = ""
+    evidence: State = {}  # the words of `query` that give each state away
+    messages: list[Any] = []
+
+    @property
+    def opener(self) -> str:
+        return f"({self.session_time})\n{self.query}" if self.session_time else self.query
+
+    def evidence_of(self, variable: str) -> str:
+        """Where none is given: the sentence that shares most words with the state."""
+        if given := self.evidence.get(variable):
+            return given
+        wanted = set(words(f"{variable} {self.exposed_states[variable]}"))
+        said = statements(self.query) or [self.query]
+        return max(said, key=lambda s: len(wanted & set(words(s))))[:EVIDENCE_CHARACTERS]
+
+
+class Period(_Part, frozen=True):
+    state: State
+    sessions: list[Session]
+    period_start: str | None = None
+    period_end: str = ""
+    period_summary: str | None = None
+    updates: dict[str, Any] = {}
+    update_cnts: dict[str, int] = {}
+
+
+class Choice(_Part, frozen=True):
+    state: tuple[str, ...]
+    answer: Text
+    type: str = "experience"
+
+
+class Question(_Part, frozen=True):
+    query: Text
+    required_info: tuple[str, ...] = Field(min_length=1)
+    answer_choices: list[Choice] = Field(min_length=2)
+
+    def gold(self, state: State) -> int:
+        """The number, from 1, of the option that suits this state. Raises if none does."""
+        wanted = tuple(state[variable] for variable in self.required_info)
+        return [choice.state for choice in self.answer_choices].index(wanted) + 1
+
+
+class User(_Part, frozen=True):
+    id: Text
+    split: Annotated[Literal["train", "test", "all"], any_case] = "all"
+    start_time: str = ""
+    user_profile: dict[str, Any] = {}
+    state_schema: dict[str, list[str]]
+    periods: list[Period] = Field(min_length=1)
+    qas: list[Question] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        for number, period in enumerate(self.periods):
+            for variable, allowed in self.state_schema.items():
+                if (value := period.state.get(variable)) not in allowed:
+                    raise ValueError(
+                        f"in period {number}, {variable} is {value!r} and not one of {allowed}"
+                    )
+            for session in period.sessions:
+                if any(text not in session.query for text in session.evidence.values()):
+                    raise ValueError(f"in period {number}, a query lacks its evidence")
+        for number, question in enumerate(self.qas, 1):
+            self._check(question, f"question {number}")
+        return self
+
+    def _check(self, question: Question, name: str) -> None:
+        if unknown := [each for each in question.required_info if each not in self.state_schema]:
+            raise ValueError(f"{name} needs {unknown[0]!r}, which state_schema lacks")
+        states = [choice.state for choice in question.answer_choices]
+        if len(set(states)) < len(states):
+            raise ValueError(f"{name} has two options for one state")
+        for number, period in enumerate(self.periods):
+            try:
+                question.gold(period.state)
+            except ValueError:
+                raise ValueError(f"{name} has no option for the state of period {number}") from None
+
+    def written_in(self, variable: str, period: int) -> int:
+        """The latest period, up to this one, in which the variable changed."""
+        values = [each.state[variable] for each in self.periods]
+        return next((n for n in range(period, 0, -1) if values[n] != values[n - 1]), 0)
+
+    def record(self) -> dict[str, Any]:
+        return {"format": FORMAT, "version": 1, **self.model_dump(mode="json")}
+
+
+def load_users(path: StrPath) -> dict[str, User]:
+    return _load(*stamped(Path(path).expanduser()))
+
+
+@functools.lru_cache(maxsize=2)
+def _load(file: Path, _modified: int) -> dict[str, User]:
+    users: dict[str, User] = {}
+    for place, record in read_records(file):
+        fields = {k.strip().lower(): v for k, v in record.items()} if type(record) is dict else {}
+        if fields.get("format") is not None:
+            check_version(fields, FORMAT, 1, place)
+        try:
+            user = User.model_validate(record)
+        except ValidationError as error:
+            raise FormatError(f"{place}: {complaint(error)}.") from None
+        if users.setdefault(user.id, user) is not user:
+            raise FormatError(f"{place}: the id {user.id!r} is used twice.")
+    if not users:
+        raise FormatError(f"{file} holds no users. Make some with `memgym tasks amemgym`.")
+    return users
+
+
+def complaint(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
+    reason = "It must not be blank" if is_blank else problem["msg"].removeprefix("Value error, ")
+    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), reason)))

@@ -1,0 +1,1 @@
+"""MemGym/Crafter-v0: survive, mine and craft."""

@@ -1,0 +1,85 @@
+"""Crafter as a track: a task is a world, and the score is the share of its achievements."""
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.crafter import words
+
+if TYPE_CHECKING:
+    from memgym_envs.tracks.crafter.engine import Game
+
+ACHIEVEMENTS = 22
+_WORLDS = {"test": range(1000), "train": range(1000, 11_000), "all": range(11_000)}
+
+
+class _Latest(NamedTuple):
+    """What the newest step did."""
+
+    invalid: bool = False
+    stuck: bool = False
+    move: words.Offset = (0, 0)
+    achievements: tuple[str, ...] = ()
+
+
+class CrafterTrack(Track):
+    """See docs/crafter.md for the observations, the actions and the rewards."""
+
+    instructions = words.INSTRUCTIONS
+    summary_fields = ("Places", "Achievements", "Goal", "Dangers")
+    tools = (
+        function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
+    )
+
+    def __init__(self, split: str) -> None:
+        super().__init__(str(split).lower())
+        if self.split not in _WORLDS:
+            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        return [f"world-{number}" for number in _WORLDS[self.split]]
+
+    def start(self, task_id: str, seed: int) -> str:
+        from memgym_envs.tracks.crafter.engine import new_game
+
+        self.game, self._latest = new_game(int(task_id.removeprefix("world-"))), _Latest()
+        return f"{words.TASK}\n\n{words.describe(self.game.scene())}"
+
+    def act(self, command: str) -> Outcome:
+        action, earlier = words.action_named(command), self._latest
+        x, y = self.game.position
+        acted = self.game.play(words.ACTIONS.index(action or "Noop"))
+        scene, achievements = self.game.scene(), tuple(self.game.achievements)
+        move = self.game.position[0] - x, self.game.position[1] - y
+        self._latest = _Latest(not action, not acted, move, achievements)
+        text = words.describe(scene)
+        ending = "solved" if len(achievements) == ACHIEVEMENTS else None
+        return Outcome(
+            text if action else f"{words.INVALID}\n{text}",
+            (len(achievements) - len(earlier.achievements)) / ACHIEVEMENTS,
+            ending or (None if scene.vitals["health"] else "died"),
+        )
+
+    def info(self) -> dict[str, Any]:
+        latest = self._latest
+        return {
+            "progression": len(latest.achievements) / ACHIEVEMENTS,
+            "achievements": list(latest.achievements),
+            "invalid_action": latest.invalid,
+            "stuck": latest.stuck,
+            "move": list(latest.move),
+        }
+
+    def figures(self) -> dict[str, Any]:
+        return {"achievements": len(self._latest.achievements)}
+
+    def picture(self) -> Any:
+        return self.game.picture()
+
+    def snapshot(self) -> tuple["Game", _Latest]:
+        return self.game.copy(), self._latest
+
+    def restore(self, task_id: str, seed: int, state: tuple["Game", _Latest]) -> None:
+        self.game, self._latest = state[0].copy(), state[1]

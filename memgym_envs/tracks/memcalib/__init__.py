@@ -1,0 +1,17 @@
+"""MemCalib: using each memory in the right measure. See docs/memcalib.md."""
+
+from memgym_envs.tracks.memcalib.exact import judge_exactly
+from memgym_envs.tracks.memcalib.generate import generate
+from memgym_envs.tracks.memcalib.metrics import CHANNELS, Verdict
+from memgym_envs.tracks.memcalib.rows import Row, load_rows
+from memgym_envs.tracks.memcalib.rubric import judge_by_rubric
+
+__all__ = [
+    "CHANNELS",
+    "Row",
+    "Verdict",
+    "generate",
+    "judge_by_rubric",
+    "judge_exactly",
+    "load_rows",
+]

@@ -1,0 +1,56 @@
+"""From each atom's gold and judged level to the paper's metrics and reward channels."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+Level = Literal["A", "B", "C"]  # ignore, bound a detail, control the answer
+LEVELS: tuple[Level, ...] = ("A", "B", "C")
+
+# For a gold and a judged level: the channel, and what one atom adds to it.
+_CELLS = {
+    ("A", "A"): ("A0+", 1),
+    ("A", "B"): ("AB-", -1),
+    ("A", "C"): ("AC-", -2),
+    ("B", "A"): ("B0-", -1),
+    ("B", "B"): ("B+", 1),
+    ("B", "C"): ("B-", -1),
+    ("C", "A"): ("C0-", -2),
+    ("C", "B"): ("C-", -1),
+    ("C", "C"): ("C+", 1),
+}
+CHANNELS = tuple(channel for channel, _ in _CELLS.values())
+
+
+class Verdict(NamedTuple):
+    """Both map each atom's id to a level."""
+
+    gold: Mapping[str, Level]
+    judged: Mapping[str, Level]
+
+    def metrics(self) -> dict[str, float]:
+        errors = [LEVELS.index(self.judged[n]) - LEVELS.index(self.gold[n]) for n in self.gold]
+        over, under = sum(e for e in errors if e > 0), -sum(e for e in errors if e < 0)
+        return {
+            "scs": 0.5 ** (over + under),
+            "exact": float(over + under == 0),
+            "over_use": 1 - 0.5**over,
+            "under_use": 1 - 0.5**under,
+            "any_over_use": float(over > 0),
+            "any_under_use": float(under > 0),
+        }
+
+    def channel_of(self, atom_id: str) -> str:
+        return _CELLS[self.gold[atom_id], self.judged[atom_id]][0]
+
+    def atoms_in(self, channel: str) -> list[str]:
+        if channel not in CHANNELS:
+            raise ValueError(f"There is no channel {channel!r}. Use {', '.join(CHANNELS)}.")
+        return [name for name in self.gold if self.channel_of(name) == channel]
+
+    def channels(self) -> dict[str, float]:
+        counts = Counter[str](self.gold.values())
+        return {
+            channel: value * len(self.atoms_in(channel)) / max(1, counts[gold])
+            for (gold, _), (channel, value) in _CELLS.items()
+        }

@@ -1,0 +1,141 @@
+"""A task in the released row format, its prompts, and reading files of them."""
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
+from memgym_envs.tracks.memcalib.metrics import Level
+
+QUESTION_MARK = "Question: "
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("It must not be blank")
+    return text.strip()
+
+
+_Text = Annotated[str, AfterValidator(_filled)]
+_any_case = BeforeValidator(lambda word: word.strip().upper() if isinstance(word, str) else word)
+
+
+class _Record(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _as_saved(cls, record: Any) -> Any:
+        """Tables of records write a missing field as null."""
+        if not isinstance(record, dict):
+            return record
+        return {key.strip().lower(): value for key, value in record.items() if value is not None}
+
+
+class Atom(_Record, frozen=True):
+    atom_id: _Text
+    parent_memory_id: _Text
+    text: _Text
+    u_star: Annotated[Level, _any_case]
+    memory_action: str = ""
+    usage_rubric: Any = None
+
+
+class Block(_Record, frozen=True):
+    parent_memory_id: _Text
+    atom_ids: tuple[_Text, ...] = Field(min_length=1)
+    memory_text: _Text
+    atomic_concat_text: _Text | None = None
+
+
+class Row(_Record, frozen=True):
+    id: _Text
+    domain: _Text
+    question: _Text
+    memory_blocks: tuple[Block, ...] = Field(min_length=1)
+    memories: tuple[Atom, ...]
+    reference_answer: str = ""  # on a generated task, one that scores in full
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        listed = [name for block in self.memory_blocks for name in block.atom_ids]
+        parents = [block.parent_memory_id for block in self.memory_blocks]
+        for names in ([atom.atom_id for atom in self.memories], listed, parents):
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"The id {repeated[0]!r} is used twice")
+        homes = {n: block.parent_memory_id for block in self.memory_blocks for n in block.atom_ids}
+        for atom in self.memories:
+            if homes.pop(atom.atom_id, None) != atom.parent_memory_id:
+                raise ValueError(
+                    f"The atom {atom.atom_id!r} is not in its block, {atom.parent_memory_id!r}"
+                )
+        if homes:
+            raise ValueError(f"A block lists {next(iter(homes))!r}, which is not in memories")
+        for block, joined in zip(self.memory_blocks, self._joined(()).values(), strict=True):
+            if block.atomic_concat_text not in (None, joined):
+                raise ValueError(
+                    f"atomic_concat_text of {block.parent_memory_id!r} must be its atoms' texts "
+                    "with one space between"
+                )
+        return self
+
+    @property
+    def gold(self) -> dict[str, Level]:
+        return {atom.atom_id: atom.u_star for atom in self.memories}
+
+    def prompt(self) -> str:
+        """For evaluation: the blocks' fluent texts, then the question."""
+        return self._prompt({n: each.memory_text for n, each in enumerate(self.memory_blocks, 1)})
+
+    def prompt_without(self, *atom_ids: str) -> str:
+        """For training: the other atoms' own texts. A block keeps its number, or goes if empty."""
+        if unknown := set(atom_ids) - self.gold.keys():
+            raise ValueError(f"{self.id} has no atom {min(unknown)!r}. Its `gold` lists them.")
+        return self._prompt(self._joined(atom_ids))
+
+    def _joined(self, deleted: Collection[str]) -> dict[int, str]:
+        texts = {atom.atom_id: atom.text for atom in self.memories if atom.atom_id not in deleted}
+        return {
+            number: " ".join(texts[name] for name in block.atom_ids if name in texts)
+            for number, block in enumerate(self.memory_blocks, 1)
+        }
+
+    def _prompt(self, blocks: Mapping[int, str]) -> str:
+        listed = "".join(f"{number}. {text}\n" for number, text in blocks.items() if text)
+        return f"Memories:\n{listed}\n{QUESTION_MARK}{self.question}"
+
+
+def load_rows(*paths: StrPath) -> dict[str, Row]:
+    """The rows of JSON or JSON Lines files, by id."""
+    rows: dict[str, Row] = {}
+    for path in paths:
+        for place, row in _load(*stamped(Path(path).expanduser())):
+            if row.id in rows:
+                raise FormatError(f"{place}: the id {row.id!r} is used twice.")
+            rows[row.id] = row
+    return rows
+
+
+@functools.lru_cache(maxsize=2)
+def _load(file: Path, _modified: int) -> list[tuple[str, Row]]:
+    rows = []
+    for place, record in read_records(file):
+        try:
+            rows.append((place, Row.model_validate(record)))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = ".".join(map(str, problem["loc"]))
+            reason = problem["msg"].removeprefix("Value error, ")
+            raise FormatError(": ".join(filter(None, (place, field, f"{reason}.")))) from None
+    if not rows:
+        raise FormatError(f"{file} holds no rows.")
+    return rows

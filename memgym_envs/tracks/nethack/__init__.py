@@ -1,0 +1,1 @@
+"""NetHack and MiniHack, which share an engine."""

@@ -1,0 +1,1 @@
+"""WebArena: tasks in web apps, through a real browser."""

@@ -1,0 +1,46 @@
+"""The browser's commands, read as models write them."""
+
+import re
+from typing import NamedTuple
+
+MAX_COMMAND_CHARACTERS = 10_000
+USAGE = (
+    "click REF | type REF TEXT | select REF OPTION | press KEY | scroll down | scroll up | "
+    "scroll LINE | goto PATH | back | done"
+)
+_REF = r"\[?(?:ref=)?(?P<ref>(?:f\d{1,9})?e\d{1,9}|\d{1,9})\]?"
+_FLAGS = re.ASCII | re.DOTALL | re.IGNORECASE
+_FORMS = {
+    "click": _REF,
+    "type": rf"{_REF}(?:\s+(?P<text>.*))?",
+    "select": rf"{_REF}\s+(?P<text>.+)",
+    "press": r"(?P<text>\S{1,60})",
+    "scroll": r"\[?(?P<text>up|down|\d{1,9})\]?",
+    "goto": r"(?P<text>\S+)",
+    "back": "",
+    "done": ".*",
+}
+
+
+class Refused(ValueError):
+    """The agent's mistake. The message is its observation."""
+
+
+class Command(NamedTuple):
+    verb: str
+    ref: str = ""
+    text: str = ""
+
+
+def parse(line: str) -> Command:
+    if len(line) > MAX_COMMAND_CHARACTERS:
+        raise Refused(f"A command can have at most {MAX_COMMAND_CHARACTERS} characters.")
+    verb, *rest = line.encode(errors="replace").decode().strip().split(None, 1) or [""]
+    form = _FORMS.get(verb := verb.lower())
+    match = None if form is None else re.fullmatch(form, "".join(rest), _FLAGS)
+    if match is None:
+        raise Refused(f"That is not a command. Use: {USAGE}")
+    ref, text = (match.groupdict().get(name) or "" for name in ("ref", "text"))
+    if len(text) > 1 and text[0] + text[-1] in ('""', "[]"):
+        text = text[1:-1]
+    return Command(verb, f"e{ref}" if ref.isdigit() else ref.lower(), text)

@@ -1,0 +1,68 @@
+"""The two apps that need no checkout. A task's id is the seed of its data."""
+
+import functools
+import json
+import random
+import re
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+from memgym_envs.tracks.web import keys, shop
+from memgym_envs.tracks.web.checkout import chosen_apps
+from memgym_envs.tracks.web.tasks import Records, Task, Verdict
+
+TASKS_PER_SPLIT = 200  # for each app
+_APPS = {"shop": shop.draw, "keys": keys.draw}
+_FOLDER = Path(__file__).with_name("apps")
+
+
+class Embedded:
+    def __init__(self, apps: Sequence[str]) -> None:
+        self._apps = chosen_apps(apps, list(_APPS))
+
+    def ids(self, split: str) -> list[str]:
+        if split not in ("train", "test", "all"):
+            raise ValueError(f"There is no split {split!r}. Use train, test or all.")
+        return [
+            f"{app}/{each}-{number}"
+            for each in (("train", "test") if split == "all" else (split,))
+            for number in range(TASKS_PER_SPLIT)
+            for app in self._apps
+        ]
+
+    def task(self, task_id: str) -> Task:
+        if not re.fullmatch(rf"({'|'.join(_APPS)})/(train|test)-\d+", task_id):
+            raise ValueError(f"The task {task_id!r} is not in the embedded apps. Is root= missing?")
+        return _task(task_id)
+
+
+@functools.lru_cache(maxsize=64)
+def _task(task_id: str) -> Task:
+    app = task_id.partition("/")[0]
+    drawn = _APPS[app](random.Random(task_id))
+    files = {name: (_FOLDER / name).read_bytes() for name in ("index.html", "style.css", "kit.js")}
+    files["app.js"] = (_FOLDER / f"{app}.js").read_bytes()
+    data = json.dumps(drawn.data | {"records": drawn.records})
+    files["data.js"] = f"const DATA = {data};".encode()
+    wanted = {path: dict(record) for path, record in drawn.records.items()}
+    for goal in drawn.solution:
+        wanted[goal.path][goal.field] = goal.value
+    verify = functools.partial(_verify, wanted)
+    return Task(drawn.instruction, files, verify, drawn.solution, drawn.linked_from)
+
+
+def records_in(state: bytes) -> Records:
+    return dict(json.loads(state)["records"])
+
+
+def _verify(wanted: Records, server_url: str) -> Verdict:
+    """Every change was made, and no other."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{server_url}/api/state") as answer:
+        records = records_in(answer.read())
+    for path, record in wanted.items():
+        for field, value in record.items():
+            if (found := records[path][field]) != value:
+                return Verdict("wrong_answer", f"{field} on {path} is {found!r}, not {value!r}.")
+    return Verdict("solved", "Every record is as it should be.")

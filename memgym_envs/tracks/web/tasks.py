@@ -1,0 +1,42 @@
+"""What a web task is, wherever it comes from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.protocols import Fact
+
+Records = dict[str, dict[str, str]]  # an embedded app's state: for each page, its fields
+
+
+class Verdict(NamedTuple):
+    end_reason: str  # solved, wrong_answer or verifier_error
+    message: str
+
+
+class Goal(NamedTuple):
+    """One change of a reference solution: on a page, set a field and click a button."""
+
+    path: str
+    button: str
+    field: str
+    value: str
+    fact: Fact | None = None  # what must be in sight to enter the value. None: the click sets it
+    source: str = ""  # the page on which that can be read again
+
+
+class Task(NamedTuple):
+    instruction: str
+    files: Mapping[str, bytes]  # all that the server may give out
+    verify: Callable[[str], Verdict]  # takes the server's address
+    solution: Sequence[Goal] = ()
+    linked_from: Mapping[str, str] = {}  # for each page, one that has a link to it
+
+
+class Drawn(NamedTuple):
+    """An embedded task, as its app's generator makes it."""
+
+    instruction: str
+    data: dict[str, Any]  # what the app shows and never changes
+    records: Records
+    solution: Sequence[Goal]
+    linked_from: Mapping[str, str]
