@@ -1,5 +1,6 @@
 """Small tracks and a small repository, made through the public interface."""
 
+import json
 import random
 import re
 
@@ -7,6 +8,7 @@ import gymnasium as gym
 
 import memgym_envs
 from memgym_envs import Fact, Outcome, Track
+from memgym_envs.harness.episodes import play
 
 
 class Echo(Track):
@@ -128,3 +130,33 @@ def write_repo(folder, files=SHOP):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
     return folder
+
+
+def newest(obs):
+    """The text of the newest step, which a recall may follow."""
+    texts = (message["content"] for message in reversed(obs["messages"]))
+    return next(text for text in texts if text.startswith("[step"))
+
+
+def begin(env, task_id):
+    return env.reset(seed=0, options={"task_id": task_id})
+
+
+def play_task(env, reasoner, task_id):
+    """The episode's figures, as `bench` gets them."""
+    return play(env, reasoner, *begin(env, task_id))
+
+
+def in_turn(*commands):
+    """A reasoner that sends these commands."""
+    left = iter(commands)
+    return lambda obs: next(left)
+
+
+def as_people_save(rows, folder):
+    """The rows in several files, each of which should read as the clean one does."""
+    pretty, lines = json.dumps(rows, indent=1), "\n\n".join(map(json.dumps, rows))
+    forms = [("\ufeff" + pretty.replace("\n", "\r\n")).encode(), pretty.encode("utf-16")]
+    for number, form in enumerate([*forms, lines.encode()]):
+        (file := folder / f"saved-{number}.json").write_bytes(form)
+        yield file
