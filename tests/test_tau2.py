@@ -145,13 +145,12 @@ def test_native_tool_calls_and_plain_replies_both_act(gate):
 
 
 def test_a_long_result_comes_in_pages():
-    with make(domain="airline") as env:
+    with make(domain="mock") as env:
         env.reset(seed=0)
-        search = "search_onestop_flight(origin='JFK', destination='SEA', date='2024-05-20')"
-        pages = [newest(say(env, search)[0])]
+        pages = [newest(say(env, CREATE.replace("gate", "gate " * 2000 + "today"))[0])]
         while MORE in pages[-1]:
             pages.append(newest(say(env, "next_page")[0]))
-    assert len(pages) > 1
+    assert ["today" in page for page in pages] == [False, True]
     assert max(map(len, pages)) < 6200
 
 

@@ -73,9 +73,9 @@ def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
 
 
 def _written_calls(reply: str, tools: Tools) -> list[Call]:
-    """Where there is a tool `say(message)`, a reply that tries no call is said."""
+    """Where there is a tool for talking, a reply that tries no call is said."""
     calls = text_calls(reply, tools)
-    can_speak = text_tool(tools[:1]) == ("say", "message")
+    can_speak = any(tool["function"]["name"] in ("say", "message_user") for tool in tools)
     is_data = reply.lstrip().startswith("{") and not re.search(r'"(name|op)"|```|<tool', reply)
     if can_speak and (is_data or not calls) and (said := Reply({"content": reply}).text):
         return [{"task": said}]
