@@ -71,14 +71,15 @@ class Game(crafter.Env):  # type: ignore[name-defined, misc]
         ahead = EDGE
         for offset in VIEW:
             place = x + offset[0], y + offset[1]
-            if 0 <= place[0] < width and 0 <= place[1] < height:
-                if number := occupant(place):
-                    kind = type(world._objects[number]).__name__.lower()
-                else:
-                    kind = world._mat_names[material(place)]
-                nearest.setdefault(kind, offset)
-                if offset == player.facing:
-                    ahead = kind
+            if not (0 <= place[0] < width and 0 <= place[1] < height):
+                kind = EDGE
+            elif number := occupant(place):
+                kind = type(world._objects[number]).__name__.lower()
+            else:
+                kind = world._mat_names[material(place)]
+            nearest.setdefault(kind, offset)
+            if offset == player.facing:
+                ahead = kind
         has = player.inventory
         vitals, items = {n: has[n] for n in VITALS}, {n: has[n] for n in ITEMS if has[n]}
         return Scene(nearest, ahead, vitals, items, player.sleeping)
