@@ -20,6 +20,15 @@ def log_folder():
     return Path(os.environ["MEMGYM_TEST_DATA"], "logs")
 
 
+def counter(label):
+    """A `progress` for `memgym_envs.compare`."""
+
+    def show(done, total):
+        print(f"\r{label} {done}/{total}", end="\n" * (done == total), file=sys.stderr)
+
+    return show
+
+
 def finish(figures, targets, as_json):
     """`targets` says for each target, in words, whether it was met."""
     figures["machine"] = f"{os.cpu_count()} {platform.machine()} cores, Python {sys.version[:4]}"

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-from report import arguments, finish
+from report import arguments, counter, finish
 from rich.console import Console
 from rich.progress import track
 
@@ -126,9 +126,8 @@ def strategies(options):
         workers=1,
         trials=2,
         noise=False,
-        progress=lambda done, total: print(f"\rchains {done}/{total}", end="", file=sys.stderr),
+        progress=counter("chains"),
     )
-    print(file=sys.stderr)
     return {row["strategy"]: row for row in results["rows"]}
 
 
@@ -137,7 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, help="replay only the first few of each set")
     parser.add_argument("--rounds", type=int, default=5, help="timed resets in each domain")
     parser.add_argument("--strategy", help="names with commas (all but rag)")
-    parser.add_argument("--episodes", type=int, default=6, help="chains, each played twice")
+    parser.add_argument("--episodes", type=int, default=20, help="chains, each played twice")
     parser.add_argument("--out", type=Path, default=Path("runs/tau2"))
     options = parser.parse_args()
 

@@ -116,8 +116,8 @@ class MiniHackTrack(NetHackTrack):
             env.level = boxoban.choose(self._level_files[name], seed, seed in SEEDS["test"])
         if hasattr(env, "minigrid_env"):  # these tasks lay out their rooms in MiniGrid
             env.minigrid_env.reset(seed=seed)
-        self._keys = self.game.keys & GAME_KEYS
-        others = [name for name, key in KEYS.items() if key in self._keys and key not in OFFSETS]
+        self.keys = self.game.keys & GAME_KEYS
+        others = [name for name, key in KEYS.items() if key in self.keys and key not in OFFSETS]
         is_short = len(others) <= _MOST_REMINDED
         self._reminder = f"\nYou can only {', '.join(['move', *others])}." if is_short else ""
         goal = next((goal for start, goal in _GOALS.items() if name.startswith(start)), _STAIRS)

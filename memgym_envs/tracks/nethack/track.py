@@ -75,7 +75,7 @@ class NetHackTrack(Track):
                 "one with its race, alignment and gender, such as val-dwa-law-fem."
             )
         self._game: Game | None = None
-        self._keys: Collection[str] = GAME_KEYS
+        self.keys: Collection[str] = GAME_KEYS
         self._now = _Progress()
 
     @property
@@ -101,12 +101,12 @@ class NetHackTrack(Track):
     def _begin(self, goal: str, seed: int) -> str:
         self.game.begin(seed)
         self._now = _Progress(seed)
-        return f"{goal}\n{listed(self._keys)}\n\n{self._look(status_of(self.game))}"
+        return f"{goal}\n{listed(self.keys)}\n\n{self._look(status_of(self.game))}"
 
     def act(self, command: str) -> Outcome:
         game, now = self.game, self._now
         view, turn, progression, prompt = now.view, now.turn, now.progression, game.prompt
-        keys = keys_for(command, self._keys, prompt)
+        keys = keys_for(command, self.keys, prompt)
         now.invalid, keys = not keys, keys or KEYS[self.default_action]
         now.move = (0, 0) if prompt or now.aiming else OFFSETS.get(keys, (0, 0))
         game.press(keys)
