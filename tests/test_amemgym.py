@@ -1,0 +1,219 @@
+import json
+import re
+from collections import Counter
+
+import gymnasium as gym
+import pytest
+from servers import Scripted
+from worlds import begin, newest, play_task, prompt, say
+
+import memgym_envs
+from memgym_envs.agents.amemgym import Reader
+from memgym_envs.harness.failures import FAILURES
+from memgym_envs.harness.off_policy import compare_both_ways
+from memgym_envs.harness.ranking import ranking_shift, ranks
+from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.tracks.amemgym.questions import PICK, SUPPOSE, picked, recalled
+from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES, memory_score
+from memgym_envs.wrappers import ManagedMemory
+
+ENV, USER = "MemGym/AMemGym-v0", "amemgym-train-0"
+SMALL = {"periods": 4, "questions": 5}
+
+
+def make(**options):
+    return gym.make(ENV, **{**SMALL, "budget": 100_000, **options})
+
+
+def until(env, phase, reply="I see."):
+    while (step := say(env, reply))[4]["phase"] != phase:
+        pass
+    return step[0]
+
+
+def test_with_everything_in_sight_the_reader_is_always_right():
+    with make() as env:
+        played = play_task(env, Reader(), USER)
+    figures = played["figures"]
+    assert played["score"] == pytest.approx(figures["accuracy"]) == 1
+    assert (figures["normalised_score"], figures["upper_bound"]) == (1, 1)
+    assert 0.1 < figures["random_bound"] <= 0.25
+
+
+def test_the_memory_score_is_not_clipped_and_has_a_guard():
+    scores = [memory_score(*each) for each in ((0.5, 0.25, 0.75), (0, 0.25, 0.5), (1, 0.25, 0.25))]
+    assert scores == [0.5, -1, None]
+    with make() as env:
+        figures = play_task(env, lambda _: "No idea.", USER)["figures"]
+    assert (figures["normalised_score"], figures["periods_unscored"]) == (None, 5)
+    assert figures["unreadable_answers"] > 50
+
+
+@pytest.mark.parametrize(
+    ("reply", "option"),
+    [("2", 2), ('{"answer": 3}', 3), ("Option 2, for 30 days", 2), ("0", None), ("1 or 2", None)],
+)
+def test_an_answer_names_one_option(reply, option):
+    assert picked(reply, 4) == option
+
+
+def test_a_quiz_is_read_as_lines_or_json():
+    replies = [
+        "- Diet: Vegan.",
+        '{"pets": "none", "diet": "vegan"}',
+        "diet: vegan or keto",
+        "vegan",
+    ]
+    assert [recalled(reply, "diet", "vegan") for reply in replies] == [True, True, False, None]
+
+
+@pytest.mark.parametrize("strategy", ["none", "summary", "memorybank", "chat_rag", "awe", "awi"])
+def test_questions_never_change_memory(strategy):
+    def chats(**options):
+        with ManagedMemory(make(budget=1500, **options), strategy) as env:
+            obs, info = begin(env, USER)
+            while info["period"] < 3:
+                obs, *_, info = say(env, "1")
+            return re.sub(r"\d+", "", prompt(obs)), obs["memory"]["files"]
+
+    # The scripted user's small talk follows its place in the script, so there is none here.
+    assert chats(rounds=1, quiz=True) == chats(rounds=1, quiz=False)
+
+
+def test_what_a_policy_writes_during_a_question_is_undone():
+    with make() as env:
+        begin(env, USER)
+        until(env, "question")
+        obs, *_ = env.step({"memory": [{"op": "append", "path": "a.md", "text": "SECRET"}]})
+        assert obs["memory"]["files"]
+        obs = until(env, "chat", "SECRET")
+        assert not obs["memory"]["files"]
+        assert not re.search(r"SECRET|\[Question\]|\[Quiz\]", prompt(obs))
+
+
+def test_the_upper_bound_is_asked_with_no_history():
+    with make() as env:
+        begin(env, USER)
+        until(env, "chat")
+        env.step({"memory": [{"op": "append", "path": "a.md", "text": "note"}]})
+        obs = until(env, "bound")
+    assert SUPPOSE in newest(obs)
+    assert ("I see." in prompt(obs), obs["memory"]["files"]) == (False, [])
+
+
+class Forgetful:
+    """Drops every step but the newest. It may store them first, and may show what it stored."""
+
+    def __init__(self, writes=True, reads_after=None):
+        self.writes, self.reads_after = writes, reads_after
+
+    def reset(self):
+        self.notes, self.is_stale = [], False
+
+    def stored(self):
+        return "\n".join(self.notes)
+
+    def manage(self, view):
+        if self.writes and not view.off_record:
+            self.notes.append(view.observation)
+        dates = re.findall(r"\((\d{4}-\d\d)-", self.stored())
+        month = [n for n, note in enumerate(self.notes) if dates and f"({dates[-1]}-" in note]
+        shown = (
+            self.notes[month[0] :] if self.reads_after == "this period" and month else self.notes
+        )
+        drops = [{"op": "condense", "first": s.first, "last": s.last} for s in view.steps]
+        return [*drops, {"op": "recall", "text": "\n".join(shown) or "nothing"}]
+
+
+def misusing(obs):
+    """Knows every state, and then takes the next option."""
+    reply = Reader()(obs)
+    return str(int(reply) % 4 + 1) if PICK in prompt(obs) and SUPPOSE not in prompt(obs) else reply
+
+
+@pytest.mark.parametrize(
+    ("strategy", "reasoner", "kind"),
+    [
+        (Forgetful(writes=False), Reader(), 0),
+        (Forgetful(reads_after="this period"), Reader(), 1),
+        (Forgetful(), misusing, 2),
+    ],
+    ids=FAILURES,
+)
+def test_an_assistant_broken_in_one_way_fails_in_that_way(strategy, reasoner, kind):
+    with ManagedMemory(make(), strategy) as env:
+        played = play_task(env, reasoner, USER)
+    assert played["score"] < 0.8
+    only = [pytest.approx((1 - played["score"]) * (place == kind)) for place in range(3)]
+    assert [played["failures"][name] for name in FAILURES] == only
+    assert [played["figures"][name] for name in QUIZ_FAILURES] == only
+
+
+def test_asking_brings_back_a_state_as_often_as_is_allowed():
+    with make(asks=1) as env:
+        begin(env, USER)
+        until(env, "chat")
+        variable, value = next(iter(env.unwrapped.track.user.periods[0].state.items()))
+        first, second = (newest(say(env, f"What about your {variable}?")[0]) for _ in range(2))
+    assert re.search(f"Since you ask, .*{value}", first)
+    assert "Since you ask" not in second
+
+    def score(asks):
+        with ManagedMemory(make(asks=asks, budget=1200), "none") as env:
+            return sum(play_task(env, Reader(), f"amemgym-train-{n}")["score"] for n in range(5))
+
+    assert score(4) > score(0)
+
+
+def test_a_model_plays_the_user_and_may_not_give_a_state_away():
+    with make(first_rounds=2, user=(user := Scripted("Tell me more."))) as env:
+        begin(env, USER)
+        assert "Tell me more." in newest(say(env, "Hello.", "Try a walk.")[0])
+        assert "Try a walk." in user.asked[-1]
+        schema = env.unwrapped.track.user.state_schema
+        user.answer = ". ".join(f"My {name} is {x}" for name in schema for x in schema[name])
+        assert user.answer not in newest(say(env, "Hello.", "And you?")[0])
+        assert env.unwrapped.track.figures()["user_fallbacks"] == 1
+
+
+def test_the_four_assistants_in_bench(tmp_path):
+    names = ["native", "chat_rag", "awe", "awi"]
+    results = memgym_envs.compare(ENV, names, 2, tmp_path, SMALL | {"budget": 1500}, noise=False)
+    for row in results["rows"]:
+        assert row["score"] == pytest.approx(row["figures"]["accuracy"])
+        assert sum(row[name] for name in FAILURES) == pytest.approx(1 - row["score"])
+        assert sum(row["figures"][n] for n in QUIZ_FAILURES) == pytest.approx(1 - row["score"])
+    scores = {row["strategy"]: row["score"] for row in results["rows"]}
+    assert scores["full"] > scores["awi"] > scores["native"] == scores["none"]
+    assert "normalised score" in (tmp_path / "results.md").read_text()
+
+
+def test_an_assistant_writes_by_batch_and_merges_by_label():
+    jobs = iter(["baker", "pilot", "judge"])
+    writer = Scripted(lambda _: json.dumps({"Job": next(jobs), "pet": "cat"}))
+    with ManagedMemory(make(), make_strategy("awi(batch=4, buffer=2)", model=writer)) as env:
+        begin(env, USER)
+        asked = Counter(len(writer.asked) for _ in range(5) if say(env, "Hello."))
+        text = env.unwrapped.memory.on_record.files["user.md"].text
+    assert asked == {0: 2, 1: 2, 2: 1}
+    assert text.split("\n")[:2] == ["Job: pilot", "pet: cat"]
+
+
+def test_off_policy_feeds_anothers_words_and_reports_the_ranks(tmp_path):
+    options = SMALL | {"budget": 1500, "asks": 2}
+    results = compare_both_ways("awi", [ENV], ["native"], 2, tmp_path, options, noise=False)
+    assert [row["strategy"] for row in results["off_policy"]["rows"]] == ["native", "awi"]
+    assert "Kendall's tau" in (tmp_path / "results.md").read_text()
+    transcripts = tmp_path / "off-policy/transcripts.jsonl"
+    with make(transcripts=transcripts) as env:
+        env.reset(seed=0)
+        assert "You replied: Happy to help" in newest(say(env, "next")[0])
+    with pytest.raises(ValueError, match="not of this user's conversations"):
+        make(transcripts=transcripts, periods=5).reset()
+
+
+def test_a_ranking_shift_counts_swaps():
+    first, second = ranks({"a": 3, "b": 2, "c": 1}), ranks({"a": 1, "b": 3, "c": 2})
+    shift = ranking_shift(first, second)
+    assert shift["swapped"] == [["a", "b"], ["a", "c"]]
+    assert (shift["kendall_tau"], shift["largest_move"]) == (pytest.approx(-1 / 3), 2)
