@@ -2,10 +2,8 @@
 
 import statistics
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
-from report import arguments, finish
 from rich.console import Console
 from rich.progress import track
 
@@ -16,7 +14,7 @@ from memgym_envs.harness.scores import mean_figures
 from memgym_envs.tracks.memcalib import generate, judge_by_rubric, judge_exactly
 from memgym_envs.wrappers import ManagedMemory
 
-SMOL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 POLICIES = (Reader, UseEverything, UseNothing)
 SHOWN = ("scs", "exact", "over_use", "under_use", "empty_answers")
 ANSWER_TOKENS = 64  # three times the longest reference answer
@@ -34,7 +32,7 @@ def score(reasoner, label, count, mode="prompt"):
             for task_id in task_ids(count, label)
         ]
     means = mean_figures(played)
-    error = statistics.stdev(each["scs"] for each in played) / count**0.5
+    error = statistics.pstdev(each["scs"] for each in played) / max(count - 1, 1) ** 0.5
     row = {name: means[name] for name in SHOWN} | {"scs_standard_error": error, "episodes": count}
     return {name: round(value, 3) for name, value in row.items()}
 
@@ -62,14 +60,14 @@ def agreement(judge, count):
     return {"judge": judge.name, "answers": count, "failed": failed, "atoms_alike": share}
 
 
-def measure(episodes=600, model_episodes=12, model=SMOL, out=Path("runs/personal"), judge=None):
+def measure(model, model_episodes, judge, out, episodes=600):
     """Figures and targets, for `report.finish`. Replies are cached, so a killed run resumes."""
     rows = {}
     for policy in POLICIES:
         for mode in ("prompt", "files"):
             name = policy.name.replace("-", "_") + "_files" * (mode == "files")
             rows[name] = score(policy(), name, episodes, mode)
-    load = partial(models.load, temperature=0, cache=Path(out) / ".cache")
+    load = partial(models.load, temperature=0, cache=out / ".cache")
     if model_episodes:
         answering = partial(answer, load(model))
         # Without the memories, any use that the judge finds is a value reached by chance.
@@ -89,17 +87,3 @@ def measure(episodes=600, model_episodes=12, model=SMOL, out=Path("runs/personal
         "memcalib: use-nothing errs by under-use": nothing["under_use"] > 0.5 > nothing["over_use"],
     }
     return {f"memcalib_{name}": row for name, row in rows.items()}, targets
-
-
-if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("--episodes", type=int, default=600, help="for each embedded policy")
-    parser.add_argument("--model-episodes", type=int, default=12, help="0 leaves the model out")
-    parser.add_argument("--model", default=SMOL)
-    parser.add_argument("--judge", help="a model, to compare with the exact judge")
-    parser.add_argument("--out", type=Path, default=Path("runs/personal"))
-    options = vars(parser.parse_args())
-    if options["episodes"] < 2 or options["model_episodes"] == 1:
-        parser.error("A standard error needs at least 2 episodes.")
-    as_json = options.pop("json")
-    finish(*measure(**options), as_json)

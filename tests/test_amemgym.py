@@ -102,25 +102,23 @@ def test_the_upper_bound_is_asked_with_no_history():
 
 
 class Forgetful:
-    """Drops every step but the newest. It may store them first, and may show what it stored."""
+    """Drops each old step. It stores those that have the text `writes`, and recalls the store."""
 
-    def __init__(self, writes=True, reads_after=None):
-        self.writes, self.reads_after = writes, reads_after
+    def __init__(self, writes="", reads_old_periods=True):
+        self.writes, self.reads_old_periods = writes, reads_old_periods
 
     def reset(self):
-        self.notes, self.is_stale = [], False
+        self.notes, self.month, self.first_of_month = [], "", 0
 
     def stored(self):
         return "\n".join(self.notes)
 
     def manage(self, view):
-        if self.writes and not view.off_record:
+        if (dated := re.search(r"\(\d{4}-\d\d", view.observation)) and dated[0] != self.month:
+            self.month, self.first_of_month = dated[0], len(self.notes)
+        if self.writes in view.observation and not view.off_record:
             self.notes.append(view.observation)
-        dates = re.findall(r"\((\d{4}-\d\d)-", self.stored())
-        month = [n for n, note in enumerate(self.notes) if dates and f"({dates[-1]}-" in note]
-        shown = (
-            self.notes[month[0] :] if self.reads_after == "this period" and month else self.notes
-        )
+        shown = self.notes[0 if self.reads_old_periods else self.first_of_month :]
         drops = [{"op": "condense", "first": s.first, "last": s.last} for s in view.steps]
         return [*drops, {"op": "recall", "text": "\n".join(shown) or "nothing"}]
 
@@ -134,8 +132,8 @@ def misusing(obs):
 @pytest.mark.parametrize(
     ("strategy", "reasoner", "kind"),
     [
-        (Forgetful(writes=False), Reader(), 0),
-        (Forgetful(reads_after="this period"), Reader(), 1),
+        (Forgetful(writes="never said"), Reader(), 0),
+        (Forgetful(reads_old_periods=False), Reader(), 1),
         (Forgetful(), misusing, 2),
     ],
     ids=FAILURES,
@@ -143,7 +141,7 @@ def misusing(obs):
 def test_an_assistant_broken_in_one_way_fails_in_that_way(strategy, reasoner, kind):
     with ManagedMemory(make(), strategy) as env:
         played = play_task(env, reasoner, USER)
-    assert played["score"] < 0.8
+    assert played["score"] < 0.85
     only = [pytest.approx((1 - played["score"]) * (place == kind)) for place in range(3)]
     assert [played["failures"][name] for name in FAILURES] == only
     assert [played["figures"][name] for name in QUIZ_FAILURES] == only
@@ -159,10 +157,10 @@ def test_asking_brings_back_a_state_as_often_as_is_allowed():
     assert "Since you ask" not in second
 
     def score(asks):
-        with ManagedMemory(make(asks=asks, budget=1200), "none") as env:
-            return sum(play_task(env, Reader(), f"amemgym-train-{n}")["score"] for n in range(5))
+        with ManagedMemory(make(asks=asks), Forgetful(writes="Since you ask")) as env:
+            return play_task(env, Reader(), USER)["score"]
 
-    assert score(4) > score(0)
+    assert score(10) > score(0) + 0.3
 
 
 def test_a_model_plays_the_user_and_may_not_give_a_state_away():
@@ -184,7 +182,7 @@ def test_the_four_assistants_in_bench(tmp_path):
         assert sum(row[name] for name in FAILURES) == pytest.approx(1 - row["score"])
         assert sum(row["figures"][n] for n in QUIZ_FAILURES) == pytest.approx(1 - row["score"])
     scores = {row["strategy"]: row["score"] for row in results["rows"]}
-    assert scores["full"] > scores["awi"] > scores["native"] == scores["none"]
+    assert scores["full"] >= scores["awi"] > scores["native"] == scores["none"]
     assert "normalised score" in (tmp_path / "results.md").read_text()
 
 

@@ -60,12 +60,14 @@ def clauses(people):
     return [text.lower() for session in sessions for text in session.evidence.values()]
 
 
-def test_generated_users_vary_and_the_splits_share_no_phrasing():
+def test_generated_users_vary_and_some_phrasings_are_held_out():
     train, test = clauses(users("train")), clauses(users("test"))
     assert len({name for user in users("train") for name in user.state_schema}) >= 36
     assert len(set(train)) > 300
-    assert not set(train) & set(test)
     values = [each for values in language().variables.values() for each in values.values()]
+    held_out = {value.implied[-1].lower() for value in values}
+    assert held_out & set(test)
+    assert not held_out & set(train)
     implied = {clause.lower() for value in values for clause in value.implied}
     assert 0.6 < sum(clause in implied for clause in train) / len(train) < 0.8
 

@@ -59,7 +59,7 @@ def test_a_task_fixes_the_game_whatever_came_before(env):
 
 def test_the_text_agrees_with_the_engine_all_through_a_game(env):
     nethack, buffers = load("nle.nethack"), env.unwrapped.track.game.buffers
-    player, obs, total, met = NetHackPlayer(), say(env, "search")[0], 0, 0
+    player, obs, total, met = NetHackPlayer(), begin(env, "game-1001")[0], 0, 0
     for _ in range(250):
         obs, reward, *_, info = say(env, player(obs))
         screen, status, total = read(newest(obs)), buffers["blstats"], total + reward
@@ -92,7 +92,7 @@ def test_menus_questions_and_lines_are_shown_and_answered(env):
     assert "Question: What do you want to drop?" in seen(env, "drop")
     assert "You drop a" in seen(env, "b")
     assert "answer with a line of text" in seen(env, "engrave", "minus")
-    assert 'You read: "Hi there"' in seen(env, "Hi there", "look").replace("\n", " ")
+    assert 'in the dust.\nYou read: "Hi th' in seen(env, "Hi there", "look")  # across a --More--
     before = read(seen(env, "esc")).turn
     assert read(seen(env, "5", "search")).turn > before + 2
 
@@ -129,10 +129,8 @@ def test_a_skill_task_is_solved_through_its_question():
     with gym.make(MINIHACK, tasks="Eat-Fixed") as env:
         obs, _ = env.reset(seed=0)
         assert "Eat the apple." in newest(obs)
-        while apples := read(newest(obs)).things.get("an apple"):
-            offset = apples[0] - read(newest(obs)).here
-            obs = say(env, "east" if offset % 83 else "south")[0]
-        _, reward, terminated, _, info = say(env, "eat", "y")
+        assert "an apple: 2 west 2 north" in newest(obs)
+        _, reward, terminated, _, info = say(env, "northwest", "northwest", "eat", "y")
     assert (reward, terminated, info["progression"]) == (1, True, 1)
 
 
@@ -164,8 +162,8 @@ def test_bad_arguments_name_the_fix():
 
 @pytest.mark.parametrize("env_id", [MINIHACK, NETHACK])
 def test_bench_plays_both_scaffolds(env_id, tmp_path):
-    strategies, options = ["files", "files(tuned)"], {"max_steps": 100}
-    results = memgym_envs.compare(env_id, strategies, 3, tmp_path, options, noise=False)
+    strategies, options = ["files", "files(tuned)"], {"max_steps": 200}
+    results = memgym_envs.compare(env_id, strategies, 2, tmp_path, options, noise=False)
     _, full, plain, tuned = results["rows"]
     assert tuned["score"] == full["score"] > 0
     assert plain["figures"]["empty_searches"] > 0

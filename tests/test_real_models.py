@@ -8,12 +8,16 @@ import time
 import urllib.request
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from servers import SMOL, call
+from worlds import newest, say
 
 import memgym_envs
 from memgym_envs import models
+from memgym_envs.harness.episodes import play
 from memgym_envs.memory_spaces import MessageMemory, function_tool
+from memgym_envs.wrappers import RecordTrajectory, Scaffolded, read_trajectories
 
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
 # SmolLM2's own template ignores tools. This one shows them, and the parser finds calls.
@@ -149,3 +153,33 @@ def test_embeddings_find_what_shares_no_word_with_the_query():
     }
     assert "Penicillin" in recalled["rag"]
     assert "Penicillin" not in recalled["bm25"]
+
+
+@pytest.fixture(scope="module")
+def smol():
+    return models.load(f"hf:{SMOL}", temperature=0, max_tokens=12)
+
+
+def test_a_real_model_logs_and_plans_through_a_recorded_game(smol, tmp_path):
+    game = Scaffolded(gym.make("MemGym/Crafter-v0", max_steps=2), "plain")
+    with RecordTrajectory(game, tmp_path) as env:
+        agent = memgym_envs.LogPlanAgent(smol, env)
+        assert play(env, agent, *env.reset(seed=0))["end_reason"] == "step_limit"
+    [episode] = read_trajectories(tmp_path)
+    cues = [episode.at(n + 1).messages[-1]["content"] for n in range(len(episode.steps))]
+    assert ["[LOG 1/" in cue for cue in cues].count(True) == 2
+    assert all(step["action"]["reply"] for step in episode.steps)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "options"),
+    [("MemGym/Tau2-v0", {"domain": "mock"}), ("MemGym/AMemGym-v0", {"first_rounds": 2})],
+)
+def test_a_real_model_plays_the_user(smol, env_id, options):
+    with gym.make(env_id, user=(user := smol.branch(env_id)), **options) as env:
+        env.reset(seed=0)
+        obs, *_, info = say(env, "Hello.", "What else can I do for you?")
+        assert SMOL in env.unwrapped.track.figures()["user"]
+    assert info["end_reason"] is None
+    assert user.usage["user"]["completion_tokens"] > 2
+    assert len(newest(obs).split()) > 6

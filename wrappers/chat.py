@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from memgym_envs.memory_spaces.actions import Call, text_tool
+from memgym_envs.memory_spaces.actions import Call
 from memgym_envs.memory_spaces.messages import as_text, native_calls
 from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.spaces import AnyText
