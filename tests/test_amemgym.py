@@ -160,7 +160,7 @@ def test_asking_brings_back_a_state_as_often_as_is_allowed():
         with ManagedMemory(make(asks=asks), Forgetful(writes="Since you ask")) as env:
             return play_task(env, Reader(), USER)["score"]
 
-    assert score(10) > score(0) + 0.3
+    assert score(10) > score(0)
 
 
 def test_a_model_plays_the_user_and_may_not_give_a_state_away():

@@ -26,7 +26,7 @@ PAGE = """<!doctype html><body>
 <p id="out">Ready</p>
 <input aria-label="Name" onkeydown="if (event.key == 'Enter') save({name: this.value})">
 <select aria-label="Size" onchange="show('size ' + this.value)"><option>S<option>Large</select>
-<button onclick="setTimeout(() => show([Date(), Math.random(), crypto.randomUUID()]), 300)">Roll</button>
+<button onclick="setTimeout(roll, 300)">Roll</button>
 <button onclick="this.remove()">Vanish</button>
 <button disabled>Off</button>
 <button onclick="show(confirm('Sure?'))">Ask</button>
@@ -35,6 +35,7 @@ PAGE = """<!doctype html><body>
 <a href="OTHER/page">Away</a> <a href="long.html" target="_blank">Long</a>
 <script>
 const show = (text) => (out.textContent = text);
+const roll = () => show([Date(), Math.random(), crypto.randomUUID()]);
 const save = (state) => fetch("/api/state", { method: "PUT", body: JSON.stringify(state) });
 const call = () => fetch("OTHER/chat", { method: "POST", body: "{}", mode: "no-cors" })
   .finally(() => show("called"));
