@@ -1,10 +1,13 @@
 """On the checkout of WebArena-Infinity that MEMGYM_TEST_WEBARENA names."""
 
 import os
+import re
 
 import gymnasium as gym
 import pytest
 from worlds import begin, newest, say
+
+from memgym_envs.tracks.web.screen import REF
 
 pytestmark = pytest.mark.upstream
 
@@ -25,3 +28,49 @@ def test_all_13_apps_load_repeat_and_start_unsolved(env):
         assert pages[0] == pages[1]
         assert pages[0].count("[ref=") > 20
         assert say(env, "done")[4]["end_reason"] == "wrong_answer", task
+
+
+def on(env, verb, pattern, text=""):
+    """Acts on the first reference after the start of `pattern`."""
+    page = newest(say(env, "scroll 1")[0])
+    found = re.search(pattern, page)
+    assert found, f"{pattern} is not in:\n{page}"
+    say(env, f"{verb} {REF.search(page, found.start())[1]} {text}")
+
+
+def after(label):
+    return rf"(?<=: {label}\n)"
+
+
+PREFERENCES = ("click", 'button ".*Preferences')
+SOLUTIONS = {
+    "gmail/task_e1": [("click", r'"☆".*\n.*\n.*Sarah Chen\n.*Q1 Product Roadmap')],
+    "gmail/task_e6": [
+        ("click", 'button "Settings"'),
+        ("click", r".*\n *text: Default\n"),
+        ("click", ".*: Dark\n"),
+    ],
+    "linear-account-settings/task_e4": [
+        ("click", 'button "Edit Username"'),
+        ("type", "textbox", "amorgan"),
+        ("click", 'button "Save"'),
+    ],
+    "linear-account-settings/task_e8": [
+        ("click", ".*: Security & Access"),
+        ("click", r'"Remove".*\n.*iPhone Face ID'),
+        ("click", r'(?s)button "Remove[^"]*"(?!.*button "Remove)'),
+    ],
+    "paypal-my-wallet/task_e2": [PREFERENCES, ("click", after("Weekly Digest"))],
+    "paypal-my-wallet/task_e6": [PREFERENCES, ("click", after("Auto-accept Payments"))],
+}
+
+
+@pytest.mark.parametrize("task", SOLUTIONS)
+def test_the_verifier_flips_when_the_work_is_done(env, task):
+    rewards = []
+    for steps in (SOLUTIONS[task][:-1], SOLUTIONS[task]):
+        begin(env, task)
+        for step in steps:
+            on(env, *step)
+        rewards.append(say(env, "done")[1])
+    assert rewards == [0, 1]
