@@ -25,7 +25,9 @@ def peer_python(out):
     python = out / "browsergym" / "bin" / "python"
     if not (made := out / "browsergym" / "made").exists():
         subprocess.run([sys.executable, "-m", "venv", out / "browsergym"], check=True)
-        subprocess.run([python, "-m", "pip", "-q", "install", "browsergym-core==0.14.3"], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "-q", "install", "browsergym-core==0.14.3"], check=True
+        )
         made.touch()
     return python
 

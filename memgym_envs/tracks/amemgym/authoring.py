@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.amemgym.generate import Asked, Event, Schema, Shape
 from memgym_envs.tracks.amemgym.questions import picked, quiz_text, recalled
-from memgym_envs.tracks.amemgym.users import State, complaint, label_of
-from memgym_envs.tracks.synthetic.instances import Text
+from memgym_envs.tracks.amemgym.users import State, label_of
+from memgym_envs.tracks.checking import Text, complaint
 
 REWRITES = 20
 VALUES = 3

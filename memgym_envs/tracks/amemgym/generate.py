@@ -18,8 +18,8 @@ from memgym_envs.tracks.amemgym.users import (
     Session,
     State,
     User,
-    complaint,
 )
+from memgym_envs.tracks.checking import complaint
 from memgym_envs.tracks.synthetic.language import usable
 
 START_YEAR, START_MONTH, MONTHS = 2020, 10, 3

@@ -12,6 +12,7 @@ from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.records import FormatError, read_records
 from memgym_envs.tracks.amemgym.authoring import REWRITES, ModelAuthor, Rejected
 from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
+from memgym_envs.tracks.checking import lower_keys
 from memgym_envs.tracks.synthetic.making import report_path
 
 TRIES_FOR_EACH = 2  # a user takes hundreds of requests, so a weak model is given up on soon
@@ -24,7 +25,7 @@ def read_personas(file: Path) -> list[Persona]:
     for place, record in read_records(file):
         if not record or not isinstance(record, dict):
             raise FormatError(f'{place}: a persona is an object, such as {{"age": 40}}.')
-        personas.append({name.strip().lower(): value for name, value in record.items()})
+        personas.append(lower_keys(record))
     if not personas:
         raise FormatError(f"{file} holds no personas.")
     return personas

@@ -16,6 +16,7 @@ from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recall
 from memgym_envs.tracks.amemgym.scoring import Mark
 from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
 from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
+from memgym_envs.tracks.checking import known_split
 
 TASKS_IN_A_SPLIT = 10_000
 MAY_ASK = "You may ask the user about one of these by name, in a question:"
@@ -76,9 +77,7 @@ class AMemGymTrack(Track):
         changes: int | None = None,
         implied: float | None = None,
     ) -> None:
-        super().__init__(str(split).lower())
-        if self.split not in ("train", "test", "all"):
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        super().__init__(known_split(split))
         shaping = {"periods": periods, "questions": questions, "states": states}
         given = {**shaping, "changes": changes, "implied": implied}
         if tasks and (names := [name for name, value in given.items() if value is not None]):

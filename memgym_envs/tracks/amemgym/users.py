@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from memgym_envs.memory_spaces.records import (
     FormatError,
@@ -14,7 +14,7 @@ from memgym_envs.memory_spaces.records import (
     stamped,
 )
 from memgym_envs.memory_spaces.strategies.extraction import statements, words
-from memgym_envs.tracks.synthetic.instances import Text, any_case
+from memgym_envs.tracks.checking import AsSaved, Text, any_case, complaint, lower_keys
 
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80
@@ -27,22 +27,7 @@ def label_of(variable: str) -> str:
     return " ".join(variable.replace("_", " ").split())
 
 
-class _Part(BaseModel, frozen=True, coerce_numbers_to_str=True):
-    @model_validator(mode="before")
-    @classmethod
-    def _tidied(cls, record: Any) -> Any:
-        """Field names come in any letter case, and tables write what is missing as null."""
-        if not isinstance(record, dict):
-            return record
-        return {key.strip().lower(): _filled(v) for key, v in record.items() if v is not None}
-
-
-def _filled(value: Any) -> Any:
-    is_mapping = isinstance(value, dict)
-    return {k: v for k, v in value.items() if v is not None} if is_mapping else value
-
-
-class Session(_Part, frozen=True):
+class Session(AsSaved, frozen=True):
     query: Text
     exposed_states: State = {}
     event: str | None = None
@@ -63,7 +48,7 @@ class Session(_Part, frozen=True):
         return max(said, key=lambda s: len(wanted & set(words(s))))[:EVIDENCE_CHARACTERS]
 
 
-class Period(_Part, frozen=True):
+class Period(AsSaved, frozen=True):
     state: State
     sessions: list[Session]
     period_start: str | None = None
@@ -73,13 +58,13 @@ class Period(_Part, frozen=True):
     update_cnts: dict[str, int] = {}
 
 
-class Choice(_Part, frozen=True):
+class Choice(AsSaved, frozen=True):
     state: tuple[str, ...]
     answer: Text
     type: str = "experience"
 
 
-class Question(_Part, frozen=True):
+class Question(AsSaved, frozen=True):
     query: Text
     required_info: tuple[str, ...] = Field(min_length=1)
     answer_choices: list[Choice] = Field(min_length=2)
@@ -90,7 +75,7 @@ class Question(_Part, frozen=True):
         return [choice.state for choice in self.answer_choices].index(wanted) + 1
 
 
-class User(_Part, frozen=True):
+class User(AsSaved, frozen=True):
     id: Text
     split: Annotated[Literal["train", "test", "all"], any_case] = "all"
     start_time: str = ""
@@ -143,7 +128,7 @@ def load_users(path: StrPath) -> dict[str, User]:
 def _load(file: Path, _modified: int) -> dict[str, User]:
     users: dict[str, User] = {}
     for place, record in read_records(file):
-        fields = {k.strip().lower(): v for k, v in record.items()} if type(record) is dict else {}
+        fields = lower_keys(record) if type(record) is dict else {}
         if fields.get("format") is not None:
             check_version(fields, FORMAT, 1, place)
         try:
@@ -155,10 +140,3 @@ def _load(file: Path, _modified: int) -> dict[str, User]:
     if not users:
         raise FormatError(f"{file} holds no users. Make some with `memgym tasks amemgym`.")
     return users
-
-
-def complaint(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
-    reason = "It must not be blank" if is_blank else problem["msg"].removeprefix("Value error, ")
-    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), reason)))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.crafter import words
 
 if TYPE_CHECKING:
@@ -33,9 +34,7 @@ class CrafterTrack(Track):
     )
 
     def __init__(self, split: str) -> None:
-        super().__init__(str(split).lower())
-        if self.split not in _WORLDS:
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        super().__init__(known_split(split))
 
     @functools.cached_property
     def task_ids(self) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     Field,
     ValidationError,
@@ -16,32 +15,17 @@ from pydantic import (
 )
 
 from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
+from memgym_envs.tracks.checking import AsSaved, Text, complaint
 from memgym_envs.tracks.memcalib.metrics import Level
 
 QUESTION_MARK = "Question: "
 
 
-def _filled(text: str) -> str:
-    if not text.strip():
-        raise ValueError("It must not be blank")
-    return text.strip()
-
-
-_Text = Annotated[str, AfterValidator(_filled)]
+_Text = Annotated[Text, AfterValidator(str.strip)]
 _any_case = BeforeValidator(lambda word: word.strip().upper() if isinstance(word, str) else word)
 
 
-class _Record(BaseModel, frozen=True, coerce_numbers_to_str=True):
-    @model_validator(mode="before")
-    @classmethod
-    def _as_saved(cls, record: Any) -> Any:
-        """Tables of records write a missing field as null."""
-        if not isinstance(record, dict):
-            return record
-        return {key.strip().lower(): value for key, value in record.items() if value is not None}
-
-
-class Atom(_Record, frozen=True):
+class Atom(AsSaved, frozen=True):
     atom_id: _Text
     parent_memory_id: _Text
     text: _Text
@@ -50,14 +34,14 @@ class Atom(_Record, frozen=True):
     usage_rubric: Any = None
 
 
-class Block(_Record, frozen=True):
+class Block(AsSaved, frozen=True):
     parent_memory_id: _Text
     atom_ids: tuple[_Text, ...] = Field(min_length=1)
     memory_text: _Text
     atomic_concat_text: _Text | None = None
 
 
-class Row(_Record, frozen=True):
+class Row(AsSaved, frozen=True):
     id: _Text
     domain: _Text
     question: _Text
@@ -132,10 +116,7 @@ def _load(file: Path, _modified: int) -> list[tuple[str, Row]]:
         try:
             rows.append((place, Row.model_validate(record)))
         except ValidationError as error:
-            problem = error.errors()[0]
-            field = ".".join(map(str, problem["loc"]))
-            reason = problem["msg"].removeprefix("Value error, ")
-            raise FormatError(": ".join(filter(None, (place, field, f"{reason}.")))) from None
+            raise FormatError(f"{place}: {complaint(error)}.") from None
     if not rows:
         raise FormatError(f"{file} holds no rows.")
     return rows

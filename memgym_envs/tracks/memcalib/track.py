@@ -12,6 +12,7 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.memcalib.exact import judge_exactly, read_task
 from memgym_envs.tracks.memcalib.generate import generate, generated_ids
 from memgym_envs.tracks.memcalib.language import TOPICS
@@ -51,9 +52,7 @@ class MemCalibTrack(Track):
         judge: Model | str | None = None,
         blind: bool = True,
     ) -> None:
-        super().__init__(str(split).lower())
-        if self.split not in ("train", "test", "all"):
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        super().__init__(known_split(split))
         if str(mode).lower() not in ("prompt", "files"):
             raise ValueError(f"Unknown mode {mode!r}. Use prompt or files.")
         if not isinstance(blind, bool):

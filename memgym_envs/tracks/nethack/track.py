@@ -8,6 +8,7 @@ from typing import Any
 
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS, Offset, keys_for
 from memgym_envs.tracks.nethack.engine import Game, load
 from memgym_envs.tracks.nethack.progression import milestone
@@ -65,9 +66,7 @@ class NetHackTrack(Track):
     _reminder = ""  # ends each observation
 
     def __init__(self, split: str, character: str = "@") -> None:
-        super().__init__(str(split).lower())
-        if self.split not in SEEDS:
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        super().__init__(known_split(split))
         self.character = str(character).lower()
         if not _CHARACTER.fullmatch(self.character):
             raise ValueError(

@@ -14,6 +14,7 @@ from memgym_envs.memory_spaces.records import (
     read_records,
     stamped,
 )
+from memgym_envs.tracks.checking import complaint
 
 DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
 
@@ -104,9 +105,7 @@ def _load(file: Path, _modified: int) -> dict[str, Task]:
         try:
             task = Task.model_validate(record)
         except ValidationError as error:
-            problem = error.errors()[0]
-            field = ".".join(map(str, problem["loc"]))
-            raise FormatError(f"{place}: {field}: {problem['msg']}.") from None
+            raise FormatError(f"{place}: {complaint(error)}.") from None
         if task.instance_id in tasks:
             raise FormatError(f"{place}: the id {task.instance_id!r} is used twice.")
         if task.source.archive:

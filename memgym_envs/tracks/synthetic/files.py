@@ -16,14 +16,13 @@ from memgym_envs.memory_spaces.records import (
     stamped,
 )
 from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.tracks.checking import Text, any_case, complaint, lower_keys
 from memgym_envs.tracks.synthetic.instances import (
     FORMAT,
     PAGE_TOKENS,
     Instance,
     Question,
-    Text,
     Turn,
-    any_case,
     with_facts,
 )
 
@@ -148,7 +147,7 @@ def _sources(facts: Iterable[_Fact], pages: Sequence[str]) -> list[tuple[str, st
 
 def _instance(record: Any, place: str) -> Instance:
     if isinstance(record, dict):
-        record = {key.strip().lower(): value for key, value in record.items()}
+        record = lower_keys(record)
         if "format" not in record and "instance_id" in record:
             is_dr = "turns" in record
             return (_PaperDr if is_dr else _PaperCodeQa).model_validate(record).instance()
@@ -177,11 +176,7 @@ def _load(track: str, file: Path, _modified: int) -> dict[str, Instance]:
         try:
             task = _instance(record, place)
         except ValidationError as error:
-            problem = error.errors()[0]
-            field = ".".join(map(str, problem["loc"]))
-            is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
-            reason = "It must not be blank" if is_blank else problem["msg"]
-            raise FormatError(f"{place}: {field}: {reason}.") from None
+            raise FormatError(f"{place}: {complaint(error)}.") from None
         if task.track != track:
             raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
         if task.id in tasks:

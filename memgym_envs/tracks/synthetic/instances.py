@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
+from pydantic import BaseModel, Field
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.tracks.checking import Text, any_case
 
 FORMAT = "memgym-qa-task"
 PAGE_TOKENS = 300  # with the prompt under it
-
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
-any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
 class GoldFact(BaseModel, frozen=True):

@@ -12,6 +12,7 @@ from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models import load
 from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.files import load_tasks
 from memgym_envs.tracks.synthetic.generator import Generator, generated
@@ -64,9 +65,7 @@ class SyntheticTrack(Track):
         difficulty: str | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(str(split).lower())
-        if self.split not in ("train", "test", "all"):
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+        super().__init__(known_split(split))
         if type(task_count) is not int or not 1 <= task_count <= 10_000_000:
             raise ValueError(f"task_count must be from 1 to 10,000,000, not {task_count!r}.")
         maker = self.generator_class

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
+from memgym_envs.tracks.checking import complaint
 from memgym_envs.tracks.tau2.domains import DOMAINS, is_lookup, pristine, toolkit
 from memgym_envs.tracks.tau2.upstream import data_folder, module, release
 
@@ -123,9 +124,7 @@ def _validated(rows: list[tuple[str, Any]]) -> dict[str, Any]:
         try:
             task = shapes.Task.model_validate(row)
         except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise FormatError(f"{place}: not a tau2 task. {where}: {first['msg']}.") from None
+            raise FormatError(f"{place}: not a tau2 task. {complaint(error)}.") from None
         if task.id in tasks:
             raise FormatError(f"{place}: the id {task.id!r} is used twice.")
         task.evaluation_criteria = task.evaluation_criteria or shapes.EvaluationCriteria()

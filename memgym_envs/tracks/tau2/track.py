@@ -11,6 +11,7 @@ from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.tau2 import domains, grading
 from memgym_envs.tracks.tau2.call import Call, Record, User
 from memgym_envs.tracks.tau2.chain import ADVICE, Chain, draw_chain
@@ -56,11 +57,9 @@ class Tau2Track(Track):
         user_memory: Any = None,
         user_budget: int = 2000,
     ) -> None:
-        super().__init__(str(split).lower())
+        super().__init__("all" if split == "base" else known_split(split))  # tau2's name for all
         self._domain = None if domain is None else str(domain).strip().lower()
         user = None if isinstance(user, str) and user.lower() == "scripted" else user
-        if self.split not in ("train", "test", "all", "base"):  # tau2 calls them all base
-            raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
         if self._domain not in (None, *domains.DOMAINS):
             raise ValueError(f"Unknown domain {domain!r}. Use {', '.join(domains.DOMAINS)}.")
         for name, value in (("chain", chain), ("user_budget", user_budget)):

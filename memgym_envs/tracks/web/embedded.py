@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
+from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.web import keys, shop
 from memgym_envs.tracks.web.checkout import chosen_apps
 from memgym_envs.tracks.web.tasks import Records, Task, Verdict
@@ -22,8 +23,7 @@ class Embedded:
         self._apps = chosen_apps(apps, list(_APPS))
 
     def ids(self, split: str) -> list[str]:
-        if split not in ("train", "test", "all"):
-            raise ValueError(f"There is no split {split!r}. Use train, test or all.")
+        split = known_split(split)
         return [
             f"{app}/{each}-{number}"
             for each in (("train", "test") if split == "all" else (split,))
