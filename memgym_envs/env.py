@@ -276,14 +276,15 @@ class MemoryEnv(gym.Env[Observation, Any]):
     ) -> tuple[list[Call], list[str], int | None]:
         """The calls as run, their answers, and which one led to or answered a question off the
         record. No command runs after that one, since it would answer what was never shown."""
-        calls, answers, crossing = calls[:], [], None
+        calls, answers, crossing, is_closed = calls[:], [], None, False
         for number, call in enumerate(calls):
-            if crossing is not None and "task" in call:
+            if is_closed and "task" in call:
                 calls[number] = call = call | {"error": "Not run: send one command at a time."}
                 del call["task"]
             answers.append(self._answer(call, episode))
-            if "task" in call and (self.memory.off_record or self.track.off_record()):
-                crossing = number
+            if "task" in call:
+                crossing = number if self.memory.off_record or self.track.off_record() else None
+                is_closed = crossing is not None or self.track.one_command_a_step
         return calls, answers, crossing
 
     def _cross(self, exchange: _Exchange, crossing: int, episode: _Episode) -> _Exchange:

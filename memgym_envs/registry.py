@@ -83,7 +83,7 @@ register(
     summary="Survive, mine and craft in a world far larger than the view",
     reasoner="memgym_envs.agents.crafter.player:CrafterPlayer",
     budget=4000,
-    memory_budget=16_000,
+    memory_budget=200_000,
     max_steps=2000,
 )
 register(
@@ -92,6 +92,7 @@ register(
     summary="Solve mazes, corridors and small quests on the NetHack engine",
     reasoner="memgym_envs.agents.nethack.player:MiniHackPlayer",
     budget=4000,
+    memory_budget=200_000,
     max_steps=100,
 )
 register(
@@ -100,6 +101,7 @@ register(
     summary="Go as deep into NetHack's dungeon as you can",
     reasoner="memgym_envs.agents.nethack.player:NetHackPlayer",
     budget=6000,
+    memory_budget=200_000,
     max_steps=100_000,
 )
 register(

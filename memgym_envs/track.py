@@ -24,6 +24,7 @@ class Track(ABC):
     instructions = "Solve the task."
     summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
     submission: str | None = None  # the patch handed in, on a track that an outside harness grades
+    one_command_a_step = False  # where the step limit is part of the score
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )

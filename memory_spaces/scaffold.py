@@ -110,5 +110,11 @@ def read_scaffold(path: StrPath) -> Scaffold:
     try:
         return Scaffold.model_validate(data)
     except ValidationError as error:
-        found = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
+        found = (_fault(each["loc"], each["msg"]) for each in error.errors()[:3])
         raise FormatError(f"{path}: {'; '.join(found)}. docs/scaffolds.md has the keys.") from None
+
+
+def _fault(place: tuple[int | str, ...], message: str) -> str:
+    """In the file's terms: pydantic also names a union's branch, and calls a list a tuple."""
+    keys = (str(key) for key in place if not str(key).startswith(("constrained-", "literal[")))
+    return f"{'.'.join(keys)}: {message.replace('valid tuple', 'list')}"

@@ -168,3 +168,15 @@ def test_bench_plays_both_scaffolds(env_id, tmp_path):
     assert tuned["score"] == full["score"] > 0
     assert plain["figures"]["empty_searches"] > 0
     assert "oscillating" in (tmp_path / "results.md").read_text()
+
+
+@pytest.mark.parametrize("game", ["MiniHack", "NetHack", "Crafter"])
+def test_only_the_first_action_of_a_reply_runs(game):
+    move = "Move East" if game == "Crafter" else "east"
+    with gym.make(f"MemGym/{game}-v0") as env:
+        env.reset(seed=0)
+        alone = newest(env.step({"task": move})[0]).rpartition("\n[")[0]
+        env.reset(seed=0)
+        among = newest(env.step({"calls": [{"task": move}] * 3})[0])
+    assert among.startswith(alone)
+    assert among.count("send one command at a time") == 2

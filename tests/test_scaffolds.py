@@ -321,3 +321,23 @@ def test_behaviour_of_a_real_log(logs):
     figures = behaviour(episode)
     assert 0 < figures["stuck"] < 0.5  # it sends one faulty edit again
     assert figures["tokens_per_step"] > 1000
+
+
+def test_an_edited_first_line_outlasts_pruning_and_a_new_episode():
+    rule = {"path": "list.txt", "initial": "wood: no\ntable: no", "write": "upsert", "keep": 2}
+    env = Scaffolded(make_echo(keep_files=True), scaffold(rule, operations=["upsert"]))
+    env.reset(seed=0)
+    env.step({"task": "go"})
+    for key in ["wood", *"abcde"]:
+        upsert = {"op": "upsert", "path": "list.txt", "key": key, "text": "yes"}
+        env.step({"memory": [upsert], "task": "go"})
+    env.reset(seed=1)
+    env.step({"task": "go"})
+    assert files_of(env)["list.txt"] == "wood: yes\ntable: no\nd: yes\ne: yes\n"
+
+
+def test_writes_to_full_files_are_counted(tmp_path):
+    with RecordTrajectory(make_echo(memory_budget=100), tmp_path) as env:
+        env.reset(seed=0)
+        env.step({"memory": [append("short"), append("long " * 200)], "task": "go"})
+    assert memgym_envs.behaviour(read_trajectories(tmp_path)[0])["refused_writes"] == 0.5

@@ -90,8 +90,9 @@ class LogPlanAgent:
         rules, tools = self._scaffold.memory, self._core.tools
         name, argument = text_tool(tools)
         example = {"op": "search", "query": "..."}
-        if "append" in rules.operations and rules.files:
-            example = {"op": "append", "path": rules.files[0].path, "text": "..."}
+        if rules.files and (first := rules.files[0]).write in rules.operations:
+            key = {"key": "..."} if first.write == "upsert" else {}
+            example = {"op": first.write, "path": first.path, **key, "text": "..."}
         files = (
             f"- {file.path}: {file.holds}" + " Write it with upsert." * (file.write == "upsert")
             for file in rules.files

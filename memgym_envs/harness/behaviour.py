@@ -16,6 +16,7 @@ from memgym_envs.memory_spaces.tokens import token_counter
 _USED = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
 _EMPTY_SEARCH = re.compile(rf"(?m)^search(?: failed: |: {NO_MATCH})")
 _WRITTEN = {"append": "text", "insert": "insert_text", "upsert": "text", "create": "file_text"}
+_REFUSED_WRITE = re.compile(rf"(?m)^(?:{'|'.join(_WRITTEN)}|str_replace) failed: ")
 
 
 class Behaviour:
@@ -35,6 +36,7 @@ class Behaviour:
         """One step, with the prompt's size and the memory files as they were before it."""
         answers = [text_of(message) for message in step if message["role"] != "assistant"]
         self._counts["tokens"] += prompt_tokens
+        self._counts["refused"] += len(_REFUSED_WRITE.findall("\n".join(answers)))
         for operation in (call["memory"] for call in calls if "memory" in call):
             self._add_operation(operation, files)
         if searches := sum(call.get("memory", {}).get("op") == "search" for call in calls):
@@ -74,6 +76,7 @@ class Behaviour:
             "stuck": ("stuck", "steps"),
             "oscillating": ("oscillating", "steps"),
             "redundant_writes": ("redundant", "lines"),
+            "refused_writes": ("refused", "writes"),
             "empty_searches": ("empty", "searches"),
             "writes_per_search": ("writes", "searches"),
             "tokens_per_step": ("tokens", "steps"),

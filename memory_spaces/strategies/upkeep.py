@@ -40,8 +40,11 @@ class Upkeep:
             if file and not is_long and view.newest.last > 1:
                 continue
             lines = split_lines(file.text) if file else []
-            own = lines[len(initial) :] if lines[: len(initial)] == initial else lines
-            kept = initial + (own[-rule.keep :] if is_long and rule.keep else own)
+            if is_long and rule.keep:  # the first lines may have been edited, as a checklist is
+                kept = lines[: len(initial)] + lines[-rule.keep :]
+            else:
+                held = {line.partition(": ")[0] for line in lines}
+                kept = [line for line in initial if line.partition(": ")[0] not in held] + lines
             if kept != lines or not file:
                 text = "".join(f"{line}\n" for line in kept)
                 yield {"op": "create", "path": rule.path, "file_text": text}

@@ -29,6 +29,7 @@ class CrafterTrack(Track):
 
     instructions = words.INSTRUCTIONS
     summary_fields = ("Places", "Achievements", "Goal", "Dangers")
+    one_command_a_step = True
     tools = (
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )

@@ -54,10 +54,16 @@ def read_levels(file: Path) -> list[Level]:
     for number, rows in enumerate(filter(None, levels), 1):
         cells = "".join(rows)
         fits = len(rows) <= _MOST_ROWS and max(map(len, rows)) <= _MOST_COLUMNS
-        if not (fits and cells.count("@") == 1 and cells.count("$") == cells.count(".") > 0):
+        is_walled = not (rows[0] + rows[-1]).strip("# ")
+        if not (
+            fits
+            and is_walled
+            and cells.count("@") == 1
+            and cells.count("$") == cells.count(".") > 0
+        ):
             raise ValueError(
-                f"{file}, level {number}: a level needs one `@`, as many `$` as `.`, at most "
-                f"{_MOST_ROWS} rows of {_MOST_COLUMNS}, and a `;` line before it."
+                f"{file}, level {number}: a level needs walls, one `@`, as many `$` as `.`, "
+                f"at most {_MOST_ROWS} rows of {_MOST_COLUMNS}, and a `;` line before it."
             )
     return [tuple(rows) for rows in levels if rows]
 

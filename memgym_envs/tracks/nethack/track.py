@@ -39,6 +39,7 @@ class _Progress:
     progression: float = 0.0
     invalid: bool = False
     stuck: bool = False
+    place: Offset = (0, 0)
     move: Offset = (0, 0)
     aiming: bool = False  # directions move the cursor, not the hero
 
@@ -59,6 +60,7 @@ class NetHackTrack(Track):
 
     instructions = f"You are playing NetHack. {_RULES}"
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")
+    one_command_a_step = True
     tools = (
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )
@@ -107,7 +109,8 @@ class NetHackTrack(Track):
         view, turn, progression, prompt = now.view, now.turn, now.progression, game.prompt
         keys = keys_for(command, self.keys, prompt)
         now.invalid, keys = not keys, keys or KEYS[self.default_action]
-        now.move = (0, 0) if prompt or now.aiming else OFFSETS.get(keys, (0, 0))
+        heading = (0, 0) if prompt or now.aiming else OFFSETS.get(keys, (0, 0))
+        place = now.place
         game.press(keys)
 
         if game.fate:
@@ -119,6 +122,7 @@ class NetHackTrack(Track):
             now.stuck = now.view == view and (now.turn == turn or not game.messages)
             now.idle_steps = now.idle_steps + 1 if now.turn == turn else 0
             now.aiming = bool(aim_of(game, status)) or (keys == "_" and not prompt)
+        now.move = (0, 0) if now.place == place else heading
         now.progression = max(progression, self._progression())
         if now.invalid:
             text = f"That is not a valid action, so `{self.default_action}` was taken.\n{text}"
@@ -126,7 +130,7 @@ class NetHackTrack(Track):
 
     def _look(self, status: Status) -> str:
         now, messages = self._now, self.game.messages
-        now.view, now.turn = describe(self.game, status), status.turn
+        now.view, now.turn, now.place = describe(self.game, status), status.turn, status[:2]
         now.depth, now.level = max(now.depth, status.depth), max(now.level, status.level)
         said = "Message: " + "\n".join(messages) + "\n" if messages else ""
         return f"{said}{now.view}, turn {status.turn}{self._reminder}"
