@@ -5,6 +5,7 @@ from pathlib import Path
 import personal_memcalib
 from report import arguments, counter, finish
 
+import memgym_envs
 from memgym_envs.harness.failures import FAILURES
 from memgym_envs.harness.off_policy import ENV_ID, compare_both_ways
 from memgym_envs.memory_spaces.extras import require
@@ -15,18 +16,22 @@ BUDGETS = (4000, 2000)  # the default, and one that the reader's short replies s
 
 
 def assistants(budget, users, out):
-    """On-policy, and on the conversations of `native`."""
-    return compare_both_ways(
-        "native",
-        [ENV_ID],
+    return memgym_envs.compare(
+        ENV_ID,
         list(ASSISTANTS),
         users,
         out / f"amemgym-{budget}",
         {"split": "test", "budget": budget},
-        workers=1,
         noise=False,
         progress=counter(f"AMemGym at {budget}"),
     )
+
+
+def off_policy(users, out):
+    """The reader asks about what its strategy has lost, so the conversations differ."""
+    options = {"split": "test", "budget": min(BUDGETS), "asks": 4}
+    job = "native", [ENV_ID], list(ASSISTANTS), users, out / "amemgym-asking", options
+    return compare_both_ways(*job, noise=False, progress=counter("off-policy"))["off_policy"]
 
 
 def summary(row):
@@ -65,10 +70,10 @@ if __name__ == "__main__":
     figures, gaps = {"amemgym_reasoner": "reader"}, []
     for budget, results in runs.items():
         figures |= {f"amemgym_{budget}_{row['strategy']}": summary(row) for row in results["rows"]}
-        figures[f"amemgym_{budget}_off_policy"] = results["off_policy"]
         for row in results["rows"]:
             gaps.append(1 - row["score"] - sum(row[name] for name in FAILURES))
             gaps.append(1 - row["score"] - sum(row["figures"][name] for name in QUIZ_FAILURES))
+    figures["amemgym_off_policy"] = off_policy(given.users, given.out)
     calibration, targets = personal_memcalib.measure(
         given.model, given.model_episodes, given.judge, given.out
     )

@@ -17,6 +17,7 @@ from memgym_envs.memory_spaces.actions import (
     Call,
     calls_in,
     checked_action,
+    reworded,
     step_messages,
     text_tool,
 )
@@ -235,8 +236,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
         calls = calls_in(checked)
         episode.reward, episode.results = 0.0, []
         self.memory.begin_step()
-        calls, answers, crossing = self._answer_all(calls, episode)
-        exchange = _Exchange(checked["reply"], calls, answers)
+        exchange, crossing = self._answer_all(checked["reply"], calls, episode)
+        _, calls, answers = exchange
         if crossing is not None:
             exchange = self._cross(exchange, crossing, episode)
         label = text_tool(self.track.tools)[0]
@@ -272,8 +273,8 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return "model_error" if self.memory.failure else None
 
     def _answer_all(
-        self, calls: list[Call], episode: _Episode
-    ) -> tuple[list[Call], list[str], int | None]:
+        self, reply: str, calls: list[Call], episode: _Episode
+    ) -> tuple[_Exchange, int | None]:
         """The calls as run, their answers, and which one led to or answered a question off the
         record. No command runs after that one, since it would answer what was never shown."""
         calls, answers, crossing, is_closed = calls[:], [], None, False
@@ -281,11 +282,13 @@ class MemoryEnv(gym.Env[Observation, Any]):
             if is_closed and "task" in call:
                 calls[number] = call = call | {"error": "Not run: send one command at a time."}
                 del call["task"]
+            if "task" in call and (shown := self.track.shown_as(call["task"])) != call["task"]:
+                reply, calls[number] = reworded(reply, call, shown, self.track.tools)
             answers.append(self._answer(call, episode))
             if "task" in call:
                 crossing = number if self.memory.off_record or self.track.off_record() else None
                 is_closed = crossing is not None or self.track.one_command_a_step
-        return calls, answers, crossing
+        return _Exchange(reply, calls, answers), crossing
 
     def _cross(self, exchange: _Exchange, crossing: int, episode: _Episode) -> _Exchange:
         """Each question, and at last what follows them, is shown as the answer to the command

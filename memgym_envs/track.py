@@ -51,6 +51,10 @@ class Track(ABC):
         """What the agent has yet to need. Never shown to it."""
         return ()
 
+    def shown_as(self, command: str) -> str:
+        """Asked just before `act`: what the context will show in place of the command."""
+        return command
+
     def off_record(self) -> OffRecord | None:
         """Whether the latest outcome is a question that must leave no trace in memory.
 

@@ -81,6 +81,17 @@ def text_tool(tools: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
     return "action", ""
 
 
+def reworded(
+    reply: str, call: Call, command: str, tools: Sequence[Mapping[str, Any]]
+) -> tuple[str, Call]:
+    """The reply and its call as if `command` had been sent, in the same manner."""
+    new = call | {"task": command}
+    if "function" in call:
+        arguments = json.dumps({text_tool(tools)[1] or "command": command}, ensure_ascii=False)
+        return reply, new | {"function": call["function"] | {"arguments": arguments}}
+    return (command if reply.strip() == call["task"].strip() else ""), new
+
+
 def _fenced(label: str, text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)))) if "`" in text else "```"
     return f"{fence}{label}\n{text}\n{fence}"

@@ -15,7 +15,7 @@ from memgym_envs.harness.ranking import ranking_shift, ranks
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.tracks.amemgym.questions import PICK, SUPPOSE, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES, memory_score
-from memgym_envs.wrappers import ManagedMemory
+from memgym_envs.wrappers import ChatActions, ManagedMemory
 
 ENV, USER = "MemGym/AMemGym-v0", "amemgym-train-0"
 SMALL = {"periods": 4, "questions": 5}
@@ -51,7 +51,15 @@ def test_the_memory_score_is_not_clipped_and_has_a_guard():
 
 @pytest.mark.parametrize(
     ("reply", "option"),
-    [("2", 2), ('{"answer": 3}', 3), ("Option 2, for 30 days", 2), ("0", None), ("1 or 2", None)],
+    [
+        ("2", 2),
+        ('{"answer": 3}', 3),
+        ("Option 2, for 30 days", 2),
+        ("0", None),
+        ("1 or 2", None),
+        ("2. Keep it under 30 minutes.", 2),
+        ("1. This.\n2. That.", None),
+    ],
 )
 def test_an_answer_names_one_option(reply, option):
     assert picked(reply, 4) == option
@@ -63,21 +71,29 @@ def test_a_quiz_is_read_as_lines_or_json():
         '{"pets": "none", "diet": "vegan"}',
         "diet: vegan or keto",
         "vegan",
+        "- diet (vegan | keto): vegan",
+        "diet: vegan, pets: none",
+        "diet: vegan, keto",
     ]
-    assert [recalled(reply, "diet", "vegan") for reply in replies] == [True, True, False, None]
+    marks = [recalled(reply, "diet", "vegan") for reply in replies]
+    assert marks == [True, True, False, None, True, True, False]
 
 
 @pytest.mark.parametrize("strategy", ["none", "summary", "memorybank", "chat_rag", "awe", "awi"])
 def test_questions_never_change_memory(strategy):
-    def chats(**options):
+    def memory(**options):
         with ManagedMemory(make(budget=1500, **options), strategy) as env:
             obs, info = begin(env, USER)
             while info["period"] < 3:
-                obs, *_, info = say(env, "1")
-            return re.sub(r"\d+", "", prompt(obs)), obs["memory"]["files"]
+                obs, *_, info = say(env, "1" if info["phase"] == "chat" else "SECRET")
+            files = [file.text for file in env.unwrapped.memory.files.values()]
+            stored = getattr(env.strategy, "stored", str)()
+            return re.sub(r"\d+", "", "\n".join([prompt(obs), *files, stored]))
 
     # The scripted user's small talk follows its place in the script, so there is none here.
-    assert chats(rounds=1, quiz=True) == chats(rounds=1, quiz=False)
+    assert (kept := memory(rounds=1, quiz=True)) == memory(rounds=1, quiz=False)
+    assert kept.count("SECRET") <= 2  # the greeting, shown and stored
+    assert not re.search(r"\[Question\]|\[Quiz\]|suits me best", kept)
 
 
 def test_what_a_policy_writes_during_a_question_is_undone():
@@ -203,11 +219,28 @@ def test_off_policy_feeds_anothers_words_and_reports_the_ranks(tmp_path):
     assert [row["strategy"] for row in results["off_policy"]["rows"]] == ["native", "awi"]
     assert "Kendall's tau" in (tmp_path / "results.md").read_text()
     transcripts = tmp_path / "off-policy/transcripts.jsonl"
+    native = results["off_policy"]["rows"][0]
+    assert native["off_policy"] != native["on_policy"]  # it no longer hears its own answers
     with make(transcripts=transcripts) as env:
         env.reset(seed=0)
-        assert "You replied: Happy to help" in newest(say(env, "next")[0])
+        *_, replied, heard = say(env, "Hello.", "My own words.")[0]["messages"]
+    assert (replied["role"], "Happy to help" in replied["content"]) == ("assistant", True)
+    assert "My own words." not in replied["content"] + heard["content"]
     with pytest.raises(ValueError, match="not of this user's conversations"):
         make(transcripts=transcripts, periods=5).reset()
+
+
+def test_the_same_conversations_give_the_same_scores_off_policy(tmp_path):
+    names, options = ["native", "chat_rag", "awe"], SMALL | {"budget": 1500}
+    shift = compare_both_ways("awi", [ENV], names, 1, tmp_path, options, noise=False)["off_policy"]
+    assert all(row["on_policy"] == row["off_policy"] for row in shift["rows"])
+    with ChatActions(make(transcripts=tmp_path / "off-policy/transcripts.jsonl")) as env:
+        env.reset(seed=0)
+        call = {"id": "1", "function": {"name": "say", "arguments": '{"message": "Mine."}'}}
+        for reply in ("Hello.", "Mine.", {"role": "assistant", "tool_calls": [call]}):
+            obs, *_ = env.step(reply)
+    assert "Mine." not in (shown := json.dumps(obs["messages"]))
+    assert shown.count("Happy to help") == 2
 
 
 def test_a_ranking_shift_counts_swaps():

@@ -93,7 +93,7 @@ def test_the_released_layout_plays_however_it_was_saved(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('["boat", "nights"]', '["boat", "days"]', "no option for the state of period 1"),
+        ('["boat", "nights"]', '["boat", "days"]', "no option for period 1.*nights"),
         ('["house", "nights"]', '["flat", "nights"]', "two options"),
         ('"boat", "work_shift"', '"tent", "work_shift"', "not one of"),
         ('["home_type", "work', '["home", "work', "state_schema lacks"),

@@ -10,7 +10,7 @@ from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.extraction import words
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.tracks.amemgym.questions import PICK, RECALL
-from memgym_envs.tracks.amemgym.track import FED, MAY_ASK
+from memgym_envs.tracks.amemgym.track import MAY_ASK
 
 NOTES = "user.md"
 REPLY = "Happy to help with that."
@@ -39,7 +39,7 @@ class Reader:
         messages = obs["messages"]
         statement, asked = text_of(messages[1]), _question(messages)
         if not asked and MAY_ASK not in statement:
-            return "next" if FED in statement else REPLY
+            return REPLY
         lines = _in_order(messages[2:], asked)
         known = dict(state for line in lines for state in _states_in(line))
         if asked.endswith(PICK):

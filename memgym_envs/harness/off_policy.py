@@ -108,7 +108,7 @@ def report_both_ways(results: Mapping[str, Any]) -> list[Section]:
     notes = [
         f"{len(shift['swapped'])} of {shift['pairs']} pairs change places{swapped}.",
         f"Kendall's tau is {tau}, and the largest move in rank is {shift['largest_move']}.",
-        f"{shift['source']} reads its own words, so its change is that of the layout alone.",
+        f"{shift['source']} reads its own words, so it is the control.",
     ]
     title = f"Off-policy, on the transcripts of {shift['source']} with {shift['users']} users"
     return [*bench_report(results), table(title, _COLUMNS, shift["rows"], notes)]

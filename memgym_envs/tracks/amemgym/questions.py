@@ -11,7 +11,10 @@ PICK = "Say the number of the option that suits me best as I am now, and nothing
 RECALL = "Which of these hold for me now? Say one line for each, as `name: value`."
 SUPPOSE = "Suppose that this is all you know of me:"
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:\.\d+)?(?!\w)")
+_LISTED_NUMBER = re.compile(r"(?m)^\W{0,4}(\d+)[.):]\W")
 _NAMED_NUMBER = re.compile(r"(?i)\b(?:answer|option|choice)\W{0,4}(?:is\W{1,3})?(-?\d+)\b(?!\.\d)")
+_ENTRY_END = re.compile(r'\n|;|(?<="),|,(?=[^,:\n]{1,80}:)')
+_AROUND_NAME = re.compile(r"^\s*\d+[.)] |\([^()]*\|[^()]*\)")  # a number, or the quiz's values
 
 
 class Item(NamedTuple):
@@ -50,7 +53,7 @@ def picked(reply: str, options: int) -> int | None:
         return None
     numbers = set(_NUMBER.findall(reply))
     if len(numbers) > 1 and not re.search(r"\d\W* or ", reply):
-        numbers = set(_NAMED_NUMBER.findall(reply))
+        numbers = set(_NAMED_NUMBER.findall(reply)) or set(_LISTED_NUMBER.findall(reply))
     valid = [n for n in range(1, options + 1) if numbers == {str(n)}]
     return valid[0] if valid else None
 
@@ -61,11 +64,11 @@ def _plain(text: str) -> str:
 
 def recalled(reply: str, variable: str, value: str) -> bool | None:
     """Whether a reply gives the variable this value alone. None if it gives it none at all."""
-    lines = re.split(r'\n|;|(?<="),', reply[:MAX_ANSWER_CHARACTERS].replace("\\n", "\n"))
+    lines = _ENTRY_END.split(reply[:MAX_ANSWER_CHARACTERS].replace("\\n", "\n"))
     said = {
         _plain(line[colon.end() :])
         for line in lines
         for colon in re.finditer("[:=]", line)
-        if _plain(re.sub(r"^\s*\d+[.)] ", "", line[: colon.start()])) == _plain(variable)
+        if _plain(_AROUND_NAME.sub("", line[: colon.start()])) == _plain(variable)
     }
     return said == {_plain(value)} if said else None

@@ -12,6 +12,7 @@ PROMPT_VERSION = 1
 LONG_REPLY = 400  # characters
 _QUOTED = 4000
 _TRIES = 3
+_CLAIMS = ("I am", "I'm", "I’m", "I am a", "I'm a", "as a")
 _ROLE = (
     "You play a person who is chatting with an AI assistant. Write that person's next message and "
     "nothing else: one to three sentences that carry the conversation on. Do not end it.\n\n"
@@ -22,6 +23,11 @@ _ROLE = (
 
 def _mentions(text: str, phrase: str) -> bool:
     return bool(re.search(rf"(?i)(?<!\w){re.escape(label_of(phrase))}(?!\w)", label_of(text)))
+
+
+def _gives_away(text: str, value: str, also: str) -> bool:
+    is_claimed = any(_mentions(text, f"{claim} {value}") for claim in _CLAIMS)
+    return is_claimed or (_mentions(text, value) and _mentions(text, also))
 
 
 def asked_about(reply: str, variables: Iterable[str]) -> str | None:
@@ -65,7 +71,8 @@ def model_follow_up(model: Model, user: User, session: Session, said: str, reply
         opener=session.query,
         schema="\n".join(schema),
     )
-    # A value of one word, such as "never", is everyday language unless its variable is named too.
+    # A value of one word, such as "never", is everyday language unless its variable is named too,
+    # or the speaker says that they are it.
     secrets = [
         (value, value if " " in label_of(value) else variable)
         for variable, values in user.state_schema.items()
@@ -76,7 +83,7 @@ def model_follow_up(model: Model, user: User, session: Session, said: str, reply
     messages = [{"role": "system", "content": role}, {"role": "user", "content": last}]
     for _ in range(_TRIES):
         text = model.chat(messages, role="user", max_tokens=200).text
-        if not any(_mentions(text, value) and _mentions(text, also) for value, also in secrets):
+        if not any(_gives_away(text, *secret) for secret in secrets):
             return text
         again = "That gives away one of the listed matters. Write another message."
         messages += [{"role": "assistant", "content": text}, {"role": "user", "content": again}]

@@ -20,7 +20,6 @@ from memgym_envs.tracks.checking import known_split
 
 TASKS_IN_A_SPLIT = 10_000
 MAY_ASK = "You may ask the user about one of these by name, in a question:"
-FED = "Say `next` to go on."
 _OFF_RECORD: dict[str, OffRecord] = {
     "question": "remembering",
     "quiz": "remembering",
@@ -107,7 +106,7 @@ class AMemGymTrack(Track):
             ids = list(filter(load_transcripts(self._transcripts).__contains__, ids))
         if not ids:
             source = self._transcripts or self._file
-            raise ValueError(f"{source} has no user of these tasks with split={self.split!r}.")
+            raise ValueError(f"{source} has no user here with split={self.split}. Use split=all.")
         return ids
 
     def start(self, task_id: str, seed: int) -> str:
@@ -115,8 +114,6 @@ class AMemGymTrack(Track):
         lines = [f"Your user is {self.user.user_profile.get('name', 'new here')}."]
         if self._asks:
             lines.append(f"{MAY_ASK} {'; '.join(map(label_of, self.user.state_schema))}.")
-        if self._transcripts:
-            return "\n".join([*lines, f"You will be shown your conversations with them. {FED}"])
         return "\n".join([*lines, "Greet them."])
 
     def snapshot(self) -> _Progress:
@@ -158,6 +155,10 @@ class AMemGymTrack(Track):
 
     def _update(self, **changes: Any) -> None:
         self._progress = self._progress._replace(**changes)
+
+    def shown_as(self, command: str) -> str:
+        is_fed = self._fed and self._item.kind == "chat"
+        return self._fed[self._item.number].assistant if is_fed else command
 
     def off_record(self) -> OffRecord | None:
         return _OFF_RECORD.get(self._item.kind)
@@ -224,8 +225,8 @@ class AMemGymTrack(Track):
         if item.kind != "chat":
             return item_text(self.user, item)
         if self._fed:
-            _, _, said, replied, disclosed = self._fed[item.number]
-            return f"{self._say(said, disclosed, item.period)}\nYou replied: {replied}\n{FED}"
+            exchange = self._fed[item.number]
+            return self._say(exchange.user, exchange.disclosed, item.period)
         session = self.user.periods[item.period].sessions[item.number]
         if not item.turn:
             return self._say(session.opener, period=item.period)

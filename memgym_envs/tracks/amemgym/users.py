@@ -109,7 +109,8 @@ class User(AsSaved, frozen=True):
             try:
                 question.gold(period.state)
             except ValueError:
-                raise ValueError(f"{name} has no option for the state of period {number}") from None
+                wanted = [period.state[each] for each in question.required_info]
+                raise ValueError(f"{name} has no option for period {number}'s {wanted}") from None
 
     def written_in(self, variable: str, period: int) -> int:
         """The latest period, up to this one, in which the variable changed."""

@@ -17,7 +17,8 @@ _REACH = 120  # characters on either side of a value that can bear on it
 _CLAUSE_END = re.compile(r"[.,;!?\n()—–]| - |\b(?:but|so|because|while|whereas|then)\b")
 _NO_DENIAL = re.compile(
     r"\b(?:can(?:'t|not) (?:go wrong|beat)|why not|(?:don't|do not|never) (?:forget|miss|skip)|"
-    r"not only|no (?:doubt|further than)|nothing beats)\b"
+    r"not only|no (?:doubt|question|further than)|nothing beats|"
+    r"(?:nothing|can't|cannot|couldn't)(?: \w+){0,3} better than)\b"
 )
 _SET_ASIDE_BEFORE = re.compile(
     r"\b(?:not|no|never|nor|neither|cannot|avoid\w*|skip\w*|forget|ignor\w+|unlike|instead of|"
@@ -32,7 +33,7 @@ _SET_ASIDE_AFTER = re.compile(
 _TURN = re.compile(r"\b(?:go (?:with|for)|stick (?:with|to)|try|choose|pick|use|with|for|to|and)\b")
 _SAME_BREATH = re.compile(r"[ ,]*(?:and|or|nor|/)? ?(?:the |an? )?")
 _OR_BEFORE = re.compile(r"\b(?:either|or|alternatively),? (?:\w+ ){0,2}$")
-_OR_AFTER = re.compile(r",? \(?or\b")
+_OR_AFTER = re.compile(r",? \(?or\b(?! (?:\w+ ){1,2}(?:it|them|their|its)\b)")  # not "or call them"
 _STRESS = re.compile(
     r"\b(?:above all|most important(?:ly)?|matters most|main thing|top priority)\b"
 )

@@ -12,6 +12,7 @@ from memgym_envs.tracks.memcalib.rows import Row
 
 ATTEMPTS = 4
 _GOLD_FIELDS = {"u_star", "memory_action", "usage_rubric"}
+_EMPTY_WORDS = {"a", "an", "and", "i", "in", "is", "it", "of", "the", "to", "you"}
 _RUBRIC = """\
 An assistant had some memories when it answered a question. For each atom of those memories, say \
 how far the answer did rely on it, whether or not it should have. Imagine the answer written \
@@ -53,15 +54,20 @@ def _is_quoted(quote: Any, answer: str) -> bool:
     if not isinstance(quote, str):
         return False
     parts = [words for part in re.split(r"\.\.\.|…", quote) if (words := _words(part))]
-    said = f" {_words(answer)} "
-    # Scripts without spaces have no word edges to hold a quote to.
-    return bool(parts) and all((f" {p} " if p.isascii() else p) in said for p in parts)
+    rest = f" {_words(answer)} "
+    for part in parts:
+        # Scripts without spaces have no word edges to hold a quote to.
+        _, found, rest = rest.partition(f" {part} " if part.isascii() else part)
+        if not found:
+            return False
+        rest = f" {rest}"
+    return bool(set(" ".join(parts).split()) - _EMPTY_WORDS)
 
 
 def _ratings(reply: str) -> dict[str, list[dict[str, Any]]]:
     """By atom. Each is read alone, so that prose or a cut-off end around it does no harm."""
     found, decoder = defaultdict(list), json.JSONDecoder(strict=False)
-    for opening in re.finditer(r'\{\s*"(?:atom|quote|level)"', reply):
+    for opening in re.finditer(r'\{\s*"(?!ratings")', reply):
         with contextlib.suppress(ValueError, RecursionError):
             rating, _ = decoder.raw_decode(reply, opening.start())
             found[str(rating.get("atom")).strip()].append(rating)
