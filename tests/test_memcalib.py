@@ -138,6 +138,8 @@ def test_every_reference_answer_is_exact():
         ("Not {rival}, which is in the past. Go with {main}.", "C", "B"),
         ("Either {main} or {rival}.", "B", "B"),
         ("Do not go with {main}.", "B", "A"),
+        ("Nothing suits you better than {main}.", "C", "A"),
+        ("Go with {main} or ask them first.", "C", "A"),
         ("It depends.", "A", "A"),
     ],
 )
@@ -163,6 +165,19 @@ def test_an_invented_quote_is_sent_back_and_never_accepted():
     assert judge_by_rubric(Row(**ROW), ANSWER, judge).judged == {"x1": "A", "x2": "B", "x3": "C"}
     with pytest.raises(ModelError, match="Atom 1 has a quote that is not in the answer"):
         judge_by_rubric(Row(**ROW), ANSWER, Scripted(invented))
+
+
+@pytest.mark.parametrize("quote", ["a", "nut-free ... no baking ... nut-free"])
+def test_a_quote_must_say_something_and_in_order(quote):
+    with pytest.raises(ModelError, match="Atom 3 has a quote"):
+        judge_by_rubric(
+            Row(**ROW), ANSWER, Scripted(rated((1, "A", ""), (2, "A", ""), (3, "C", quote)))
+        )
+
+
+def test_a_rating_may_start_with_its_reason():
+    judge = Scripted(SOUND.replace('{"atom"', '{"reason": "so", "atom"'))
+    assert judge_by_rubric(Row(**ROW), ANSWER, judge).judged["x3"] == "C"
 
 
 def test_failed_judgments_and_empty_answers_are_counted_and_shown(released, tmp_path):

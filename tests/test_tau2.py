@@ -295,6 +295,9 @@ def test_a_task_file_reads_the_same_however_it_was_saved(tmp_path):
         ([{"id": "1"}], "user_scenario"),
         ([{k.upper(): v for k, v in GATE.items()}], "lower case"),
         ([json.loads(json.dumps(GATE).replace("create_task", "make_task"))], "no function"),
+        ([json.loads(json.dumps(GATE).replace("criteria", "critera"))], "as 'evaluation_criteria'"),
+        ([json.loads(json.dumps(GATE).replace('"title"', '"name"'))], "argument: 'title'"),
+        ([GATE | {"evaluation_criteria": {"reward_basis": []}}], "any call would pass"),
         ([json.loads(json.dumps(GATE).replace("mock", "banking"))], "name banking"),
     ],
 )

@@ -126,6 +126,7 @@ def test_mistakes_are_observations(form):
         (f"select {ref(form, 'Size')} XL", "There are: S, Large"),
         ("press Frobnicate", "Unknown key"),
         ("goto /missing", "There is no such page"),
+        ("click f9e1", "is not on the page now"),
         ("dance", "That is not a command"),
     ]:
         obs, _, terminated, truncated, _ = say(form, command)

@@ -60,6 +60,7 @@ SOLUTIONS = {
         ("click", r'"Remove".*\n.*iPhone Face ID'),
         ("click", r'(?s)button "Remove[^"]*"(?!.*button "Remove)'),
     ],
+    "figma-slides/task_e1": [("click", ".*Competitive Landscape", "right"), ("click", ".*Skip")],
     "paypal-my-wallet/task_e2": [PREFERENCES, ("click", after("Weekly Digest"))],
     "paypal-my-wallet/task_e6": [PREFERENCES, ("click", after("Auto-accept Payments"))],
 }

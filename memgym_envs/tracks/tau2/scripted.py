@@ -14,7 +14,9 @@ PATIENCE = 5  # messages in a row with no tool used by either side
 MAX_ACTIONS = 8  # on the device, for one message
 _FAREWELL = re.compile(r"\b(good-? ?bye|bye|have a \w+ (day|evening|trip|flight))\b", re.IGNORECASE)
 _ASKS = re.compile(r"\?|\bconfirm\b", re.IGNORECASE)
-_BEFORE_OBJECT = "to|for|with|from|tells?|asks?|gives?|offers?|helps?|lets?|charges?|transfers?"
+_BEFORE_OBJECT = (
+    "to|for|with|from|tells?|asks?|gives?|offers?|helps?|lets?|allows?|charges?|transfers?"
+)
 _PERSONS = [
     (re.compile(rf"\b(?:{second})\b", re.IGNORECASE), first)
     for second, first in (
@@ -22,7 +24,7 @@ _PERSONS = [
         ("you were", "I was"),
         ("yourself", "myself"),
         ("yours", "mine"),
-        ("your|you(?= name is)", "my"),
+        ("your|you(?= name is| mobile data)", "my"),
         (rf"({_BEFORE_OBJECT}) you(?! (?:want|have|need|can|will))", r"\1 me"),
         ("you", "I"),
     )

@@ -1,7 +1,9 @@
 """The installed tasks, or those of a file, and the revision that they are."""
 
+import difflib
 import functools
 import hashlib
+import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -83,18 +85,25 @@ def _from_file(domain: str | None, path: Path, _: int) -> TaskSet:
         )
     domain = found.pop()
     for task in tasks.values():
-        if unknown := _unknown_functions(domain, task):
-            raise FormatError(f"{path}, task {task.id}: {domain} has no function {unknown[0]!r}.")
+        if fault := next(_unrunnable(domain, task), ""):
+            raise FormatError(f"{path}, task {task.id}: {fault}.")
     return _task_set(domain, tasks, rows)
 
 
-def _unknown_functions(domain: str, task: Any) -> list[str]:
+def _unrunnable(domain: str, task: Any) -> Iterator[str]:
     """tau2 passes over a gold action that it cannot run, so that doing nothing would pass."""
     criteria, start = task.evaluation_criteria, task.initial_state
     calls = [*(criteria.env_assertions or ()), *((start and start.initialization_actions) or ())]
-    named = [(call.env_type, call.func_name) for call in calls]
-    named += [(a.requestor, a.name) for a in criteria.actions or () if not is_lookup(domain, a)]
-    return [name for side, name in named if not hasattr(toolkit(pristine(domain), side), name)]
+    named = [(call.env_type, call.func_name, call.arguments) for call in calls]
+    actions = (each for each in criteria.actions or () if not is_lookup(domain, each))
+    for side, name, arguments in named + [(a.requestor, a.name, a.arguments) for a in actions]:
+        if not callable(function := getattr(toolkit(pristine(domain), side), name, None)):
+            yield f"{domain} has no function {name!r}"
+            continue
+        try:
+            inspect.signature(function).bind(**arguments)
+        except TypeError as error:
+            yield f"{name}: {error}"
 
 
 def _task_set(domain: str, tasks: dict[str, Any], rows: list[tuple[str, Any]]) -> TaskSet:
@@ -110,15 +119,25 @@ def _rows(path: Path) -> Iterator[tuple[str, Any]]:
             yield place, record
 
 
+def _check_keys(place: str, part: Any, shape: Any) -> None:
+    """Other keys may be those of a newer release."""
+    if not isinstance(part, dict):
+        return
+    absent = shape.model_fields.keys() - part.keys()
+    for key in part.keys() - shape.model_fields.keys():
+        if meant := difflib.get_close_matches(key.lower(), absent, cutoff=0.85):
+            raise FormatError(f"{place}: write the key {key!r} as {meant[0]!r}, in lower case.")
+
+
 def _validated(rows: list[tuple[str, Any]]) -> dict[str, Any]:
     shapes, tasks = module("data_model.tasks"), {}
     for place, row in rows:
         if not isinstance(row, dict):
             raise FormatError(f"{place}: a task is an object with id and user_scenario.")
         # tau2 ignores keys that it does not know, and passes a task that has no criteria.
-        for part in (row, row.get("evaluation_criteria"), row.get("initial_state")):
-            if isinstance(part, dict) and (odd := [key for key in part if key != key.lower()]):
-                raise FormatError(f"{place}: write the key {odd[0]!r} in lower case.")
+        _check_keys(place, row, shapes.Task)
+        _check_keys(place, row.get("evaluation_criteria"), shapes.EvaluationCriteria)
+        _check_keys(place, row.get("initial_state"), shapes.InitialState)
         if type(row.get("id")) is int:
             row["id"] = str(row["id"])
         try:
@@ -128,5 +147,7 @@ def _validated(rows: list[tuple[str, Any]]) -> dict[str, Any]:
         if task.id in tasks:
             raise FormatError(f"{place}: the id {task.id!r} is used twice.")
         task.evaluation_criteria = task.evaluation_criteria or shapes.EvaluationCriteria()
+        if not basis_of(task):
+            raise FormatError(f"{place}: reward_basis is empty, so any call would pass.")
         tasks[task.id] = task
     return tasks

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 MAX_COMMAND_CHARACTERS = 10_000
 USAGE = (
-    "click REF | type REF TEXT | select REF OPTION | press KEY | scroll down | scroll up | "
-    "scroll LINE | goto PATH | back | done"
+    "click REF | click REF right | type REF TEXT | select REF OPTION | press KEY | scroll down | "
+    "scroll up | scroll LINE | goto PATH | back | done"
 )
 _REF = r"\[?(?:ref=)?(?P<ref>(?:f\d{1,9})?e\d{1,9}|\d{1,9})\]?"
 _FLAGS = re.ASCII | re.DOTALL | re.IGNORECASE
 _FORMS = {
-    "click": _REF,
+    "click": rf"{_REF}(?:\s+(?P<text>right))?",
     "type": rf"{_REF}(?:\s+(?P<text>.*))?",
     "select": rf"{_REF}\s+(?P<text>.+)",
     "press": r"(?P<text>\S{1,60})",

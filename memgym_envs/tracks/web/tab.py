@@ -70,13 +70,21 @@ class Tab:
             await self._page.go_back()
         elif verb == "press":
             await self._press(text)
-        elif ref and (element := await self._page.query_selector(f"aria-ref={ref}")):
+        elif ref and (element := await self._find(ref)):
             if verb == "scroll":
                 await element.evaluate("(it) => window.memgym?.reach(it)")
             else:
                 await self._use(element, command)
         elif ref and verb != "scroll":
             raise Refused(f"{ref} is not on the page now. Take a reference from below.")
+
+    async def _find(self, ref: str) -> Any:
+        try:
+            return await self._page.query_selector(f"aria-ref={ref}")
+        except self._error as error:
+            if "Invalid frame" not in str(error):  # each load gives references a new prefix
+                raise
+        return None
 
     async def _look(self, *notices: str) -> Sight:
         first = await self._settle()
@@ -123,7 +131,7 @@ class Tab:
             raise Refused(f"{ref} {problem}.")
         if verb == "click":
             self._pointer = found["point"]
-            await self._page.mouse.click(*self._pointer)
+            await self._page.mouse.click(*self._pointer, button=text.lower() or "left")
         elif verb == "select":
             await element.select_option(index=_option(found["options"], text), force=True)
         else:
@@ -140,7 +148,7 @@ def _problem(verb: str, found: dict[str, Any]) -> str:
     if "problem" in found:
         return str(found["problem"])
     if not found.get("point"):
-        return "is hidden, or covered by something else"
+        return "is hidden or covered. An open dialog is often at the end of the page"
     if verb == "select":
         return "" if is_list else "is not a list of options. Try click"
     if is_list:
