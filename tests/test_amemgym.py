@@ -219,7 +219,8 @@ def test_off_policy_feeds_anothers_words_and_reports_the_ranks(tmp_path):
     assert [row["strategy"] for row in results["off_policy"]["rows"]] == ["native", "awi"]
     assert "Kendall's tau" in (tmp_path / "results.md").read_text()
     transcripts = tmp_path / "off-policy/transcripts.jsonl"
-    native = results["off_policy"]["rows"][0]
+    native, source = results["off_policy"]["rows"]
+    assert source["off_policy"] == source["on_policy"]
     assert native["off_policy"] != native["on_policy"]  # it no longer hears its own answers
     with make(transcripts=transcripts) as env:
         env.reset(seed=0)

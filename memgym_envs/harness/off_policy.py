@@ -50,7 +50,7 @@ def compare_both_ways(
     if not recordings:
         raise RuntimeError(f"{source} finished no episode, so it has no transcript. See {out}.")
     write_atomically(transcripts := out / "off-policy" / "transcripts.jsonl", b"".join(recordings))
-    unspoken = {name: value for name, value in options.items() if name not in ("user", "asks")}
+    unspoken = {name: value for name, value in options.items() if name != "user"}
     unspoken["transcripts"] = str(transcripts)
     fed = compare(env_ids, names, episodes, transcripts.parent, unspoken, **arguments)
 

@@ -81,8 +81,8 @@ class AMemGymTrack(Track):
         given = {**shaping, "changes": changes, "implied": implied}
         if tasks and (names := [name for name, value in given.items() if value is not None]):
             raise ValueError(f"{names[0]} shapes generated users. Leave it out with tasks={tasks}.")
-        if transcripts and (user or asks):
-            raise ValueError("With transcripts= nobody is talked to. Leave out user= and asks=.")
+        if transcripts and user:
+            raise ValueError("With transcripts= nobody is talked to. Leave out user=.")
         if {type(quiz), type(upper_bound)} != {bool}:
             raise ValueError("quiz and upper_bound must each be true or false.")
         self._shape, self._asks = choose_shape(**given), _count("asks", asks, 0)
@@ -169,7 +169,7 @@ class AMemGymTrack(Track):
         if item.kind == "chat":
             said = before.exchange.number + 1, item.period, before.said, command, before.disclosed
             self._update(exchange=self._fed[item.number] if self._fed else Exchange(*said))
-            if answer := self._disclose(command):
+            if not self._fed and (answer := self._disclose(command)):
                 return Outcome(answer)
         elif item.kind != "greeting":
             self._update(marks={**before.marks, item: self._mark(item, command)})
@@ -261,7 +261,7 @@ class AMemGymTrack(Track):
     def figures(self) -> dict[str, Any]:
         progress, model = self._progress, self.model("user")
         found = scoring.figures(self.user, progress.marks, self._quiz, self._bound)
-        if self._asks:
+        if self._asks and not self._fed:
             found["states_asked"] = progress.disclosures
         if model:
             found["user_fallbacks"] = progress.fallbacks
