@@ -88,10 +88,12 @@ def test_questions_never_change_memory(strategy):
                 obs, *_, info = say(env, "1" if info["phase"] == "chat" else "SECRET")
             files = [file.text for file in env.unwrapped.memory.files.values()]
             stored = getattr(env.strategy, "stored", str)()
-            return re.sub(r"\d+", "", "\n".join([prompt(obs), *files, stored]))
+            text = re.sub(r"\d+", "", "\n".join([prompt(obs), *files, stored]))
+            return text, obs["memory"]["files"]
 
     # The scripted user's small talk follows its place in the script, so there is none here.
-    assert (kept := memory(rounds=1, quiz=True)) == memory(rounds=1, quiz=False)
+    kept, listing = memory(rounds=1, quiz=True)
+    assert (kept, listing) == memory(rounds=1, quiz=False)
     assert kept.count("SECRET") <= 2  # the greeting, shown and stored
     assert not re.search(r"\[Question\]|\[Quiz\]|suits me best", kept)
 

@@ -35,12 +35,13 @@ class Behaviour:
     ) -> None:
         """One step, with the prompt's size and the memory files as they were before it."""
         answers = [text_of(message) for message in step if message["role"] != "assistant"]
+        answered = "\n".join(answers)
         self._counts["tokens"] += prompt_tokens
-        self._counts["refused"] += len(_REFUSED_WRITE.findall("\n".join(answers)))
+        self._counts["refused"] += len(_REFUSED_WRITE.findall(answered))
         for operation in (call["memory"] for call in calls if "memory" in call):
             self._add_operation(operation, files)
         if searches := sum(call.get("memory", {}).get("op") == "search" for call in calls):
-            empty = len(_EMPTY_SEARCH.findall("\n".join(answers)))
+            empty = len(_EMPTY_SEARCH.findall(answered))
             self._counts.update(searches=searches, empty=min(empty, searches))
         if commands := [call["task"] for call in calls if "task" in call]:
             self._add_task_step("\n".join(commands), "\n".join(map(world_text, answers)), info)

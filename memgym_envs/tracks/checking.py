@@ -14,6 +14,10 @@ def known_split(split: object) -> str:
     return name
 
 
+def splits_in(split: str) -> tuple[str, ...]:
+    return ("train", "test") if split == "all" else (split,)
+
+
 def lower_keys(record: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in record.items()}
 

@@ -16,7 +16,7 @@ from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recall
 from memgym_envs.tracks.amemgym.scoring import Mark
 from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
 from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
-from memgym_envs.tracks.checking import known_split
+from memgym_envs.tracks.checking import known_split, splits_in
 
 TASKS_IN_A_SPLIT = 10_000
 MAY_ASK = "You may ask the user about one of these by name, in a question:"
@@ -97,7 +97,7 @@ class AMemGymTrack(Track):
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
-        splits = ("train", "test") if self.split == "all" else (self.split,)
+        splits = splits_in(self.split)
         if self._file:
             ids = [u.id for u in load_users(self._file).values() if u.split in (*splits, "all")]
         else:

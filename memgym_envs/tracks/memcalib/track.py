@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split
+from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.memcalib.exact import judge_exactly, read_task
 from memgym_envs.tracks.memcalib.generate import generate, generated_ids
 from memgym_envs.tracks.memcalib.language import TOPICS
@@ -59,7 +59,7 @@ class MemCalibTrack(Track):
             raise TypeError(f"blind must be true or false, not {blind!r}.")
         if not blind and judge is None:
             raise ValueError("blind=False shows the labels to a model: give judge=MODEL too.")
-        self._splits = ("train", "test") if self.split == "all" else (self.split,)
+        self._splits = splits_in(self.split)
         self._path, self._in_files, self._blind = tasks, mode.lower() == "files", blind
         self.roles = {"judge": judge}
 

@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models import load
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split
+from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.files import load_tasks
 from memgym_envs.tracks.synthetic.generator import Generator, generated
@@ -81,7 +81,7 @@ class SyntheticTrack(Track):
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
-        splits = ("train", "test") if self.split == "all" else (self.split,)
+        splits = splits_in(self.split)
         if not self._file:
             numbers = range(self._task_count)
             return [self.generator.task_id(split, number) for split in splits for number in numbers]

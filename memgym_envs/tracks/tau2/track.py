@@ -57,7 +57,8 @@ class Tau2Track(Track):
         user_memory: Any = None,
         user_budget: int = 2000,
     ) -> None:
-        super().__init__("all" if split == "base" else known_split(split))  # tau2's name for all
+        is_base = str(split).lower() == "base"  # tau2's name for all
+        super().__init__("all" if is_base else known_split(split))
         self._domain = None if domain is None else str(domain).strip().lower()
         user = None if isinstance(user, str) and user.lower() == "scripted" else user
         if self._domain not in (None, *domains.DOMAINS):

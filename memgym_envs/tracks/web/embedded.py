@@ -8,7 +8,7 @@ import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
-from memgym_envs.tracks.checking import known_split
+from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.web import keys, shop
 from memgym_envs.tracks.web.checkout import chosen_apps
 from memgym_envs.tracks.web.tasks import Records, Task, Verdict
@@ -23,10 +23,9 @@ class Embedded:
         self._apps = chosen_apps(apps, list(_APPS))
 
     def ids(self, split: str) -> list[str]:
-        split = known_split(split)
         return [
             f"{app}/{each}-{number}"
-            for each in (("train", "test") if split == "all" else (split,))
+            for each in splits_in(known_split(split))
             for number in range(TASKS_PER_SPLIT)
             for app in self._apps
         ]
