@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import common
+from memgym_envs.cli import common, rm_label
 from memgym_envs.harness.labels import label
 from memgym_envs.harness.runs import plan, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
@@ -13,6 +13,7 @@ from memgym_envs.memory_spaces.extras import require
 from memgym_envs.rm import training
 
 app = typer.Typer(help="Train MEMRM.", no_args_is_help=True)
+app.command()(rm_label.label)
 
 
 @app.command()

@@ -78,15 +78,15 @@ def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> 
             yield Row(before, after, frozenset(needed), episode.task_id, source)
 
 
-def label(paths: Sequence[StrPath], drops: int = 40, seed: int = 0) -> list[Row]:
+def episodes_rows(paths: Sequence[StrPath], drops: int, seed: int) -> Iterator[list[Row]]:
     """`drops` rows for each episode in these logs and recordings, be they files or folders."""
     rng = random.Random(seed)
-    rows: list[Row] = []
     for file in (file for path in paths for file in log_files(path)):
         if (kind := stored_format(file)) == FORMAT:
-            for recording in read_trajectories(file):
-                rows += rows_from_recording(recording, drops, rng)
+            yield from (list(rows_from_recording(e, drops, rng)) for e in read_trajectories(file))
         elif not kind:  # a run's folder holds its results too
-            for episode in read_log(file):
-                rows += rows_from_log(episode, drops, rng)
-    return rows
+            yield from (list(rows_from_log(episode, drops, rng)) for episode in read_log(file))
+
+
+def label(paths: Sequence[StrPath], drops: int = 40, seed: int = 0) -> list[Row]:
+    return [row for rows in episodes_rows(paths, drops, seed) for row in rows]

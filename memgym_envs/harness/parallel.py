@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 GRACE_SECONDS = 3.0  # for the jobs under way at a Ctrl-C
@@ -17,12 +18,22 @@ def in_parallel(
     workers: int,
     tick: Callable[[], None],
     processes: bool = False,
+    keep: Callable[[Any, Any], None] = lambda _item, _result: None,
 ) -> list[Any]:
-    """Results in the items' order. Threads are enough while the work is in sandboxes and models."""
+    """Results in the items' order. Threads are enough while the work is in sandboxes and models.
+
+    `keep` gets each item with its result as soon as there is one, in this process.
+    """
+
+    def run(do: Callable[[Any], Any], item: Any) -> Any:
+        keep(item, result := do(item))
+        return result
+
     if not processes:
-        return _in_threads(work, items, workers, tick)
+        return _in_threads(partial(run, work), items, workers, tick)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        return _in_threads(lambda item: pool.submit(work, item).result(), items, workers, tick)
+        apart = partial(run, lambda item: pool.submit(work, item).result())
+        return _in_threads(apart, items, workers, tick)
 
 
 def _in_threads(

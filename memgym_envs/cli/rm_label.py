@@ -1,0 +1,126 @@
+"""`memgym rm label`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium as gym
+import typer
+
+from memgym_envs import models
+from memgym_envs.cli import casting, common
+from memgym_envs.harness.cast import EXTRACTIVE, make_cast
+from memgym_envs.harness.labelling.recipes import EVERY_METHOD, KINDS, Recipe, choose_recipes
+from memgym_envs.harness.labelling.run import Record, label_logs, label_tracks, write_rows
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.strategies.naming import split_names
+
+ROWS = 20_000
+MODEL_TRIALS = 5
+Logs = Annotated[
+    list[Path] | None, typer.Option(help="Agent logs or recordings: a file or a folder.")
+]
+Drops = Annotated[int, typer.Option(min=1, help="Labelled drops for each episode of --logs.")]
+
+
+def _installed(recipes: Sequence[Recipe]) -> list[Recipe]:
+    """The others take over the share of a track that does not run on this machine."""
+    missing = set()
+    for env_id in dict.fromkeys(recipe.env for recipe in recipes):
+        try:
+            with gym.make(env_id) as env:
+                env.reset(seed=0)
+        except (RuntimeError, OSError, ImportError) as error:
+            missing.add(env_id)
+            reason = str(error).partition(" was raised from")[0]
+            common.errors.print(common.printable(f"Leaving out {env_id}: {reason}"), soft_wrap=True)
+    return [recipe for recipe in recipes if recipe.env not in missing]
+
+
+def _print_counts(records: Sequence[Record]) -> None:
+    groups: dict[tuple[str, ...], list[Any]] = defaultdict(list)
+    for row in (row for record in records for row in record["rows"]):
+        groups[row["source"], row["kind"], row["reasoner"]].append(row)
+    common.print_table(
+        "",
+        ["source", "kind", "reasoner", "tasks", "rows", "harmful"],
+        [
+            [
+                *key,
+                str(len({row["task"] for row in rows})),
+                str(len(rows)),
+                f"{sum(row['harmful'] for row in rows) / len(rows):.0%}",
+            ]
+            for key, rows in groups.items()
+        ],
+    )
+
+
+def label(
+    out: Annotated[Path, typer.Option(help="The folder for rows.jsonl.")] = Path("runs/rows"),
+    rows: Annotated[int, typer.Option(min=0, help="At least this many from the tracks.")] = ROWS,
+    env: Annotated[str, typer.Option(help="Environments, by commas. Default: all.")] = "",
+    kind: Annotated[str, typer.Option(help=f"Of {', '.join(KINDS)}, by commas.")] = "",
+    strategy: Annotated[str, typer.Option(help="What the episodes are played under.")] = "",
+    logs: Logs = None,
+    drops: Drops = 40,
+    test_tasks: Annotated[
+        str | None, typer.Option(help="A regular expression: the tasks of --logs to test on.")
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Runs of each branch: 1, or 5 for a sampled model.")
+    ] = None,
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    model: casting.Model = None,
+    base_url: casting.BaseUrl = None,
+    writer: casting.Writer = EXTRACTIVE,
+    text_actions: casting.TextActions = False,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 1024,
+    cap: casting.Cap = None,
+    seed: common.Seed = 0,
+    workers: common.Workers = common.DEFAULT_WORKERS,
+) -> None:
+    """Label compressions by forking episodes. Run it again to resume."""
+    envs = [common.find_env(name) for name in split_names(env, ",")]
+    kinds = split_names(kind.lower(), ",")
+    changes: dict[str, Any] = {"options": common.env_options(settings, budget=budget)}
+    changes |= {"strategies": split_names(strategy, ",")} if strategy else {}
+    recipes = choose_recipes(envs, kinds, **changes)
+    if model:  # it reads meaning, so no label has to be taken from how a row was made
+        recipes = [r._replace(methods=EVERY_METHOD) for r in recipes if r.kind != "construction"]
+    is_sampled = bool(model) and temperature != 0
+    trials = trials or (MODEL_TRIALS if is_sampled else 1)
+    if trials == 2 or (is_sampled and trials == 1):
+        raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
+    spending = models.Spending(cap)
+    load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
+    cast = make_cast(model, writer, text_actions=text_actions, load=load)
+
+    records = list(label_logs(logs or [], drops, seed, test_tasks))
+    recipes = (recipes if envs else _installed(recipes)) if rows else []
+    with common.progress_bar() as update:
+        options: dict[str, Any] = {"seed": seed, "workers": workers, "trials": trials}
+        journal = Journal(out / ".journal.jsonl")
+        played = label_tracks(recipes, rows, journal, models=cast, progress=update, **options)
+    for place, own in played.items():
+        records += own
+        if not any(record["rows"] for record in own):
+            common.errors.print(
+                f"{recipes[place].env} gave no {recipes[place].kind} label in {len(own)} episodes: "
+                "it was never compressed, or the reasoner failed either way.",
+                soft_wrap=True,
+            )
+    if not (count := sum(len(record["rows"]) for record in records)):
+        raise ValueError(
+            "There are no rows. Lower --budget, or give --logs of three turns or more."
+        )
+    _print_counts(records)
+    undecided = sum(record.get("undecided", 0) for record in records)
+    common.console.print(
+        f"\nWrote {count:,} rows to {write_rows(out, records)}. {undecided:,} were left undecided.",
+        soft_wrap=True,
+    )
+    casting.report_spending(spending)

@@ -1,0 +1,1 @@
+"""Labelled compressions for MEMRM, from forked episodes and from logs."""

@@ -1,0 +1,116 @@
+"""Labelling many episodes: in parallel, resumable, and the same for any number of workers."""
+
+import hashlib
+import json
+import math
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.harness.cast import Cast
+from memgym_envs.harness.labelling.forked import label_episode
+from memgym_envs.harness.labelling.logged import with_summaries
+from memgym_envs.harness.labelling.recipes import RECIPES, Recipe
+from memgym_envs.harness.labels import episodes_rows
+from memgym_envs.harness.parallel import in_parallel
+from memgym_envs.harness.runs import NO_MODELS, described
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.rm.rows import FILE_NAME, packed, split_of
+
+FIRST_ROUND = 5  # episodes of each recipe, which show how many rows one gives
+GIVE_UP_AFTER = 20  # episodes without a row
+
+Record = dict[str, Any]
+Progress = Callable[[str, int, int], None]
+
+
+class Job(NamedTuple):
+    recipe: Recipe
+    number: int
+
+
+def _labelled(job: Job, seed: int, models: Cast, trials: int) -> Record:
+    rows, undecided = label_episode(*job, seed, models, trials)
+    return packed(rows) | {"undecided": undecided}
+
+
+def _episodes_to_add(records: Sequence[Record], wanted: int) -> int:
+    made = sum(len(record["rows"]) for record in records)
+    if made >= wanted or (not made and len(records) >= GIVE_UP_AFTER):
+        return 0
+    if not made:
+        return min(FIRST_ROUND, wanted)
+    # An estimate from few episodes is not trusted far.
+    return min(math.ceil((wanted - made) * len(records) / made), 8 * len(records))
+
+
+def label_tracks(
+    recipes: Sequence[Recipe],
+    rows: int,
+    journal: Journal,
+    *,
+    seed: int = 0,
+    workers: int = 2,
+    models: Cast = NO_MODELS,
+    trials: int = 1,
+    progress: Progress = lambda *_: None,
+) -> dict[int, list[Record]]:
+    """For each recipe, by its place, a record for each episode played until it had its share."""
+    total = sum(recipe.share for recipe in recipes)
+    wanted = [math.ceil(rows * recipe.share / total) for recipe in recipes]
+    records: dict[int, list[Record]] = {place: [] for place in range(len(recipes))}
+    made = [0] * len(recipes)
+    # A model cannot be sent to another process, and a user's own track is not registered there.
+    built_in = {recipe.env for recipe in RECIPES}
+    apart = workers > 1 and not models.reasoner and all(r.env in built_in for r in recipes)
+
+    def key(job: Job) -> str:
+        settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]
+        return hashlib.sha256(json.dumps(settings, default=described).encode()).hexdigest()
+
+    def keep(job: Job, record: Record) -> None:
+        if key(job) not in journal.done:
+            journal.add(key(job), record)
+        made[recipes.index(job.recipe)] += len(record["rows"])
+        progress("labelling", sum(map(min, made, wanted)), sum(wanted))
+
+    while jobs := [
+        Job(recipe, len(records[place]) + more)
+        for place, recipe in enumerate(recipes)
+        for more in range(_episodes_to_add(records[place], wanted[place]))
+    ]:
+        new = [job for job in jobs if key(job) not in journal.done]
+        for job in jobs:
+            if key(job) in journal.done:
+                keep(job, journal.done[key(job)])
+        work = partial(_labelled, seed=seed, models=NO_MODELS if apart else models, trials=trials)
+        in_parallel(work, new, workers, lambda: None, processes=apart, keep=keep)
+        for job in jobs:
+            records[recipes.index(job.recipe)].append(journal.done[key(job)])
+    return records
+
+
+def label_logs(
+    paths: Sequence[StrPath], drops: int = 40, seed: int = 0, test_tasks: str | None = None
+) -> Iterator[Record]:
+    """A record for each episode. `test_tasks` is a pattern for the tasks of the test split."""
+    rng = random.Random(seed)
+    try:
+        pattern = None if test_tasks is None else re.compile(test_tasks)
+    except re.error as error:
+        raise ValueError(f"{test_tasks!r} is not a regular expression: {error}.") from None
+    for rows in filter(None, episodes_rows(paths, drops, seed)):
+        task = rows[0].task
+        split = split_of(task, None if pattern is None else bool(pattern.fullmatch(task)))
+        labelled = with_summaries(rows, rng)
+        yield packed([row._replace(split=split, reasoner="logged") for row in labelled])
+
+
+def write_rows(out: Path, records: Sequence[Record]) -> Path:
+    lines = (json.dumps(record) + "\n" for record in records if record["rows"])
+    write_atomically(out / FILE_NAME, "".join(lines))
+    return out / FILE_NAME

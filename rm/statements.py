@@ -1,0 +1,84 @@
+"""Reading a message as statements: what each names, what it says of that, and if it denies it."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from memgym_envs.memory_spaces.literals import literals
+from memgym_envs.memory_spaces.strategies.extraction import COMMON_WORDS, statements
+
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+DENIAL = re.compile(
+    r"\b(?:not|no|never|neither|nor|cannot|untrue|incorrect|wrong(?:ly)?|mistaken|myth|hoax"
+    r"|rumou?rs?|den(?:y|ie[sd])|reject(?:s|ed)?|refut\w+|disprov\w+|unfounded|baseless"
+    r"|ruled out|turned down|dismissed|retracted|withdr[ae]wn?)\b|n't\b|(?<=is )false\b",
+    re.IGNORECASE,
+)
+# Headings and counters that the environment adds, which say nothing about the task.
+_MARK = re.compile(r"(?m)^\[(?:step|summary of|recalled at|memory file) [^\]\n]*\] ?")
+_MONTH = "|".join(MONTHS)
+_DATE = re.compile(rf"\b(?:({_MONTH}) (\d\d?)(?:st|nd|rd|th)?|(\d\d?) ({_MONTH})),? (\d{{4}})\b")
+_TOKEN = re.compile(r"(?:[A-Z][a-z]+ )*[A-Z][a-z]+(?![\w@-]|\.\w)|[\w.@-]+")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_STEM = 5
+_CACHED_LENGTH = 32_000
+
+
+class Statement(NamedTuple):
+    text: str
+    terms: tuple[str, ...]  # literals and names, in order
+    words: frozenset[str]  # stems of the rest, without the commonest
+    denials: int
+
+    @property
+    def is_bare(self) -> bool:
+        """A list of terms that says nothing of them."""
+        return len(self.terms) > 2 * len(self.words)
+
+
+def _iso(date: re.Match[str]) -> str:
+    month, day = date[1] or date[4], date[2] or date[3]
+    return f"{date[5]}-{MONTHS.index(month) + 1:02}-{int(day):02}"
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _token(token: str, opens: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Its terms and its words. A capital that opens a statement does not make a name."""
+    if found := literals(token):
+        return tuple(found), ()
+    parts = token.split()
+    if token[0].isupper() and parts[-1].isalpha() and parts[-1].istitle():
+        name = [part for part in parts[-2:] if part.lower() not in COMMON_WORDS]
+        if len(name) == 2 or (name and not (opens and len(parts) == 1)):
+            return (" ".join(name),), ()
+    if token.strip(".").isdigit():
+        return (token.strip("."),), ()
+    words = _WORD.findall(token.lower())
+    return (), tuple(word.removesuffix("s")[:_STEM] for word in words if word not in COMMON_WORDS)
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def read_statement(text: str) -> Statement:
+    terms: list[str] = []
+    words: list[str] = []
+    plain, denials = DENIAL.subn(" ", _DATE.sub(_iso, text.replace("\\n", " ")))
+    for number, token in enumerate(_TOKEN.findall(plain)):
+        own_terms, own_words = _token(token, not number)
+        terms += own_terms
+        words += own_words
+    return Statement(text, tuple(dict.fromkeys(terms)), frozenset(words), denials)
+
+
+def _read(text: str) -> tuple[Statement, ...]:
+    texts = dict.fromkeys(each.strip() for each in statements(_MARK.sub("", text)))
+    return tuple(each for each in map(read_statement, texts) if each.terms or each.words)
+
+
+_read_cached = functools.lru_cache(maxsize=4096)(_read)
+
+
+def statements_of(text: str) -> tuple[Statement, ...]:
+    return _read_cached(text) if len(text) <= _CACHED_LENGTH else _read(text)
