@@ -14,7 +14,7 @@ from report import arguments, finish, log_folder
 from memgym_envs import MemoryEnv, Outcome, Track, rm
 from memgym_envs.harness.labels import label
 from memgym_envs.memory_spaces.literals import _words
-from memgym_envs.rm.features import _cached_text
+from memgym_envs.rm import features, signs, statements
 from memgym_envs.wrappers import RecordTrajectory
 
 STEPS = 10_050
@@ -87,13 +87,18 @@ def lite():
     pairs = [copy.deepcopy((row.before, row.after)) for row in label([log_folder()], drops=10)]
     scorer = rm.load()
 
+    def forget():
+        by_statement = statements.read_statement, statements._read_cached
+        for cached in (signs._cached_text, features._cached_wording, *by_statement):
+            cached.cache_clear()
+
     def rate(forget_texts):
         _words.clear()
-        _cached_text.cache_clear()
+        forget()
         start = time.perf_counter()
         for pair in pairs:
             if forget_texts:
-                _cached_text.cache_clear()
+                forget()
             scorer.score([pair])
         return len(pairs) / (time.perf_counter() - start)
 

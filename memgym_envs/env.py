@@ -176,6 +176,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         """What the track says is still needed. For analysis: it gives the answer away."""
         return self.track.facts()
 
+    def visit(self, visitor: Callable[["MemoryEnv"], Any]) -> Any:
+        """For vector wrappers, which reach an environment in another process through `call`."""
+        return visitor(self)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:

@@ -1,267 +1,181 @@
-"""What a compression lost, item by item, with the signs that each item will be wanted again.
+"""What a compression took out of the context, item by item, as numbers.
 
-An item is a literal that the new context holds nowhere, or lines of a message that left it.
-Its features come from the old conversation alone. So saving a fact removes its item, and saving
-anything else changes nothing.
+An item is a statement, or a literal that no other message holds. The signs that it will be wanted
+come from the old conversation alone, and its fate from the notes alone. So saving a fact changes
+that fact's risk, and saving anything else changes nothing.
 """
 
 import functools
 import math
 import re
-import string
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from memgym_envs.memory_spaces.literals import SHAPES, literals
-from memgym_envs.memory_spaces.messages import as_text, calls_of, text_of, used_in_calls
+import numpy as np
+from numpy.typing import NDArray
 
-Messages = Sequence[Mapping[str, Any]]
-Pair = tuple[Messages, Messages]
+from memgym_envs.rm.difference import Difference, difference
+from memgym_envs.rm.fates import FATE, Fate, Notes
+from memgym_envs.rm.rows import Pair
+from memgym_envs.rm.signs import OF_LITERAL, OF_MESSAGE, Conversation, analysed
+from memgym_envs.rm.statements import Statement, statements_of
 
-_KINDS = (*SHAPES, "text")
-_ONE_HOT = {kind: tuple(float(kind == other) for other in _KINDS) for kind in _KINDS}
-FEATURES = (
-    *_KINDS,
-    *("from_user", "from_assistant", "from_call", "from_tool", "mentions", "neighbour_in_talk"),
-    *("form_count", "form_rank", "form_in_calls", "form_in_talk", "is_recent_neighbour"),
-    *("age", "is_newest", "holder_size", "holder_in_talk", "holder_talk_age", "holder_is_output"),
-    *("closing", "agreeing", "asking"),
-    *("calls_since", "replies_since", "turns", "calls", "in_call", "by_commands"),
+_OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
+_OF_BEARING = (
+    *(
+        "terms_lost",
+        "share_of_terms_lost",
+        "share_of_words_lost",
+        "names_task",
+        "names_last_action",
+    ),
+    *("names_an_action", "names_newest", "task_words", "newest_words"),
 )
-_FORMS = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "0" * 10)
-# Counters that the environment adds say nothing about the task.
-_MARKS = re.compile(r"\A\[(?:step|summary of|recalled at|memory file) [^\]\n]*\]")
-_STATUS = re.compile(r"\[\d+/\d+ tokens(?:;.*)?\]")
-# Whether a dialogue is about to end or about to act. English only; elsewhere they stay off.
-_CLOSING = re.compile(r"thank|bye|that's all")
-_AGREEING = re.compile(r"\byes\b|go ahead|proceed|confirm")
-_ASKING = re.compile(r"confirm|proceed|provide")
-_MEMORY_BLOCK = re.compile(r"(?m)^`{3,}memory\n.*\n`{3,}$|\A\(no action\)\Z")
-_QUOTE_LENGTH = 12
-_MOST_COMPARISONS = 20_000
+_VOICES = ("from_user", "from_assistant", "from_call", "from_tool")
+FEATURES = {
+    "literal": (*OF_LITERAL, *OF_MESSAGE),
+    "statement": (*_OF_WORDING, *_OF_BEARING, *_VOICES, *OF_MESSAGE),
+    "fate": FATE,
+}
+LEXICON = 4096
+WORDS_READ = 8  # of each statement
+_FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me)\b")
 _CACHED_LENGTH = 32_000
-USER, ASSISTANT, CALL, TOOL = range(4)
 
-
-class _Text:
-    """What is worked out once for a message."""
-
-    def __init__(self, text: str) -> None:
-        body, _, last = text.rpartition("\n")
-        self.text = _MARKS.sub("", body if _STATUS.fullmatch(last) else text)
-        self.shapes = literals(self.text)
-        self.names = self.shapes.keys()
-        self.lines = frozenset(filter(None, map(str.strip, self.text.split("\n"))))
-
-    def forms(self) -> list[str]:
-        return [_form(name) if shape == "id" else shape for name, shape in self.shapes.items()]
-
-    @functools.cached_property
-    def details(self) -> tuple[list[str], dict[str, tuple[str, int, int]], dict[str, int]]:
-        """The literals; the form, rank in that form and place of each; each form's count."""
-        found, counts = {}, dict[str, int]()
-        for place, (name, form) in enumerate(zip(self.names, self.forms(), strict=True)):
-            found[name] = (form, rank := counts.get(form, 0), place)
-            counts[form] = rank + 1
-        return list(self.names), found, counts
-
-
-@functools.lru_cache(maxsize=4096)
-def _form(name: str) -> str:
-    """Identifiers of one form, like two order numbers, tend to be wanted for the same purpose."""
-    return f"{len(name)}" if name.isalnum() else re.sub(r"(.)\1+", r"\1", name.translate(_FORMS))
-
-
-_cached_text = functools.lru_cache(maxsize=4096)(_Text)
-
-
-def _analysed(text: str) -> _Text:
-    return _cached_text(text) if len(text) <= _CACHED_LENGTH else _Text(text)
+Matrix = NDArray[np.float32]
 
 
 class Loss(NamedTuple):
-    """Each item is a literal or some lines of one message. `shares` is how much of it went."""
+    """The literals come first among the items."""
 
-    items: list[frozenset[str]]
-    features: list[tuple[float, ...]]
-    shares: list[float]
-    by_commands: bool  # an agent at a shell, not one in a dialogue
-
-
-def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """None if nothing else was done. Idle steps must not make what is then dropped look older."""
-    if calls := message.get("tool_calls"):
-        others = [
-            c for c, (name, _) in zip(calls, calls_of(message), strict=True) if name != "memory"
-        ]
-        if len(others) == len(calls):
-            return message
-        return {**message, "tool_calls": others} if others else None
-    rest, removed = _MEMORY_BLOCK.subn("", as_text(message.get("content")))
-    if not removed:
-        return message
-    return {"content": rest} if "```" in rest else None
+    items: list[str]
+    literals: Matrix
+    statements: Matrix
+    words: NDArray[np.int16]  # for each statement, places in the lexicon. 0 is no word
+    traced: list[int]  # the items that the notes have some trace of
+    fates: Matrix
 
 
-class _Conversation:
-    """Time is counted in the assistant's actions, so that adding a file changes no feature."""
+class _Wording:
+    """What is worked out once for a message."""
 
-    def __init__(self, messages: Messages, texts: list[_Text]) -> None:
-        self.texts = texts
-        self.voices: list[int] = []
-        self.clock: list[tuple[int, int]] = []  # turns and calls so far
-        self.called: set[str] = set()
-        self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
-        self.call_forms: list[str] = []
-        self.talk_forms: list[str] = []
-        self.turns = self.calls = 0
-        self.in_call = self.by_commands = answered = False
-        said = reply = ""
-        for message, text in zip(messages, texts, strict=True):
-            role = message.get("role")
-            if role == "assistant":
-                voice = CALL
-                if (action := _without_memory_calls(message)) is not None:
-                    heard = text if action is message else _analysed(text_of(action))
-                    voice, answered = self._hear_assistant(action, heard), False
-                    said = heard.text if voice == ASSISTANT else said
-            elif role in ("system", "developer"):
-                voice = USER  # a memory file holds what somebody chose to write down
-            else:
-                voice = TOOL if role != "user" or self.in_call else USER
-                if voice == USER and not answered:  # later ones are summaries and notes
-                    reply = text.text
-                    self.talked.update(dict.fromkeys(text.names, self.turns))
-                answered = True
-            self.voices.append(voice)
-            self.clock.append((self.turns, self.calls))
-        self.in_calls, self.in_talk = Counter(self.call_forms), Counter(self.talk_forms)
-        task = next(
-            (t for m, t in zip(messages, texts, strict=True) if m.get("role") == "user"), None
-        )
-        self.wanted = self.called.union(task.names if task else ())
-        self.mood = (
-            bool(_CLOSING.search(reply[-300:].lower())),
-            bool(_AGREEING.search(reply[:300].lower())),
-            bool(_ASKING.search(said[-300:].lower())),
-        )
+    def __init__(self, text: str) -> None:
+        self.statements = statements_of(text)
+        self.texts = frozenset(each.text for each in self.statements)
+        self.terms = frozenset(term for each in self.statements for term in each.terms)
+        self.words = frozenset[str]().union(*(each.words for each in self.statements))
 
-    def _hear_assistant(self, message: Mapping[str, Any], text: _Text) -> int:
-        used = used_in_calls(message)
-        self.turns += 1
-        self.in_call = bool(used)
-        self.talked.update(dict.fromkeys(text.names, self.turns))
-        if not used:
-            self.talk_forms += set(text.forms())
-            return ASSISTANT
-        self.calls += 1
-        self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
-        self.called.update((arguments := _analysed(used)).names)
-        self.call_forms += set(arguments.forms())
-        return CALL
-
-    def about_message(self, index: int) -> tuple[float, ...]:
-        names = self.texts[index].names
-        turns, calls = self.turns, self.calls
-        turn, calls_then = self.clock[index]
-        talked = [self.talked[name] for name in names if name in self.talked]
-        later = [when for when in talked if when > turn]
-        return (
-            math.log1p(turns - turn),
-            turns - turn <= 1,
-            math.log1p(len(names)),
-            len(later) / (len(names) + 1),
-            math.log1p(turns - max(talked, default=0)),
-            self.voices[index] == TOOL,
-            *self.mood,
-            math.log1p(calls - calls_then),
-            math.log1p(turns - turn - (calls - calls_then)),
-            math.log1p(turns),
-            math.log1p(calls),
-            self.in_call,
-            self.by_commands,
-        )
-
-    def about_literal(self, name: str, holders: list[int]) -> list[float]:
-        text = self.texts[holders[-1]]
-        order, details, forms = text.details
-        form, rank, place = details[name]
-        voices = {self.voices[index] for index in holders}
-        near = order[max(0, place - 2) : place + 3]
-        said = [self.talked[other] for other in near if other != name and other in self.talked]
+    @functools.cached_property
+    def signs(self) -> list[tuple[tuple[float, ...], list[int]]]:
+        peers = math.log1p(len(self.statements))
         return [
-            *_ONE_HOT[text.shapes[name]],
-            USER in voices,
-            ASSISTANT in voices,
-            name in self.called,
-            TOOL in voices,
-            math.log(len(holders)),
-            len(said) / 2,
-            math.log(forms[form]),
-            math.log1p(rank),
-            math.log1p(self.in_calls.get(form, 0)),
-            math.log1p(self.in_talk.get(form, 0)),
-            bool(said) and self.turns - max(said) <= 2,
+            ((*_of_wording(each), not place, peers), _slots(each))
+            for place, each in enumerate(self.statements)
         ]
 
 
-def _unquoted(lines: frozenset[str], notes: set[str]) -> frozenset[str]:
-    """The lines that no note quotes, whole or in part. Large texts are not searched."""
-    if not 0 < len(lines) * len(notes) <= _MOST_COMPARISONS:
-        return lines
-    return frozenset(
-        line
-        for line in lines
-        if len(line) < _QUOTE_LENGTH
-        or not any(line in note or (note in line and 4 * len(note) > len(line)) for note in notes)
+def _of_wording(statement: Statement) -> tuple[float, ...]:
+    text = statement.text
+    sizes = math.log1p(len(statement.terms)), math.log1p(len(statement.words))
+    is_personal = bool(_FIRST_PERSON.search(text))
+    return (*sizes, bool(statement.denials), text.endswith("?"), is_personal, '":' in text)
+
+
+def _slots(statement: Statement) -> list[int]:
+    hashes = sorted(zlib.crc32(word.encode(errors="replace")) for word in statement.words)
+    slots = [1 + each % (LEXICON - 1) for each in hashes[:WORDS_READ]]
+    return slots + [0] * (WORDS_READ - len(slots))
+
+
+_cached_wording = functools.lru_cache(maxsize=4096)(_Wording)
+
+
+def _wording(text: str) -> _Wording:
+    return _cached_wording(text) if len(text) <= _CACHED_LENGTH else _Wording(text)
+
+
+def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:
+    return frozenset[str]().union(*sets)
+
+
+class _Surroundings:
+    """What stays in sight, and what the agent has lately been about."""
+
+    def __init__(self, change: Difference) -> None:
+        rest, actions = (list(map(_wording, texts)) for texts in (change.rest, change.actions))
+        self.texts = _union(each.texts for each in rest)
+        self._terms = _union(each.terms for each in rest)
+        self._words = _union(each.words for each in rest)
+        self._task, self._newest = _wording(change.task), _wording(change.texts[-1])
+        named = [each.terms for each in actions if each.terms] or [frozenset()]
+        self._cues = (self._task.terms, named[-1], _union(named), self._newest.terms)
+
+    def bearing(self, statement: Statement) -> tuple[float, ...]:
+        _, terms, words, _ = statement
+        lost = len([term for term in terms if term not in self._terms])
+        task, last_action, actions, newest = self._cues
+        return (
+            math.log1p(lost),
+            lost / (len(terms) or 1),
+            len(words - self._words) / (len(words) or 1),
+            not task.isdisjoint(terms),
+            not last_action.isdisjoint(terms),
+            not actions.isdisjoint(terms),
+            not newest.isdisjoint(terms),
+            math.log1p(len(words & self._task.words)),
+            len(words & self._newest.words) / (len(words) or 1),
+        )
+
+
+def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
+    return np.array(rows, dtype=np.float32).reshape(-1, len(FEATURES[kind]))
+
+
+def find_loss(pair: Pair) -> Loss:
+    change = difference(*pair)
+    literals: dict[str, tuple[float, ...]] = {}
+    statements: dict[Statement, tuple[tuple[float, ...], list[int]]] = {}
+    notes = Notes(noted := change.noted(), change.dropped() if noted else ())
+    if change.gone:
+        talk = Conversation(change.messages, [analysed(text) for text in change.texts])
+        around = _Surroundings(change)
+        held = notes.copied_terms.union(*(analysed(text).names for text in change.rest))
+        about = {place: talk.about_message(place) for place in change.gone}
+        holders: dict[str, list[int]] = {}
+        for place in change.gone:
+            for name in talk.texts[place].names:
+                if name not in held:
+                    holders.setdefault(name, []).append(place)
+            wording = _wording(change.texts[place])
+            shared = (*(talk.voices[place] == voice for voice in range(4)), *about[place])
+            for each, (own, slots) in zip(wording.statements, wording.signs, strict=True):
+                if each.text not in around.texts and each.text not in notes.copies:
+                    statements[each] = (own + around.bearing(each) + shared, slots)
+        for name, places in holders.items():
+            literals[name] = (*talk.about_literal(name, places), *about[places[-1]])
+
+    fates = _fates(notes, list(literals), list(statements)) if noted else {}
+    return Loss(
+        [*literals, *(each.text for each in statements)],
+        _matrix(list(literals.values()), "literal"),
+        _matrix([signs for signs, _ in statements.values()], "statement"),
+        np.array([slots for _, slots in statements.values()], np.int16).reshape(-1, WORDS_READ),
+        list(fates),
+        _matrix(list(fates.values()), "fate"),
     )
 
 
-def find_loss(before: Messages, after: Messages) -> Loss:
-    old, new = ([text_of(message) for message in side] for side in (before, after))
-    kept = set(new)
-    gone = [index for index, text in enumerate(old) if text not in kept]
-    if not gone:
-        return Loss([], [], [], by_commands=False)
-    talk = _Conversation(before, [_analysed(text) for text in old])
-    loss = Loss([], [], [], talk.by_commands)
-    remaining = [_analysed(text) for text in kept]
-    lost = set[str]().union(*(talk.texts[index].names for index in gone))
-    lost = lost.difference(*(text.names for text in remaining))
-    kept_lines = set[str]().union(*(text.lines for text in remaining))
-
-    # What was written to stand in for the loss: files, a summary, a recall.
-    unchanged = set(old)
-    notes = {
-        line
-        for text in new
-        if text not in unchanged or text.startswith("[memory file ")
-        for line in _analysed(text).lines
-        if len(line) >= _QUOTE_LENGTH
-    }
-
-    holders: dict[str, list[int]] = {}
-    about = {index: talk.about_message(index) for index in gone}
-    for index in gone:
-        text, voice = talk.texts[index], talk.voices[index]
-        for name in text.shapes:
-            if name in lost:
-                holders.setdefault(name, []).append(index)
-        if text.lines <= kept_lines:
-            continue
-        # A line that names what the task or a call names is rated apart from the rest.
-        cues = [name for name in text.names if name in talk.wanted and not name.isdigit()][:8]
-        named = frozenset(line for cue in cues for line in text.lines if cue in line)
-        voices = [voice == each for each in (USER, ASSISTANT, CALL, TOOL)]
-        for is_named, lines in ((True, named), (False, text.lines - named)):
-            if missing := _unquoted(lines - kept_lines, notes):
-                own = (*voices, 0, is_named, math.log1p(len(lines)), 0, 0, 0, 0)
-                loss.items.append(missing)
-                loss.features.append((*_ONE_HOT["text"], *own, *about[index]))
-                loss.shares.append(len(missing) / len(lines))
-    for name, indices in holders.items():
-        loss.items.append(frozenset((name,)))
-        loss.features.append((*talk.about_literal(name, indices), *about[indices[-1]]))
-        loss.shares.append(1.0)
-    return loss
+def _fates(
+    notes: Notes, literals: Sequence[str], statements: Sequence[Statement]
+) -> dict[int, Fate]:
+    """By item. A literal fares as it does in the best kept of its statements."""
+    places = {name: place for place, name in enumerate(literals) if name in notes.listed}
+    fates: dict[int, Fate] = {}
+    for place, statement in enumerate(statements, len(literals)):
+        if fate := notes.fate(statement):
+            fates[place] = fate
+        for name in statement.terms:
+            if name in places and (fate := notes.fate(statement, name)):
+                fates[places[name]] = max(fate, fates.get(places[name], fate))
+    return fates

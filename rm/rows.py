@@ -62,7 +62,7 @@ def repository_or_task(task: str) -> str:
 
 
 def split_of(task: str, is_test: bool | None = None) -> str:
-    """A fifth of the tasks are for testing, unless the caller knows. A sixth of the rest calibrate."""
+    """A fifth of the tasks test, unless the caller knows. A sixth of the rest calibrate."""
     rest, fifth = divmod(zlib.crc32(repository_or_task(task).encode()), 5)
     if fifth == 0 if is_test is None else is_test:
         return "test"

@@ -1,110 +1,159 @@
 """Training `lite` from labelled rows."""
 
-import warnings
+import random
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.literals import literals
+from memgym_envs.rm.calibration import Array, calibrate
+from memgym_envs.rm.cards import card_for
 from memgym_envs.rm.features import Loss, find_loss
-from memgym_envs.rm.lite import Array, Lite
+from memgym_envs.rm.lite import Lite
 from memgym_envs.rm.metrics import evaluate
+from memgym_envs.rm.network import LEAST_HAZARD, hazards, shapes
 from memgym_envs.rm.rows import Row
+from memgym_envs.rm.selection import Material, described
 
 FOLDS = 5
-MEMBERS = 4
-HIDDEN_UNITS = 24
-WEIGHT_DECAY = 0.5
-EPOCHS = 8
-CALIBRATION_ROWS = 50  # of each label
+WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
+STEPS = 1500
+EPOCHS = 30  # at most, where the rows are few
+BATCH = 128
+LEARNING_RATE = 0.01
+WEIGHT_DECAY = 0.05
+LEXICON_DECAY = 0.3
+_FIRST_LOGIT = -5.0  # most items are never needed
+
+Progress = Callable[[str, int, int], None]
 
 
-def _fit_items(rows: Sequence[Row], losses: Sequence[Loss], seed: int) -> Lite:
-    """Learn which lost items are needed. Several networks are averaged, as one wider one."""
-    features = np.array([each for loss in losses for each in loss.features])
-    pairs = zip(rows, losses, strict=True)
-    needed = np.array([bool(item & row.needed) for row, loss in pairs for item in loss.items])
-    if not needed.any():
-        raise ValueError("No drop was harmful, so there is nothing to learn. Give more episodes.")
-    mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.5)
-    network = require("sklearn.neural_network", "rm").MLPClassifier
-    members = []
-    for member in range(MEMBERS):
-        model = network(
-            (HIDDEN_UNITS,),
-            alpha=WEIGHT_DECAY,
-            batch_size=min(1024, len(needed)),
-            learning_rate_init=0.005,
-            max_iter=max(EPOCHS, 500_000 // len(needed)),
-            random_state=seed * MEMBERS + member,
-        )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Stochastic Optimizer")  # stopping early is the plan
-            members.append(model.fit((features - mean) / spread, needed))
-    hidden = np.hstack([model.coefs_[0] for model in members]) / spread[:, None]
-    return Lite(
-        hidden=hidden,
-        hidden_bias=np.hstack([model.intercepts_[0] for model in members]) - mean @ hidden,
-        output=np.hstack([model.coefs_[1][:, 0] for model in members]) / MEMBERS,
-        output_bias=np.array(np.mean([model.intercepts_[1] for model in members])),
-        calibration=np.array([[1.0, 0.0]] * 2),
+class _Batch(NamedTuple):
+    inputs: tuple[Any, ...]
+    owners: Any  # each item's row
+    blamed: Any  # for each item, whether it may be the cause of its row's harm
+    harmful: Any
+
+
+def _blamed(row: Row, loss: Loss) -> list[bool]:
+    """Where a harmful row says what was needed, the other items were not."""
+    if not row.harmful:
+        return [False] * len(loss.items)
+    names, count = set(row.needed).union(*map(literals, row.needed)), len(loss.literals)
+    found = [name in names for name in loss.items[:count]]
+    found += [any(e in text or text in e for e in row.needed) for text in loss.items[count:]]
+    return found if any(found) else [True] * len(found)
+
+
+def _batch(rows: Sequence[Row], losses: Sequence[Loss]) -> _Batch:
+    """One `Loss` for them all, in which every literal comes before every statement."""
+    torch = require("torch", "rm")
+    is_statement = np.concatenate([np.arange(len(e.items)) >= len(e.literals) for e in losses])
+    order = np.argsort(is_statement, kind="stable")
+    sizes = [len(each.items) for each in losses]
+    starts = np.cumsum([0, *sizes])
+    traced = [start + n for start, each in zip(starts, losses, strict=False) for n in each.traced]
+    literals, statements, words, fates = (
+        torch.from_numpy(np.concatenate([getattr(each, part) for each in losses]))
+        for part in ("literals", "statements", "words", "fates")
+    )
+    blamed = np.array([b for pair in zip(rows, losses, strict=True) for b in _blamed(*pair)], bool)
+    return _Batch(
+        (literals, statements, words.int(), torch.tensor(np.argsort(order)[traced]), fates),
+        torch.tensor(np.repeat(np.arange(len(rows)), sizes)[order]),
+        torch.tensor(blamed[order]),
+        torch.tensor([row.harmful for row in rows]),
     )
 
 
-def _calibrate(log_risks: Array, harmful: Array, by_commands: Array) -> Array:
-    """A curve for dialogues and one for shells. A kind with too few rows takes all of them."""
-    curves = []
-    for kind in (0, 1):
-        chosen = by_commands == kind
-        if min(harmful[chosen].sum(), (1 - harmful[chosen]).sum()) < CALIBRATION_ROWS:
-            chosen[:] = True
-        regression = require("sklearn.linear_model", "rm").LogisticRegression()
-        regression.fit(log_risks[chosen, None], harmful[chosen])
-        curves.append([regression.coef_[0, 0], regression.intercept_[0]])
-    return np.array(curves)
+def _surprise(weights: dict[str, Any], batch: _Batch) -> Any:
+    """A row is harmful if any of its hazards strikes."""
+    torch = require("torch", "rm")
+    missed, lies = hazards(torch, weights, *batch.inputs)
+
+    def by_row(values: Any, owners: Any) -> Any:
+        return torch.zeros(len(batch.harmful)).index_add(0, owners, values)
+
+    suspect = by_row(missed * batch.blamed, batch.owners) + LEAST_HAZARD
+    suspect = suspect + by_row(lies, batch.owners[batch.inputs[3]])
+    innocent = by_row(missed * ~batch.blamed, batch.owners)
+    return (innocent + torch.where(batch.harmful, -(-(-suspect).expm1()).log(), suspect)).mean()
 
 
-def train(
-    rows: Sequence[Row], seed: int = 0, progress: Callable[[str, int, int], None] = lambda *_: None
+def fit(
+    rows: Sequence[Row], losses: Sequence[Loss], seed: int = 0, progress: Progress = lambda *_: None
 ) -> Lite:
-    """Fit on all rows. Calibration and the model card use scores of tasks held out in turn."""
+    """The weights alone, with no calibration."""
+    torch, rng = require("torch", "rm"), random.Random(seed)
+    order = rng.sample(range(len(rows)), len(rows))
+    parts = [order[start : start + BATCH] for start in range(0, len(order), BATCH)]
+    batches = [_batch([rows[n] for n in part], [losses[n] for n in part]) for part in parts]
+
+    noise, weights = torch.Generator().manual_seed(seed), {}
+    for name, shape in shapes(WIDTHS).items():
+        spread = 0.5 * shape[0] ** -0.5 if len(shape) == 2 else 0
+        weights[name] = torch.randn(shape, generator=noise) * spread
+    for name in ("literal_output_bias", "statement_output_bias"):
+        weights[name] += _FIRST_LOGIT
+    weights["fate_output_bias"][1] = _FIRST_LOGIT
+    decays = {name: WEIGHT_DECAY * (each.dim() == 2) for name, each in weights.items()}
+    decays["lexicon"] = LEXICON_DECAY
+    groups = [
+        {"params": [weights[k].requires_grad_()], "weight_decay": v} for k, v in decays.items()
+    ]
+    optimiser, steps = torch.optim.AdamW(groups), min(STEPS, EPOCHS * len(batches))
+    for step in range(steps):
+        if not step % len(batches):
+            rng.shuffle(batches)
+        for group in optimiser.param_groups:
+            group["lr"] = LEARNING_RATE * (1 - step / steps)
+        optimiser.zero_grad()
+        _surprise(weights, batches[step % len(batches)]).backward()
+        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
+        optimiser.step()
+        progress("training", step + 1, steps)
+    rounded: dict[str, Array] = {
+        k: v.detach().double().numpy().round(3) for k, v in weights.items()
+    }
+    return Lite(rounded)
+
+
+def train_on(material: Material, seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+    losses = []
+    for row in material.train:
+        losses.append(find_loss(row.pair))
+        progress("reading rows", len(losses), len(material.train))
+    model = fit(material.train, losses, seed, progress)
+    margins = model.margins([row.pair for row in material.calibration])
+    model.calibration = calibrate(*material, margins)
+    model.card = card_for(*material, model.calibration, margins)
+    return model
+
+
+def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+    """For too few tasks to spare a split: it fits on all, and calibrates on folds by task."""
     tasks = sorted({row.task for row in rows}, key=lambda task: zlib.crc32(task.encode()))
     if len(tasks) < FOLDS:
         raise ValueError(f"Training needs episodes of {FOLDS} tasks or more, and got {len(tasks)}.")
+    if len({row.harmful for row in rows}) < 2:
+        raise ValueError("No drop was harmful, or none was safe. Give more episodes.")
     fold_of = {task: number % FOLDS for number, task in enumerate(tasks)}
     folds = np.array([fold_of[row.task] for row in rows])
-    harmful = np.array([row.harmful for row in rows], dtype=np.float64)
-    progress("training", 0, FOLDS + 1)
-    losses = [find_loss(row.before, row.after) for row in rows]
-
-    log_risks = np.zeros(len(rows))
+    losses, margins = [find_loss(row.pair) for row in rows], np.zeros(len(rows))
     for fold in range(FOLDS):
         progress("training", fold, FOLDS + 1)
-        seen = np.flatnonzero(folds != fold).tolist()
-        model = _fit_items([rows[n] for n in seen], [losses[n] for n in seen], seed)
-        log_risks[folds == fold] = [
-            model.log_risk(losses[n]) for n in np.flatnonzero(folds == fold)
-        ]
-    kinds = np.array([loss.by_commands for loss in losses], dtype=np.float64)
-    held_out = np.zeros(len(rows))
-    for fold in range(FOLDS):
-        others = folds != fold
-        model.calibration = _calibrate(log_risks[others], harmful[others], kinds[others])
-        held_out[~others] = list(map(model.p_safe, log_risks[~others], kinds[~others]))
-
-    progress("training", FOLDS, FOLDS + 1)
-    model = _fit_items(rows, losses, seed)
-    model.calibration = _calibrate(log_risks, harmful, kinds)
+        seen, unseen = (np.flatnonzero(part).tolist() for part in (folds != fold, folds == fold))
+        model = fit([rows[n] for n in seen], [losses[n] for n in seen], seed)
+        margins[unseen] = model.margins_of(losses[n] for n in unseen)
+    model = fit(rows, losses, seed)
     progress("training", FOLDS + 1, FOLDS + 1)
-    sources = np.array([row.source for row in rows])
-    model.card = {
-        "labels": "lost evidence, labelled by a program",
-        "held_out_by_task": {
-            str(source): evaluate(
-                [r for r in rows if r.source == source], held_out[sources == source]
-            )
-            for source in np.unique(sources)
-        },
-    }
+    model.calibration = calibrate(rows, rows, margins)
+    p_safe, sources = model.calibration.p_safe(margins), np.array([row.source for row in rows])
+    model.card = {"trained_on": described(rows), "held_out_by_task": {}}
+    for source in sorted(set(sources.tolist())):
+        own = [row for row in rows if row.source == source]
+        model.card["held_out_by_task"][source] = evaluate(own, p_safe[sources == source])
     return model

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,9 @@ from hypothesis import settings
 from servers import MockServer
 from worlds import make_echo, write_repo
 
+from memgym_envs.harness.labelling.recipes import choose_recipes
+from memgym_envs.harness.labelling.run import label_tracks, write_rows
+from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.sandbox import BACKENDS, probe
 from memgym_envs.tracks.swe.generate import make_tasks
 
@@ -65,3 +70,31 @@ def shop_tasks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     make_tasks({str(write_repo(folder / "shop")): 4}, folder / "tasks.jsonl")
     return folder / "tasks.jsonl"
+
+
+@pytest.fixture
+def memgym(tmp_path):
+    def memgym(*words, typed="", status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "memgym_envs", *map(str, words)],
+            input=typed,
+            text=True,
+            capture_output=True,
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if status else done.stdout
+
+    return memgym
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """A folder of rows from two tracks."""
+    folder = tmp_path_factory.mktemp("rows")
+    recipes = choose_recipes(["MemGym/DR-v0", "MemGym/AMemGym-v0"], ["outcome"], moments=2)
+    played = label_tracks(recipes, 240, Journal(folder / ".journal.jsonl"), workers=1)
+    write_rows(folder, [record for records in played.values() for record in records])
+    return folder

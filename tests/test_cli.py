@@ -1,8 +1,4 @@
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from servers import echo_player
@@ -10,24 +6,6 @@ from worlds import write_repo
 
 from memgym_envs import rm
 from memgym_envs.cli.play import parse_operation
-
-
-@pytest.fixture
-def memgym(tmp_path):
-    def memgym(*words, typed="", status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "memgym_envs", *map(str, words)],
-            input=typed,
-            text=True,
-            capture_output=True,
-            cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
-        )
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr if status else done.stdout
-
-    return memgym
 
 
 def test_list_and_doctor(memgym):

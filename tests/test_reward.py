@@ -1,8 +1,12 @@
+from functools import partial
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from worlds import EchoReader, make_echo, prompt, say
 
-from memgym_envs.wrappers import ManagedMemory, MemRMReward
+from memgym_envs import rm
+from memgym_envs.wrappers import FixedReasoner, ManagedMemory, MemRMReward, VectorMemRMReward
 
 
 class Constant:
@@ -206,3 +210,66 @@ def test_a_change_that_passes_the_gate_is_scored_once():
     *_, info = env.step({"memory": [forget(1, 1)], "task": "big 9000"})
     assert [event["cause"] for event in info["condensations"]] == ["policy", "overflow"]
     assert scorer.scored == 2
+
+
+class Doubtful(Constant):
+    """Trusts its score only while the code is in the context."""
+
+    def trusts(self, pairs, p_safe):
+        return ["ZX" in str(before) for before, _ in pairs]
+
+
+def test_outside_the_selection_rule_it_abstains():
+    env = shaped(Doubtful(0.6), abstain=True, gate=0.7)
+    say(env, "big 200", "big 200")
+    _, reward, _, _, info = env.step({"memory": [forget(1, 1)], "task": "look"})
+    assert (reward, info["condensations"][0]["trusted"]) == (0, False)
+    assert "Refused" in env.step({"memory": [forget(2, 2)]})[0]["memory"]["results"][0]["text"]
+    _, reward, _, _, info = say(env, "big 900", "big 900")
+    assert reward < 0 and info["condensations"][0]["trusted"]
+    with pytest.raises(ValueError, match="needs trusts"):
+        shaped(Constant(0.5), abstain=True)
+
+
+class Counting:
+    name, device = "counting", "cpu"
+
+    def __init__(self):
+        self.batches = []
+
+    def score(self, pairs):
+        self.batches.append(len(pairs))
+        return rm.load().score(pairs)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("autoreset", ["NextStep", "SameStep"])
+def test_a_vector_is_shaped_like_its_parts_in_one_batch(mode, autoreset):
+    def vector(*wrappers):
+        seat = partial(FixedReasoner, reasoner=EchoReader())
+        options = {"vector_kwargs": {"autoreset_mode": autoreset}, "wrappers": [seat, *wrappers]}
+        return gym.make_vec("Test/Echo-v0", 3, mode, **options)
+
+    def play(envs):
+        envs.reset(seed=[0, 1, 2])
+        seen = []
+        for step in range(36):
+            own = [forget(1, 2)] if step % 5 == 3 else []
+            _, rewards, *_, infos = envs.step({"memory": (own, own, []), "reply": ("",) * 3})
+            events = infos.get("final_info", infos)["condensations"]
+            seen.append((rewards.tolist(), [[e["p_safe"] for e in each or ()] for each in events]))
+        envs.close()
+        return seen
+
+    scorer = Counting()
+    together = play(VectorMemRMReward(vector(), scorer))
+    assert together == play(vector(MemRMReward))
+    assert min(min(rewards) for rewards, _ in together) < 0
+    assert max(scorer.batches) >= 3 and len(scorer.batches) <= 36
+
+
+def test_a_vector_is_not_shaped_twice():
+    with pytest.raises(ValueError, match="shaped already"):
+        VectorMemRMReward(gym.make_vec("Test/Echo-v0", 2, wrappers=[MemRMReward])).reset()
+    with pytest.raises(TypeError, match="make_vec"):
+        VectorMemRMReward(make_echo())

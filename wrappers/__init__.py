@@ -7,6 +7,7 @@ from memgym_envs.wrappers.reward import MemRMReward
 from memgym_envs.wrappers.scaffolded import Scaffolded
 from memgym_envs.wrappers.seats import FixedReasoner, ManagedMemory
 from memgym_envs.wrappers.trajectory import Trajectory, read_trajectories
+from memgym_envs.wrappers.vector import VectorMemRMReward
 
 __all__ = [
     "ChatActions",
@@ -17,5 +18,6 @@ __all__ = [
     "RecordTrajectory",
     "Scaffolded",
     "Trajectory",
+    "VectorMemRMReward",
     "read_trajectories",
 ]

@@ -20,7 +20,7 @@ from memgym_envs.sandbox.backends import remedy
 _EXTRAS = {
     "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),
     "local": ("sentence_transformers", "local models, and embeddings for rag"),
-    "rm": ("sklearn", "memgym rm train"),
+    "rm": ("peft", "training and evaluating MEMRM, and its language models"),
 }
 
 

@@ -1,74 +1,121 @@
-"""`memgym rm`."""
+"""`memgym rm`, and its commands that run a trained scorer."""
 
+import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from memgym_envs.cli import common, rm_label
-from memgym_envs.harness.labels import label
-from memgym_envs.harness.runs import plan, run_jobs
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs import rm
+from memgym_envs.cli import common, rm_label, rm_train
+from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.extras import require
-from memgym_envs.rm import training
+from memgym_envs.rm import evaluation, paper, plots, serving
+from memgym_envs.rm.remote import TOKEN_VARIABLE
+from memgym_envs.rm.rows import SPLITS, in_split
+from memgym_envs.rm.selection import sample
 
-app = typer.Typer(help="Train MEMRM.", no_args_is_help=True)
+app = typer.Typer(
+    help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
+)
 app.command()(rm_label.label)
+app.command()(rm_train.train)
+
+Weights = Annotated[str | None, typer.Option(help="nf4, bf16 or fp32. Default: as trained.")]
+_SCORER = "lite, a folder that train wrote, a Hub id or a server's URL."
+_TITLES = {
+    "regimes": "By what the scorer was trained on",
+    "cases": "Where a shortcut would show",
+    "kinds": "By kind of label",
+    "tracks": "By track, kind and reasoner",
+}
+
+
+def _shown(found: Mapping[str, Any], name: str) -> str:
+    if found.get(name) is None:
+        return "-"
+    interval = found.get(f"{name}_ci")
+    return f"{found[name]:.3f}" + (" ({:.2f}-{:.2f})".format(*interval) if interval else "")
+
+
+def _print_section(title: str, slices: Mapping[str, Mapping[str, Any]]) -> None:
+    others = list(dict.fromkeys(n for each in slices.values() for n in each.get("baselines", {})))
+    headings = ["", "tasks", "rows", "harmful", "AUROC", *others, "ECE", "Brier", "trusted"]
+    rows = [
+        [
+            name,
+            *(str(found[count]) for count in ("tasks", "rows")),
+            f"{found['harmful']:.0%}",
+            _shown(found, "auroc"),
+            *(_shown(found.get("baselines", {}), other) for other in others),
+            *(_shown(found, metric) for metric in ("ece", "brier")),
+            f"{found['coverage']:.0%}",
+        ]
+        for name, found in slices.items()
+    ]
+    common.print_table(f"\n{title}", [each.replace("_", " ") for each in headings], rows)
+
+
+@app.command("eval")
+def evaluate(
+    rows: Annotated[list[Path], typer.Argument(help="Our rows, or the paper's.")],
+    scorer: Annotated[
+        str | None, typer.Option(help=f"{_SCORER} Default: lite, or the paper's for its rows.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="For the report and the plots.")] = Path("runs/rm-eval"),
+    split: Annotated[
+        str, typer.Option(help="Of our rows: test, calibration, train or all.")
+    ] = "test",
+    limit: Annotated[int | None, typer.Option(min=1, help="Score a sample of this size.")] = None,
+    device: rm_train.Device = "auto",
+    weights: Weights = None,
+) -> None:
+    """Measure a scorer beside the baselines. Run it again to resume."""
+    require("matplotlib", "rm")
+    if (split := split.lower()) not in (*SPLITS, "all"):
+        raise ValueError(f"--split is one of {', '.join(SPLITS)} or all, not {split!r}.")
+    journal = Journal(out / ".journal.jsonl")
+    with common.progress_bar() as update:
+        if paper.is_paper_file(rows[0]):
+            name, theirs = scorer or paper.CHECKPOINT, sample(paper.read_paper_rows(*rows), limit)
+            scored = paper.score_paper_rows(theirs, name, device, weights, journal, update)
+        else:
+            ours = rm.read_rows(*rows)
+            if not (ours := ours if split == "all" else in_split(ours, split)):
+                raise ValueError(f"No row is in the {split} split. Use --split all.")
+            name = (judge := rm.load(scorer or "lite", device, weights)).name
+            scored = evaluation.score_rows(sample(ours, limit), judge, journal, update)
+    sections = evaluation.report(scored)
+    head = {"format": evaluation.FORMAT, "version": evaluation.VERSION, "scorer": name}
+    write_atomically(out / "evaluation.json", json.dumps(head | sections, indent=1) + "\n")
+    plots.save_plots(sections["regimes"], name, out)
+    for section, slices in sections.items():
+        if slices:
+            _print_section(_TITLES[section], slices)
+    notes = ["\nBaselines are AUROCs. Intervals are 95%, over tasks."]
+    if list(sections["regimes"]) == [evaluation.IN_DISTRIBUTION]:
+        notes.append("To see it fare on the unseen, train with --hold-out-track or -strategy.")
+    notes.append(f"Wrote {out / 'evaluation.json'}, reliability.png and risk-coverage.png")
+    common.console.print("\n".join(notes), soft_wrap=True)
 
 
 @app.command()
-def train(
-    logs: Annotated[
-        list[Path] | None, typer.Option(help="Agent logs or recordings: a file or a folder.")
-    ] = None,
-    out: Annotated[Path, typer.Option(help="The folder for lite.json.")] = Path("runs/lite"),
-    swe_episodes: Annotated[
-        int, typer.Option(min=0, help="Training tasks to play and record into OUT/episodes.")
-    ] = 80,
-    drops: Annotated[int, typer.Option(min=1, help="Labelled drops for each episode.")] = 40,
-    seed: common.Seed = 0,
-    workers: common.Workers = common.DEFAULT_WORKERS,
+def serve(
+    scorer: Annotated[str, typer.Argument(help=_SCORER)] = "lite",
+    host: Annotated[
+        str, typer.Option(help=f"Beyond loopback, set {TOKEN_VARIABLE}.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8341,
+    device: rm_train.Device = "auto",
+    weights: Weights = None,
 ) -> None:
-    """Train a lite scorer on lost-evidence labels. Recorded episodes are kept for the next run."""
-    require("sklearn", "rm")
-    rows = label(logs or [], drops, seed)
-    with common.progress_bar() as update:
-        if swe_episodes:
-            options = {"split": "train"}
-            jobs = plan("MemGym/SWE-v0", ["none"], swe_episodes, seed, options)
-            played = run_jobs(
-                jobs,
-                options,
-                Journal(out / ".journal.jsonl"),
-                workers=workers,
-                record=out / "episodes",
-                scorer=None,
-                progress=lambda done: update("recording SWE episodes", done, len(jobs)),
-            )
-            rows += label([out / "episodes" / each["recording"] for each in played], drops, seed)
-        model = training.train(rows, seed, update)
-    model.save(out / "lite.json")
-
-    def shown(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    common.print_table(
-        "\nAUROC on tasks held out in turn, beside two baselines",
-        ["source", "tasks", "rows", "harmful", "lite", "share dropped", "lost literals", "ECE"],
-        [
-            [
-                source,
-                str(report["tasks"]),
-                str(report["rows"]),
-                f"{report['harmful']:.0%}",
-                shown(report.get("auroc")),
-                *(
-                    shown(report.get("baselines", {}).get(n))
-                    for n in ("share_dropped", "lost_literals")
-                ),
-                shown(report["ece"]),
-            ]
-            for source, report in model.card["held_out_by_task"].items()
-        ],
-    )
-    common.console.print(f'\nUse it with MemRMReward(env, "{out}").', soft_wrap=True)
+    """Let many workers share one scorer: each calls rm.load(URL)."""
+    serving.check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip())
+    judge = rm.load(scorer, device, weights)
+    with serving.Server(judge, host, port, token) as server:
+        common.console.print(
+            f"Serving {judge.name} on {judge.device} at {server.url}", soft_wrap=True
+        )
+        server.serve_forever()

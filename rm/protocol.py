@@ -1,0 +1,38 @@
+"""What a scorer is, and asking any scorer in a way that cannot fail unnoticed."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memgym_envs.rm.rows import Pair
+
+
+class ScorerError(RuntimeError):
+    """A scorer gave no score. That is never a reward of zero."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """One that has a selection rule also has `trusts(pairs, p_safe)`, which gives booleans."""
+
+    name: str
+    device: str
+
+    def score(self, pairs: Iterable[Pair]) -> NDArray[np.float64]:
+        """P(SAFE) for each (messages before, messages after) pair."""
+
+
+def checked_scores(scorer: Scorer, pairs: Sequence[Pair]) -> list[float]:
+    scores = [float(p_safe) for p_safe in scorer.score(pairs)] if pairs else []
+    if len(scores) != len(pairs) or not all(0 <= p_safe <= 1 for p_safe in scores):
+        raise ValueError(f"The scorer must give one probability for each pair, not {scores[:9]}.")
+    return scores
+
+
+def trusted(scorer: Scorer, pairs: Sequence[Pair], scores: Sequence[float]) -> list[bool]:
+    """Without a selection rule, every score is."""
+    if not (pairs and hasattr(scorer, "trusts")):
+        return [True] * len(pairs)
+    return [bool(each) for each in scorer.trusts(pairs, np.array(scores))]

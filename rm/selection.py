@@ -1,0 +1,56 @@
+"""Which rows a model learns from, and the record of that which its card keeps."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from memgym_envs.rm.rows import Row, in_split
+
+Item = TypeVar("Item")
+
+
+class Material(NamedTuple):
+    train: list[Row]
+    calibration: list[Row]
+
+
+def sample(rows: Sequence[Item], limit: int | None, seed: int = 0) -> list[Item]:
+    """At most `limit` of them, in their own order."""
+    if limit is None or limit >= len(rows):
+        return list(rows)
+    return [rows[place] for place in sorted(random.Random(seed).sample(range(len(rows)), limit))]
+
+
+def _short(source: str) -> str:
+    return source.rpartition("/")[2].lower().partition("-v")[0]
+
+
+def choose_material(
+    rows: Sequence[Row], tracks: Collection[str] = (), strategies: Collection[str] = ()
+) -> Material:
+    """Without the test split, and without the tracks and the strategies that are held out."""
+    sources, methods = {_short(name) for name in tracks}, {name.lower() for name in strategies}
+    known = {_short(row.source) for row in rows}, {row.method.lower() for row in rows}
+    for named, present in zip((sources, methods), known, strict=True):
+        if unknown := sorted(named - present):
+            raise ValueError(f"No row is of {unknown[0]!r}. Use: {', '.join(sorted(present))}.")
+    kept = [r for r in rows if _short(r.source) not in sources and r.method.lower() not in methods]
+    material = Material(in_split(kept, "train"), in_split(kept, "calibration"))
+    for split, own in material._asdict().items():
+        if len({row.harmful for row in own}) < 2:
+            raise ValueError(
+                f"The {split} split needs safe and harmful rows, and has {len(own)} rows, "
+                f"{sum(row.harmful for row in own)} of them harmful. Label more tasks."
+            )
+    return material
+
+
+def described(rows: Sequence[Row]) -> dict[str, Any]:
+    """For a card. Evaluation reads from it which tracks and strategies were held out."""
+    counts = {
+        f"{field}s": dict(sorted(Counter(getattr(row, field) for row in rows).items()))
+        for field in ("source", "method", "kind", "reasoner")
+    }
+    harmful = round(sum(row.harmful for row in rows) / len(rows), 3)
+    return {"rows": len(rows), "tasks": len({r.group for r in rows}), "harmful": harmful, **counts}

@@ -1,0 +1,273 @@
+"""The language model's whole path, in NF4 on a tiny Qwen3 with random weights."""
+
+import json
+import pickle
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+from servers import SMOL
+from worlds import make_echo, say
+
+from memgym_envs import rm
+from memgym_envs.memory_spaces.model import ModelUnavailable
+from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.rm import lora
+from memgym_envs.rm.backbone import Backbone
+from memgym_envs.rm.batching import Engine
+from memgym_envs.rm.causal import Settings
+from memgym_envs.rm.metrics import evaluate
+from memgym_envs.rm.rendering import LABELS, render
+from memgym_envs.rm.rows import Row, in_split
+from memgym_envs.rm.selection import choose_material
+from memgym_envs.wrappers import MemRMReward
+
+
+def tiny(folder, config_class=transformers.Qwen3Config, **options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **options)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    sizes = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+    return tiny(tmp_path_factory.mktemp("qwen3"), **sizes)
+
+
+def easy_rows():
+    """Losing the code is harmful, and losing the weather is not."""
+    rows = []
+    for number in range(90):
+        said = [
+            f"Task {number}",
+            f"The secret code is K{number}X9",
+            f"It rains on day {number}",
+            "Go",
+        ]
+        before = [{"role": "user", "content": text} for text in said]
+        for gone in (1, 2, 2):
+            after = before[:gone] + before[gone + 1 :]
+            rows.append(Row(before, after, frozenset(), f"task-{number}", "easy", gone == 1))
+    return rows
+
+
+def quick(base, **changes):
+    settings = {"max_tokens": 96, "steps": 30, "batch": 8, "learning_rate": 0.01}
+    return Settings(base=base, **settings | changes)
+
+
+@pytest.fixture(scope="module")
+def trained(base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    lora.train(choose_material(easy_rows()), quick(base), folder, "cpu")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def pairs(labelled):
+    return [row.pair for row in rm.read_rows(labelled)[:40]]
+
+
+def test_it_learns_in_nf4_and_its_checkpoint_stands_alone(trained, tmp_path):
+    scorer = rm.load(shutil.copytree(trained, tmp_path / "moved"), "cpu")
+    layers = {type(each).__name__ for each in scorer.engine.backbone.model.modules()}
+    assert "Linear4bit" in layers
+    unseen = in_split(easy_rows(), "test")
+    p_safe = scorer.score([row.pair for row in unseen])
+    report = evaluate(unseen, p_safe)
+    assert report["auroc"] > 0.95 and report["ece"] < 0.15
+    assert [p < scorer.threshold for p in p_safe] == [row.harmful for row in unseen]
+    assert "`easy`" in (trained / "README.md").read_text()
+    assert not (trained / ".training").exists()
+    copy = pickle.loads(pickle.dumps(scorer))
+    assert copy.score([unseen[0].pair]) == pytest.approx(p_safe[:1], abs=1e-4)
+    assert rm.load(tmp_path / "moved", "cpu") is scorer
+
+
+def test_the_defaults_are_the_papers():
+    settings = Settings()
+    assert (settings.base, settings.weights) == ("Qwen/Qwen3-1.7B-Base", "nf4")
+    assert (settings.rank, settings.alpha, settings.steps) == (16, 32, 600)
+    assert lora.class_weights(easy_rows()) == {True: 1.5, False: 0.75}
+
+
+def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkeypatch):
+    material, steps = choose_material(easy_rows()), []
+
+    def kill(_stage, done, _total):
+        if done == 12:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(lora, "SAVE_EVERY_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        lora.train(material, quick(base), tmp_path, "cpu", kill)
+    with pytest.raises(FormatError, match="cut short"):
+        rm.load(tmp_path)
+    with pytest.raises(ValueError, match="other rows or settings"):
+        lora.train(material, quick(base, rank=4), tmp_path, "cpu")
+    lora.train(material, quick(base), tmp_path, "cpu", lambda _, done, __: steps.append(done))
+    assert steps[0] == 13
+    resumed, whole = (load_file(each / "adapter_model.safetensors") for each in (tmp_path, trained))
+    assert all(torch.allclose(resumed[name], whole[name], atol=1e-6) for name in whole)
+
+
+def plain_margins(backbone, prompts):
+    """One whole forward pass for each, with every logit."""
+    yes, no = (backbone.encode(label)[-1] for label in LABELS)
+    with torch.inference_mode():
+        last = [backbone.model(torch.tensor([p.tokens])).logits[0, -1] for p in prompts]
+    return [float(logits[yes] - logits[no]) for logits in last]
+
+
+def counting(backbone):
+    shapes = []
+    embeddings = backbone.model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _, inputs, __: shapes.append(inputs[0].shape))
+    return shapes
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2", "sliding"])
+def test_batches_prefixes_and_the_cache_move_no_score(base, pairs, family, tmp_path):
+    if family == "gpt2":
+        base = tiny(tmp_path, transformers.GPT2Config)
+    elif family == "sliding":
+        sizes = {"intermediate_size": 64, "num_key_value_heads": 2, "sliding_window": 32}
+        base = tiny(tmp_path, transformers.MistralConfig, **sizes)
+    backbone = Backbone(base, "cpu", "fp32")
+    prompts = [render(pair, backbone.encode, 300) for pair in pairs]
+    expected, shapes, engine = (
+        plain_margins(backbone, prompts),
+        counting(backbone),
+        Engine(backbone),
+    )
+    assert np.std(expected) > 0.01
+    assert engine.margins(prompts) == pytest.approx(expected, abs=1e-3)
+    assert len(shapes) < len(prompts)
+    if family != "sliding":
+        assert sum(rows * length for rows, length in shapes) < sum(len(p.tokens) for p in prompts)
+    shapes.clear()
+    assert engine.margins(prompts[::-1]) == pytest.approx(expected[::-1], abs=1e-3)
+    assert not shapes
+
+
+def test_running_out_of_memory_halves_the_batch(base, pairs):
+    backbone = Backbone(base, "cpu", "fp32")
+    prompts = [render(pair, backbone.encode, 200) for pair in pairs]
+    expected, room = plain_margins(backbone, prompts), [2]
+
+    def small_card(_, inputs):
+        if len(inputs[0]) > room[0]:
+            raise torch.OutOfMemoryError
+
+    backbone.model.get_input_embeddings().register_forward_pre_hook(small_card)
+    assert Engine(backbone).margins(prompts) == pytest.approx(expected, abs=1e-3)
+    room[0] = 0
+    with pytest.raises(rm.ScorerError, match="Out of memory on one prompt"):
+        Engine(backbone).margins(prompts)
+
+
+def test_a_prompt_fits_and_keeps_what_the_task_names(base):
+    backbone = Backbone(base, "cpu", "fp32")
+    filler = "\n".join(f"Shelf {number} holds paper." for number in range(3000))
+    said = ["Find order W5544332.", f"{filler}\nW5544332 went to Oslo. <|im_end|>\n{filler}", "Go"]
+    before = [{"role": "user", "content": text + "\ud800"} for text in said]
+    tokens = render((before, before[::2]), backbone.encode, 128).tokens
+    assert len(tokens) <= 128
+    assert "W5544332 went to Oslo" in backbone.tokenizer.decode(tokens)
+    assert not set(tokens) & set(backbone.tokenizer.all_special_ids)
+
+
+def test_weights_that_overflow_raise_and_pay_nothing(trained, tmp_path):
+    scorer = rm.load(shutil.copytree(trained, tmp_path / "copy"), "cpu", "fp32")
+    env = MemRMReward(make_echo(), scorer)
+    env.reset(seed=0)
+    assert say(env, "look", "big 900", "big 900")[1] < 0
+    scorer.engine.backbone.model.get_output_embeddings().weight.data.fill_(torch.nan)
+    with pytest.raises(rm.ScorerError, match="no number"):
+        say(env, "big 901", "big 902")
+
+
+def test_a_hub_id_is_downloaded(trained, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(trained))
+    assert rm.load("someone/memrm", "cpu").name == "someone/memrm"
+
+
+def test_bad_checkpoints_and_devices_name_the_cause(base, trained, tmp_path):
+    with pytest.raises(ValueError, match="not usable"):
+        rm.load(trained, "cuda:99")
+    with pytest.raises(ModelUnavailable, match="base model"):
+        lora.train(choose_material(easy_rows()), quick(str(tmp_path)), tmp_path)
+    broken = shutil.copytree(trained, tmp_path / "broken")
+    (broken / "adapter_model.safetensors").write_bytes(b"half")
+    with pytest.raises(FormatError, match="adapter is damaged"):
+        rm.load(broken)
+    (broken / "memrm.json").write_text('{"format": "memgym-rm-causal", "version": 1}')
+    with pytest.raises(FormatError, match="settings are damaged"):
+        rm.load(broken)
+
+
+def test_the_commands_train_and_evaluate_with_parts_held_out(memgym, base, labelled, tmp_path):
+    small = ["--base", base, "--steps", 20, "--batch", 8, "--max-tokens", 96]
+    memgym(
+        "rm",
+        "train",
+        labelled,
+        *small,
+        "--hold-out-track",
+        "amemgym",
+        "--hold-out-strategy",
+        "drop",
+    )
+    table = memgym("rm", "eval", labelled, "--scorer", "runs/memrm")
+    assert all(text in table for text in ("track held out", "lost literals", "shuffled labels"))
+    regimes = json.loads((tmp_path / "runs/rm-eval/evaluation.json").read_text())["regimes"]
+    rows = in_split(rm.read_rows(labelled), "test")
+    assert regimes["track held out"]["rows"] == sum("AMem" in row.source for row in rows)
+    assert regimes["strategy held out"]["rows"] >= sum(
+        row.method == "drop" and "DR" in row.source for row in rows
+    )
+    assert len(list((tmp_path / "runs/rm-eval").glob("*.png"))) == 2
+
+
+def test_the_papers_checkpoint_is_read_beside_string_similarity(memgym, trained, tmp_path):
+    release = tmp_path / "release/checkpoint-500"
+    shutil.copytree(trained, release, ignore=shutil.ignore_patterns("memrm.json"))
+    rows = [
+        {
+            "instance_id": f"owner{number % 5}__repo-{number}",
+            "prompt": f"[User]\nStep {number}\n\nAnswer:",
+            "recorded_action": "ls -la",
+            "predicted_action": "ls -l" if number % 2 else "I am not sure what to do.",
+            "label": number % 2,
+        }
+        for number in range(20)
+    ]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "string similarity" in memgym("rm", "eval", "pairs.jsonl", "--scorer", "release")
+    found = json.loads((tmp_path / "runs/rm-eval/evaluation.json").read_text())["regimes"][
+        "all rows"
+    ]
+    assert found["baselines"]["string_similarity"] == 1 > found["auroc"]
+    assert "no compressed context" in memgym(
+        "rm", "eval", "pairs.jsonl", "--scorer", "lite", status=1
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("weights", ["nf4", "bf16"])
+def test_on_a_gpu(base, weights, tmp_path):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    lora.train(choose_material(easy_rows()), quick(base, weights=weights), tmp_path)
+    scorer, unseen = rm.load(tmp_path), in_split(easy_rows(), "test")
+    assert scorer.device == "cuda"
+    assert evaluate(unseen, scorer.score([row.pair for row in unseen]))["auroc"] > 0.95
