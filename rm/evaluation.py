@@ -42,6 +42,12 @@ class Scored(NamedTuple):
         return Scored(*columns, *tables)  # type: ignore[arg-type]
 
 
+def joined(parts: Sequence[Scored]) -> Scored:
+    fields = list(zip(*parts, strict=True))
+    tables = ({k: np.concatenate([t[k] for t in each]) for k in each[0]} for each in fields[4:])
+    return Scored(*map(np.concatenate, fields[:4]), *tables)  # type: ignore[arg-type]
+
+
 def in_chunks(
     items: Sequence[Any],
     work: Callable[[Sequence[Any]], list[Any]],

@@ -1,21 +1,49 @@
 """What became of a dropped statement in the notes: copied, reworded, listed or distorted."""
 
+import functools
 import itertools
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from memgym_envs.rm.statements import Statement
+from memgym_envs.rm.statements import Statement, read_statement
 
 FATE = (
-    *("is_literal", "has_no_terms", "listed", "spoken_of", "together", "neighbours_kept"),
-    *("words_kept", "words_added", "terms_added", "invented", "denial_differs", "is_mutual"),
+    *("is_literal", "has_no_terms", "listed", "spoken_of", "together", "size", "words_kept"),
+    *("words_added", "terms_missing", "terms_added", "replaced", "invented", "misplaced"),
+    *("denial_differs", "likeness", "is_distorted"),
 )
 Fate = tuple[float, ...]
 _MOST_HOLDERS = 50  # a word or a term in more notes than this points to none of them
+_KEY = re.compile(r"""["']?\b([a-z]\w*)["']?(?::|=(?!=))""")
+_DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 
 
-def _neighbours(statement: Statement) -> set[frozenset[str]]:
-    return set(map(frozenset, itertools.pairwise(statement.terms)))
+@functools.lru_cache(maxsize=1 << 14)
+def _claim(statement: Statement) -> Statement:
+    """The keys of data and arguments count as words, which is what a summary makes of them."""
+    text = _KEY.sub(lambda key: f" {_DIGITS.sub('', key[1]).replace('_', ' ')} ", statement.text)
+    return read_statement(text)._replace(text=statement.text)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _form(term: str) -> str:
+    """Terms of one form could be taken for each other."""
+    return "id" if term.isalnum() and len(term) > 4 else _DIGITS.sub("0", _LETTERS.sub("a", term))
+
+
+def _misplaced(original: Statement, note: Statement) -> int:
+    """How many terms that both have stand beside a new neighbour and in a new order among their
+    like. Rewording changes one or the other, and a swap changes both."""
+    common = set(original.terms).intersection(note.terms)
+    old, new = ([term for term in each.terms if term in common] for each in (original, note))
+    if old == new or (len(common) < 4 and original.words != note.words):  # as in a passive
+        return 0
+    beside = set(map(frozenset, itertools.pairwise(old)))
+    moved = {t for pair in itertools.pairwise(new) if frozenset(pair) not in beside for t in pair}
+    by_form = zip(sorted(old, key=_form), sorted(new, key=_form), strict=True)
+    return sum(was != now and now in moved for was, now in by_form)
 
 
 def _share(part: int, whole: int, otherwise: float = 0.0) -> float:
@@ -29,11 +57,10 @@ class Notes:
         originals = {each.text: each for each in dropped}
         self.copies = {note.text for note in notes if note.text in originals}
         self.copied_terms = {term for text in self.copies for term in originals[text].terms}
-        self._own = [note for note in notes if note.text not in originals]
-        self.listed = {term for note in self._own for term in note.terms}
-        self._sentences = [note for note in self._own if not note.is_bare]
+        own = [note for note in notes if note.text not in originals]
+        self.listed = {term for note in own for term in note.terms}
+        self._sentences = [claim for claim in map(_claim, own) if not _is_list(claim)]
         self._spoken_of = {term for note in self._sentences for term in note.terms}
-        self._neighbours = set[frozenset[str]]().union(*map(_neighbours, self._sentences))
         self._known = {term for each in originals.values() for term in each.terms}
         self._holders: dict[str, list[int]] = defaultdict(list)
         for number, note in enumerate(self._sentences):
@@ -43,7 +70,7 @@ class Notes:
         self._versions: dict[str, tuple[float, int]] = {}
         self._closest = [0.0] * len(self._sentences)
         for text, original in originals.items() if self._sentences else ():
-            if text not in self.copies and (found := self._version_of(original)):
+            if text not in self.copies and (found := self._version_of(_claim(original))):
                 self._versions[text] = found
                 self._closest[found[1]] = max(self._closest[found[1]], found[0])
 
@@ -69,13 +96,12 @@ class Notes:
         candidates = {*terms, *(number for number, count in words.items() if count >= least)}
         return max(((likeness(number), number) for number in candidates), default=None)
 
-    def fate(self, original: Statement, literal: str = "") -> Fate | None:
+    def fate(self, statement: Statement, literal: str = "") -> Fate | None:
         """Of the statement, or of one literal in it. None where the notes have no trace of it."""
+        original, version = _claim(statement), self._versions.get(statement.text)
         terms = {literal} if literal else set(original.terms)
-        version = self._versions.get(original.text)
         if not (listed := terms & self.listed) and (literal or not version):
             return None
-        pairs = {pair for pair in _neighbours(original) if pair & terms}
         spread = (
             bool(literal),
             not terms,
@@ -86,14 +112,28 @@ class Notes:
             return (*spread, *[0.0] * (len(FATE) - len(spread)))
         note = self._sentences[version[1]]
         added = set(note.terms).difference(original.terms)
+        missing = set(original.terms).difference(note.terms)
+        distortions = (
+            not set(map(_form, added)).isdisjoint(map(_form, missing)),
+            bool(missing and added - self._known),
+            math.log1p(_misplaced(original, note)),
+            bool(note.denials) != bool(original.denials) or note.denials > original.denials,
+        )
+        is_its_source = version[0] >= self._closest[version[1]] and not literal
         return (
             *spread,
-            _share(len(terms.intersection(note.terms)), len(terms), 1),
-            _share(len(pairs & self._neighbours), len(pairs), 1),
+            _share(len(terms - missing), len(terms), 1),
+            math.log1p(len(original.terms)),
             _share(len(original.words & note.words), len(original.words), 1),
             _share(len(note.words - original.words), len(note.words)),
-            _share(len(added), len(note.terms)),
-            bool(added - self._known) and not terms.issubset(note.terms),
-            bool(note.denials) != bool(original.denials) or note.denials > original.denials,
-            version[0] >= self._closest[version[1]] and not literal,
+            math.log1p(len(missing)),
+            math.log1p(len(added)),
+            *distortions,
+            version[0],
+            is_its_source and any(distortions),
         )
+
+
+def _is_list(note: Statement) -> bool:
+    """Terms, with next to nothing said of them."""
+    return len(note.terms) > 4 * len(note.words)

@@ -23,14 +23,9 @@ from memgym_envs.rm.statements import Statement, statements_of
 
 _OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
 _OF_BEARING = (
-    *(
-        "terms_lost",
-        "share_of_terms_lost",
-        "share_of_words_lost",
-        "names_task",
-        "names_last_action",
-    ),
-    *("names_an_action", "names_newest", "task_words", "newest_words"),
+    *("terms_lost", "share_of_terms_lost", "share_of_words_lost"),
+    *("names_task", "names_last_action", "names_an_action", "names_newest"),
+    *("task_words", "newest_words"),
 )
 _VOICES = ("from_user", "from_assistant", "from_call", "from_tool")
 FEATURES = {
@@ -39,7 +34,7 @@ FEATURES = {
     "fate": FATE,
 }
 LEXICON = 4096
-WORDS_READ = 8  # of each statement
+WORDS_READ, TASK_WORDS_READ = 10, 24
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me)\b")
 _CACHED_LENGTH = 32_000
 
@@ -53,7 +48,9 @@ class Loss(NamedTuple):
     literals: Matrix
     statements: Matrix
     words: NDArray[np.int16]  # for each statement, places in the lexicon. 0 is no word
-    traced: list[int]  # the items that the notes have some trace of
+    task_words: NDArray[np.int16]  # likewise, in one row
+    copied: list[int]  # the items that a note holds word for word
+    traced: list[int]  # those that the notes have some other trace of
     fates: Matrix
 
 
@@ -67,10 +64,14 @@ class _Wording:
         self.words = frozenset[str]().union(*(each.words for each in self.statements))
 
     @functools.cached_property
+    def slots(self) -> NDArray[np.int16]:
+        return np.array([_slots(self.words, TASK_WORDS_READ)], np.int16)
+
+    @functools.cached_property
     def signs(self) -> list[tuple[tuple[float, ...], list[int]]]:
         peers = math.log1p(len(self.statements))
         return [
-            ((*_of_wording(each), not place, peers), _slots(each))
+            ((*_of_wording(each), not place, peers), _slots(each.words, WORDS_READ))
             for place, each in enumerate(self.statements)
         ]
 
@@ -82,10 +83,10 @@ def _of_wording(statement: Statement) -> tuple[float, ...]:
     return (*sizes, bool(statement.denials), text.endswith("?"), is_personal, '":' in text)
 
 
-def _slots(statement: Statement) -> list[int]:
-    hashes = sorted(zlib.crc32(word.encode(errors="replace")) for word in statement.words)
-    slots = [1 + each % (LEXICON - 1) for each in hashes[:WORDS_READ]]
-    return slots + [0] * (WORDS_READ - len(slots))
+def _slots(words: Iterable[str], count: int) -> list[int]:
+    hashes = sorted(zlib.crc32(word.encode(errors="replace")) for word in words)
+    slots = [1 + each % (LEXICON - 1) for each in hashes[:count]]
+    return slots + [0] * (count - len(slots))
 
 
 _cached_wording = functools.lru_cache(maxsize=4096)(_Wording)
@@ -140,7 +141,7 @@ def find_loss(pair: Pair) -> Loss:
     if change.gone:
         talk = Conversation(change.messages, [analysed(text) for text in change.texts])
         around = _Surroundings(change)
-        held = notes.copied_terms.union(*(analysed(text).names for text in change.rest))
+        held = set[str]().union(*(analysed(text).names for text in change.rest))
         about = {place: talk.about_message(place) for place in change.gone}
         holders: dict[str, list[int]] = {}
         for place in change.gone:
@@ -150,17 +151,24 @@ def find_loss(pair: Pair) -> Loss:
             wording = _wording(change.texts[place])
             shared = (*(talk.voices[place] == voice for voice in range(4)), *about[place])
             for each, (own, slots) in zip(wording.statements, wording.signs, strict=True):
-                if each.text not in around.texts and each.text not in notes.copies:
+                if each.text not in around.texts:
                     statements[each] = (own + around.bearing(each) + shared, slots)
         for name, places in holders.items():
             literals[name] = (*talk.about_literal(name, places), *about[places[-1]])
 
+    items = [*literals, *(each.text for each in statements)]
     fates = _fates(notes, list(literals), list(statements)) if noted else {}
+    copies = notes.copied_terms | notes.copies
+    copied = [place for place, item in enumerate(items) if item in copies]
+    for place in copied:
+        fates.pop(place, None)
     return Loss(
-        [*literals, *(each.text for each in statements)],
+        items,
         _matrix(list(literals.values()), "literal"),
         _matrix([signs for signs, _ in statements.values()], "statement"),
         np.array([slots for _, slots in statements.values()], np.int16).reshape(-1, WORDS_READ),
+        _wording(change.task).slots,
+        copied,
         list(fates),
         _matrix(list(fates.values()), "fate"),
     )

@@ -14,7 +14,7 @@ from memgym_envs.memory_spaces.records import FormatError, check_version, read_r
 from memgym_envs.rm.calibration import Array, Calibrated, Calibration
 from memgym_envs.rm.features import FEATURES, Loss, find_loss
 from memgym_envs.rm.lite_v1 import LiteV1
-from memgym_envs.rm.network import LEAST_HAZARD, checked_arrays, hazards, shapes
+from memgym_envs.rm.network import LEAST_HAZARD, checked_arrays, discount, hazards, shapes
 from memgym_envs.rm.rows import Pair
 
 SHIPPED = Path(__file__).with_name("lite.json")
@@ -29,10 +29,14 @@ class Lite(Calibrated):
     name: str = "lite"
     device: str = "cpu"
 
+    def _margin(self, loss: Loss) -> float:
+        needs, lost, lies = hazards(np, self.weights, loss)
+        missed = needs @ lost
+        missed *= discount(np, self.weights, missed, needs.sum())
+        return -math.log(LEAST_HAZARD + missed + lies.sum())
+
     def margins_of(self, losses: Iterable[Loss]) -> Array:
-        parts = (hazards(np, self.weights, *loss[1:]) for loss in losses)
-        risks = (LEAST_HAZARD + missed.sum() + lies.sum() for missed, lies in parts)
-        return np.array([-math.log(risk) for risk in risks])
+        return np.array([self._margin(loss) for loss in losses])
 
     def margins(self, pairs: Sequence[Pair]) -> Array:
         return self.margins_of(map(find_loss, pairs))

@@ -7,20 +7,22 @@ import numpy as np
 
 from memgym_envs.rm.calibration import Array
 from memgym_envs.rm.fates import FATE
-from memgym_envs.rm.features import FEATURES, LEXICON
+from memgym_envs.rm.features import FEATURES, LEXICON, Loss
 
 LEAST_HAZARD = 1e-4
-_MUTUAL = FATE.index("is_mutual")
+_DISTORTED = FATE.index("is_distorted")
 _OUTPUTS = {"literal": 1, "statement": 1, "fate": 2}
+MEANING = 8  # numbers for each word
 
 Shapes = dict[str, tuple[int, ...]]
 
 
 def shapes(widths: Mapping[str, int]) -> Shapes:
-    found: Shapes = {"lexicon": (LEXICON,), "need_in_lies": ()}
+    found: Shapes = dict.fromkeys(("lexicon", "task_lexicon"), (LEXICON, MEANING))
+    found |= {"need_in_lies": (), "credit": ()}
     for part, outputs in _OUTPUTS.items():
-        width = widths[part]
-        found |= {f"{part}_hidden": (len(FEATURES[part]), width), f"{part}_hidden_bias": (width,)}
+        width, inputs = widths[part], len(FEATURES[part]) + 2 * MEANING * (part == "statement")
+        found |= {f"{part}_hidden": (inputs, width), f"{part}_hidden_bias": (width,)}
         found |= {f"{part}_output": (width, outputs), f"{part}_output_bias": (outputs,)}
     return found
 
@@ -38,30 +40,33 @@ def _layers(weights: Mapping[str, Any], part: str, inputs: Any) -> Any:
     return units @ weights[f"{part}_output"] + weights[f"{part}_output_bias"]
 
 
-def hazards(
-    lib: Any,
-    weights: Mapping[str, Any],
-    literals: Any,
-    statements: Any,
-    words: Any,
-    traced: Any,
-    fates: Any,
-) -> tuple[Any, Any]:
-    """For each item, that it is missed. For each traced one, that a note on it misleads.
+def _softplus(lib: Any, values: Any) -> Any:
+    return lib.logaddexp(values, lib.zeros_like(values))
 
-    The first is the item's need times the share of it that was lost, so no note can raise it.
-    """
 
-    def softplus(values: Any) -> Any:
-        return lib.logaddexp(values, lib.zeros_like(values))
+def _meaning(lexicon: Any, words: Any) -> Any:
+    return (lexicon[words] * (words > 0)[..., None]).sum(-2)
 
-    wording = (weights["lexicon"][words] * (words > 0)).sum(1)
-    of_statements = _layers(weights, "statement", statements)[:, 0] + wording
-    needs = lib.concatenate([_layers(weights, "literal", literals)[:, 0], of_statements])
-    lost = lib.ones_like(needs)
-    if not len(traced):
-        return softplus(needs), lost[:0]
-    kept, twisted = _layers(weights, "fate", fates).T
-    lost[traced] = lib.exp(-softplus(kept))
-    lies = fates[:, _MUTUAL] * softplus(twisted + weights["need_in_lies"] * needs[traced])
-    return softplus(needs) * lost, lies
+
+def hazards(lib: Any, weights: Mapping[str, Any], loss: Loss) -> tuple[Any, Any, Any]:
+    """For each item, its need and the share of it that was lost, so that no note can raise the
+    product. For each traced item, the hazard that the note on it misleads."""
+    said = _meaning(weights["lexicon"], loss.words)
+    asked = _meaning(weights["task_lexicon"], loss.task_words)
+    statements = lib.concatenate([loss.statements, said, said * asked], axis=1)
+    parts = _layers(weights, "literal", loss.literals), _layers(weights, "statement", statements)
+    needs = lib.concatenate(parts)[:, 0]
+    lost, lies = lib.ones_like(needs), needs[:0]
+    lost[loss.copied] = 0
+    if len(loss.traced):
+        kept, twisted = _layers(weights, "fate", loss.fates).T
+        lost[loss.traced] = lib.exp(-_softplus(lib, kept))
+        twisted = twisted + weights["need_in_lies"] * needs[loss.traced]
+        lies = loss.fates[:, _DISTORTED] * _softplus(lib, twisted)
+    return _softplus(lib, needs), lost, lies
+
+
+def discount(lib: Any, weights: Mapping[str, Any], missed: Any, needed: Any) -> Any:
+    """Notes that hold much of what looked needed have probably left the rest out with reason."""
+    share = (missed + LEAST_HAZARD) / (needed + LEAST_HAZARD)
+    return share ** _softplus(lib, weights["credit"])

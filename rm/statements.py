@@ -33,11 +33,6 @@ class Statement(NamedTuple):
     words: frozenset[str]  # stems of the rest, without the commonest
     denials: int
 
-    @property
-    def is_bare(self) -> bool:
-        """A list of terms that says nothing of them."""
-        return len(self.terms) > 2 * len(self.words)
-
 
 def _iso(date: re.Match[str]) -> str:
     month, day = date[1] or date[4], date[2] or date[3]

@@ -14,25 +14,26 @@ from memgym_envs.rm.cards import card_for
 from memgym_envs.rm.features import Loss, find_loss
 from memgym_envs.rm.lite import Lite
 from memgym_envs.rm.metrics import evaluate
-from memgym_envs.rm.network import LEAST_HAZARD, hazards, shapes
+from memgym_envs.rm.network import LEAST_HAZARD, discount, hazards, shapes
 from memgym_envs.rm.rows import Row
 from memgym_envs.rm.selection import Material, described
 
 FOLDS = 5
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
-STEPS = 1500
+STEPS = 3000
 EPOCHS = 30  # at most, where the rows are few
 BATCH = 128
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
-LEXICON_DECAY = 0.3
+LEXICON_DECAY = 5.0
+ITEM_WEIGHT = 0.3
 _FIRST_LOGIT = -5.0  # most items are never needed
 
 Progress = Callable[[str, int, int], None]
 
 
 class _Batch(NamedTuple):
-    inputs: tuple[Any, ...]
+    loss: Loss  # of tensors
     owners: Any  # each item's row
     blamed: Any  # for each item, whether it may be the cause of its row's harm
     harmful: Any
@@ -53,34 +54,50 @@ def _batch(rows: Sequence[Row], losses: Sequence[Loss]) -> _Batch:
     torch = require("torch", "rm")
     is_statement = np.concatenate([np.arange(len(e.items)) >= len(e.literals) for e in losses])
     order = np.argsort(is_statement, kind="stable")
-    sizes = [len(each.items) for each in losses]
-    starts = np.cumsum([0, *sizes])
-    traced = [start + n for start, each in zip(starts, losses, strict=False) for n in each.traced]
-    literals, statements, words, fates = (
-        torch.from_numpy(np.concatenate([getattr(each, part) for each in losses]))
-        for part in ("literals", "statements", "words", "fates")
+    sizes, places = [len(each.items) for each in losses], np.argsort(order)
+    starts = np.cumsum([0, *sizes[:-1]])
+
+    def stacked(part: str) -> Any:
+        return torch.from_numpy(np.concatenate([getattr(each, part) for each in losses]))
+
+    def renumbered(part: str) -> Any:
+        old = [at + n for at, each in zip(starts, losses, strict=True) for n in getattr(each, part)]
+        return torch.from_numpy(places[old])
+
+    counts = torch.tensor([len(each.statements) for each in losses])
+    whole = Loss(
+        [],
+        stacked("literals"),
+        stacked("statements"),
+        stacked("words").int(),
+        stacked("task_words").int().repeat_interleave(counts, 0),
+        renumbered("copied"),
+        renumbered("traced"),
+        stacked("fates"),
     )
     blamed = np.array([b for pair in zip(rows, losses, strict=True) for b in _blamed(*pair)], bool)
-    return _Batch(
-        (literals, statements, words.int(), torch.tensor(np.argsort(order)[traced]), fates),
-        torch.tensor(np.repeat(np.arange(len(rows)), sizes)[order]),
-        torch.tensor(blamed[order]),
-        torch.tensor([row.harmful for row in rows]),
-    )
+    owners = np.repeat(np.arange(len(rows)), sizes)
+    harmful = torch.tensor([row.harmful for row in rows])
+    return _Batch(whole, torch.tensor(owners[order]), torch.tensor(blamed[order]), harmful)
 
 
 def _surprise(weights: dict[str, Any], batch: _Batch) -> Any:
     """A row is harmful if any of its hazards strikes."""
     torch = require("torch", "rm")
-    missed, lies = hazards(torch, weights, *batch.inputs)
+    needs, lost, lies = hazards(torch, weights, batch.loss)
 
-    def by_row(values: Any, owners: Any) -> Any:
+    def by_row(values: Any, owners: Any = batch.owners) -> Any:
         return torch.zeros(len(batch.harmful)).index_add(0, owners, values)
 
-    suspect = by_row(missed * batch.blamed, batch.owners) + LEAST_HAZARD
-    suspect = suspect + by_row(lies, batch.owners[batch.inputs[3]])
-    innocent = by_row(missed * ~batch.blamed, batch.owners)
-    return (innocent + torch.where(batch.harmful, -(-(-suspect).expm1()).log(), suspect)).mean()
+    suspect, innocent = (by_row(needs * lost * each) for each in (batch.blamed, ~batch.blamed))
+    factor = discount(torch, weights, suspect + innocent, by_row(needs))
+    misleading = LEAST_HAZARD + by_row(lies, batch.owners[batch.loss.traced])
+    suspect = factor * suspect + misleading
+    by_item = factor * innocent + torch.where(batch.harmful, -(-(-suspect).expm1()).log(), suspect)
+    # Items are needed together, so the sum of their hazards has to be fitted to the rows as well.
+    odds = (suspect + factor * innocent).log()
+    entropy = torch.nn.functional.binary_cross_entropy_with_logits(odds, batch.harmful.float())
+    return ITEM_WEIGHT * by_item.mean() + entropy
 
 
 def fit(
@@ -100,7 +117,7 @@ def fit(
         weights[name] += _FIRST_LOGIT
     weights["fate_output_bias"][1] = _FIRST_LOGIT
     decays = {name: WEIGHT_DECAY * (each.dim() == 2) for name, each in weights.items()}
-    decays["lexicon"] = LEXICON_DECAY
+    decays |= dict.fromkeys(("lexicon", "task_lexicon"), LEXICON_DECAY)
     groups = [
         {"params": [weights[k].requires_grad_()], "weight_decay": v} for k, v in decays.items()
     ]

@@ -225,7 +225,7 @@ def test_outside_the_selection_rule_it_abstains():
     _, reward, _, _, info = env.step({"memory": [forget(1, 1)], "task": "look"})
     assert (reward, info["condensations"][0]["trusted"]) == (0, False)
     assert "Refused" in env.step({"memory": [forget(2, 2)]})[0]["memory"]["results"][0]["text"]
-    _, reward, _, _, info = say(env, "big 900", "big 900")
+    _, reward, _, _, info = say(env, "big 2000")
     assert reward < 0 and info["condensations"][0]["trusted"]
     with pytest.raises(ValueError, match="needs trusts"):
         shaped(Constant(0.5), abstain=True)

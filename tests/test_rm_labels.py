@@ -63,7 +63,7 @@ def test_an_episode_that_is_lost_either_way_gives_no_label():
 def test_only_the_next_action_counts_for_the_cheaper_kinds():
     for kind in ("action", "effect"):
         recipe = Recipe("Test/Echo-v0", kind, strategies=("full",), moments=14)
-        rows = [row for number in range(3) for row in label_episode(recipe, number).rows]
+        rows = [row for number in range(12) for row in label_episode(recipe, number).rows]
         harmful = [row for row in rows if row.harmful]
         assert harmful
         assert all(lost_the_code(r) and "[step 14]" in text_of(r.before[-1]) for r in harmful)
@@ -74,11 +74,10 @@ def test_noise_is_not_taken_for_harm(monkeypatch):
     monkeypatch.setitem(memgym_envs.registry.ENTRIES, "Test/Careless-v0", entry)
 
     def false_alarms(trials):
-        recipe = Recipe("Test/Careless-v0", "outcome", strategies=("window(3)",), methods=())
-        labelled = [label_episode(recipe._replace(options={"budget": 10**5}), 0, trials=trials)]
-        labelled += echo_rows("outcome", "Test/Careless-v0", 8, trials=trials)
-        rows = [row for each in labelled for row in each.rows if row.harmful]
-        return np.mean([not lost_the_code(row) for row in rows])
+        """Among the events that kept the code."""
+        recipe = Recipe("Test/Careless-v0", "outcome", 1, {"budget": 1200}, (), ("summary",))
+        labelled = [label_episode(recipe, number, trials=trials) for number in range(20)]
+        return np.mean([r.harmful for each in labelled for r in each.rows if not lost_the_code(r)])
 
     assert false_alarms(trials=1) > 0.2
     assert false_alarms(trials=10) < 0.1
@@ -100,11 +99,10 @@ TURNS = (
 
 @pytest.mark.parametrize("method", [*LITERAL[1:], *FOOLING])
 def test_each_perturbation_does_what_it_is_named_for(method):
+    needed = {"receipt.txt" if method == "delete_paths" else "120"}
     for seed in range(10):
-        text = Summariser(TURNS, {"120", "receipt.txt"}, random.Random(seed), coverage=3).write(
-            method
-        )
-        line = next((line for line in (text or "").split("\n") if "120" in line), "")
+        text = Summariser(TURNS, needed, random.Random(seed), coverage=3).write(method)
+        line = next((line for line in text.split("\n") if "120" in line), "")
         holds = {
             "extract": text == TURNS,
             "paraphrase": "AB1234" in line and "not" not in line,
