@@ -20,13 +20,12 @@ from memgym_envs.rm.selection import Material, described
 
 FOLDS = 5
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
-STEPS = 3000
+STEPS = 2000
 EPOCHS = 30  # at most, where the rows are few
 BATCH = 128
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
-LEXICON_DECAY = 5.0
-ITEM_WEIGHT = 0.3
+LEXICON_DECAY = 6.0
 _FIRST_LOGIT = -5.0  # most items are never needed
 
 Progress = Callable[[str, int, int], None]
@@ -97,7 +96,7 @@ def _surprise(weights: dict[str, Any], batch: _Batch) -> Any:
     # Items are needed together, so the sum of their hazards has to be fitted to the rows as well.
     odds = (suspect + factor * innocent).log()
     entropy = torch.nn.functional.binary_cross_entropy_with_logits(odds, batch.harmful.float())
-    return ITEM_WEIGHT * by_item.mean() + entropy
+    return by_item.mean() + entropy
 
 
 def fit(

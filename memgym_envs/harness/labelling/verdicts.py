@@ -129,7 +129,9 @@ class Brancher:
         finally:
             self._core.watchers.remove(turns.append)
         answer = without_status("\n".join(turns[0].observed))
-        return None if info["end_reason"] in INFRASTRUCTURE_ENDINGS else answer
+        # Commands that print the same may differ in what they earn, or in what they leave to do.
+        effect = answer, info["task_reward"], info["end_reason"], self._core.facts()
+        return None if info["end_reason"] in INFRASTRUCTURE_ENDINGS else repr(effect)
 
     def _action(self, reasoner: Reasoner, _moment: Moment, state: State) -> str | None:
         obs = {
