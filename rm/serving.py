@@ -1,7 +1,5 @@
 """Serving one scorer to many workers. Requests that wait together are scored together."""
 
-import hmac
-import ipaddress
 import json
 import queue
 import socket
@@ -9,8 +7,8 @@ import threading
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
+from memgym_envs.memory_spaces.access import check_address, refusal
 from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
 from memgym_envs.rm.remote import TOKEN_VARIABLE
 from memgym_envs.rm.rows import Pair, checked_pair
@@ -63,11 +61,9 @@ class Batcher:
             request.scores.set_result([next(scores) for _ in request.pairs])
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+def about(scorer: Scorer) -> dict[str, Any]:
+    card, threshold = getattr(scorer, "card", {}), getattr(scorer, "threshold", 0.5)
+    return {"name": scorer.name, "device": scorer.device, "card": card, "threshold": threshold}
 
 
 class _Refused(Exception):
@@ -82,21 +78,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _check_caller(self) -> None:
-        if token := self.server.token:
-            given = self.headers.get("Authorization", "").encode(errors="replace")
-            if not hmac.compare_digest(given, f"Bearer {token}".encode()):
-                raise _Refused(401, f"Set {TOKEN_VARIABLE} to this server's token.")
-        # A web page can reach a loopback port too, under a name of its own.
-        elif not _is_loopback(urlsplit(f"//{self.headers.get('Host', '')}").hostname or ""):
-            raise _Refused(403, "Without a token, this server answers only to a loopback address.")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        if refused := refusal(headers, self.server.token, TOKEN_VARIABLE):
+            raise _Refused(*refused)
 
     def _about(self) -> dict[str, Any]:
-        scorer = self.server.scorer
-        about = {
-            "card": getattr(scorer, "card", {}),
-            "threshold": getattr(scorer, "threshold", 0.5),
-        }
-        return {"name": scorer.name, "device": scorer.device, **about}
+        return about(self.server.scorer)
 
     def _score(self) -> dict[str, Any]:
         length = self.headers.get("Content-Length", "")
@@ -119,8 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
             if (route := routes.get((self.command, self.path))) is None:
                 raise _Refused(404, "The routes are GET / and POST /score.")
             status, reply = 200, route()
-        except _Refused as refusal:
-            status, reply = refusal.args[0], {"error": refusal.args[1]}
+        except _Refused as refused:
+            status, reply = refused.args[0], {"error": refused.args[1]}
         except Exception as error:
             status, reply = 500, {"error": f"{type(error).__name__}: {error}"}
         body = json.dumps(reply).encode()
@@ -133,18 +120,13 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = _respond
 
 
-def check_address(host: str, token: str) -> None:
-    if not (token or _is_loopback(host)):
-        raise ValueError(f"Serving on {host} needs a token: set {TOKEN_VARIABLE} on both sides.")
-
-
 class Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def __init__(
         self, scorer: Scorer, host: str = "127.0.0.1", port: int = 0, token: str = ""
     ) -> None:
-        check_address(host, token)
+        check_address(host, token, TOKEN_VARIABLE)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.scorer, self.token, self.batcher = scorer, token, Batcher(scorer)
         super().__init__((host, port), _Handler)

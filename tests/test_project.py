@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A part may import only those before it.
 FLOORS = ["memory_spaces", "models", "rm", "wrappers", "track", "sandbox", "env", "forks"]
-FLOORS += ["registry", "tracks", "agents", "harness", "conformance", "cli"]
+FLOORS += ["registry", "tracks", "agents", "harness", "training", "conformance", "cli"]
 
 
 def imported_parts(file):

@@ -1,8 +1,9 @@
 """Recording episodes as they happen."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,20 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
+def _numbers_after(folder: Path) -> Iterator[int]:
+    folder.mkdir(parents=True, exist_ok=True)
+    return itertools.count(sum(1 for _ in folder.glob("episode-*.jsonl")))
+
+
+def new_recording(folder: Path, numbers: Iterator[int] | None = None) -> tuple[Path, FileIO]:
+    """A file that no other worker has."""
+    numbers = numbers or _numbers_after(folder)
+    while True:
+        path = folder / f"episode-{next(numbers):06d}.jsonl"
+        with contextlib.suppress(FileExistsError):
+            return path, FileIO(path, "x")
+
+
 class RecordTrajectory(MemoryWrapper):
     """Writes each episode to a new `episode-NNNNNN.jsonl` in `folder`, a line at every step.
 
@@ -29,8 +44,7 @@ class RecordTrajectory(MemoryWrapper):
     def __init__(self, env: Env, folder: StrPath) -> None:
         super().__init__(env, folder=str(folder))
         self._folder = Path(folder).absolute()
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._numbers = itertools.count(sum(1 for _ in self._folder.glob("episode-*.jsonl")))
+        self._numbers = _numbers_after(self._folder)
         self._file: FileIO | None = None
         self.path: Path | None = None
         self._state = State(Context(), {})
@@ -48,12 +62,7 @@ class RecordTrajectory(MemoryWrapper):
         return obs, info
 
     def _begin(self, info: Info, seed: int | None) -> None:
-        while self._file is None:
-            self.path = self._folder / f"episode-{next(self._numbers):06d}.jsonl"
-            try:
-                self._file = FileIO(self.path, "x")
-            except FileExistsError:
-                continue
+        self.path, self._file = new_recording(self._folder, self._numbers)
         self._state, self._facts = State(Context(), {}), ()
         spec = self.env.unwrapped.spec
         header = {

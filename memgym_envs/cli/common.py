@@ -15,6 +15,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from memgym_envs.harness import cluster
 from memgym_envs.harness.tables import Section
 from memgym_envs.registry import ENTRIES
 
@@ -25,12 +26,24 @@ errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 DEFAULT_WORKERS = min(8, os.cpu_count() or 1)
 Workers = Annotated[int, typer.Option(min=1, help="How many run at once.")]
+ClusterWorkers = Annotated[
+    int | None, typer.Option(min=1, help="How many run at once. Default: one for each CPU.")
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: or auto, or local.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")]
 Budget = Annotated[int | None, typer.Option(help="Context tokens. Each track has a default.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Any argument of gym.make. Repeatable."),
 ]
+
+
+def count_workers(workers: int | None, ray: str | None, cap: int | None) -> int:
+    if ray and cap is not None:
+        raise ValueError("Ray's workers cannot share --cap. Set a limit at the model's server.")
+    return workers or (cluster.connect(ray) if ray else DEFAULT_WORKERS)
 
 
 def printable(text: str) -> str:

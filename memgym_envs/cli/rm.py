@@ -10,6 +10,7 @@ import typer
 
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label, rm_train
+from memgym_envs.memory_spaces.access import check_address
 from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.rm import evaluation, paper, plots, serving
@@ -112,7 +113,7 @@ def serve(
     weights: Weights = None,
 ) -> None:
     """Let many workers share one scorer: each calls rm.load(URL)."""
-    serving.check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip())
+    check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE)
     judge = rm.load(scorer, device, weights)
     with serving.Server(judge, host, port, token) as server:
         common.console.print(

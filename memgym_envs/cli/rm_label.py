@@ -81,7 +81,8 @@ def label(
     max_tokens: casting.MaxTokens = 1024,
     cap: casting.Cap = None,
     seed: common.Seed = 0,
-    workers: common.Workers = common.DEFAULT_WORKERS,
+    workers: common.ClusterWorkers = None,
+    ray: common.Ray = None,
 ) -> None:
     """Label compressions by forking episodes. Run it again to resume."""
     envs = [common.find_env(name) for name in split_names(env, ",")]
@@ -95,6 +96,7 @@ def label(
     trials = trials or (MODEL_TRIALS if is_sampled else 1)
     if trials == 2 or (is_sampled and trials == 1):
         raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
+    workers = common.count_workers(workers, ray, cap)
     spending = models.Spending(cap)
     load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
     cast = make_cast(model, writer, text_actions=text_actions, load=load)
@@ -102,7 +104,7 @@ def label(
     records = list(label_logs(logs or [], drops, seed, test_tasks))
     recipes = (recipes if envs else _installed(recipes)) if rows else []
     with common.progress_bar() as update:
-        options: dict[str, Any] = {"seed": seed, "workers": workers, "trials": trials}
+        options: dict[str, Any] = {"seed": seed, "workers": workers, "trials": trials, "ray": ray}
         journal = Journal(out / ".journal.jsonl")
         played = label_tracks(recipes, rows, journal, models=cast, progress=update, **options)
     for place, own in played.items():

@@ -11,6 +11,7 @@ from memgym_envs import __version__
 from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
+from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.runs import Episode, Job, make_env, plan, reasoner_for, run_jobs
 from memgym_envs.harness.settings import (
     as_stored,
@@ -48,11 +49,16 @@ def compare(
     fork: bool | None = None,
     restart: bool = False,
     load: Callable[[str], Client] | None = None,
+    scorer: str = "lite",
+    processes: bool = False,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
 
-    `options` go to `gym.make`, and `load` makes the models that are given by name. The other
-    arguments are the flags of `memgym bench`, which docs/comparing.md explains.
+    `options` go to `gym.make`, and `load` makes the models that are given by name. With
+    `processes`, workers that need no model are processes, so the calling script needs a
+    `__main__` guard. The other arguments are the flags of `memgym bench`, which
+    docs/comparing.md explains.
     """
     out, options = Path(out), dict(options or {})
     env_ids = list(dict.fromkeys([env_ids] if isinstance(env_ids, str) else env_ids))
@@ -63,6 +69,9 @@ def compare(
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name, env, models)
+            processes &= not any(bare(env).track.roles.values())
+    # Threads share one copy of a model, and one cap on its tokens.
+    processes &= not (models.reasoner or models.writer or embedder) and scorer == "lite"
     fork = models.reasoner is not None if fork is None else fork
     sweep: list[int | None] = list(dict.fromkeys(budgets)) or [None]
     firsts = (plan(each, list(named), episodes, seed, options, trials) for each in env_ids)
@@ -74,7 +83,7 @@ def compare(
         {
             "memgym": __version__,
             "seed": seed,
-            "scorer": "lite",
+            "scorer": scorer,
             "options": options,
             "envs": env_ids,
             "strategies": list(named),
@@ -99,6 +108,9 @@ def compare(
         models=models,
         strategies=named,
         fork=fork,
+        scorer=scorer,
+        processes=processes,
+        ray=ray,
     )
     groups = [_group(jobs, played, env_id, budget) for env_id in env_ids for budget in sweep]
     results = {

@@ -1,15 +1,53 @@
 """Doing many jobs at once."""
 
 import multiprocessing
+import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
+import cloudpickle
+import gymnasium as gym
+
+from memgym_envs.registry import ENTRIES
+
 GRACE_SECONDS = 3.0  # for the jobs under way at a Ctrl-C
+
+
+class Portable:
+    """A function that takes the registration of its environments along to another process."""
+
+    def __init__(self, work: Callable[..., Any], env_ids: Iterable[str]) -> None:
+        self._work, self._env_ids = work, set(env_ids)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._work(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tracks = {name: (gym.spec(name), ENTRIES.get(name)) for name in self._env_ids}
+        return _arrived, (cloudpickle.dumps((self._work, tracks)),)
+
+
+def _arrived(parcel: bytes) -> Any:
+    work, tracks = cloudpickle.loads(parcel)
+    for name, (spec, entry) in tracks.items():
+        gym.registry[name] = spec
+        ENTRIES.update({name: entry} if entry else {})
+    return work
+
+
+def _leave_with_parent() -> None:
+    """A pool's worker would wait for ever for a parent that was killed."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(multiprocessing.parent_process(),), daemon=True).start()
 
 
 def in_parallel(
@@ -29,9 +67,10 @@ def in_parallel(
         keep(item, result := do(item))
         return result
 
-    if not processes:
+    if not (processes and items):
         return _in_threads(partial(run, work), items, workers, tick)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, _leave_with_parent) as pool:
         apart = partial(run, lambda item: pool.submit(work, item).result())
         return _in_threads(apart, items, workers, tick)
 

@@ -5,7 +5,9 @@ import json
 import os
 import random
 import re
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -14,15 +16,17 @@ import gymnasium as gym
 from memgym_envs.agents.log_plan import LogPlanAgent
 from memgym_envs.agents.model import ModelReasoner
 from memgym_envs.agents.player import FilePlayer, Player
+from memgym_envs.harness import cluster
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
-from memgym_envs.harness.parallel import in_parallel
+from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.registry import ENTRIES
 from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory, Scaffolded
+from memgym_envs.wrappers.record import new_recording
 
 FULL_BUDGET = 100_000_000
 NO_MODELS = Cast()
@@ -125,7 +129,7 @@ def play_episode(
     job: Job,
     options: Mapping[str, Any],
     record: Path | None,
-    scorer: str | None,
+    scorer: Any,
     models: Cast = NO_MODELS,
     strategy: Any = None,
     parent: Trace | None = None,
@@ -165,6 +169,19 @@ def play_episode(
     }
 
 
+def _played(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
+    job, strategy, parent = order
+    return play_episode(job, strategy=strategy, parent=parent, **settings)
+
+
+def _played_afar(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
+    """Another machine's disk is not ours, so the recording comes back as text."""
+    with tempfile.TemporaryDirectory() as folder:
+        episode = _played(order, **settings | {"record": Path(folder)})
+        name = episode["recording"]
+        return episode | {"recording": name and Path(folder, name).read_text()}
+
+
 def run_jobs(
     jobs: Sequence[Job],
     options: Mapping[str, Any],
@@ -177,10 +194,13 @@ def run_jobs(
     models: Cast = NO_MODELS,
     strategies: Mapping[str, Any] | None = None,
     fork: bool = False,
+    processes: bool = False,
+    ray: str | None = None,
 ) -> list[Episode]:
     """Play the jobs that the journal does not have under these settings. Results keep job order.
 
     With `fork`, `full` is played first, and the others follow it until their prompts differ.
+    Workers are threads, unless they are `processes` or on the Ray cluster at `ray`.
     """
     settings = json.dumps([options, bool(record), scorer], sort_keys=True, default=described)
     keys = {job: hashlib.sha256(f"{job.key}{settings}".encode()).hexdigest() for job in jobs}
@@ -188,19 +208,30 @@ def run_jobs(
     finished = iter(range(len(played), len(jobs) + 1))
     progress(next(finished))
 
-    def run(job: Job) -> None:
+    def order(job: Job) -> tuple[Job, Any, Trace | None]:
         full = played.get(Job(job.env, "full", job.task_id, job.seed, job.trial), {})
-        parent, strategy = (
-            full.get("trace", []) if fork else None,
-            (strategies or {}).get(job.strategy),
-        )
-        played[job] = play_episode(job, options, record, scorer, models, strategy, parent)
-        if played[job]["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
-            journal.add(keys[job], played[job])
+        return job, (strategies or {}).get(job.strategy), full.get("trace", []) if fork else None
 
-    for is_first in (True, False):
-        batch = [j for j in jobs if j not in played and (fork and j.strategy == "full") == is_first]
-        in_parallel(run, batch, workers, lambda: progress(next(finished)))
+    def keep(order: tuple[Job, ...], episode: Episode) -> None:
+        played[job := order[0]] = episode
+        if ray and record and episode["recording"]:
+            path, file = new_recording(record / job.folder)
+            with file:
+                file.write(episode["recording"].encode())
+            episode["recording"] = os.path.relpath(path, record)
+        if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
+            journal.add(keys[job], episode)
+
+    with cluster.shared(scorer, ray) as judge:
+        given = {"options": options, "record": record, "scorer": judge, "models": models}
+        play_one = partial(_played_afar if ray and record else _played, **given)
+        work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
+        work = cluster.on_ray(work, ray, workers) if ray else work
+        for is_first in (True, False):
+            due = (j for j in jobs if (fork and j.strategy == "full") == is_first)
+            orders = [order(job) for job in due if job not in played]
+            apart = processes and not ray and min(workers, len(orders)) > 1
+            in_parallel(work, orders, workers, lambda: progress(next(finished)), apart, keep)
     return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]
 
 

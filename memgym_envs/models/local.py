@@ -1,5 +1,6 @@
 """A transformers model in this process. It answers one request at a time."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -34,8 +35,8 @@ class Local:
         probe = [function_tool("probed_tool", "", {}, [])]
         self.takes_tools = "probed_tool" in self._render([{"role": "user", "content": "?"}], probe)
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Local, (self.name,)
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        return _loaded, (self.name,)
 
     def _render(self, messages: Sequence[Message], tools: Any) -> str:
         text: str = self._tokenizer.apply_chat_template(
@@ -68,3 +69,9 @@ class Local:
             text = tokenizer.decode(written, skip_special_tokens=True)
         cut_off = len(written) == room and written[-1] not in tokenizer.all_special_ids
         return Reply({"role": "assistant", "content": text}, length, len(written), cut_off)
+
+
+@functools.lru_cache(maxsize=2)
+def _loaded(name: str) -> Local:
+    """A worker is sent the same model with each job."""
+    return Local(name)

@@ -10,12 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
+
+from memgym_envs.harness import cluster
 from memgym_envs.harness.cast import Cast
+from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.labelling.forked import label_episode
 from memgym_envs.harness.labelling.logged import with_summaries
-from memgym_envs.harness.labelling.recipes import RECIPES, Recipe
+from memgym_envs.harness.labelling.recipes import Recipe
 from memgym_envs.harness.labels import episodes_rows
-from memgym_envs.harness.parallel import in_parallel
+from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.harness.runs import NO_MODELS, described
 from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.records import StrPath
@@ -38,6 +42,11 @@ def _labelled(job: Job, seed: int, models: Cast, trials: int) -> Record:
     return packed(rows) | {"undecided": undecided}
 
 
+def _has_roles(recipe: Recipe) -> bool:
+    with gym.make(recipe.env, **recipe.options) as env:
+        return any(bare(env).track.roles.values())
+
+
 def _episodes_to_add(records: Sequence[Record], wanted: int) -> int:
     made = sum(len(record["rows"]) for record in records)
     if made >= wanted or (not made and len(records) >= GIVE_UP_AFTER):
@@ -58,15 +67,19 @@ def label_tracks(
     models: Cast = NO_MODELS,
     trials: int = 1,
     progress: Progress = lambda *_: None,
+    ray: str | None = None,
 ) -> dict[int, list[Record]]:
     """For each recipe, by its place, a record for each episode played until it had its share."""
     total = sum(recipe.share for recipe in recipes)
     wanted = [math.ceil(rows * recipe.share / total) for recipe in recipes]
     records: dict[int, list[Record]] = {place: [] for place in range(len(recipes))}
     made = [0] * len(recipes)
-    # A model cannot be sent to another process, and a user's own track is not registered there.
-    built_in = {recipe.env for recipe in RECIPES}
-    apart = workers > 1 and not models.reasoner and all(r.env in built_in for r in recipes)
+    # Threads share one copy of a model, and one cap on its tokens.
+    has_models = models.reasoner or models.writer or any(_has_roles(each) for each in recipes)
+    apart = workers > 1 and not (has_models or ray)
+    one = partial(_labelled, seed=seed, models=models, trials=trials)
+    work: Callable[[Job], Record] = Portable(one, (recipe.env for recipe in recipes))
+    work = cluster.on_ray(work, ray, workers) if ray else work
 
     def key(job: Job) -> str:
         settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]
@@ -87,7 +100,6 @@ def label_tracks(
         for job in jobs:
             if key(job) in journal.done:
                 keep(job, journal.done[key(job)])
-        work = partial(_labelled, seed=seed, models=NO_MODELS if apart else models, trials=trials)
         in_parallel(work, new, workers, lambda: None, processes=apart, keep=keep)
         for job in jobs:
             records[recipes.index(job.recipe)].append(journal.done[key(job)])

@@ -1,0 +1,21 @@
+"""Judging an episode against the others of its group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+EPSILON = 1e-6
+
+
+def group_advantages(rewards: Sequence[float | None]) -> NDArray[np.float64]:
+    """Each reward less the group's mean, over its standard deviation.
+
+    None stands for an episode that was lost. It gets 0, and is no part of the baseline.
+    """
+    values = np.array([np.nan if each is None else each for each in rewards], dtype=np.float64)
+    valid = values[~np.isnan(values)]
+    if len(valid) < 2 or valid.std() < EPSILON:
+        return np.zeros(len(values))
+    advantages: NDArray[np.float64] = (values - valid.mean()) / (valid.std() + EPSILON)
+    return np.nan_to_num(advantages)

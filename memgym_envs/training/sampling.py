@@ -1,0 +1,86 @@
+"""Sampling from a transformers model in batches, with each token's log-probability."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from memgym_envs.memory_spaces.extras import require
+from memgym_envs.rm.batching import Batches
+from memgym_envs.training.rollouts import Completion, Tokens
+
+# A model's own settings would sample from another distribution than the one that is trained.
+_UNBENT = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "num_beams": 1}
+
+
+class _Recorder:
+    """A logits processor. It holds one step's scores, where `output_scores` would hold them all."""
+
+    def __init__(self, temperature: float) -> None:
+        self._temperature, self._latest, self.chosen = temperature, None, list[Any]()
+
+    def note(self, tokens: Any) -> None:
+        if self._latest is not None:
+            self.chosen.append(self._latest.gather(1, tokens[:, -1:]))
+
+    def __call__(self, tokens: Any, scores: Any) -> Any:
+        self.note(tokens)
+        self._latest = (scores.float() / self._temperature).log_softmax(-1)
+        return self._latest
+
+
+class Sampler:
+    """A `generate` for `Collector`. A temperature of 0 is greedy."""
+
+    def __init__(
+        self, model: Any, tokenizer: Any, max_tokens: int = 256, temperature: float = 1.0
+    ) -> None:
+        self._model, self._max_tokens, self._temperature = model, max_tokens, temperature
+        own = model.generation_config.eos_token_id
+        ends = {tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])} - {None}
+        self._ends = sorted(ends)
+        self._batches = Batches(model.device.type)
+        self._batches.most_tokens *= 8  # no activations are kept
+
+    def __call__(self, prompts: Sequence[Tokens]) -> list[Completion]:
+        config, found = self._model.config.get_text_config(), dict[int, Completion]()
+        lengths = [len(prompt) + self._max_tokens for prompt in prompts]
+        if max(lengths, default=0) > (window := getattr(config, "max_position_embeddings", 1e9)):
+            raise ValueError(
+                f"A prompt and its reply may take {max(lengths)} tokens, and the model takes "
+                f"{window}. Lower the budget."
+            )
+
+        def work(places: list[int]) -> None:
+            found.update(zip(places, self._sample([prompts[n] for n in places]), strict=True))
+
+        was_training = self._model.training
+        self._model.eval()
+        try:
+            self._batches.run(lengths, work)
+        finally:
+            self._model.train(was_training)
+        return [found[place] for place in range(len(prompts))]
+
+    def _sample(self, prompts: Sequence[Tokens]) -> list[Completion]:
+        torch, width = require("torch", "train"), max(map(len, prompts))
+        padded = [[self._ends[0]] * (width - len(each)) + list(each) for each in prompts]
+        mask = [[0] * (width - len(each)) + [1] * len(each) for each in prompts]
+        recorder = _Recorder(self._temperature or 1.0)
+        options = {"do_sample": True, "temperature": 1.0, **_UNBENT}
+        with torch.no_grad():
+            tokens = self._model.generate(
+                input_ids=torch.tensor(padded, device=self._model.device),
+                attention_mask=torch.tensor(mask, device=self._model.device),
+                logits_processor=[recorder],
+                max_new_tokens=self._max_tokens,
+                eos_token_id=self._ends,
+                pad_token_id=self._ends[0],
+                use_cache=True,
+                **options | ({} if self._temperature else {"top_k": 1}),
+            )
+        recorder.note(tokens)
+        rows = zip(tokens[:, width:].tolist(), torch.cat(recorder.chosen, 1).tolist(), strict=True)
+        return [self._to_its_end(*row) for row in rows]
+
+    def _to_its_end(self, ids: list[int], logprobs: list[float]) -> Completion:
+        end = next((n for n, token in enumerate(ids, 1) if token in self._ends), len(ids))
+        return Completion(ids[:end], logprobs[:end])
