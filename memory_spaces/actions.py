@@ -97,7 +97,7 @@ def _fenced(label: str, text: str) -> str:
     return f"{fence}{label}\n{text}\n{fence}"
 
 
-def _render(calls: list[Call], label: str) -> str:
+def written_calls(calls: list[Call], label: str, is_brief: bool = True) -> str:
     """The calls in the text format that `ChatActions` reads."""
     parts = []
     for call in calls:
@@ -105,7 +105,7 @@ def _render(calls: list[Call], label: str) -> str:
             operation = call["memory"]
             # These texts enter the context by themselves, and must be able to leave it.
             shown = "text" if operation.get("op") == "recall" else "summary"
-            brief = operation | {shown: "..."} if operation.get(shown) else operation
+            brief = operation | {shown: "..."} if is_brief and operation.get(shown) else operation
             parts.append(_fenced("memory", json.dumps(brief, ensure_ascii=False)))
         elif "task" in call:
             parts.append(_fenced(label, call["task"]))
@@ -119,7 +119,7 @@ def step_messages(
     if not calls or "id" not in calls[0]:
         answer = "\n".join(answers) if calls else NOTHING_DONE
         return [
-            {"role": "assistant", "content": reply or _render(calls, label)},
+            {"role": "assistant", "content": reply or written_calls(calls, label)},
             {"role": "user", "content": f"{step_mark(step)}\n{answer}"},
         ]
     requests = [

@@ -58,14 +58,19 @@ def check_base(base: str, device: str) -> None:
     _pretrained("AutoConfig", base)
 
 
+def load_causal(base: str, device: str, weights: str) -> tuple[Any, Any]:
+    """The model and its tokenizer."""
+    options = _loading_options(choose_device(device), weights)
+    tokenizer = _pretrained("AutoTokenizer", base)
+    return _pretrained("AutoModelForCausalLM", base, **options), tokenizer
+
+
 class Backbone:
     """LoRA is put into `model` in place, so this reads the adapted model too."""
 
     def __init__(self, base: str, device: str, weights: str) -> None:
         self.device, self.weights = choose_device(device), weights
-        options = _loading_options(self.device, weights)
-        self.tokenizer = _pretrained("AutoTokenizer", base)
-        self.model = _pretrained("AutoModelForCausalLM", base, **options)
+        self.model, self.tokenizer = load_causal(base, self.device, weights)
         self._labels = [self.encode(label)[-1] for label in LABELS]
         if len(set(self._labels)) < len(LABELS):
             raise ModelUnavailable(f"The tokenizer of {base} does not tell {LABELS} apart.")

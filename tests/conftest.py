@@ -17,6 +17,8 @@ from memgym_envs.tracks.swe.generate import make_tasks
 # Tests touch no engine but the one that was started for them.
 os.environ["DOCKER_HOST"] = os.environ.get("MEMGYM_TEST_DOCKER", "unix:///nonexistent/docker.sock")
 
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -2,6 +2,7 @@
 
 from memgym_envs.wrappers.chat import ChatActions
 from memgym_envs.wrappers.condensation_log import LogCondensation
+from memgym_envs.wrappers.discrete import DiscreteMemory
 from memgym_envs.wrappers.record import RecordTrajectory
 from memgym_envs.wrappers.reward import MemRMReward
 from memgym_envs.wrappers.scaffolded import Scaffolded
@@ -11,6 +12,7 @@ from memgym_envs.wrappers.vector import VectorMemRMReward
 
 __all__ = [
     "ChatActions",
+    "DiscreteMemory",
     "FixedReasoner",
     "LogCondensation",
     "ManagedMemory",

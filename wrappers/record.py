@@ -16,7 +16,7 @@ from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 from memgym_envs.wrappers.trajectory import FORMAT, VERSION, file_changes, message_changes
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
@@ -126,7 +126,7 @@ class RecordTrajectory(MemoryWrapper):
     def _write(self, line: dict[str, Any]) -> None:
         if self._file is None:
             raise RuntimeError("Nothing is being recorded. Call reset() on the wrapper first.")
-        data = json.dumps(line, separators=(",", ":"), default=_plain).encode() + b"\n"
+        data = json.dumps(line, separators=(",", ":"), default=plain_value).encode() + b"\n"
         try:
             while data:
                 data = data[self._file.write(data) :]

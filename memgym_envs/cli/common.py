@@ -122,7 +122,7 @@ def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
     for setting in settings or ():
         name, equals, text = setting.partition("=")
         if not equals:
-            raise ValueError(f"--set takes NAME=VALUE, not {setting!r}.")
+            raise ValueError(f"A setting is given as NAME=VALUE, not as {setting!r}.")
         try:
             value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
         except ValueError:

@@ -21,6 +21,9 @@ _EXTRAS = {
     "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),
     "local": ("sentence_transformers", "local models, and embeddings for rag"),
     "rm": ("peft", "training and evaluating MEMRM, and its language models"),
+    "train": ("trl", "memgym train"),
+    "ray": ("ray", "--ray"),
+    "serve": ("openenv", "memgym serve"),
 }
 
 

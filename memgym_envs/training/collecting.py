@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from memgym_envs import rm
 from memgym_envs.forks import Snapshot
 from memgym_envs.harness import cluster
 from memgym_envs.harness.parallel import Portable
@@ -30,14 +31,14 @@ class Collector:
         ray: str | None = None,
         template: Mapping[str, Any] = TEMPLATE_OPTIONS,
     ) -> None:
-        self._setup, self._dialogue = (
-            setup,
-            partial(Dialogue, tokenizer=tokenizer, template=template),
-        )
+        self._setup = setup
+        self._dialogue = partial(Dialogue, tokenizer=tokenizer, template=template)
         self._seats: list[Seat | cluster.Hosted] = []
         self._numbers, self._resources = itertools.count(), contextlib.ExitStack()
         self._threads = self._resources.enter_context(ThreadPoolExecutor(_MOST_THREADS))
         scorer = self._resources.enter_context(cluster.shared(setup.scorer, ray))
+        if isinstance(scorer, str) and not ray:
+            scorer = rm.load(scorer)  # once, for all the environments
         self._new_seat: Callable[[], Any] = partial(Seat, replace(setup, scorer=scorer))
         if ray:
             cluster.connect(ray)

@@ -53,10 +53,10 @@ def ablated_prompt(row: Row, verdict: Verdict, channel: str) -> str:
 
 
 def signed_effects(channel: str, full: ArrayLike, ablated: ArrayLike) -> Array:
-    """From log-probabilities: how far the atoms promoted each token or, for under-use, held it down."""
+    """How far the atoms raised each token's log-probability or, for under-use, lowered it."""
     sign = -1 if channel in _UNDER_USE else 1
     change = np.asarray(full, dtype=np.float64) - np.asarray(ablated, dtype=np.float64)
-    return sign * change.clip(-MOST_EFFECT, MOST_EFFECT)
+    return np.clip(sign * change, -MOST_EFFECT, MOST_EFFECT, dtype=np.float64)
 
 
 def multipliers(effects: ArrayLike, threshold: float = LEAST_EFFECT) -> Array:
@@ -128,7 +128,7 @@ def token_advantages(
     thresholds: Thresholds | None = None,
     eta: float = ETA,
 ) -> list[Array]:
-    """For each answer of a batch, in order. Only `memcalib` calls `score` and moves `thresholds`."""
+    """For each answer of a batch. Only `memcalib` calls `score` and moves `thresholds`."""
     if method not in METHODS or (method == "memcalib" and score is None):
         raise ValueError(f"The method is one of {', '.join(METHODS)}, and memcalib needs `score`.")
     answers = [answer for group in groups for answer in group]
@@ -150,7 +150,8 @@ def token_advantages(
     effects = _effects(answers, score) if score and method == "memcalib" else [{} for _ in answers]
     thresholds, pools, found = thresholds or Thresholds(), defaultdict(list), []
     for answer, advantages, own in zip(answers, by_channel, effects, strict=True):
-        rewards, total = answer.verdict.channels() if answer.verdict else {}, 0.0
+        rewards = answer.verdict.channels() if answer.verdict else {}
+        total = np.zeros(len(answer.tokens))
         for channel, advantage in advantages.items():
             weights = np.ones(len(answer.tokens))
             if channel in own:

@@ -29,7 +29,7 @@ class Dialogue:
         if not text.startswith(self._text):
             self._text, self._ids = "", []
         new = self._tokenizer(text[len(self._text) :], add_special_tokens=False, verbose=False)
-        self._text, self._ids = text, self._ids + new["input_ids"]
+        self._text, self._ids = text, [*self._ids, *new["input_ids"]]
         return self._ids
 
     def reply(self, completion: Completion) -> str:

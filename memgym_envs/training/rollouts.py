@@ -1,4 +1,4 @@
-"""An episode as the tokens that were sampled, and as the append-only pieces that a trainer takes."""
+"""An episode as the tokens that were sampled, and as the append-only pieces of a trainer."""
 
 import math
 from collections.abc import Callable, Sequence

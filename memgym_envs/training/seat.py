@@ -1,7 +1,7 @@
 """One environment as a language model meets it: messages out, and text in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -33,6 +33,9 @@ class Setup:
     seat: str = "both"
     scorer: Any = None
     weight: float = 0.1
+
+    def unshaped(self) -> "Setup":
+        return replace(self, scorer=None)
 
     def make(self) -> gym.Env[Any, Any]:
         if scaffold_of(self.seat) is not None:

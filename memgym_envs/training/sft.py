@@ -2,27 +2,41 @@
 
 from typing import Any
 
+from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool, written_calls
 from memgym_envs.memory_spaces.messages import Message, copy_messages
 from memgym_envs.wrappers import Trajectory
 
 FORMAT, VERSION = "memgym-sft", 1
 
 
-def sft_examples(episode: Trajectory) -> list[dict[str, Any]]:
-    """Each is a `prompt` and a `completion` of messages, between which nothing was rewritten.
+def _reply_of(step: dict[str, Any], label: str) -> Message | None:
+    """As the policy gave it, which the history may have cut. None for one that was malformed."""
+    calls = calls_in(step["action"])
+    if any("error" in call for call in calls) or not (calls or step["action"]["reply"]):
+        return None
+    reply = step["action"]["reply"]
+    if not (reply or "id" in calls[0]):
+        reply = written_calls(calls, label, is_brief=False)
+    return step_messages(step["step"], reply, calls, [""] * len(calls), label)[0]
 
-    Every assistant message of a completion stands after exactly the messages that produced it.
+
+def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any]]:
+    """For each action, the exact `prompt` and the `completion`, as lists of messages.
+
+    With `merge`, a completion goes on through later answers and actions until a rewrite.
     """
     found: list[dict[str, Any]] = []
     so_far: list[Message] = []
+    tools = episode.header["tools"]
+    label = text_tool([tool for tool in tools if tool["function"]["name"] != "memory"])[0]
     common = {"format": FORMAT, "version": VERSION, "task_id": episode.task_id}
     common |= {"reward": episode.total_reward}
-    if not episode.header["settings"].get("tools_in_prompt"):
-        common["tools"] = episode.header["tools"]
+    common |= {"tools": [] if episode.header["settings"].get("tools_in_prompt") else tools}
     for before, step in zip(episode.shared_moments(), episode.steps, strict=False):
-        if (action := _reply_of(step)) is None:
+        if (action := _reply_of(step, label)) is None:
+            so_far = []
             continue
-        if not found or before.messages[: len(so_far)] != so_far:
+        if not (merge and so_far and before.messages[: len(so_far)] == so_far):
             found.append(common | {"prompt": copy_messages(before.messages), "completion": []})
             so_far = before.messages[:]
         added = [*before.messages[len(so_far) :], action]

@@ -1,0 +1,38 @@
+"""`memgym serve`."""
+
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+from memgym_envs.cli import common, train
+from memgym_envs.memory_spaces.access import check_address
+from memgym_envs.memory_spaces.extras import require
+from memgym_envs.training.seat import Setup
+
+
+def serve(
+    env: Annotated[str, typer.Option(help="The track.")] = "dr",
+    seat: train.Seat = "both",
+    scorer: train.Scorer = None,
+    weight: train.Weight = 0.1,
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
+    host: Annotated[str, typer.Option(help="Any other needs MEMGYM_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Offer a track to OpenEnv's clients."""
+    from memgym_envs.training import open_env
+
+    token = os.environ.get(open_env.TOKEN_VARIABLE, "").strip()
+    check_address(host, token, open_env.TOKEN_VARIABLE)
+    options = common.env_options(settings, budget=budget)
+    setup = Setup(common.find_env(env), options, seat, scorer, weight)
+    app, uvicorn = open_env.make_app(setup, sessions, token), require("uvicorn", "serve")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.create_server((host, port), family=family) as listener:
+        address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        common.console.print(f"Serving {setup.env} at http://{address}", soft_wrap=True)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,0 +1,155 @@
+"""`memgym train`."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from memgym_envs.cli import common
+from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.tracks.checking import complaint
+from memgym_envs.training import run, sft_examples
+from memgym_envs.training.answers import Answers
+from memgym_envs.training.episodic import Episodes
+from memgym_envs.training.lessons import Course
+from memgym_envs.training.memcalib import ETA
+from memgym_envs.training.seat import Setup
+from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.wrappers import read_trajectories
+
+app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
+
+Preset = Annotated[str, typer.Option(help=f"Settings for a model: {', '.join(PRESETS)}.")]
+Model = Annotated[str | None, typer.Option(help="A Hub id or a folder. Default: the preset's.")]
+Steps = Annotated[int | None, typer.Option(help="Of the optimiser. Default: the preset's.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with", metavar="NAME=VALUE", help=f"Repeatable: {', '.join(Settings.model_fields)}."
+    ),
+]
+Out = Annotated[Path, typer.Option(help="Run the same command again to resume.")]
+Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Discard the run that OUT holds.")]
+Seat = Annotated[
+    str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
+]
+Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward, such as lite.")]
+Weight = Annotated[float, typer.Option(min=0, help="Of that shaping.")]
+
+
+def _settings(preset: str, changes: list[str] | None, base: Any = (), **flags: Any) -> Settings:
+    if preset.lower() not in PRESETS:
+        raise ValueError(f"There is no preset {preset!r}. Use {', '.join(PRESETS)}.")
+    try:
+        given = common.env_options(changes, **flags)
+        return Settings.model_validate(dict(base) | PRESETS[preset.lower()] | given)
+    except ValidationError as error:
+        raise ValueError(f"{complaint(error)}.") from None
+
+
+def _train(course: Course, settings: Settings, out: Path, shown: str, **options: Any) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or TRL reports each run
+    with common.progress_bar() as update:
+        update("loading", 0, settings.steps)
+
+        def show(figures: dict[str, float]) -> None:
+            update(f"{shown} {figures[shown]:.3f}, step", int(figures["step"]), settings.steps)
+
+        history = run.train(course, settings, out, progress=show, **options)
+    if not any(step["trained_segments"] for step in history):
+        common.errors.print(
+            "Nothing was learnt: in every group, all members had the same reward. Start from "
+            "easier tasks, a stronger model or supervised data (memgym train export).",
+            soft_wrap=True,
+        )
+    common.console.print(
+        f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
+        f"{history[-1][shown]:.3f} on training tasks. {out / 'training.json'} has every step.\n"
+        f"Test it with: memgym bench --model hf:{out} --text-actions",
+        soft_wrap=True,
+    )
+
+
+@app.command()
+def grpo(
+    env: Annotated[str, typer.Option(help="The track.")] = "dr",
+    preset: Preset = "1.7b",
+    model: Model = None,
+    steps: Steps = None,
+    changes: Changes = None,
+    seat: Seat = "both",
+    one_decision: Annotated[
+        bool, typer.Option(help="Start each group from one snapshot, and decide once.")
+    ] = False,
+    scorer: Scorer = None,
+    weight: Weight = 0.1,
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    ray: common.Ray = None,
+    device: Device = "auto",
+    out: Out = Path("runs/grpo"),
+    restart: Restart = False,
+) -> None:
+    """Train on any track with TRL's GRPOTrainer and LoRA."""
+    chosen = _settings(preset, changes, model=model, steps=steps)
+    options = common.env_options(settings, budget=budget)
+    setup = Setup(common.find_env(env), options, seat, scorer, weight)
+    about = dataclasses.asdict(setup) | {"one_decision": one_decision}
+    with contextlib.closing(Episodes(setup, chosen, one_decision, ray)) as course:
+        _train(course, chosen, out, "reward", about=about, device=device, restart=restart)
+
+
+@app.command()
+def memcalib(
+    method: Annotated[str, typer.Option(help="memcalib, gdpo or grpo.")] = "memcalib",
+    eta: Annotated[float, typer.Option(help="How much of an advantage is moved, 0 to 1.")] = ETA,
+    preset: Preset = "1.7b",
+    model: Model = None,
+    steps: Steps = None,
+    changes: Changes = None,
+    settings: common.Settings = None,
+    device: Device = "auto",
+    out: Out = Path("runs/memcalib"),
+    restart: Restart = False,
+) -> None:
+    """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
+    chosen = _settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
+    options = common.env_options(settings)
+    course = Answers(chosen, method.lower(), eta, options)
+    about = {"method": method.lower(), "eta": eta, "options": options}
+    _train(course, chosen, out, "scs", about=about, device=device, restart=restart)
+
+
+@app.command()
+def export(
+    recordings: Annotated[list[Path], typer.Argument(help="Trajectories: files or folders.")],
+    out: Annotated[Path, typer.Option(help="A JSON Lines file.")] = Path("runs/sft.jsonl"),
+    min_reward: Annotated[float | None, typer.Option(help="Leave out worse episodes.")] = None,
+    merge: Annotated[
+        bool, typer.Option(help="One example for each stretch with no rewrite.")
+    ] = False,
+) -> None:
+    """Turn recorded episodes into examples for supervised training."""
+    common.check_task_file(out)
+    if out.resolve() in map(Path.resolve, recordings):
+        raise ValueError(f"{out} is a recording. Choose another --out.")
+    episodes = [each for path in recordings for each in read_trajectories(path)]
+    ended = [each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)]
+    good = [each for each in ended if min_reward is None or each.total_reward >= min_reward]
+    if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
+        raise ValueError(
+            f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were played to "
+            f"their end, and {len(good)} of those have the reward that was asked for."
+        )
+    write_atomically(out, "".join(lines))
+    common.console.print(
+        f"Wrote {len(lines):,} examples from {len(good)} of {len(episodes)} episodes to {out}.",
+        soft_wrap=True,
+    )

@@ -1,0 +1,69 @@
+"""GRPO's lessons from any track: groups of episodes, each cut into segments."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from memgym_envs.forks import Snapshot
+from memgym_envs.training.advantages import group_advantages
+from memgym_envs.training.collecting import Collector
+from memgym_envs.training.lessons import Lesson, Policy, tasks_of
+from memgym_envs.training.rollouts import segments
+from memgym_envs.training.seat import Seat, Setup, Start
+from memgym_envs.training.settings import Settings
+
+
+@dataclass
+class Episodes:
+    """With `one_decision`, a group starts from one snapshot, and each member decides once."""
+
+    setup: Setup
+    settings: Settings
+    one_decision: bool = False
+    ray: str | None = None
+    _collector: Collector | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.one_decision and self.setup.seat != "memory":
+            raise ValueError("Groups that differ by one memory decision need the seat `memory`.")
+        with contextlib.closing(Seat(self.setup.unshaped())) as seat:  # before any model is loaded
+            self._task_ids = seat.task_ids()
+
+    def step(
+        self, number: int, policy: Policy, earlier: Mapping[str, float]
+    ) -> tuple[list[Lesson], dict[str, float]]:
+        settings, size = self.settings, self.settings.group_size
+        collector = self._collector or Collector(self.setup, policy.tokenizer, ray=self.ray)
+        self._collector = collector
+        tasks = tasks_of(number, self._task_ids, settings.groups, settings.seed)
+        seeds = np.random.default_rng([settings.seed, number]).integers(2**31, size=len(tasks))
+        firsts = [Start(int(seed), task) for seed, task in zip(seeds, tasks, strict=True)]
+        starts: list[Start | Snapshot] = [*firsts]
+        if self.one_decision:
+            starts = collector.moments(firsts, policy.generate)
+        members = [start for start in starts for _ in range(size)]
+        rollouts = collector.collect(members, policy.generate, 1 if self.one_decision else None)
+        if not (kept := [each for each in rollouts if each.reward is not None]):
+            raise RuntimeError(
+                f"Every episode of step {number + 1} ended in {rollouts[0].end_reason}. "
+                f"{collector.error} Repair that, then run the same command to resume."
+            )
+        groups = [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
+        advantages = np.concatenate([group_advantages([r.reward for r in g]) for g in groups])
+        lessons = [
+            Lesson(segment, [advantage] * len(segment.completion_ids))
+            for rollout, advantage in zip(rollouts, advantages.tolist(), strict=True)
+            for segment in (segments(rollout) if rollout.reward is not None else ())
+        ]
+        return lessons, {
+            "reward": float(np.mean([each.reward or 0 for each in kept])),
+            "task_reward": float(np.mean([each.task_reward for each in kept])),
+            "segments_per_episode": len(lessons) / len(kept),
+            "lost_episodes": len(rollouts) - len(kept),
+        }
+
+    def close(self) -> None:
+        if self._collector:
+            self._collector.close()

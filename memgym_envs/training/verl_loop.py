@@ -1,0 +1,104 @@
+"""An agent loop for verl, which gives one output for each segment. See docs/training.md."""
+
+import asyncio
+import time
+import uuid
+import zlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+from omegaconf import OmegaConf
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
+
+from memgym_envs import rm
+from memgym_envs.training.prompting import TEMPLATE_OPTIONS, Dialogue
+from memgym_envs.training.rollouts import Completion, segments
+from memgym_envs.training.seat import Seat, Setup, Start
+
+_scorer = cache(rm.load)  # verl makes a loop for each episode
+
+
+def _plain(config: Any) -> dict[str, Any]:
+    found: Any = OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
+    return dict(found or {})
+
+
+class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
+    """A row's `extra_info` may give a `task_id` and a `seed`. The seed's default is its `index`."""
+
+    def __init__(
+        self,
+        *arguments: Any,
+        env: str,
+        options: Mapping[str, Any] | None = None,
+        seat: str = "both",
+        scorer: str | None = None,
+        weight: float = 0.1,
+        max_tokens: int = 256,
+        **others: Any,
+    ) -> None:
+        super().__init__(*arguments, **others)
+        self._setup = Setup(env, _plain(options), seat, scorer and _scorer(scorer), weight)
+        self._max_tokens = min(max_tokens, self.rollout_config.response_length)
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[Any]:
+        template = TEMPLATE_OPTIONS | _plain(self.apply_chat_template_kwargs)
+        dialogue, began = Dialogue(uuid.uuid4().hex, self.tokenizer, template), time.monotonic()
+        # A thread for each episode, since a world may wait for long and the default pool is small.
+        with ThreadPoolExecutor(1) as thread:
+            waited, versions = await self._play(dialogue, _start_of(row), sampling_params, thread)
+        rollout, elsewhere = dialogue.rollout, time.monotonic() - began - waited
+        if rollout.reward is None:  # verl leaves an episode with no output out of its group
+            return []
+        figures = {"reward_extra_info": {"task_reward": rollout.task_reward}}
+        return [
+            AgentLoopOutput(
+                prompt_ids=each.prompt_ids,
+                response_ids=each.completion_ids,
+                response_mask=each.loss_mask,
+                response_logprobs=each.logprobs if rollout.samples[0].logprobs else None,
+                reward_score=each.reward,
+                num_turns=2 * len(rollout.samples),
+                metrics=AgentLoopMetrics(generate_sequences=waited, tool_calls=elsewhere),
+                extra_fields=versions | figures,
+            )
+            for each in segments(rollout, self.rollout_config.response_length)
+        ]
+
+    async def _play(
+        self, dialogue: Dialogue, start: Start, sampling: dict[str, Any], thread: ThreadPoolExecutor
+    ) -> tuple[float, dict[str, Any]]:
+        """The seconds spent waiting for the model, and which of its versions played."""
+        loop, waited, versions = asyncio.get_running_loop(), 0.0, dict[str, Any]()
+        seat = await loop.run_in_executor(thread, Seat, self._setup)
+        try:
+            dialogue.hear(shown := await loop.run_in_executor(thread, seat.begin, start))
+            while not shown.end_reason:
+                prompt, began = dialogue.prompt(shown.messages), time.monotonic()
+                if len(prompt) > (limit := self.rollout_config.prompt_length):
+                    raise ValueError(
+                        f"A prompt has {len(prompt)} tokens, and data.max_prompt_length is "
+                        f"{limit}. Raise that above the budget."
+                    )
+                sampled = await self.server_manager.generate(
+                    request_id=dialogue.rollout.episode_id,
+                    prompt_ids=prompt,
+                    sampling_params=sampling | {"max_tokens": self._max_tokens},
+                )
+                waited += time.monotonic() - began
+                first = {k: v for k, v in versions.items() if k == "min_global_steps"}
+                versions = dict(sampled.extra_fields) | first
+                reply = dialogue.reply(Completion(sampled.token_ids, sampled.log_probs))
+                dialogue.hear(shown := await loop.run_in_executor(thread, seat.step, reply))
+        finally:
+            await loop.run_in_executor(thread, seat.close)
+        return waited, versions
+
+
+def _start_of(row: Mapping[str, Any]) -> Start:
+    """The same for every member of a group."""
+    given = {k: v for k, v in (row.get("extra_info") or {}).items() if v is not None}
+    seed = given.get("seed", given.get("index", zlib.crc32(str(row.get("uid")).encode())))
+    return Start(int(seed), given.get("task_id"))
