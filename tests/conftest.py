@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from servers import MockServer
+from servers import SMOL, MockServer
 from worlds import make_echo, write_repo
 
 from memgym_envs.harness.labelling.recipes import choose_recipes
@@ -57,6 +57,13 @@ def server():
     with MockServer() as server:
         yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    import transformers
+
+    return transformers.AutoTokenizer.from_pretrained(SMOL)
 
 
 @pytest.fixture(params=BACKENDS)

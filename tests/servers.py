@@ -1,4 +1,4 @@
-"""A scripted OpenAI-compatible server for faults, and a scripted model for strategies."""
+"""A scripted OpenAI-compatible server for faults, a scripted model, and tiny real ones."""
 
 import json
 import re
@@ -10,6 +10,21 @@ from worlds import EchoReader
 from memgym_envs.models import Reply
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def tiny(folder, config_class=None, **options):
+    """A real architecture with random weights, and SmolLM2's tokenizer."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config_class = config_class or transformers.Qwen3Config
+    config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **options)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
 
 
 def completion(content="ok", finish="stop", calls=None, usage=(10, 5)):

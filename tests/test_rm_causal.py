@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from servers import SMOL
+from servers import tiny
 from worlds import make_echo, say
 
 from memgym_envs import rm
@@ -25,16 +25,6 @@ from memgym_envs.rm.rendering import LABELS, render
 from memgym_envs.rm.rows import Row, in_split
 from memgym_envs.rm.selection import choose_material
 from memgym_envs.wrappers import MemRMReward
-
-
-def tiny(folder, config_class=transformers.Qwen3Config, **options):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
-    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **options)
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(scope="module")

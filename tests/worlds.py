@@ -3,12 +3,14 @@
 import json
 import random
 import re
+import zlib
 
 import gymnasium as gym
 
 import memgym_envs
 from memgym_envs import Fact, Outcome, Track
 from memgym_envs.harness.episodes import play
+from memgym_envs.memory_spaces.operations import function_tool
 
 
 class Echo(Track):
@@ -60,8 +62,28 @@ class EchoReader:
         return f"answer {found[0] if found else 'unknown'}"
 
 
+class Chatter(Track):
+    """Takes any words, and pays more for some than for others. Its answers fill a small budget."""
+
+    task_ids = ("chat-0", "chat-1", "chat-2")
+    tools = (function_tool("say", "Talk.", {"message": {"type": "string"}}, ["message"]),)
+
+    def __init__(self, split, breaks=False):
+        super().__init__(split)
+        self.breaks = breaks
+
+    def start(self, task_id, seed):
+        return f"{task_id}: talk."
+
+    def act(self, command):
+        if self.breaks and (self.breaks == "always" or len(command) % 2):
+            return Outcome("The sandbox broke.", 0.0, "sandbox_error")
+        return Outcome(f"Room {len(command)} is free. " * 14, zlib.crc32(command.encode()) % 7 / 7)
+
+
 if "Test/Echo-v0" not in memgym_envs.env_ids():
     memgym_envs.register("Test/Echo-v0", "worlds:Echo", reasoner="worlds:EchoReader", budget=2000)
+    memgym_envs.register("Test/Chatter-v0", "worlds:Chatter", budget=500, max_steps=5)
 
 
 def make_echo(**options):

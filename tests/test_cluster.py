@@ -1,0 +1,123 @@
+"""Work on a real, local Ray cluster."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import ray
+from worlds import Echo
+
+import memgym_envs
+from memgym_envs import rm
+from memgym_envs.harness import cluster
+from memgym_envs.harness.labelling.recipes import choose_recipes
+from memgym_envs.harness.labelling.run import label_tracks
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.rm.lite import SHIPPED
+from memgym_envs.training import Collector, Completion, Setup, Start
+from memgym_envs.wrappers import read_trajectories
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+class Deadly(Echo):
+    """The first process to reach the fifth command with the file `fuse` in place is killed."""
+
+    def __init__(self, split, fuse=None, is_steady=True):
+        super().__init__(split)
+        self.fuse, self.is_steady = fuse and Path(fuse), is_steady
+
+    def start(self, task_id, seed):
+        self.commands = 0
+        return super().start(task_id, seed) + ("" if self.is_steady else f" {os.getpid()}")
+
+    def act(self, command):
+        self.commands += 1
+        if self.commands == 5 and self.fuse:
+            try:
+                self.fuse.unlink()
+            except FileNotFoundError:
+                return super().act(command)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().act(command)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent))
+        cluster.connect("local")
+    memgym_envs.register("Test/Deadly-v0", Deadly, reasoner="worlds:EchoReader", budget=2000)
+    yield
+    ray.shutdown()
+
+
+def without_times(results):
+    kept = (dict(each) for each in results["episodes"])
+    return [each | {"seconds": 0, "recording": None} for each in kept]
+
+
+def test_bench_equals_a_local_run_though_a_worker_is_killed(tmp_path):
+    def bench(name, **options):
+        settings = {"fuse": str(tmp_path / "fuse")}
+        arguments = ("Test/Deadly-v0", ["window", "summary"], 3, tmp_path / name, settings)
+        return memgym_envs.compare(*arguments, scorer=str(SHIPPED), record=True, **options)
+
+    local = bench("local", workers=1)
+    (tmp_path / "fuse").touch()
+    afar = bench("afar", workers=2, ray="local")
+    assert not (tmp_path / "fuse").exists()
+    assert without_times(afar) == without_times(local)
+    assert len(read_trajectories(tmp_path / "afar")) == len(local["episodes"])
+
+
+def test_labels_equal_a_local_runs(tmp_path):
+    recipes = choose_recipes(["MemGym/DR-v0"], ["outcome"], moments=1)[:1]
+    local = label_tracks(recipes, 8, Journal(tmp_path / "local"), workers=1)
+    afar = label_tracks(recipes, 8, Journal(tmp_path / "afar"), workers=2, ray="local")
+    assert json.dumps(afar) == json.dumps(local)
+    assert local[0][0]["rows"]
+
+
+def collected(tokenizer, ray, **options):
+    answer = Completion(tokenizer.encode("```action\nbig 200\n```"))
+    setup = Setup("Test/Deadly-v0", {"max_steps": 8, **options}, scorer=str(SHIPPED))
+    with Collector(setup, tokenizer, ray=ray) as collector:
+        return collector.collect([Start(0), Start(1)], lambda prompts: [answer] * len(prompts))
+
+
+def test_rollouts_equal_a_local_runs_though_a_worker_is_killed(tmp_path, tokenizer):
+    (fuse := tmp_path / "fuse").touch()
+    afar = collected(tokenizer, "local", fuse=str(fuse))
+    assert not fuse.exists()
+    assert afar == collected(tokenizer, None)
+    assert afar[0].reward < 0  # the shared scorer was asked
+
+
+def test_a_world_that_cannot_be_played_again_is_lost_and_not_guessed(tmp_path, tokenizer):
+    (fuse := tmp_path / "fuse").touch()
+    rollouts = collected(tokenizer, "local", fuse=str(fuse), is_steady=False)
+    assert sorted(each.end_reason for each in rollouts) == ["sandbox_error", "step_limit"]
+
+
+def test_errors_come_back_as_they_were_raised(tmp_path):
+    with pytest.raises(ValueError, match="invalid literal"):
+        cluster.on_ray(int, "local", 1)("x")
+    with pytest.raises(Exception, match="nowhere") as afar:
+        cluster.SharedScorer(str(tmp_path / "nowhere"))
+    with pytest.raises(afar.type):
+        rm.load(tmp_path / "nowhere")
+
+
+def test_the_command_takes_a_clusters_address(memgym, tmp_path):
+    address = ray.get_runtime_context().gcs_address
+    words = ["bench", "--env", "worlds:echo", "--episodes", 2, "--strategy", "window"]
+    memgym(*words, "--ray", address, "--out", "afar")
+    memgym(*words, "--workers", 2, "--out", "local")
+    afar, local = (
+        json.loads((tmp_path / n / "results.json").read_text()) for n in ("afar", "local")
+    )
+    assert without_times(afar) == without_times(local)
+    assert "cannot share --cap" in memgym(*words, "--ray", address, "--cap", 9, status=1)

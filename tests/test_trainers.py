@@ -1,0 +1,217 @@
+"""Real optimiser steps through TRL, on a tiny Qwen3 and on SmolLM2."""
+
+import contextlib
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from servers import SMOL, tiny
+
+from memgym_envs import models
+from memgym_envs.rm.backbone import load_causal
+from memgym_envs.training import Completion, Rollout, Sample, Sampler, Setup, segments
+from memgym_envs.training.answers import Answers
+from memgym_envs.training.episodic import Episodes
+from memgym_envs.training.lessons import Lesson, Policy
+from memgym_envs.training.run import train
+from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.training.trainer import SegmentTrainer
+
+CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    sizes = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+    return tiny(tmp_path_factory.mktemp("qwen3"), **sizes)
+
+
+def quick(base, **changes):
+    sizes = {"steps": 2, "groups": 1, "group_size": 3, "max_tokens": 6, "save_every": 1}
+    return Settings(model=base, weights="fp32", rank=4, learning_rate=0.01, **sizes).model_copy(
+        update=changes
+    )
+
+
+def run(settings, out, device="cpu", **options):
+    with contextlib.closing(Episodes(CHATTER, settings)) as course:
+        return train(course, settings, out, {}, device=device, **options)
+
+
+def adapter(folder):
+    return load_file(folder / "adapter_model.safetensors")
+
+
+@pytest.mark.parametrize("weights", ["fp32", "nf4"])
+def test_training_sees_the_log_probabilities_of_sampling_across_rewrites(base, tmp_path, weights):
+    steps = run(quick(base, temperature=0.7, beta=0.1, weights=weights), tmp_path)
+    assert all(step["segments_per_episode"] >= 2 and step["grad_norm"] > 0 for step in steps)
+    assert max(step["logprob_drift"] for step in steps) < (1e-4 if weights == "fp32" else 0.05)
+    assert steps[0]["kl"] == 0 < steps[1]["kl"]
+    assert any(tensor.any() for name, tensor in adapter(tmp_path).items() if "lora_B" in name)
+    record = json.loads((tmp_path / "training.json").read_text())
+    assert (record["format"], record["version"], record["steps"]) == ("memgym-training", 1, steps)
+
+
+def test_the_drift_exposes_a_trainer_that_ignores_rewrites(base, tmp_path, monkeypatch):
+    def glued(rollout):
+        first, *others = segments(rollout)
+        for each in others:
+            first.completion_ids += each.completion_ids
+            first.loss_mask += each.loss_mask
+            first.logprobs += each.logprobs
+        return [first]
+
+    monkeypatch.setattr("memgym_envs.training.episodic.segments", glued)
+    assert run(quick(base, steps=1), tmp_path)[0]["logprob_drift"] > 0.1
+
+
+class Fixed:
+    """Rewards one reply and blames another, after prompts of unlike lengths."""
+
+    replies = (([5, 6, 7], [11, 12], 1.0), ([5, 6, 7, 8, 9], [13, 14, 15], -1.0))
+
+    def __init__(self):
+        self.scores = []
+
+    def step(self, number, policy, earlier):
+        rows = [segments(Rollout("e", [Sample(p, ids)]))[0] for p, ids, _ in self.replies]
+        self.scores.append(policy.score(rows))
+        signs = [[sign] * len(ids) for _, ids, sign in self.replies]
+        return list(map(Lesson, rows, signs)), {}
+
+
+def test_steps_follow_the_advantages_however_rows_are_batched(base, tmp_path):
+    together, apart = Fixed(), Fixed()
+    first = train(together, quick(base), tmp_path / "a", {}, device="cpu")
+    second = train(apart, quick(base, tokens_per_pass=1), tmp_path / "b", {}, device="cpu")
+    before, after = ([sum(row) for row in scores] for scores in together.scores)
+    assert after[0] > before[0]
+    assert after[1] < before[1]
+    assert apart.scores[0] == [pytest.approx(row, abs=1e-5) for row in together.scores[0]]
+    assert first[0]["loss"] == pytest.approx((3 - 2) / 5)
+    assert second[0]["grad_norm"] == pytest.approx(first[0]["grad_norm"], rel=1e-4)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(base, tmp_path):
+    settings = quick(base, steps=3)
+    whole = run(settings, tmp_path / "whole")
+
+    def kill(figures):
+        if figures["step"] == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(settings, out := tmp_path / "cut", progress=kill)
+    (out / "checkpoint-2" / "trainer_state.json").write_text('{"global_st')  # torn
+    with pytest.raises(ValueError, match=r"seed was 0 and is 1.*--restart"):
+        run(quick(base, seed=1), out)
+    redone = []
+    resumed = run(settings, out, progress=redone.append)
+    assert [step["step"] for step in redone] == [2, 3]
+    assert [step["reward"] for step in resumed] == [step["reward"] for step in whole]
+    torch.testing.assert_close(adapter(out), adapter(tmp_path / "whole"))
+    assert run(settings, out) == resumed
+    assert len(run(quick(base, seed=1, steps=1), out, restart=True)) == 1
+
+
+def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, tmp_path):
+    """TRL's side of that route is real. The engine, which needs a GPU, is a stand-in."""
+    model, tokenizer = load_causal(base, "cpu", "fp32")
+    with contextlib.closing(Episodes(CHATTER, settings := quick(base))) as course:
+        trainer, syncs = SegmentTrainer(model, tokenizer, course, settings, tmp_path), []
+
+        def generate(prompts, num_generations, **_):
+            found = Sampler(trainer.model, tokenizer, 6)(prompts * num_generations)
+            logprobs = [[[value - 0.25] for value in each.logprobs] for each in found]
+            return prompts, [each.ids for each in found], logprobs, None, None
+
+        trainer.vllm_generation = SimpleNamespace(
+            generate=generate, sync_weights=lambda: syncs.append(trainer.state.global_step)
+        )
+        trainer.use_vllm, trainer._last_loaded_step = True, -1
+        trainer.train()
+    assert syncs == [0, 1]
+    latest = trainer.state.log_history[-1]
+    assert latest["sampling/sampling_logp_difference/mean"] == pytest.approx(0.25, abs=1e-3)
+
+
+def test_the_command_trains_smollm2_and_the_result_can_be_played(memgym, tmp_path):
+    small = ["--with", "group_size=2", "--with", "max_tokens=8", "--set", "max_steps=4"]
+    track = ["--env", "worlds:chatter", "--seat", "none"]
+    said = memgym("train", "grpo", *track, "--preset", "CPU", "--steps", 1, *small, "--out", "out")
+    [step] = json.loads((tmp_path / "out" / "training.json").read_text())["steps"]
+    assert step["segments_per_episode"] >= 2
+    assert step["logprob_drift"] < 1e-3
+    assert "hf:out" in said
+    model = models.load(f"hf:{tmp_path / 'out'}", temperature=0, max_tokens=4)
+    assert model.chat([{"role": "user", "content": "Hello"}]).text
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["grpo", "--preset", "70b"], "Use 1.7b, 4b, 8b, cpu"),
+        (["grpo", "--with", "group_size=1"], "group_size"),
+        (["grpo", "--with", "speed=9"], "speed"),
+        (["grpo", "--seat", "windo"], "window"),
+        (["memcalib", "--method", "ppo"], "memcalib, gdpo, grpo"),
+        (["memcalib", "--set", "mode=files"], "not mode"),
+    ],
+)
+def test_bad_settings_are_refused_before_a_model_is_loaded(memgym, words, complaint):
+    assert complaint in memgym("train", *words, status=1)
+
+
+def test_every_preset_is_valid():
+    assert {Settings(**each).model for each in PRESETS.values()} >= {SMOL, "Qwen/Qwen3-8B"}
+
+
+class Prompted(Answers):
+    """Random weights name no memory, so each group's first answer is the reference."""
+
+    def step(self, number, policy, earlier):
+        def generate(prompts):
+            found = policy.generate(prompts)
+            text = self.row(self.task_ids[0]).reference_answer
+            ids = policy.tokenizer.encode(text * 12)
+            [logprobs] = policy.score(segments(Rollout("", [Sample(prompts[0], ids)])))
+            return [Completion(ids, logprobs), *found[1:]]
+
+        self.task_ids = self.task_ids[:1]
+        lessons, figures = super().step(number, Policy(generate, *policy[1:]), earlier)
+        return lessons, figures | {"levels": len(set(lessons[0].advantages))}
+
+
+@pytest.mark.parametrize("method", ["memcalib", "gdpo", "grpo"])
+def test_memcalib_trains_with_each_method(base, tmp_path, method):
+    settings = quick(base, groups=2)
+    steps = train(Prompted(settings, method), settings, tmp_path, {}, device="cpu")
+    assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 1e-4 for step in steps)
+    assert (steps[0]["levels"] > 1) == (method == "memcalib")
+
+
+def test_moving_thresholds_outlast_a_kill(base, tmp_path):
+    settings = quick(base, max_tokens=100)
+    whole = train(Answers(settings), settings, tmp_path, {}, device="cpu")
+    shutil.rmtree(tmp_path / "checkpoint-2")
+    resumed = train(Answers(settings), settings, tmp_path, {}, device="cpu")
+    assert 0.02 < whole[0]["threshold/C0-"] < whole[1]["threshold/C0-"]
+    assert resumed[1]["threshold/C0-"] == whole[1]["threshold/C0-"]
+
+
+def test_the_memcalib_command(memgym, base, tmp_path):
+    flags = ["--preset", "cpu", "--model", base, "--steps", 1, "--with", "max_tokens=4"]
+    assert "scs went from" in memgym("train", "memcalib", *flags, "--method", "GDPO")
+    record = json.loads((tmp_path / "runs/memcalib/training.json").read_text())
+    assert (record["settings"]["method"], record["settings"]["beta"]) == ("gdpo", 0.01)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_training_on_a_gpu(base, tmp_path):
+    steps = run(quick(base, weights="bf16"), tmp_path, "cuda")
+    assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)
