@@ -21,8 +21,9 @@ lint: .venv/dev
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/dev: pyproject.toml | .venv/made
+.venv/dev: pyproject.toml tests/verl.txt | .venv/made
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/verl.txt
 	@touch $@ .venv/core
 
 .venv/made:

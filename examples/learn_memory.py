@@ -1,6 +1,6 @@
 """A small policy learns what to keep on DR, with PPO, in vector environments.
 
-    python examples/learn_memory.py --episodes 1000
+    python examples/learn_memory.py
 
 It sees nine numbers about the newest step, and keeps, drops, pins or saves it. The track's reader
 does the research, so any change in the score is memory's. It needs torch.
@@ -17,6 +17,7 @@ from memgym_envs.agents.reader import Reader
 from memgym_envs.wrappers import DiscreteMemory, FixedReasoner, MemRMReward
 
 TASKS = {"id": "MemGym/DR-v0", "difficulty": "easy", "budget": 3000}
+EPISODES = 1000
 ENVS, STEPS = 16, 48  # in one round of play
 WEIGHT = 2.0  # of shaping
 GAMMA, LAMBDA, CLIP, ENTROPY = 0.99, 0.9, 0.2, 0.01
@@ -118,7 +119,7 @@ def show(scores):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=1000)
+    parser.add_argument("--episodes", type=int, default=EPISODES)
     parser.add_argument("--test-tasks", type=int, default=100)
     parser.add_argument("--weight", type=float, default=WEIGHT, help="of shaping; 0 turns it off")
     parser.add_argument("--seed", type=int, default=0)

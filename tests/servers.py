@@ -12,12 +12,13 @@ from memgym_envs.models import Reply
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def tiny(folder, config_class=None, **options):
-    """A real architecture with random weights, and SmolLM2's tokenizer."""
+def tiny(folder, config_class=None, texts=None, **options):
+    """A real architecture with random weights. Its tokenizer is SmolLM2's, or learnt on `texts`."""
     import torch
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = tokenizer.train_new_from_iterator(texts, 1500) if texts else tokenizer
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
     config_class = config_class or transformers.Qwen3Config
     config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **options)

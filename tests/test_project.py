@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A part may import only those before it.
 FLOORS = ["memory_spaces", "models", "rm", "wrappers", "track", "sandbox", "env", "forks"]
 FLOORS += ["registry", "tracks", "agents", "harness", "training", "conformance", "cli"]
+BRIEFLY = {"learn_memory.py": ["--episodes", "16", "--test-tasks", "2"]}
 
 
 def imported_parts(file):
@@ -45,9 +46,8 @@ def test_the_code_in_docs_and_examples_runs(file, tmp_path):
     (tmp_path / "script.py").write_text(
         python_in(file) if file.suffix == ".md" else file.read_text()
     )
-    done = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
-    )
+    command = [sys.executable, "script.py", *BRIEFLY.get(file.name, ())]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 

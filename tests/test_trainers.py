@@ -26,7 +26,10 @@ CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     sizes = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
-    return tiny(tmp_path_factory.mktemp("qwen3"), **sizes)
+    answers = Answers(Settings())
+    texts = [answers.row(task).prompt_without() for task in answers.task_ids[:20]]
+    # On a CPU, TRL's time goes with the size of the vocabulary.
+    return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **sizes)
 
 
 def quick(base, **changes):

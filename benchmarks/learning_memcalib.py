@@ -1,0 +1,89 @@
+"""MemCalib-RL, GDPO and GRPO on a model that is small enough to learn on a CPU.
+
+SmolLM2-135M would take days here. So a tiny Qwen3 starts from random weights and a short course of
+reference answers, as the paper's models start from supervised training.
+"""
+
+import random
+
+import numpy as np
+import torch
+import transformers
+from report import counter
+
+from memgym_envs.rm.backbone import load_causal
+from memgym_envs.training import Sampler
+from memgym_envs.training.answers import Answers, prompt_ids
+from memgym_envs.training.run import train
+from memgym_envs.training.settings import Settings
+
+TEMPLATE_OF = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SIZES = {"hidden_size": 96, "intermediate_size": 192, "num_hidden_layers": 3, "head_dim": 24}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddings": True}
+VOCABULARY, COLD_STEPS, COLD_BATCH = 1200, 600, 16
+RL = {"weights": "fp32", "rank": 0, "groups": 4, "group_size": 8, "max_tokens": 32, "beta": 0.0}
+RL |= {"steps": 60, "learning_rate": 3e-4, "save_every": 20}
+TEST_TASKS = 500
+FIGURES = ("scs", "over_use", "under_use")
+
+
+def cold_start(folder):
+    if (folder / "model.safetensors").exists():
+        return folder
+    course, rng, show = Answers(Settings()), random.Random(0), counter("cold start")
+    rows = [course.row(task) for task in course.task_ids[: COLD_STEPS * COLD_BATCH]]
+    texts = [f"{row.prompt_without()}\n{row.reference_answer}" for row in rows[:2000]]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TEMPLATE_OF)
+    texts += [tokenizer.decode(prompt_ids("", tokenizer), skip_special_tokens=True)] * 200
+    tokenizer = tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)
+    torch.manual_seed(0)
+    config = transformers.Qwen3Config(vocab_size=len(tokenizer), **SIZES)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    optimiser = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, COLD_STEPS, pct_start=0.1)
+    for step in range(COLD_STEPS):
+        ids, labels = [], []
+        for row in rng.sample(rows, COLD_BATCH):
+            prompt = prompt_ids(row.prompt_without(), tokenizer)
+            answer = tokenizer.encode(row.reference_answer + tokenizer.eos_token)
+            ids.append(torch.tensor(prompt + answer))
+            labels.append(torch.tensor([-100] * len(prompt) + answer))
+        padded = torch.nn.utils.rnn.pad_sequence
+        model(padded(ids, True), labels=padded(labels, True, -100)).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+        optimiser.zero_grad()
+        show(step + 1, COLD_STEPS)
+    tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder)
+    return folder
+
+
+def tested(folder):
+    """Sampled as in training, on test tasks. An empty answer uses no memory and scores nothing."""
+    model, tokenizer = load_causal(str(folder), "cpu", "fp32")
+    course = Answers(Settings(), options={"split": "test"})
+    rows = [course.row(task) for task in course.task_ids[:TEST_TASKS]]
+    torch.manual_seed(0)
+    prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
+    answers = [each.ids for each in Sampler(model, tokenizer, RL["max_tokens"])(prompts)]
+    found = []
+    for row, text in zip(rows, tokenizer.batch_decode(answers, True), strict=True):
+        verdict = course.judged(row, [], text)[0].verdict
+        silence = course.judged(row, [], "Hello.")[0].verdict.metrics() | {"scs": 0}
+        found.append(verdict.metrics() if verdict else silence)
+    return {name: float(np.mean([each[name] for each in found])) for name in FIGURES}
+
+
+def trained(base, method, seed, out):
+    settings, show = Settings(model=str(base), seed=seed, **RL), counter(f"{method}, seed {seed}")
+    steps = train(
+        Answers(settings, method),
+        settings,
+        out,
+        {"method": method},
+        device="cpu",
+        progress=lambda figures: show(figures["step"], settings.steps),
+    )
+    return {"test": tested(out), "curves": {name: [s[name] for s in steps] for name in FIGURES}}

@@ -1,0 +1,115 @@
+"""How collecting episodes scales: over two processes, and against a slow model server."""
+
+import asyncio
+import json
+import multiprocessing
+import re
+import tempfile
+import time
+
+from report import arguments, counter, finish
+
+import memgym_envs
+from memgym_envs import models
+from memgym_envs.training import Collector, Completion, Setup, Start
+
+TRACK = "MemGym/DR-v0"
+IN_FLIGHT = 256
+SHORT = {"difficulty": "easy", "max_steps": 40}
+REPLY = "```action\nsearch the river\n```"
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def timed(label, episodes, *arguments, **options):
+    """The seconds of a whole `compare`, from its start to its written report, and its results."""
+    with tempfile.TemporaryDirectory() as out:
+        options |= {"noise": False, "progress": counter(label)}
+        began = time.perf_counter()
+        results = memgym_envs.compare(TRACK, arguments[0], episodes, out, *arguments[1:], **options)
+        return time.perf_counter() - began, results
+
+
+def two_workers(episodes):
+    seconds, scores = {}, {}
+    for workers in (1, 2):
+        options = {"workers": workers, "processes": True}
+        seconds[workers], results = timed(f"{workers} at once", episodes, ["summary"], **options)
+        scores[workers] = [each["score"] for each in results["episodes"]]
+    return {
+        "episodes": len(scores[1]),
+        "one_worker_seconds": seconds[1],
+        "two_workers_ratio": seconds[1] / seconds[2],
+        "same_scores": scores[1] == scores[2],
+    }
+
+
+def serve(delay, port, answered):
+    """Answers any number of requests at once, each after `delay` seconds."""
+    choice = {"message": {"role": "assistant", "content": REPLY}, "finish_reason": "stop"}
+    body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+    answer = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    async def talk(reader, writer):
+        while await reader.readline():
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            await asyncio.sleep(delay)
+            answered.value += 1
+            writer.write(answer)
+        writer.close()
+
+    async def listen():
+        server = await asyncio.start_server(talk, "127.0.0.1", 0, backlog=4 * IN_FLIGHT)
+        port.put(server.sockets[0].getsockname()[1])
+        await server.serve_forever()
+
+    asyncio.run(listen())
+
+
+def bench_in_flight(delay):
+    port, answered = multiprocessing.SimpleQueue(), multiprocessing.Value("i")
+    server = multiprocessing.Process(target=serve, args=(delay, port, answered), daemon=True)
+    server.start()
+    try:
+        model = models.load(f"mock@http://127.0.0.1:{port.get()}/v1", api_key="none", retries=0)
+        options = {"model": model, "workers": IN_FLIGHT, "fork": False, "text_actions": True}
+        seconds, _ = timed("in flight", IN_FLIGHT // 2, [], SHORT, **options)  # none and full
+    finally:
+        server.terminate()
+    return answered.value / seconds / (IN_FLIGHT / delay)
+
+
+def collector_in_flight(delay):
+    """A training step's batch, which an engine answers as one."""
+    from transformers import AutoTokenizer
+
+    tokenizer, asked = AutoTokenizer.from_pretrained(TOKENIZER), []
+
+    def generate(prompts):
+        asked.append(len(prompts))
+        time.sleep(delay)
+        return [Completion(tokenizer.encode(REPLY + tokenizer.eos_token))] * len(prompts)
+
+    began = time.perf_counter()
+    with Collector(Setup(TRACK, SHORT, seat="none"), tokenizer) as collector:
+        collector.collect([Start(number // 8) for number in range(IN_FLIGHT)], generate)
+    return sum(asked) / (time.perf_counter() - began) / (IN_FLIGHT / delay)
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--episodes", type=int, default=40, help="of each of three strategies")
+    parser.add_argument("--delay", type=float, default=4.0, help="seconds for a model's reply")
+    options = parser.parse_args()
+    figures = two_workers(options.episodes) | {"delay": options.delay}
+    figures["bench_share_of_rate"] = bench_in_flight(options.delay)
+    figures["collector_share_of_rate"] = collector_in_flight(options.delay)
+    targets = {
+        "two workers are 1.7x one": figures["two_workers_ratio"] >= 1.7 and figures["same_scores"],
+        "256 episodes get 90% of the server's rate": figures["bench_share_of_rate"] >= 0.9,
+    }
+    finish(figures, targets, options.json)
+
+
+if __name__ == "__main__":
+    main()
