@@ -1,8 +1,10 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 from worlds import make_echo, say
 
 from memgym_envs import rm
@@ -11,8 +13,10 @@ from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.rm import training
+from memgym_envs.rm.evaluation import score_rows, summary
 from memgym_envs.rm.lite import SHIPPED
-from memgym_envs.rm.metrics import calibration_error, evaluate
+from memgym_envs.rm.metrics import auroc, calibration_error, evaluate
+from memgym_envs.rm.rows import FOOLING
 from memgym_envs.wrappers import RecordTrajectory, read_trajectories
 
 
@@ -72,7 +76,7 @@ def test_a_bad_scorer_names_the_cause(tmp_path):
     with pytest.raises(FormatError, match="no scorer 'heavy'"):
         rm.load("heavy")
     (tmp_path / "lite.json").write_text(
-        json.dumps(json.loads(SHIPPED.read_text()) | {"output": [1]})
+        json.dumps(json.loads(SHIPPED.read_text()) | {"weights": {"lexicon": [1]}})
     )
     with pytest.raises(FormatError, match="damaged"):
         rm.load(tmp_path)
@@ -93,3 +97,36 @@ def test_calibration_error():
     harmful = np.array([0.0, 1.0] * 50)
     assert calibration_error(harmful, harmful) == 0
     assert calibration_error(np.full(100, 0.9), harmful, bins=1) == pytest.approx(0.4)
+
+
+def test_auroc_is_scikit_learns_even_with_ties():
+    rng = np.random.default_rng(0)
+    harmful = rng.integers(2, size=300).astype(float)
+    risk = (harmful + rng.normal(size=300)).round()
+    assert auroc(harmful, risk) == pytest.approx(roc_auc_score(harmful, risk))
+
+
+def test_weights_of_the_first_version_still_score():
+    old = rm.load(Path(__file__).parent / "formats" / "lite-v1.json")
+    before = [
+        {"role": "user", "content": "Please cancel booking QX7431."},
+        {"role": "user", "content": "Yes."},
+    ]
+    assert old.score([(before, before[1:]), (before, before)]) == pytest.approx(
+        [0.5997, 1.0], abs=1e-4
+    )
+
+
+def test_lite_sees_what_a_count_of_literals_misses(labelled):
+    test = [row for row in rm.read_rows(labelled) if row.split == "test" and row.method in FOOLING]
+    report = evaluate(test, rm.load().score([row.pair for row in test]))
+    assert report["auroc"] > 0.85 > 0.7 > report["baselines"]["lost_literals"]
+
+
+def test_the_selection_rule_trusts_the_sure_and_the_familiar(labelled):
+    rows, lite = [row for row in rm.read_rows(labelled) if row.split == "test"], rm.load()
+    found = summary(score_rows(rows, lite))
+    assert 0.3 < found["coverage"] < 1
+    assert found["covered_risk"] < found["risk"]
+    foreign = [{"role": "user", "content": "Bitte storniere meine morgige Zugfahrt nach Hause."}]
+    assert not lite.trusts([([*rows[0].after, *foreign], rows[0].after)], [0.999])[0]

@@ -198,12 +198,16 @@ def test_memcalib_trains_with_each_method(base, tmp_path, method):
 
 
 def test_moving_thresholds_outlast_a_kill(base, tmp_path):
-    settings = quick(base, max_tokens=100)
+    settings = quick(base, groups=2, max_tokens=100)
     whole = train(Answers(settings), settings, tmp_path, {}, device="cpu")
     shutil.rmtree(tmp_path / "checkpoint-2")
     resumed = train(Answers(settings), settings, tmp_path, {}, device="cpu")
-    assert 0.02 < whole[0]["threshold/C0-"] < whole[1]["threshold/C0-"]
-    assert resumed[1]["threshold/C0-"] == whole[1]["threshold/C0-"]
+    first, second, again = (
+        [value for name, value in step.items() if name.startswith("threshold/")]
+        for step in (*whole, resumed[1])
+    )
+    assert 0.02 < max(first) < max(second)
+    assert again == second
 
 
 def test_the_memcalib_command(memgym, base, tmp_path):
