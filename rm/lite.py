@@ -19,6 +19,8 @@ from memgym_envs.rm.rows import Pair
 
 SHIPPED = Path(__file__).with_name("lite.json")
 FORMAT, VERSION = "memgym-rm-lite", 2
+# The odds of harm grow faster than a hazard above 1. This is the likeliest on the calibration split.
+_STEEPENING = 1.5
 
 
 @dataclass
@@ -33,7 +35,8 @@ class Lite(Calibrated):
         needs, lost, lies = hazards(np, self.weights, loss)
         missed = needs @ lost
         missed *= discount(np, self.weights, missed, needs.sum())
-        return -math.log(LEAST_HAZARD + missed + lies.sum())
+        hazard = LEAST_HAZARD + missed + lies.sum()
+        return -math.log(hazard) - _STEEPENING * math.log1p(hazard)
 
     def margins_of(self, losses: Iterable[Loss]) -> Array:
         return np.array([self._margin(loss) for loss in losses])
