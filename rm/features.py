@@ -156,6 +156,8 @@ def find_loss(pair: Pair) -> Loss:
         for name, places in holders.items():
             literals[name] = (*talk.about_literal(name, places), *about[places[-1]])
 
+    # What is said twice is lost once.
+    statements = {each: statements[each] for each in {s[1:]: s for s in statements}.values()}
     items = [*literals, *(each.text for each in statements)]
     fates = _fates(notes, list(literals), list(statements)) if noted else {}
     copies = notes.copied_terms | notes.copies

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from memgym_envs.memory_spaces.literals import VALUE_SHAPES
 from memgym_envs.rm.calibration import Array
 from memgym_envs.rm.fates import FATE
 from memgym_envs.rm.features import FEATURES, LEXICON, Loss
 
 LEAST_HAZARD = 1e-4
 _DISTORTED = FATE.index("is_distorted")
+# Shared among the values of one message. On an unfamiliar task the networks may rate any at nothing.
+_LEAST_NEED_OF_VALUES = 0.25
+_IS_VALUE = [place for place, name in enumerate(FEATURES["literal"]) if name in VALUE_SHAPES]
+_PEERS = FEATURES["literal"].index("holder_size")
 _OUTPUTS = {"literal": 1, "statement": 1, "fate": 2}
 MEANING = 8  # numbers for each word
 
@@ -63,7 +68,9 @@ def hazards(lib: Any, weights: Mapping[str, Any], loss: Loss) -> tuple[Any, Any,
         lost[loss.traced] = lib.exp(-_softplus(lib, kept))
         twisted = twisted + weights["need_in_lies"] * needs[loss.traced]
         lies = loss.fates[:, _DISTORTED] * _softplus(lib, twisted)
-    return _softplus(lib, needs), lost, lies
+    shares = loss.literals[:, _IS_VALUE].sum(1) * lib.exp(-loss.literals[:, _PEERS])
+    least = lib.concatenate([_LEAST_NEED_OF_VALUES * shares, lib.zeros_like(needs[len(shares) :])])
+    return _softplus(lib, needs) + least, lost, lies
 
 
 def discount(lib: Any, weights: Mapping[str, Any], missed: Any, needed: Any) -> Any:
