@@ -19,7 +19,7 @@ from memgym_envs.rm.rows import Pair
 
 SHIPPED = Path(__file__).with_name("lite.json")
 FORMAT, VERSION = "memgym-rm-lite", 2
-# The odds of harm grow faster than a hazard above 1. This is the likeliest on the calibration split.
+# The odds of harm grow faster than a hazard above 1. The calibration split chose this figure.
 _STEEPENING = 1.5
 
 

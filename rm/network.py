@@ -12,7 +12,7 @@ from memgym_envs.rm.features import FEATURES, LEXICON, Loss
 
 LEAST_HAZARD = 1e-4
 _DISTORTED = FATE.index("is_distorted")
-# Shared among the values of one message. On an unfamiliar task the networks may rate any at nothing.
+# Shared among one message's values, any of which the networks may rate at 0 on a strange task.
 _LEAST_NEED_OF_VALUES = 0.25
 _IS_VALUE = [place for place, name in enumerate(FEATURES["literal"]) if name in VALUE_SHAPES]
 _PEERS = FEATURES["literal"].index("holder_size")
