@@ -16,17 +16,17 @@ from torch import nn
 from memgym_envs.agents.reader import Reader
 from memgym_envs.wrappers import DiscreteMemory, FixedReasoner, MemRMReward
 
-TASKS = {"id": "MemGym/DR-v0", "difficulty": "easy", "budget": 3000}
-EPISODES = 1000
+TASKS = {"id": "MemGym/DR-v0", "difficulty": "easy", "length": 5000, "span": 8, "budget": 2000}
+EPISODES = 1500
 ENVS, STEPS = 16, 48  # in one round of play
-WEIGHT = 2.0  # of shaping
-GAMMA, LAMBDA, CLIP, ENTROPY = 0.99, 0.9, 0.2, 0.01
+WEIGHT = 0.2  # of shaping
+GAMMA, LAMBDA, CLIP, ENTROPY = 1.0, 0.95, 0.2, 0.01
 
 
 def make_env(split, weight=0.0):
     env = gym.make(**TASKS, split=split)
     env = DiscreteMemory(FixedReasoner(env, Reader(env.unwrapped.track)))
-    return MemRMReward(env, weight=weight, cap=2.0, charge_quitting=False) if weight else env
+    return MemRMReward(env, weight=weight, cap=1.0, charge_quitting=False) if weight else env
 
 
 def network(outputs):
