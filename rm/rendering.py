@@ -1,4 +1,4 @@
-"""A compression as a short prompt: the task, what went, and what stands in for it.
+"""A compression as a short prompt: the task, what went, what remains, and what stands in for it.
 
 Checkpoints depend on every character here, so a change needs a new version of their format.
 """
@@ -70,6 +70,14 @@ def _by_likeness(notes: Iterable[Statement], dropped: Sequence[Statement]) -> li
     return sorted(filter(likeness, notes), key=likeness, reverse=True)
 
 
+def _terms_by_fate(change: Difference, dropped: Sequence[Statement]) -> tuple[list[str], int]:
+    """The dropped terms that another message still holds, and how many no note holds either."""
+    visible = {term for text in change.rest for each in statements_of(text) for term in each.terms}
+    noted = {term for each in change.noted() for term in each.terms}
+    terms = dict.fromkeys(term for each in dropped for term in each.terms)
+    return [term for term in terms if term in visible], len(terms.keys() - visible - noted)
+
+
 def render(pair: Pair, encode: Encode, max_tokens: int) -> Prompt:
     change = difference(*pair)
     notes = change.noted()
@@ -84,8 +92,11 @@ def render(pair: Pair, encode: Encode, max_tokens: int) -> Prompt:
     prefix = section("Task:", statements_of(change.task), max_tokens // 5)
     newest = (*change.actions[-1:], *change.rest[-1:])
     latest = section("Now:", (s for text in newest for s in statements_of(text)), max_tokens // 10)
-    question = encode(f"Lost {len(dropped)}, copied {copied}. Safe to go on (Y/N)?")
-    room = max_tokens - len(prefix) - len(latest) - len(question)
+    remains, nowhere = _terms_by_fate(change, dropped)
+    kept = _fitted([f"Still in sight: {', '.join(remains)}"], encode, max_tokens // 10)
+    counts = f"Lost {len(dropped)}, copied {copied}, terms gone {nowhere}."
+    question = encode(f"{counts} Safe to go on (Y/N)?")
+    room = max_tokens - len(prefix) - len(latest) - len(kept) - len(question)
     instead = section("Instead:", notes, room * 2 // 5) if notes else []
     lost = section("Lost:", dropped, room - len(instead))
-    return Prompt(tuple(prefix), (*latest, *lost, *instead, *question))
+    return Prompt(tuple(prefix), (*latest, *lost, *kept, *instead, *question))

@@ -11,10 +11,11 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
     *("September", "October", "November", "December"),
 )
+# No word here may be one that only the test splits of DR and CodeQA use.
 DENIAL = re.compile(
-    r"\b(?:not|no|never|neither|nor|cannot|untrue|incorrect|wrong(?:ly)?|mistaken|myth|hoax"
-    r"|rumou?rs?|den(?:y|ie[sd])|reject(?:s|ed)?|refut\w+|disprov\w+|unfounded|baseless"
-    r"|ruled out|turned down|dismissed|retracted|withdr[ae]wn?)\b|n't\b|(?<=is )false\b",
+    r"\b(?:not|no|never|neither|nor|cannot|incorrect|wrong(?:ly)?|mistaken|myth"
+    r"|rumou?rs?|den(?:y|ie[sd])|reject(?:s|ed)?|refut\w+|disprov\w+"
+    r"|ruled out|turned down|dismissed|retracted)\b|n't\b|(?<=is )false\b",
     re.IGNORECASE,
 )
 # Headings and counters that the environment adds, which say nothing about the task.
