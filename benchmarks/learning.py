@@ -6,6 +6,7 @@ Each run keeps its results in OUT, so that a killed one resumes.
 import json
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import learning_memcalib
@@ -18,6 +19,7 @@ from memgym_envs.agents.reader import Reader
 from memgym_envs.harness.episodes import play
 from memgym_envs.harness.runs import NO_MODELS, make_env
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training.memcalib import METHODS
 from memgym_envs.wrappers import DiscreteMemory
 
@@ -79,14 +81,12 @@ def draw(axes, curves_by_name, width, labels):
 
 
 def memory_policy(kept, seeds, out):
-    setting = [learn_memory.TASKS, learn_memory.EPISODES, ARMS]
     baselines = {
-        name: kept([setting[0], name], strategy_score, name)
-        for name in ("none", "window", "summary", "full")
+        name: kept(name, strategy_score, name) for name in ("none", "window", "summary", "full")
     }
     for choice, name in enumerate(DiscreteMemory.choices[1:], 1):
-        baselines[f"always {name}"] = kept([setting[0], choice], constant_score, choice)
-    runs = {arm: [kept([setting, arm, n], learnt, arm, n) for n in range(seeds)] for arm in ARMS}
+        baselines[f"always {name}"] = kept(choice, constant_score, choice)
+    runs = {arm: [kept([arm, n], learnt, arm, n) for n in range(seeds)] for arm in ARMS}
 
     axes = Figure((7, 4), layout="constrained").subplots()
     curves = {arm: [run["curve"] for run in own] for arm, own in runs.items()}
@@ -114,10 +114,10 @@ def memory_policy(kept, seeds, out):
 
 
 def memcalib(kept, seeds, out):
-    base, setting = learning_memcalib.cold_start(out / "cold-start"), learning_memcalib.RL
+    base = learning_memcalib.cold_start(out / "cold-start")
     runs = {
         method: [
-            kept([setting, method, n], learning_memcalib.trained, base, method, n, folder)
+            kept([method, n], learning_memcalib.trained, base, method, n, folder)
             for n in range(seeds)
             for folder in [out / f"{method}-{n}"]
         ]
@@ -136,7 +136,10 @@ def memcalib(kept, seeds, out):
 
 
 def main():
-    parts = {"memory": (memory_policy, 5), "memcalib": (memcalib, 3)}
+    parts = {
+        "memory": (memory_policy, 5, [learn_memory.__file__, SHIPPED]),
+        "memcalib": (memcalib, 3, [learning_memcalib.__file__]),
+    }
     parser = arguments(__doc__)
     parser.add_argument("--part", choices=parts, action="append", help="the default is both")
     parser.add_argument("--seeds", type=int, help="the defaults are 5 and 3")
@@ -145,7 +148,9 @@ def main():
     torch.set_num_threads(1)
     figures, targets = {}, {}
     for name in options.part or parts:
-        (measure, seeds), out = parts[name], options.out / name
+        measure, seeds, sources = parts[name]
+        version = zlib.crc32(b"".join(Path(each).read_bytes() for each in sources))
+        out = options.out / f"{name}-{version:08x}"  # other settings start anew
         journal = Journal(out / ".journal.jsonl")
 
         def kept(identity, work, *arguments, journal=journal):

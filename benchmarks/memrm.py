@@ -23,11 +23,14 @@ from memgym_envs.rm.calibration import calibrate
 from memgym_envs.rm.evaluation import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
 from memgym_envs.rm.features import find_loss
 from memgym_envs.rm.rows import FOOLING, in_split
-from memgym_envs.rm.selection import choose_material, described, sample
+from memgym_envs.rm.selection import choose_material, described, sample, short_name
 
 PARTS = ("quality", "held-out", "rollouts", "ranking", "speed")
-# Like strategies leave together, or the one that stayed would stand in for the other.
-FAMILIES = (("summary", "structured"), ("bm25", "mem0"), ("none", "window"), ("mask",), ("notes",))
+# Like ones leave together, or the one that stayed would stand in for the other.
+TRACKS = (("dr", "codeqa"), ("minihack", "nethack"), ("tau2", "tau-bench"), ("swe", "swe-agent"))
+TRACKS += (("amemgym",), ("crafter",), ("webarena",))
+STRATEGIES = (("summary", "structured", "extract"), ("none", "window", "drop"), ("bm25", "mem0"))
+STRATEGIES += (("mask",), ("notes",))
 AIMS = dict(zip(REGIMES, (0.95, 0.85, 0.80), strict=True))
 
 
@@ -50,7 +53,7 @@ def affordable(rows, card, limit):
 
 
 def held_out(rows):
-    """lite, trained again without each track and each family, and once on shuffled labels."""
+    """lite, trained again without each family of tracks or strategies, and on shuffled labels."""
     losses = {id(row): find_loss(row.pair) for row in rows if row.split != "test"}
     test = in_split(rows, "test")
 
@@ -62,13 +65,15 @@ def held_out(rows):
         return model
 
     folds = {}
-    for track in sorted({row.source for row in test}):
-        model = trained(*choose_material(rows, tracks=[track]))
-        folds[track] = evaluation.score_rows([r for r in test if r.source == track], model)
-    for family in FAMILIES:
-        model = trained(*choose_material(rows, strategies=family))
-        own = [row for row in test if row.method in family]
+    present = {short_name(row.source) for row in rows}
+    for family in filter(present.intersection, TRACKS):
+        model = trained(*choose_material(rows, tracks=present.intersection(family)))
+        own = [row for row in test if short_name(row.source) in family]
         folds[" and ".join(family)] = evaluation.score_rows(own, model)
+    for family in STRATEGIES:
+        model = trained(*choose_material(rows, strategies=family))
+        own = [row for row in test if row.method in family[:2]]  # the third is a perturbation
+        folds[" and ".join(family[:2])] = evaluation.score_rows(own, model)
 
     train, calibration = choose_material(rows)
     labels = random.Random(0).sample([row.harmful for row in train], len(train))
@@ -109,10 +114,9 @@ def print_slices(title, slices):
         print("|", " | ".join(map(str, cells)), "|")
 
 
-def targets_of(reports, figures):
+def targets_of(reports, figures, best):
     targets = {}
-    if reports:
-        best = max(reports, key=lambda name: reports[name]["regimes"][IN_DISTRIBUTION]["auroc"])
+    if best in reports:
         figures["best"], cases, regimes = best, reports[best]["cases"], reports[best]["regimes"]
         for case in (REAL_LOGS, FOOLS_A_COUNT):
             found = cases.get(case)
@@ -122,7 +126,7 @@ def targets_of(reports, figures):
         for regime, aim in AIMS.items():
             targets[f"aim: AUROC {aim} {regime}"] = regimes.get(regime, {}).get("auroc", 0) >= aim
     if "ranking" in figures:
-        agreement = max(each["mean_spearman"] for each in figures["ranking"].values())
+        agreement = figures["ranking"][best]["mean_spearman"]
         targets["aim: strategies rank as their rollouts do, Spearman 0.8"] = agreement >= 0.8
     for name, speed in figures.get("speed", {}).items():
         targets[f"aim: {name} is 10x a whole-context pass"] = speed["overall"] >= 10
@@ -139,13 +143,15 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/memrm-benchmark"))
     options = parser.parse_args()
     parts, journal = options.parts.split(","), Journal(options.out / ".journal.jsonl")
+    if not set(parts) <= set(PARTS):
+        sys.exit(f"--parts takes {', '.join(PARTS)}.")
     if not Path(options.rows).exists():
         sys.exit(f"There are no rows at {options.rows}. Run: memgym rm label --out {options.rows}")
     rows = rm.read_rows(options.rows)
     scorers = {Path(name).name: rm.load(name) for name in ("lite", *options.model)}
 
     def kept(part, scorer, work):
-        identity = json.dumps([part, scorer.card, len(rows), options.limit])
+        identity = json.dumps([part, scorer.card, scorer.device, len(rows), options.limit])
         if (key := hashlib.sha256(identity.encode()).hexdigest()) not in journal.done:
             journal.add(key, work())
         return journal.done[key]
@@ -188,7 +194,9 @@ def main():
             name: kept("speed", each, lambda each=each: memrm_speed.measure(each, test, progress))
             for name, each in memrm_speed.models(scorers).items()
         }
-    targets = targets_of(reports, shown)
+    best = max(scorers, key=lambda name: scorers[name].card["calibration_split"]["auroc"])
+    targets = targets_of(reports, shown, best)
+    targets["every part was measured"] = set(parts) == set(PARTS) and bool(shown["speed"])
     finish(shown, targets, as_json=False)
     if options.json:
         print(json.dumps(reports | figures | shown | {"targets_met": all(targets.values())}))

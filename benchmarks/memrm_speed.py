@@ -17,7 +17,7 @@ from memgym_envs.rm.selection import sample
 
 EVENTS = 32
 WHOLE_PASSES = 4  # on a CPU, where each takes many seconds
-UNCUT_ROWS, UNCUT_TOKENS = 120, 1024
+UNCUT_ROWS = 120
 
 
 def models(scorers):
@@ -61,15 +61,17 @@ def timed(work, items):
 
 
 def cost_of_cutting(scorer, rows, progress):
-    """AUROC at the checkpoint's length and at `UNCUT_TOKENS`, on rows that only the first cuts."""
-    encode, chosen = scorer.engine.backbone.encode, []
+    """AUROC at the checkpoint's length and at four times that, on rows that only the first cuts."""
+    encode, chosen, room = scorer.engine.backbone.encode, [], 4 * scorer.settings.max_tokens
     for row in sample(rows, 3000):
-        if sum(len(text_of(each)) for each in row.before) < 40 * UNCUT_TOKENS:
-            long, longer = (render(row.pair, encode, n * UNCUT_TOKENS) for n in (1, 8))
+        if sum(len(text_of(each)) for each in row.before) < 40 * room:
+            long, longer = (render(row.pair, encode, n * room) for n in (1, 8))
             said = scorer.engine.backbone.tokenizer.decode
             if said(long.rest).partition("Lost:")[2] == said(longer.rest).partition("Lost:")[2]:
                 chosen += [(row, long)] * (long != scorer.prompt(row.pair))
     chosen = sample(chosen, UNCUT_ROWS)
+    if len({row.harmful for row, _ in chosen}) < 2:
+        return {"rows": len(chosen)}
     harmful, uncut = np.array([float(row.harmful) for row, _ in chosen]), []
     for _, prompt in chosen:
         uncut += scorer.engine.margins([Prompt((), prompt.tokens)])
@@ -96,10 +98,12 @@ def measure(scorer, rows, progress):
     contexts = [whole(pair, backbone) for pair in pairs[::every]]
     one_by_one([prompts[0].tokens])  # warms up
     peer, _ = timed(one_by_one, contexts)
-    short, plain = timed(one_by_one, [prompt.tokens for prompt in prompts])
+    short, _ = timed(one_by_one, [prompt.tokens for prompt in prompts])
     batched, fast = timed(Engine(backbone).margins, prompts)
     scorer.engine = Engine(backbone)
     ours, _ = timed(scorer.score, pairs)
+    with torch.inference_mode():  # the model's own head rounds its logits in bf16
+        plain = np.array([float(backbone.margins([each.tokens])[0]) for each in prompts])
     p_safe = scorer.calibration.p_safe
     return {
         "whole_tokens": float(np.mean([len(each) for each in contexts])),

@@ -107,6 +107,7 @@ def main():
     targets = {
         "two workers are 1.7x one": figures["two_workers_ratio"] >= 1.7 and figures["same_scores"],
         "256 episodes get 90% of the server's rate": figures["bench_share_of_rate"] >= 0.9,
+        "and so does a training batch of 256": figures["collector_share_of_rate"] >= 0.9,
     }
     finish(figures, targets, options.json)
 

@@ -145,7 +145,8 @@ def report(scored: Scored) -> dict[str, dict[str, Any]]:
     labels = scored.labels
     special = {
         REAL_LOGS: (labels["reasoner"] == "logged") & (labels["method"] == "drop"),
-        FOOLS_A_COUNT: np.isin(labels["method"], FOOLING),
+        FOOLS_A_COUNT: (fools := np.isin(labels["method"], FOOLING)),
+        "of those, labelled by forks": fools & (labels["kind"] == "outcome"),
     }
     sections = {
         "regimes": _by(scored, "regime"),

@@ -21,6 +21,7 @@ from memgym_envs.rm.calibration import calibrate
 from memgym_envs.rm.cards import card_for, write_card
 from memgym_envs.rm.causal import Causal, Settings, save_settings
 from memgym_envs.rm.rows import Row
+from memgym_envs.rm.scorers import SETTINGS_FILE
 from memgym_envs.rm.selection import Material, sample
 
 SAVE_EVERY_SECONDS = 60.0
@@ -148,6 +149,13 @@ class _Run:
                 self.optimiser.state[each] = state | {"step": file.get_tensor(f"{name}:step")}
 
 
+def _card_in(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / SETTINGS_FILE).read_text())["card"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
 def train(
     material: Material,
     settings: Settings,
@@ -162,6 +170,8 @@ def train(
     if len({row.harmful for row in held_out}) < 2:
         raise ValueError(f"{len(held_out)} calibration rows have one label only. Use more.")
     run, saved = _Run(material.train, settings, device, out), time.monotonic()
+    if (finished := _card_in(out)).get("run", {}).get("fingerprint") == run.fingerprint:
+        return finished
     while run.done < 1:
         run.take_step()
         if run.done >= 1 or time.monotonic() - saved >= SAVE_EVERY_SECONDS:
@@ -181,7 +191,8 @@ def train(
     calibration = calibrate(seen, held_out, np.array(margins))
     card = card_for(seen, held_out, calibration, np.array(margins))
     card["run"] = {"steps": run.step, "minutes": round(run.seconds / 60, 1), "losses": run.losses}
-    card["run"]["device"] = run.backbone.device
+    card["run"] |= {"device": run.backbone.device, "fingerprint": run.fingerprint}
+    (out / SETTINGS_FILE).unlink(missing_ok=True)  # an earlier scorer's, which no longer fits
     run.adapted.save_pretrained(out, save_embedding_layers=False)
     write_card(out, card, calibration, settings.model_dump())
     save_settings(out, settings, calibration, card)  # last, since it marks a whole checkpoint

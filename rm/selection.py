@@ -22,7 +22,7 @@ def sample(rows: Sequence[Item], limit: int | None, seed: int = 0) -> list[Item]
     return [rows[place] for place in sorted(random.Random(seed).sample(range(len(rows)), limit))]
 
 
-def _short(source: str) -> str:
+def short_name(source: str) -> str:
     return source.rpartition("/")[2].lower().partition("-v")[0]
 
 
@@ -30,12 +30,14 @@ def choose_material(
     rows: Sequence[Row], tracks: Collection[str] = (), strategies: Collection[str] = ()
 ) -> Material:
     """Without the test split, and without the tracks and the strategies that are held out."""
-    sources, methods = {_short(name) for name in tracks}, {name.lower() for name in strategies}
-    known = {_short(row.source) for row in rows}, {row.method.lower() for row in rows}
+    sources, methods = {short_name(name) for name in tracks}, {name.lower() for name in strategies}
+    known = {short_name(row.source) for row in rows}, {row.method.lower() for row in rows}
     for named, present in zip((sources, methods), known, strict=True):
         if unknown := sorted(named - present):
             raise ValueError(f"No row is of {unknown[0]!r}. Use: {', '.join(sorted(present))}.")
-    kept = [r for r in rows if _short(r.source) not in sources and r.method.lower() not in methods]
+    kept = [
+        r for r in rows if short_name(r.source) not in sources and r.method.lower() not in methods
+    ]
     material = Material(in_split(kept, "train"), in_split(kept, "calibration"))
     for split, own in material._asdict().items():
         if len({row.harmful for row in own}) < 2:

@@ -11,7 +11,7 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
     *("September", "October", "November", "December"),
 )
-# No word here may be one that only the test splits of DR and CodeQA use.
+# Take no word from the test splits of DR and CodeQA, which deny in wording of their own.
 DENIAL = re.compile(
     r"\b(?:not|no|never|neither|nor|cannot|incorrect|wrong(?:ly)?|mistaken|myth"
     r"|rumou?rs?|den(?:y|ie[sd])|reject(?:s|ed)?|refut\w+|disprov\w+"

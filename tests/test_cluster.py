@@ -19,8 +19,6 @@ from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training import Collector, Completion, Setup, Start
 from memgym_envs.wrappers import read_trajectories
 
-pytestmark = pytest.mark.xdist_group("ray")
-
 
 class Deadly(Echo):
     """The first process to reach the fifth command with the file `fuse` in place is killed."""

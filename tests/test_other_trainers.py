@@ -104,7 +104,7 @@ class Rollouts:
         return TokenOutput(token_ids=ids, log_probs=[-0.5] * len(ids), extra_fields=version)
 
 
-def verl_outputs(tokenizer, lengths=(600, 600), **options):
+def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", **options):
     """Made as verl's worker makes it, from an entry of `agent_loop_config_path`."""
     import hydra
     from omegaconf import OmegaConf
@@ -115,6 +115,7 @@ def verl_outputs(tokenizer, lengths=(600, 600), **options):
     entry.env, entry.seat, entry.options = "Test/Chatter-v0", "none", options
     rollout = dict(zip(("prompt_length", "response_length"), lengths, strict=True))
     config = OmegaConf.create({"actor_rollout_ref": {"rollout": rollout}, "data": {}})
+    config.algorithm = {"adv_estimator": estimator}
     server = Rollouts(tokenizer)
 
     async def run():
@@ -157,3 +158,5 @@ def test_verl_gets_nothing_of_a_lost_episode_and_no_prompt_is_cut(tokenizer):
     assert verl_outputs(tokenizer, breaks="always")[0] == []
     with pytest.raises(ValueError, match="max_prompt_length is 50"):
         verl_outputs(tokenizer, (50, 600))
+    with pytest.raises(Exception, match="adv_estimator=grpo"):
+        verl_outputs(tokenizer, estimator="gae")

@@ -108,6 +108,9 @@ def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkey
     assert steps[0] == 13
     resumed, whole = (load_file(each / "adapter_model.safetensors") for each in (tmp_path, trained))
     assert all(torch.allclose(resumed[name], whole[name], atol=1e-6) for name in whole)
+    steps.clear()
+    card = lora.train(material, quick(base), tmp_path, "cpu", lambda *told: steps.append(told))
+    assert card["run"]["steps"] > 12 and not steps
 
 
 def plain_margins(backbone, prompts):
@@ -125,14 +128,14 @@ def counting(backbone):
     return shapes
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gpt2", "sliding"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen3 in nf4", "gpt2", "sliding"])
 def test_batches_prefixes_and_the_cache_move_no_score(base, pairs, family, tmp_path):
     if family == "gpt2":
         base = tiny(tmp_path, transformers.GPT2Config)
     elif family == "sliding":
         sizes = {"intermediate_size": 64, "num_key_value_heads": 2, "sliding_window": 32}
         base = tiny(tmp_path, transformers.MistralConfig, **sizes)
-    backbone = Backbone(base, "cpu", "fp32")
+    backbone = Backbone(base, "cpu", "nf4" if "nf4" in family else "fp32")
     prompts = [render(pair, backbone.encode, 300) for pair in pairs]
     expected, shapes, engine = (
         plain_margins(backbone, prompts),
@@ -174,6 +177,16 @@ def test_a_prompt_fits_and_keeps_what_the_task_names(base):
     assert len(tokens) <= 128
     assert "W5544332 went to Oslo" in backbone.tokenizer.decode(tokens)
     assert not set(tokens) & set(backbone.tokenizer.all_special_ids)
+
+
+def test_a_prompt_says_which_dropped_values_remain():
+    def prompt(repeated):
+        said = ["Cancel my booking.", "It is QX7431.", repeated, "Go ahead."]
+        before = [{"role": "user", "content": text} for text in said]
+        return bytes(render((before, [before[0], *before[2:]]), str.encode, 999).tokens).decode()
+
+    assert "Still in sight: QX7431" in prompt("That was QX7431.")
+    assert "Still in sight: \n" in prompt("It rains.")
 
 
 def test_weights_that_overflow_raise_and_pay_nothing(trained, tmp_path):

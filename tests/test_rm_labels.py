@@ -206,3 +206,16 @@ def test_rows_survive_storing_and_may_be_written_by_hand(labelled, tmp_path):
         (tmp_path / "bad.json").write_text(json.dumps([own, own | change]))
         with pytest.raises(FormatError, match=complaint):
             rm.read_rows(tmp_path / "bad.json")
+
+
+def test_a_track_with_no_test_split_still_gives_rows_that_open(memgym, tmp_path):
+    five = "full,none,window,mask,notes"
+    memgym("rm", "label", "--env", "worlds:echo,worlds:echo", "--rows", 150, "--strategy", five)
+    assert {row.split for row in rm.read_rows(tmp_path / "runs/rows")} >= {"train", "test"}
+
+
+def test_recordings_keep_their_split_and_are_no_real_logs(tmp_path):
+    options = {"split": "test", "difficulty": "easy"}
+    memgym_envs.compare("MemGym/DR-v0", [], 2, tmp_path, options, record=True, noise=False)
+    rows = [row for record in run.label_logs([tmp_path / "episodes"], 4) for row in record["rows"]]
+    assert {(row["split"], row["reasoner"]) for row in rows} == {("test", "recorded")}

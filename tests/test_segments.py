@@ -28,7 +28,7 @@ from memgym_envs.training.episodic import Episodes
 from memgym_envs.training.lessons import Policy, tasks_of
 from memgym_envs.training.seat import Seat
 from memgym_envs.training.settings import Settings
-from memgym_envs.wrappers import ChatActions, RecordTrajectory, read_trajectories
+from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories
 
 tokens = st.lists(st.integers(0, 3), min_size=1, max_size=5)
 
@@ -227,10 +227,13 @@ def test_a_scripted_action_is_exported_as_text_that_repeats_it(tmp_path):
 
 def test_export_keeps_the_episodes_that_were_asked_for(memgym, tmp_path):
     for budget, broken in ((2000, False), (9000, False), (9000, True)):
-        with RecordTrajectory(make_echo(budget=budget), tmp_path / "episodes") as env:
+        shaped = MemRMReward(make_echo(budget=budget))
+        with RecordTrajectory(shaped, tmp_path / "episodes") as env:
             obs, info = env.reset(seed=0)
             while not info["end_reason"]:
-                obs, _, _, _, info = say(env, "break" if broken else EchoReader()(obs))
+                forget = [{"op": "condense", "first": 2, "last": 2}] * (info["step"] == 5)
+                command = "break" if broken else EchoReader()(obs)
+                obs, _, _, _, info = env.step({"memory": forget, "task": command})
     said = memgym("train", "export", "episodes", "--min-reward", 1, "--out", "sft.jsonl")
     assert re.search("15 examples from 1 of 3 episodes", said)
     rows = list(map(json.loads, (tmp_path / "sft.jsonl").read_text().splitlines()))

@@ -9,12 +9,22 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from servers import SMOL, tiny
+from transformers import AutoTokenizer
+from trl.chat_template_utils import qwen3_chat_template
 
 from memgym_envs import models
 from memgym_envs.rm.backbone import load_causal
-from memgym_envs.training import Completion, Rollout, Sample, Sampler, Setup, segments
+from memgym_envs.training import (
+    Completion,
+    Rollout,
+    Sample,
+    Sampler,
+    Setup,
+    group_advantages,
+    segments,
+)
 from memgym_envs.training.answers import Answers
-from memgym_envs.training.episodic import Episodes
+from memgym_envs.training.episodic import LEAST_SPREAD, Episodes
 from memgym_envs.training.lessons import Lesson, Policy
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import PRESETS, Settings
@@ -118,7 +128,29 @@ def test_a_killed_run_resumes_to_the_same_weights(base, tmp_path):
     assert [step["reward"] for step in resumed] == [step["reward"] for step in whole]
     torch.testing.assert_close(adapter(out), adapter(tmp_path / "whole"))
     assert run(settings, out) == resumed
-    assert len(run(quick(base, seed=1, steps=1), out, restart=True)) == 1
+    with pytest.raises(ValueError, match="is a LoRA adapter"):
+        run(quick(str(out)), tmp_path / "more")
+    assert len(run(quick(base, rank=0, steps=1), out, restart=True)) == 1
+    assert not list(out.glob("adapter_*"))
+
+
+def test_a_thinking_template_is_kept_steady_and_saved_as_it_was_used(base, tmp_path):
+    folder = shutil.copytree(base, tmp_path / "qwen3")
+    (folder / "chat_template.jinja").write_text(qwen3_chat_template)
+    run(quick(str(folder), steps=1), tmp_path / "out")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    first, second = (
+        tokenizer.apply_chat_template(turns[:n], tokenize=False, add_generation_prompt=True)
+        for n in (1, 3)
+    )
+    assert first.endswith("</think>\n\n")
+    assert second.startswith(first + "Hi")
+
+
+def test_a_hair_of_shaping_is_no_full_advantage():
+    assert abs(group_advantages([-0.069, -0.066], LEAST_SPREAD)).max() < 0.02
+    assert group_advantages([0, 1], LEAST_SPREAD) == pytest.approx([-1, 1], abs=1e-4)
 
 
 def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, tmp_path):
@@ -138,6 +170,7 @@ def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, t
         trainer.use_vllm, trainer._last_loaded_step = True, -1
         trainer.train()
     assert syncs == [0, 1]
+    assert trainer.args.per_device_train_batch_size * trainer.args.steps_per_generation == 3
     latest = trainer.state.log_history[-1]
     assert latest["sampling/sampling_logp_difference/mean"] == pytest.approx(0.25, abs=1e-3)
 
@@ -161,6 +194,7 @@ def test_the_command_trains_smollm2_and_the_result_can_be_played(memgym, tmp_pat
         (["grpo", "--with", "group_size=1"], "group_size"),
         (["grpo", "--with", "speed=9"], "speed"),
         (["grpo", "--seat", "windo"], "window"),
+        (["grpo", "--scorer", "ltie"], "no scorer 'ltie'"),
         (["memcalib", "--method", "ppo"], "memcalib, gdpo, grpo"),
         (["memcalib", "--set", "mode=files"], "not mode"),
     ],

@@ -58,7 +58,7 @@ def _print_counts(records: Sequence[Record]) -> None:
 
 
 def label(
-    out: Annotated[Path, typer.Option(help="The folder for rows.jsonl.")] = Path("runs/rows"),
+    out: Annotated[Path, typer.Option(help="Its rows.jsonl is replaced.")] = Path("runs/rows"),
     rows: Annotated[int, typer.Option(min=0, help="At least this many from the tracks.")] = ROWS,
     env: Annotated[str, typer.Option(help="Environments, by commas. Default: all.")] = "",
     kind: Annotated[str, typer.Option(help=f"Of {', '.join(KINDS)}, by commas.")] = "",

@@ -86,7 +86,10 @@ def train(
         rm_label.label(out / "rows", logs=logs, drops=drops, seed=seed, workers=workers)
         rows = [*(rows or []), out / "rows"]
     elif logs:
-        raise ValueError("Turn logs into rows first: memgym rm label --rows 0 --logs LOGS.")
+        raise ValueError(
+            "Turn logs into rows first: memgym rm label --rows 0 --logs LOGS --out runs/log-rows. "
+            "Then name both folders."
+        )
 
     material = choose_material(rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ())
     with common.progress_bar() as update:

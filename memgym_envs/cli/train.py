@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from memgym_envs.training.lessons import Course
 from memgym_envs.training.memcalib import ETA
 from memgym_envs.training.seat import Setup
 from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.training.sft import task_return
 from memgym_envs.wrappers import read_trajectories
 
 app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
@@ -54,7 +56,15 @@ def _settings(preset: str, changes: list[str] | None, base: Any = (), **flags: A
         raise ValueError(f"{complaint(error)}.") from None
 
 
-def _train(course: Course, settings: Settings, out: Path, shown: str, **options: Any) -> None:
+def _bench(out: Path, env: str, settings: list[str] | None, budget: int | None, seat: str) -> str:
+    words = ["memgym", "bench", "--env", env, "--model", f"hf:{out}", "--strategy", seat]
+    words += [f"--set={each}" for each in settings or () if not each.startswith("split=")]
+    return shlex.join([*words, *[f"--budget={budget}"] * bool(budget), "--text-actions"])
+
+
+def _train(
+    course: Course, settings: Settings, out: Path, shown: str, test: str, **options: Any
+) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or TRL reports each run
     with common.progress_bar() as update:
         update("loading", 0, settings.steps)
@@ -63,16 +73,16 @@ def _train(course: Course, settings: Settings, out: Path, shown: str, **options:
             update(f"{shown} {figures[shown]:.3f}, step", int(figures["step"]), settings.steps)
 
         history = run.train(course, settings, out, progress=show, **options)
-    if not any(step["trained_segments"] for step in history):
+    if not any(step.get("varied_groups", step["trained_segments"]) for step in history):
         common.errors.print(
-            "Nothing was learnt: in every group, all members had the same reward. Start from "
+            "The task taught nothing: in each group, all members earned the same. Start from "
             "easier tasks, a stronger model or supervised data (memgym train export).",
             soft_wrap=True,
         )
     common.console.print(
         f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
         f"{history[-1][shown]:.3f} on training tasks. {out / 'training.json'} has every step.\n"
-        f"Test it with: memgym bench --model hf:{out} --text-actions",
+        f"To test it: {test}",
         soft_wrap=True,
     )
 
@@ -103,7 +113,9 @@ def grpo(
     setup = Setup(common.find_env(env), options, seat, scorer, weight)
     about = dataclasses.asdict(setup) | {"one_decision": one_decision}
     with contextlib.closing(Episodes(setup, chosen, one_decision, ray)) as course:
-        _train(course, chosen, out, "reward", about=about, device=device, restart=restart)
+        test = _bench(out, env, settings, budget, "self" if seat == "both" else seat)
+        test = "see Testing in docs/training.md" if seat == "memory" else test
+        _train(course, chosen, out, "reward", test, about=about, device=device, restart=restart)
 
 
 @app.command()
@@ -124,14 +136,15 @@ def memcalib(
     options = common.env_options(settings)
     course = Answers(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
-    _train(course, chosen, out, "scs", about=about, device=device, restart=restart)
+    test = _bench(out, "memcalib", settings, None, "none")
+    _train(course, chosen, out, "scs", test, about=about, device=device, restart=restart)
 
 
 @app.command()
 def export(
     recordings: Annotated[list[Path], typer.Argument(help="Trajectories: files or folders.")],
     out: Annotated[Path, typer.Option(help="A JSON Lines file.")] = Path("runs/sft.jsonl"),
-    min_reward: Annotated[float | None, typer.Option(help="Leave out worse episodes.")] = None,
+    min_reward: Annotated[float | None, typer.Option(help="Of the task, without shaping.")] = None,
     merge: Annotated[
         bool, typer.Option(help="One example for each stretch with no rewrite.")
     ] = False,
@@ -142,7 +155,7 @@ def export(
         raise ValueError(f"{out} is a recording. Choose another --out.")
     episodes = [each for path in recordings for each in read_trajectories(path)]
     ended = [each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)]
-    good = [each for each in ended if min_reward is None or each.total_reward >= min_reward]
+    good = [each for each in ended if min_reward is None or task_return(each) >= min_reward]
     if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
         raise ValueError(
             f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were played to "

@@ -75,7 +75,9 @@ def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> 
                     needed |= _lines_around(evidence, texts[holders[-1]])
             after = before[: run.start] + before[run.stop :]
             source = episode.header.get("env") or "recording"
-            yield Row(before, after, frozenset(needed), episode.task_id, source)
+            yield Row(
+                before, after, frozenset(needed), episode.task_id, source, reasoner="recorded"
+            )
 
 
 def episodes_rows(paths: Sequence[StrPath], drops: int, seed: int) -> Iterator[list[Row]]:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 EPSILON = 1e-6
 
 
-def group_advantages(rewards: Sequence[float | None]) -> NDArray[np.float64]:
-    """Each reward less the group's mean, over its standard deviation.
+def group_advantages(
+    rewards: Sequence[float | None], least_spread: float = 0.0
+) -> NDArray[np.float64]:
+    """Each reward less the group's mean, over its standard deviation or `least_spread`.
 
     None stands for an episode that was lost. It gets 0, and is no part of the baseline.
     """
@@ -17,5 +19,6 @@ def group_advantages(rewards: Sequence[float | None]) -> NDArray[np.float64]:
     valid = values[~np.isnan(values)]
     if len(valid) < 2 or valid.std() < EPSILON:
         return np.zeros(len(values))
-    advantages: NDArray[np.float64] = (values - valid.mean()) / (valid.std() + EPSILON)
+    spread = max(valid.std(), least_spread) + EPSILON
+    advantages: NDArray[np.float64] = (values - valid.mean()) / spread
     return np.nan_to_num(advantages)

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from memgym_envs import rm
 from memgym_envs.forks import Snapshot
+from memgym_envs.harness import cluster
 from memgym_envs.training.advantages import group_advantages
 from memgym_envs.training.collecting import Collector
 from memgym_envs.training.lessons import Lesson, Policy, tasks_of
 from memgym_envs.training.rollouts import segments
 from memgym_envs.training.seat import Seat, Setup, Start
 from memgym_envs.training.settings import Settings
+
+# Where task rewards tie, a hair's difference in shaping must not weigh as much as a solved task.
+LEAST_SPREAD = 0.1
 
 
 @dataclass
@@ -30,6 +35,10 @@ class Episodes:
             raise ValueError("Groups that differ by one memory decision need the seat `memory`.")
         with contextlib.closing(Seat(self.setup.unshaped())) as seat:  # before any model is loaded
             self._task_ids = seat.task_ids()
+        if self.ray:
+            cluster.connect(self.ray)
+        if isinstance(self.setup.scorer, str):
+            rm.load(self.setup.scorer, "cpu" if self.ray else "auto")
 
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
@@ -51,7 +60,9 @@ class Episodes:
                 f"{collector.error} Repair that, then run the same command to resume."
             )
         groups = [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
-        advantages = np.concatenate([group_advantages([r.reward for r in g]) for g in groups])
+        returns = ([each.reward for each in group] for group in groups)
+        advantages = np.concatenate([group_advantages(each, LEAST_SPREAD) for each in returns])
+        earned = ({each.task_reward for each in g if each.reward is not None} for g in groups)
         lessons = [
             Lesson(segment, [advantage] * len(segment.completion_ids))
             for rollout, advantage in zip(rollouts, advantages.tolist(), strict=True)
@@ -61,6 +72,7 @@ class Episodes:
             "reward": float(np.mean([each.reward or 0 for each in kept])),
             "task_reward": float(np.mean([each.task_reward for each in kept])),
             "segments_per_episode": len(lessons) / len(kept),
+            "varied_groups": sum(len(each) > 1 for each in earned),
             "lost_episodes": len(rollouts) - len(kept),
         }
 

@@ -46,7 +46,7 @@ class Sampler:
         if max(lengths, default=0) > (window := getattr(config, "max_position_embeddings", 1e9)):
             raise ValueError(
                 f"A prompt and its reply may take {max(lengths)} tokens, and the model takes "
-                f"{window}. Lower the budget."
+                f"{window}. Lower the budget, in a new run."
             )
 
         def work(places: list[int]) -> None:

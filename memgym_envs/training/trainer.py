@@ -28,8 +28,9 @@ def _config(settings: Settings, out: Path, model: Any) -> Any:
         max_completion_length=settings.max_tokens,
         loss_type="dapo",  # a mean over the step's tokens, however they are split into rows
         disable_dropout=True,
-        per_device_train_batch_size=2,  # the least that it takes. The course makes the batches
-        num_generations=2,
+        # The course makes the batches. These say only how many replies vLLM writes at once.
+        per_device_train_batch_size=settings.groups * settings.group_size,
+        num_generations=settings.groups * settings.group_size,
         use_cpu=on_cpu,
         bf16=model.dtype == torch.bfloat16,
         gradient_checkpointing=not on_cpu,
@@ -165,7 +166,8 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         lessons, figures = self._course.step(number, policy, history[-1] if history else {})
         sampled = sum(sum(lesson.segment.loss_mask) for lesson in lessons)
         total = torch.tensor(float(sampled), device=self.accelerator.device)
-        useful = [lesson for lesson in lessons if self.beta or any(lesson.advantages)]
+        judged = [lesson for lesson in lessons if any(lesson.advantages)]
+        useful = lessons if self.beta else judged
         loss, drifts = torch.zeros_like(total), []
         for places in self._passes([lesson.segment for lesson in useful]):
             batch = self._batch([useful[place] for place in places])
@@ -174,7 +176,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             loss += super().training_step(model, batch | {"num_items_in_batch": total}, None)
             drift = (self._latest_logprobs - batch["sampling_per_token_logps"]) * batch["tool_mask"]
             drifts.append(drift.abs().max().item())
-        figures |= {"sampled_tokens": sampled, "trained_segments": len(useful)}
+        figures |= {"sampled_tokens": sampled, "trained_segments": len(judged)}
         for name, value in (figures | ({"logprob_drift": max(drifts)} if drifts else {})).items():
             self._metrics["train"][name] = [value]
         return loss

@@ -40,6 +40,10 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
         **others: Any,
     ) -> None:
         super().__init__(*arguments, **others)
+        if OmegaConf.select(self.config, "algorithm.adv_estimator") != "grpo":
+            raise ValueError(
+                "Set algorithm.adv_estimator=grpo: the others take each segment for an episode."
+            )
         self._setup = Setup(env, _plain(options), seat, scorer and _scorer(scorer), weight)
         self._max_tokens = min(max_tokens, self.rollout_config.response_length)
 

@@ -74,7 +74,9 @@ class _Episode:
         self.key = f"{recipe.env} {recipe.kind} {seed} {number}"
         self.rng, self.models = random.Random(self.key), models.branch(self.key)
         self.is_test = number % TEST_EVERY == TEST_EVERY - 1
-        self.strategy = recipe.strategies[number % len(recipe.strategies)]
+        lap, place = divmod(number, count := len(recipe.strategies))
+        shift = 0 if count % TEST_EVERY else lap  # or some strategies would only ever test
+        self.strategy = recipe.strategies[(place + shift) % count]
         options = {**recipe.options, "split": "test" if self.is_test else "train"}
         options |= {"budget": FULL_BUDGET} if self.strategy == "full" else {}
         self.env = make_env(recipe.env, options, self.strategy, self.models)

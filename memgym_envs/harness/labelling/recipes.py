@@ -67,10 +67,10 @@ def choose_recipes(
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise ValueError(f"Unknown kind of label {unknown[0]!r}. Use {', '.join(KINDS)}.")
     chosen = []
-    for env in envs or dict.fromkeys(each.env for each in RECIPES):
+    for env in dict.fromkeys(envs or (each.env for each in RECIPES)):
         listed = {each.kind: each for each in RECIPES if each.env == env}
         options = next((each.options for each in listed.values()), {})
-        for kind in kinds or listed or ["outcome"]:
+        for kind in dict.fromkeys(kinds or listed or ["outcome"]):
             if envs or kind in listed:
                 methods = FOOLING if kind == "construction" else LITERAL
                 chosen.append(listed.get(kind, Recipe(env, kind, 1, options, methods)))

@@ -6,7 +6,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +23,8 @@ from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.harness.runs import NO_MODELS, described
 from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.rm.rows import FILE_NAME, packed, split_of
+from memgym_envs.registry import ENTRIES
+from memgym_envs.rm.rows import FILE_NAME, packed, repository_or_task, split_of
 
 FIRST_ROUND = 5  # episodes of each recipe, which show how many rows one gives
 GIVE_UP_AFTER = 20  # episodes without a row
@@ -106,6 +107,15 @@ def label_tracks(
     return records
 
 
+@cache
+def _test_tasks(source: str) -> frozenset[str]:
+    """Those of the track that a recording names, where it has a test split of its own."""
+    if source not in ENTRIES:
+        return frozenset()
+    with gym.make(source, split="test") as test, gym.make(source, split="train") as train:
+        return frozenset(bare(test).task_ids).difference(bare(train).task_ids)
+
+
 def label_logs(
     paths: Sequence[StrPath], drops: int = 40, seed: int = 0, test_tasks: str | None = None
 ) -> Iterator[Record]:
@@ -117,12 +127,28 @@ def label_logs(
         raise ValueError(f"{test_tasks!r} is not a regular expression: {error}.") from None
     for rows in filter(None, episodes_rows(paths, drops, seed)):
         task = rows[0].task
-        split = split_of(task, None if pattern is None else bool(pattern.fullmatch(task)))
-        labelled = with_summaries(rows, rng)
-        yield packed([row._replace(split=split, reasoner="logged") for row in labelled])
+        is_test = None if pattern is None else bool(pattern.fullmatch(task))
+        split = split_of(task, task in _test_tasks(rows[0].source) or is_test)
+        labelled, reasoner = with_summaries(rows, rng), rows[0].reasoner or "logged"
+        yield packed([row._replace(split=split, reasoner=reasoner) for row in labelled])
+
+
+def _keep_splits_apart(records: Sequence[Record]) -> None:
+    """Where a track offers the same tasks for training and for test, their names split them."""
+    rows, splits = [row for record in records for row in record["rows"]], dict[Any, str]()
+    mixed = {
+        row["source"]
+        for row in rows
+        if splits.setdefault((row["source"], repository_or_task(row["task"])), row["split"])
+        != row["split"]
+    }
+    for row in rows:
+        if row["source"] in mixed:
+            row["split"] = split_of(row["task"])
 
 
 def write_rows(out: Path, records: Sequence[Record]) -> Path:
+    _keep_splits_apart(records)
     lines = (json.dumps(record) + "\n" for record in records if record["rows"])
     write_atomically(out / FILE_NAME, "".join(lines))
     return out / FILE_NAME
