@@ -10,6 +10,8 @@ import numpy as np
 import torch
 import transformers
 from report import counter
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
 
 from memgym_envs.rm.backbone import load_causal
 from memgym_envs.training import Sampler
@@ -17,39 +19,48 @@ from memgym_envs.training.answers import Answers, prompt_ids
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import Settings
 
-TEMPLATE_OF = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SIZES = {"hidden_size": 96, "intermediate_size": 192, "num_hidden_layers": 3, "head_dim": 24}
+TOKENIZER_LIKE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEMPLATE = "{{ messages[-1].content }}\nAnswer:"  # instructions would mean nothing to it
+SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3, "head_dim": 16}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddings": True}
-VOCABULARY, COLD_STEPS, COLD_BATCH = 1200, 600, 16
+VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 3000, 12
 RL = {"weights": "fp32", "rank": 0, "groups": 4, "group_size": 8, "max_tokens": 32, "beta": 0.0}
 RL |= {"steps": 60, "learning_rate": 3e-4, "save_every": 20}
 TEST_TASKS = 500
 FIGURES = ("scs", "over_use", "under_use")
 
 
+def small_tokenizer(rows):
+    texts = [f"{row.prompt_without()}\n{row.reference_answer}" for row in rows]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER_LIKE)
+    tokenizer = tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)
+    tokenizer.chat_template = TEMPLATE
+    return tokenizer
+
+
 def cold_start(folder):
     if (folder / "model.safetensors").exists():
         return folder
-    course, rng, show = Answers(Settings()), random.Random(0), counter("cold start")
-    rows = [course.row(task) for task in course.task_ids[: COLD_STEPS * COLD_BATCH]]
-    texts = [f"{row.prompt_without()}\n{row.reference_answer}" for row in rows[:2000]]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(TEMPLATE_OF)
-    texts += [tokenizer.decode(prompt_ids("", tokenizer), skip_special_tokens=True)] * 200
-    tokenizer = tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)
+    course, show = Answers(Settings()), counter("cold start")
+    rows = [course.row(task) for task in course.task_ids]
+    tokenizer, rng = small_tokenizer(rows[:3000]), random.Random(0)
     torch.manual_seed(0)
-    config = transformers.Qwen3Config(vocab_size=len(tokenizer), **SIZES)
+    config = transformers.Qwen3Config(vocab_size=len(tokenizer), initializer_range=0.06, **SIZES)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    optimiser = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, COLD_STEPS, pct_start=0.1)
+    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98))
+    options = {"pct_start": 0.05, "anneal_strategy": "linear", "cycle_momentum": False}
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, COLD_STEPS, **options)
     for step in range(COLD_STEPS):
         ids, labels = [], []
         for row in rng.sample(rows, COLD_BATCH):
             prompt = prompt_ids(row.prompt_without(), tokenizer)
-            answer = tokenizer.encode(row.reference_answer + tokenizer.eos_token)
-            ids.append(torch.tensor(prompt + answer))
-            labels.append(torch.tensor([-100] * len(prompt) + answer))
-        padded = torch.nn.utils.rnn.pad_sequence
-        model(padded(ids, True), labels=padded(labels, True, -100)).loss.backward()
+            answer = tokenizer.encode(f" {row.reference_answer}{tokenizer.eos_token}")
+            ids.append(torch.tensor(prompt + answer[:-1]))
+            labels.append(torch.tensor([-1] * (len(prompt) - 1) + answer))
+        wanted = pad_sequence(labels, True, -1)
+        states = model.model(pad_sequence(ids, True), use_cache=False).last_hidden_state
+        loss = cross_entropy(model.lm_head(states[wanted >= 0]), wanted[wanted >= 0])
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()
