@@ -56,7 +56,8 @@ def signed_effects(channel: str, full: ArrayLike, ablated: ArrayLike) -> Array:
     """How far the atoms raised each token's log-probability or, for under-use, lowered it."""
     sign = -1 if channel in _UNDER_USE else 1
     change = np.asarray(full, dtype=np.float64) - np.asarray(ablated, dtype=np.float64)
-    return np.clip(sign * change, -MOST_EFFECT, MOST_EFFECT, dtype=np.float64)
+    effects: Array = np.clip(sign * change, -MOST_EFFECT, MOST_EFFECT)
+    return effects
 
 
 def multipliers(effects: ArrayLike, threshold: float = LEAST_EFFECT) -> Array:
