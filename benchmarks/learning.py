@@ -17,7 +17,7 @@ from report import arguments, counter, finish
 
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.runs import NO_MODELS, make_env
+from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS, make_env
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training.memcalib import METHODS
@@ -34,6 +34,7 @@ LEVELS = (0.5, 0.8)  # of the task reward, at which the arms' episodes are compa
 
 def strategy_score(name):
     options = {key: value for key, value in learn_memory.TASKS.items() if key != "id"}
+    options |= {"budget": FULL_BUDGET} if name == "full" else {}
     with make_env(learn_memory.TASKS["id"], options | {"split": "test"}, name, NO_MODELS) as env:
         tasks, scores = env.unwrapped.task_ids[:TEST_TASKS], []
         for task_id in tasks:
