@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from memgym_envs.agents.log_plan import LogPlanAgent
     from memgym_envs.agents.model import ModelReasoner
     from memgym_envs.env import MemoryEnv, ReplayDiverged
+    from memgym_envs.evolution.run import evolve
     from memgym_envs.forks import Snapshot, restore, snapshot
     from memgym_envs.harness.behaviour import behaviour
     from memgym_envs.harness.bench import compare
@@ -42,6 +43,7 @@ __all__ = [
     "compare",
     "compute_auto_fork_step",
     "env_ids",
+    "evolve",
     "fork",
     "read_episodes",
     "register",
@@ -58,6 +60,7 @@ _LAZY = {
     "memory_spaces": ("BaseMemoryManager", "FilteredContext"),
     "agents.log_plan": ("LogPlanAgent",),
     "agents.model": ("ModelReasoner",),
+    "evolution.run": ("evolve",),
     "harness.behaviour": ("behaviour",),
     "harness.bench": ("compare",),
     "harness.divergence": ("ObservationReplayRunner",),

@@ -14,6 +14,9 @@ _NOT_THE_WORLD = re.compile(
     rf"(?m)\A\[step \d+\]\n|^(?:\w+ failed: |(?:{'|'.join(OPERATIONS)}): ).*\n?"
     r"(?:(?:\d+\t|\S+:\d+: ).*\n?)*"
 )
+# Under the LOG/PLAN agent, who speaks next stands at the end of each step.
+# ACT is the part of PLAN that falls to the task model, where there are two models.
+CUE = re.compile(r"\n?\[(LOG|PLAN|ACT) (\d+)/\d+\]\Z")
 
 
 class Call(TypedDict, total=False):
@@ -137,3 +140,7 @@ def step_messages(
 def world_text(answer: str) -> str:
     """Of the message that answers a step, what the world said."""
     return _NOT_THE_WORLD.sub("", without_status(answer))
+
+
+def without_cue(text: str) -> str:
+    return CUE.sub("", text)

@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from memgym_envs.memory_spaces.files import MAX_FILES, clean_path
@@ -13,6 +14,7 @@ from memgym_envs.memory_spaces.records import FormatError, StrPath, check_versio
 
 FORMAT, VERSION = "memgym-scaffold", 1
 MAX_CHARACTERS = 1_000_000
+MAX_HOOK_CHARACTERS = 10_000
 _SHIPPED = Path(__file__).with_name("scaffolds")
 
 Lines = Annotated[int, Field(ge=0, strict=True)]
@@ -51,6 +53,7 @@ class MemoryRules(_Section):
     turns: Annotated[int, Field(ge=1, le=100, strict=True)] = 10
     log: str = "Record what you may need later. Search first, so that nothing is written twice."
     plan: str = "Look up what bears on your next move, then make that move."
+    hook: Annotated[str, Field(max_length=MAX_HOOK_CHARACTERS)] = ""  # Python, for the sandbox
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -97,21 +100,39 @@ def find_scaffold(name: StrPath, env_id: str = "") -> Path:
 
 
 def read_scaffold(path: StrPath) -> Scaffold:
+    return parse_scaffold(read_text(Path(path)), str(path))
+
+
+def parse_settings(text: str, place: str) -> Any:
     """From TOML, or from JSON with the same keys."""
-    text = read_text(Path(path)).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     if len(text) > MAX_CHARACTERS:
-        raise FormatError(f"{path} is over {MAX_CHARACTERS:,} characters: too long for a scaffold.")
+        raise FormatError(f"{place} is too long: over {MAX_CHARACTERS:,} characters.")
     is_json = text.lstrip().startswith("{")
     try:
-        data: Any = json.loads(text) if is_json else tomllib.loads(text)
+        return json.loads(text) if is_json else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path}: not valid {'JSON' if is_json else 'TOML'} ({error}).") from None
-    check_version(data, FORMAT, VERSION, str(path))
+        kind = "JSON" if is_json else "TOML"
+        raise FormatError(f"{place}: not valid {kind} ({error}).") from None
+
+
+def parse_scaffold(text: str, place: str) -> Scaffold:
+    check_version(data := parse_settings(text, place), FORMAT, VERSION, place)
+    return checked_scaffold(data, place)
+
+
+def checked_scaffold(data: Any, place: str) -> Scaffold:
     try:
         return Scaffold.model_validate(data)
     except ValidationError as error:
         found = (_fault(each["loc"], each["msg"]) for each in error.errors()[:3])
-        raise FormatError(f"{path}: {'; '.join(found)}. docs/scaffolds.md has the keys.") from None
+        raise FormatError(f"{place}: {'; '.join(found)}. docs/scaffolds.md has the keys.") from None
+
+
+def scaffold_text(scaffold: Scaffold) -> str:
+    """As TOML. Equal scaffolds give equal texts."""
+    data = {"format": FORMAT, "version": VERSION, **scaffold.model_dump(exclude_defaults=True)}
+    return tomli_w.dumps(data, multiline_strings=True)
 
 
 def _fault(place: tuple[int | str, ...], message: str) -> str:

@@ -9,8 +9,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A part may import only those before it.
-FLOORS = ["memory_spaces", "models", "rm", "wrappers", "track", "sandbox", "env", "forks"]
-FLOORS += ["registry", "tracks", "agents", "harness", "training", "conformance", "cli"]
+FLOORS = ["memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "env", "forks"]
+FLOORS += ["registry", "tracks", "agents", "harness", "training", "evolution", "viewer"]
+FLOORS += ["conformance", "cli"]
 BRIEFLY = {"learn_memory.py": ["--episodes", "16", "--test-tasks", "2"]}
 
 

@@ -97,8 +97,8 @@ def _closing(text: str, start: int, ending: re.Pattern[str], label: str) -> re.M
     return closing
 
 
-def _blocks(text: str) -> Iterator[tuple[str, str | None]]:
-    """Each tag or fence, as its label and its body. The body is None if it is never closed."""
+def _blocks(text: str) -> Iterator[tuple[str, str | None, int]]:
+    """Each tag or fence: its label, its body, which is None if it is never closed, and its end."""
     position = 0
     while opening := _OPENING.search(text, position):
         label = opening[2].lower() if opening[1] else opening[0]
@@ -107,37 +107,45 @@ def _blocks(text: str) -> Iterator[tuple[str, str | None]]:
             # Models often put the last fence at the end of the command's own line.
             rest = text[opening.end() :].rstrip()
             closed = opening[1] and rest.endswith(opening[1])
-            yield label, rest.removesuffix(opening[1]) if closed else None
+            yield label, rest.removesuffix(opening[1]) if closed else None, len(text)
             return
-        yield label, text[opening.end() : closing.start()]
+        yield label, text[opening.end() : closing.start()], closing.end()
         position = closing.end()
+
+
+def call_ends(text: str, tools: Tools) -> Iterator[tuple[int, list[Call]]]:
+    """Where each block of calls ends, and what it holds."""
+    if text.lstrip().startswith(("{", "[{")) and not _OPENING.search(text.partition("\n")[2]):
+        yield len(text), _json_calls(text, tools, is_memory=False)
+        return
+    name, argument = text_tool(_task_tools(tools))
+    command_labels = _SHELL_LABELS if name == "bash" else (name,)
+    thought, ended, answer = text.partition("</think>")
+    is_alone = thought.endswith("\n") or answer[:1] in "\r\n" or not _OPENING.search(thought)
+    was_opened = ended and is_alone and "<think>" not in thought  # by the template
+    start = len(text) - len(answer) if was_opened else 0
+    for label, body, end in _blocks(text[start:]):
+        if label not in ("<tool_call>", "memory", "json", *command_labels):
+            continue
+        calls: list[Call]
+        if body is None:
+            calls = [{"error": "Not run. The last call is not closed: the reply was cut off."}]
+        elif label in command_labels and argument:
+            calls = [tool_call(name, {argument: body.replace("\r\n", "\n").strip("\n")}, tools)]
+        else:
+            found = _json_calls(body, tools, is_memory=label == "memory")
+            # Any JSON may stand in a `json` fence, so one that is no call is no mistake.
+            calls = [call for call in found if label != "json" or "error" not in call]
+        if calls:
+            yield start + end, calls
 
 
 def text_calls(text: str, tools: Tools) -> list[Call]:
     """The calls in `<tool_call>` tags, in fenced blocks, or in a reply that is all JSON."""
-    if text.lstrip().startswith(("{", "[{")) and not _OPENING.search(text.partition("\n")[2]):
-        return _json_calls(text, tools, is_memory=False)
-    name, argument = text_tool(_task_tools(tools))
-    command_labels = _SHELL_LABELS if name == "bash" else (name,)
     calls: list[Call] = []
-    thought, ended, answer = text.partition("</think>")
-    is_alone = thought.endswith("\n") or answer[:1] in "\r\n" or not _OPENING.search(thought)
-    if ended and is_alone and "<think>" not in thought:  # the template opened it
-        text = answer
-    for label, body in _blocks(text):
-        if len(calls) > MAX_CALLS:
+    for _, found in call_ends(text, tools):
+        if len(calls := calls + found) > MAX_CALLS:
             break
-        if label not in ("<tool_call>", "memory", "json", *command_labels):
-            continue
-        if body is None:
-            calls.append({"error": "Not run. The last call is not closed: the reply was cut off."})
-        elif label in command_labels and argument:
-            command = body.replace("\r\n", "\n").strip("\n")
-            calls.append(tool_call(name, {argument: command}, tools))
-        else:
-            found = _json_calls(body, tools, is_memory=label == "memory")
-            # Any JSON may stand in a `json` fence, so one that is no call is no mistake.
-            calls += [call for call in found if label != "json" or "error" not in call]
     return calls
 
 

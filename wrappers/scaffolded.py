@@ -15,21 +15,31 @@ class Scaffolded(MemoryWrapper):
     """Makes, prunes and shows the scaffold's files, and refuses the operations that it lacks.
 
     `scaffold` is "plain", "tuned" or a file's path. The policy writes and reads by itself.
+    A scaffold that holds code is refused, unless `hooks` lets that run in the sandbox.
     """
 
-    def __init__(self, env: Env, scaffold: "StrPath | Scaffold" = "plain") -> None:
+    def __init__(
+        self, env: Env, scaffold: "StrPath | Scaffold" = "plain", hooks: bool = False
+    ) -> None:
         # pydantic is slow to import, and most programs need no scaffold.
         from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
         from memgym_envs.memory_spaces.strategies.upkeep import Upkeep
+        from memgym_envs.wrappers.hooks import SandboxedHook
 
-        super().__init__(env, scaffold=scaffold)
+        super().__init__(env, scaffold=scaffold, hooks=hooks)
         if self._core.memory.strategy is not None:
             raise TypeError("Use one of Scaffolded and ManagedMemory.")
         if not isinstance(scaffold, Scaffold):
             spec = env.unwrapped.spec
             scaffold = read_scaffold(find_scaffold(scaffold, spec.id if spec else ""))
+        if scaffold.memory.hook and not hooks:
+            raise ValueError(
+                "This scaffold holds code, as memory.hook. To run that in the sandbox, pass "
+                "hooks=True, name it files(PATH, hooks=True), or give evolve --hooks."
+            )
         self.scaffold = scaffold
-        self._upkeep = self._core.memory.strategy = Upkeep(scaffold.memory)
+        self._hook = SandboxedHook(scaffold.memory.hook) if scaffold.memory.hook else None
+        self._upkeep = self._core.memory.strategy = Upkeep(scaffold.memory, self._hook)
         self._idle = 0
         self._most_idle = 3 * scaffold.memory.turns  # LOG, PLAN, and a second model's PLAN
         self._core.max_memory_steps = self._most_idle * self._core.max_steps
@@ -57,6 +67,11 @@ class Scaffolded(MemoryWrapper):
         refused = call.copy()
         del refused["memory"]
         return refused | {"error": f"memory failed: The operations are {', '.join(operations)}."}
+
+    def close(self) -> None:
+        if self._hook:
+            self._hook.close()
+        self.env.close()
 
     def save_state(self) -> Any:
         return self.scaffold, self._idle, self._upkeep.task_steps

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from memgym_envs.agents.model import chat_within_window
-from memgym_envs.memory_spaces.actions import Call, text_tool
+from memgym_envs.memory_spaces.actions import CUE, Call, text_tool
 from memgym_envs.memory_spaces.messages import Message, as_text, without_status
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import READS, memory_tool, signature
@@ -17,10 +17,7 @@ from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls
 if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
 
-# Who speaks next stands at the end of each step, so that the observation stays the exact prompt.
-# ACT is the part of PLAN that falls to the task model, where there are two models.
-_CUE = re.compile(r"\n\[(LOG|PLAN|ACT) (\d+)/\d+\]\Z")
-_DONE = re.compile(r"(?m)^\W*DONE\W*$")
+DONE = re.compile(r"(?m)^\W*DONE\W*$")
 
 
 class LogPlanAgent:
@@ -42,7 +39,7 @@ class LogPlanAgent:
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
         messages = obs["messages"]
-        phase, turn = _cue_in(messages)
+        phase, turn = cue_in(messages)
         if not phase:  # nothing has happened that could be logged, and the files are yet to come
             return self._action("Ready.", [], "PLAN")
         if phase == "LOG":
@@ -60,7 +57,7 @@ class LogPlanAgent:
     def _log(self, messages: Sequence[Message], turn: int) -> dict[str, Any]:
         reply, calls = self._ask(self.memory_model or self.model, messages)
         attempts = any("task" in call for call in calls)
-        goes_on = calls and not attempts and turn < self._turns and not _DONE.search(reply)
+        goes_on = calls and not attempts and turn < self._turns and not DONE.search(reply)
         following = ("LOG", turn + 1) if goes_on else ("PLAN", 1)
         kept = [call for call in calls if "task" not in call]
         return self._action(_logged(kept) if attempts else reply, kept, *following)
@@ -112,10 +109,11 @@ class LogPlanAgent:
         return "\n".join(filter(None, parts))
 
 
-def _cue_in(messages: Sequence[Message]) -> tuple[str, int]:
+def cue_in(messages: Sequence[Message]) -> tuple[str, int]:
+    """The phase and its turn. They stand in the prompt, so that the observation stays exact."""
     for message in reversed(messages[2:]):
         if message["role"] == "user" and message["content"].startswith("[step"):
-            cue = _CUE.search(without_status(message["content"]))
+            cue = CUE.search(without_status(message["content"]))
             return (cue[1], int(cue[2])) if cue else ("PLAN", 1)
     return "", 0
 

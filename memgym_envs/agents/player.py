@@ -88,18 +88,25 @@ class FilePlayer:
         self._rules = env.get_wrapper_attr("scaffold").memory
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
-        messages = obs["messages"]
-        known: dict[str, dict[str, str]] = defaultdict(dict)
-        # A step's results are older than its writes, and the shown files are up to date.
-        for message in sorted(_results_first(messages[2:]), key=_is_recall):
-            _learn(known, _notes_in(message["role"], message["content"], _is_recall(message)))
-        *_, sight = _sights(messages, 1)
-        notes = list(self._player.notice(sight, known))
-        if self._rules.skip_known:
-            notes = [note for note in notes if known[note.topic].get(note.key) != note.text]
-        _learn(known, notes)
+        sight, known = _in_reach(obs["messages"])
+        _learn(known, notes := self._notes(sight, known))
         operations = [*self._writes(notes), *self._searches(sight, known)]
         return {"memory": operations, "task": self._player.choose(sight, known)}
+
+    def writes(self, obs: Observation) -> list[Operation]:
+        return list(self._writes(self._notes(*_in_reach(obs["messages"]))))
+
+    def reads(self, obs: Observation) -> list[Operation]:
+        return list(self._searches(*_in_reach(obs["messages"])))
+
+    def command(self, obs: Observation) -> str:
+        return self._player.choose(*_in_reach(obs["messages"]))
+
+    def _notes(self, sight: Sight, known: Known) -> list[Note]:
+        notes = list(self._player.notice(sight, known))
+        if self._rules.skip_known:
+            return [note for note in notes if known[note.topic].get(note.key) != note.text]
+        return notes
 
     def _writes(self, notes: Sequence[Note]) -> Iterator[Operation]:
         appended: dict[str, list[str]] = defaultdict(list)
@@ -121,12 +128,21 @@ class FilePlayer:
                     yield {"op": "search", "query": query, "path": file.path}
 
 
+def _in_reach(messages: Sequence[Message]) -> tuple[Sight, dict[str, dict[str, str]]]:
+    known: dict[str, dict[str, str]] = defaultdict(dict)
+    # A step's results are older than its writes, and the shown files are up to date.
+    for message in sorted(_results_first(messages[2:]), key=is_recall):
+        _learn(known, _notes_in(message["role"], message["content"], is_recall(message)))
+    *_, sight = _sights(messages, 1)
+    return sight, known
+
+
 def _learn(known: dict[str, dict[str, str]], notes: Iterable[Note]) -> None:
     for topic, key, text in notes:
         known[topic][key] = text
 
 
-def _is_recall(message: Message) -> bool:
+def is_recall(message: Message) -> bool:
     return bool(message["content"].startswith("[recalled"))
 
 
@@ -171,18 +187,24 @@ def _sight(action: str, answer: str) -> Sight | None:
 
 
 @functools.lru_cache(maxsize=512)
-def _notes_in(role: str, content: str, is_recall: bool) -> tuple[Note, ...]:
-    if role == "assistant":
-        lines = list(map(_written, _OPERATION.findall(content)))
-    else:
-        lines = [without_status(content)] if is_recall else _FOUND.findall(content)
+def _notes_in(role: str, content: str, is_whole: bool) -> tuple[Note, ...]:
+    lines = [without_status(content)] if is_whole else file_lines_in(role, content)
     return tuple(Note(*found) for found in _NOTE.findall("\n".join(lines)))
+
+
+def file_lines_in(role: str, content: str) -> list[str]:
+    """Those that a reply writes, or that its answer shows."""
+    if role == "assistant":
+        return list(map(_written, _OPERATION.findall(content)))
+    return _FOUND.findall(content)
 
 
 def _written(rendered: str) -> str:
     try:
         operation = json.loads(rendered)
-    except ValueError:  # it was cut
+    except (ValueError, RecursionError):  # it was cut, or a model wrote it
+        return ""
+    if not isinstance(operation, dict):
         return ""
     key = f"{operation['key']}: " if "key" in operation else ""
     return f"{key}{operation.get('text', '')}"

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from memgym_envs.cli import bench, check, doctor, play, replay, rm, serve, tasks, train
+from memgym_envs.cli import bench, check, doctor, evolve, play, replay, rm, serve, tasks, train
 from memgym_envs.cli.common import errors, printable
 
 app = typer.Typer(
@@ -20,7 +20,9 @@ app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
 app.command()(replay.replay)
+app.command()(evolve.evolve)
 app.command()(serve.serve)
+train.app.command()(evolve.specialist)
 tasks.app.command()(check.check)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(rm.app, name="rm")

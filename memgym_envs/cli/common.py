@@ -64,7 +64,7 @@ def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str
     (console if console.is_terminal else _wide).print(table)
 
 
-def print_report(sections: Sequence[Section], out: Path) -> None:
+def print_sections(sections: Sequence[Section]) -> None:
     for section in sections:
         if not section.brief:
             continue
@@ -75,6 +75,10 @@ def print_report(sections: Sequence[Section], out: Path) -> None:
             console.print(title, soft_wrap=True)
         for note in section.notes:
             console.print(printable(note), soft_wrap=True)
+
+
+def print_report(sections: Sequence[Section], out: Path) -> None:
+    print_sections(sections)
     console.print(f"\nWrote {out / 'results.json'}, .csv and .md", soft_wrap=True)
 
 

@@ -12,7 +12,7 @@ from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import Episode, Job, make_env, plan, reasoner_for, run_jobs
+from memgym_envs.harness.runs import Episode, Job, make_env, name_for, plan, reasoner_for, run_jobs
 from memgym_envs.harness.settings import (
     as_stored,
     fingerprints,
@@ -68,7 +68,7 @@ def compare(
     models = make_cast(model, writer, embedder, text_actions, out / ".cache", load)
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
-            reasoner_for(env_id, name, env, models)
+            reasoner_for(env_id, name_for(named[name], name), env, models)
             processes &= not any(bare(env).track.roles.values())
     # Threads share one copy of a model, and one cap on its tokens.
     processes &= not (models.reasoner or models.writer or embedder) and scorer == "lite"

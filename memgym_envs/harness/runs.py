@@ -15,7 +15,9 @@ import gymnasium as gym
 
 from memgym_envs.agents.log_plan import LogPlanAgent
 from memgym_envs.agents.model import ModelReasoner
+from memgym_envs.agents.phases import ScriptedPhases
 from memgym_envs.agents.player import FilePlayer, Player
+from memgym_envs.agents.scribe import Scribe
 from memgym_envs.harness import cluster
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
@@ -30,6 +32,10 @@ from memgym_envs.wrappers.record import new_recording
 
 FULL_BUDGET = 100_000_000
 NO_MODELS = Cast()
+_SCAFFOLDED = re.compile(
+    r"""(?is)(?:files|(?P<phases>logplan))(?:\s*\(\s*(?P<quote>['"]?)(?P<scaffold>.*?)(?P=quote)"""
+    r"(?P<hooks>,\s*hooks\s*=\s*True)?\s*\))?"
+)
 
 Episode = dict[str, Any]  # docs/formats.md lists the keys
 
@@ -59,9 +65,14 @@ class Job(NamedTuple):
 
 
 def scaffold_of(strategy: str) -> str | None:
-    """The scaffold that `files`, `files(tuned)` or `files(PATH)` names."""
-    named = re.fullmatch(r"""(?is)files(?:\s*\(\s*(['"]?)(.*?)\1\s*\))?""", strategy)
-    return (named[2] or "plain") if named else None
+    """The scaffold that `files`, `files(tuned)` or `logplan(PATH, hooks=True)` names."""
+    named = _SCAFFOLDED.fullmatch(strategy)
+    return (named["scaffold"] or "plain") if named else None
+
+
+def name_for(given: Any, name: str) -> str:
+    """What decides how memory is managed: a scaffold may be given under another name."""
+    return given if isinstance(given, str) and scaffold_of(given) else name
 
 
 def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
@@ -73,23 +84,24 @@ def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
 
 
 def reasoner_for(env_id: str, strategy: str, env: gym.Env[Any, Any], models: Cast) -> Reasoner:
-    """Under `self` and `files` it runs the memory operations too."""
-    has_scaffold = scaffold_of(strategy) is not None
-    if models.reasoner and has_scaffold:
+    """Under `self` and a scaffold it runs the memory operations too."""
+    scaffolded = _SCAFFOLDED.fullmatch(strategy)
+    if models.reasoner and scaffolded:
         apart = models.writer and models.writer.settings() != models.reasoner.settings()
         return LogPlanAgent(models.reasoner, env, models.writer if apart else None)
     if models.reasoner:
         return ModelReasoner(models.reasoner, env, models.text_actions)
     reasoner = embedded_reasoner(env_id, env)
-    if has_scaffold and isinstance(reasoner, Player):
-        return FilePlayer(reasoner, env)
-    if strategy == "self" and hasattr(reasoner, "with_memory"):
-        return cast(Reasoner, reasoner.with_memory())
-    if has_scaffold or strategy == "self":
-        raise ValueError(
-            f"Under the strategy {strategy} a model manages its own memory: give --model."
+    if scaffolded:
+        keeper = (
+            FilePlayer(reasoner, env) if isinstance(reasoner, Player) else Scribe(reasoner, env)
         )
-    return reasoner
+        return ScriptedPhases(keeper, env, models.writer) if scaffolded["phases"] else keeper
+    if strategy != "self":
+        return reasoner
+    if not hasattr(reasoner, "with_memory"):
+        raise ValueError("Under the strategy self a model manages its own memory: give --model.")
+    return cast(Reasoner, reasoner.with_memory())
 
 
 def make_env(
@@ -97,8 +109,8 @@ def make_env(
 ) -> gym.Env[Any, Any]:
     """With its memory managed as the name says. `strategy` may stand for that name."""
     env: gym.Env[Any, Any] = gym.make(env_id, **options)
-    if (scaffold := scaffold_of(name)) is not None:
-        return Scaffolded(env, scaffold)
+    if named := _SCAFFOLDED.fullmatch(name_for(strategy, name)):
+        return Scaffolded(env, named["scaffold"] or "plain", bool(named["hooks"]))
     if name == "self":
         return env
     plain = "none" if name == "full" else name
@@ -147,7 +159,7 @@ def play_episode(
     if record is not None:
         env = recorder = RecordTrajectory(env, record / job.folder)
     with env:
-        reasoner = reasoner_for(job.env, job.strategy, env, models)
+        reasoner = reasoner_for(job.env, name_for(strategy, job.strategy), env, models)
         sharing = None if parent is None else SharedPrefix(reasoner, parent)
         try:
             start = env.reset(seed=job.seed, options={"task_id": job.task_id})

@@ -20,7 +20,7 @@ _RESULTS = ("adapter_*", "model*.safetensors*", "config.json", "training.json")
 _NO_THINKING = "{%- set enable_thinking = enable_thinking | default(false) -%}"
 
 
-def _whole_checkpoint(out: Path) -> str | None:
+def whole_checkpoint(out: Path) -> str | None:
     """The latest. Its state is written last, so one that a kill tore lacks it."""
     found = {}
     for file in out.glob("checkpoint-*/trainer_state.json"):
@@ -31,7 +31,7 @@ def _whole_checkpoint(out: Path) -> str | None:
     return found[max(found)] if found else None
 
 
-def _settle_template(tokenizer: Any) -> None:
+def settle_template(tokenizer: Any) -> None:
     """It is saved with the model, which is then tested on the prompts that it was trained on."""
     if "enable_thinking" in (tokenizer.chat_template or ""):
         # Such a template also rewrites earlier replies, so that every turn would be a segment.
@@ -68,7 +68,7 @@ def train(
             "merge_and_unload(), save that with the tokenizer, and name the new folder."
         )
     model, tokenizer = load_causal(settings.model, device, settings.weights)
-    _settle_template(tokenizer)
+    settle_template(tokenizer)
     fixed = as_stored({**about, **settings.model_dump(exclude=_MAY_CHANGE)})
     journal = open_journal(out, fixed, restart)
     for folder in out.glob("checkpoint-*") if restart else ():
@@ -82,7 +82,7 @@ def train(
         progress(figures)
 
     trainer = SegmentTrainer(model, tokenizer, course, settings, out, note)
-    trainer.train(resume_from_checkpoint=_whole_checkpoint(out))
+    trainer.train(resume_from_checkpoint=whole_checkpoint(out))
     trainer.save_model(str(out))
     history: list[dict[str, float]] = trainer.state.log_history
     record = {"format": FORMAT, "version": VERSION, "settings": settings.model_dump() | fixed}

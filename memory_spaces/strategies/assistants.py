@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from memgym_envs.memory_spaces.context import Block
@@ -33,13 +33,43 @@ _AS_ENTRIES = (
     "change an entry, use its label again."
 )
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm](?:y|e|ine|yself)|[Ww]e|[Oo]urs?|us)\b")
+_SKIP = re.compile(r"(?im)^\W*skip:(.*)")
 _ENTRY = re.compile(r'[\s*{"-]*([^:\n]{1,80}?)[\s*"]*:[\s*"]*(\S.*?)[\s",}]*')
 
 
-def about_the_user(block: Block) -> list[str]:
+def skipped_phrases(instructions: str) -> list[str]:
+    """What extraction understands of instructions: lines such as `Skip: one phrase; another`."""
+    phrases = (each for line in _SKIP.findall(instructions) for each in line.split(";"))
+    return [phrase for each in phrases if (phrase := each.strip(' ."\r').lower())]
+
+
+def about_the_user(block: Block, instructions: str = "") -> list[str]:
     """Sentences in the first person that are not questions. This knows only English."""
-    said = statements(block.observation)
-    return [each for each in said if _FIRST_PERSON.search(each) and not each.endswith("?")]
+    skipped = skipped_phrases(instructions)
+    return [
+        each
+        for each in statements(block.observation)
+        if _FIRST_PERSON.search(each) and not each.endswith("?")
+        if not any(phrase in each.lower() for phrase in skipped)
+    ]
+
+
+@dataclass
+class Instructed:
+    """`instructions` tell the model what to note, and are read at each write.
+
+    `revisions` replace them, each once that many periods' questions have been asked.
+    """
+
+    instructions: str = field(default=INSTRUCTIONS, kw_only=True)
+    revisions: Mapping[int, str] = field(default_factory=dict, kw_only=True)
+
+    def _in_force(self, view: View) -> str:
+        if not self.revisions:
+            return self.instructions
+        periods = sum(b - a > 1 for a, b in itertools.pairwise([-2, *view.unrecorded]))
+        due = [period for period in self.revisions if period <= periods]
+        return self.revisions[max(due)] if due else self.instructions
 
 
 @dataclass
@@ -119,30 +149,24 @@ class ChatRag(Buffered, Retrieval):
 
 
 @dataclass
-class Awe(ChatRag, Mem0):
-    """Agent-written, external: the same with facts, which are extracted and reconciled.
+class Awe(ChatRag, Mem0, Instructed):
+    """Agent-written, external: the same with facts, which are extracted and reconciled."""
 
-    `instructions` tell the model what to note, and are read at each write.
-    """
+    def _request(self, view: View) -> str:
+        return f"{self._in_force(view)}\n{_AS_FACTS}"
 
-    instructions: str = field(default=INSTRUCTIONS, kw_only=True)
-
-    def _request(self) -> str:
-        return f"{self.instructions}\n{_AS_FACTS}"
-
-    def _extracted(self, block: Block) -> list[str]:
-        return about_the_user(block)
+    def _extracted(self, view: View, block: Block) -> list[str]:
+        return about_the_user(block, self._in_force(view))
 
 
 @dataclass
-class Awi(Buffered, Writing):
+class Awi(Buffered, Writing, Instructed):
     """Agent-written, in context: a file of `label: value` lines, shown whole, the newest last.
 
-    `instructions` tell the model what to note, and are read at each write. Without a model an
-    entry is a sentence about the user. Entries go only for lack of room, the oldest first.
+    Without a model an entry is a sentence about the user. Entries go only for lack of room, the
+    oldest first.
     """
 
-    instructions: str = field(default=INSTRUCTIONS, kw_only=True)
     path: str = field(default="user.md", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -155,11 +179,12 @@ class Awi(Buffered, Writing):
     def _write(self, view: View, block: Block) -> list[Operation]:
         lines = self._lines(view)
         record = "\n".join(["Entries so far:", *(lines or ["none"]), "", as_record([block])])
-        written = self.ask(view, record, f"{self.instructions}\n{_AS_ENTRIES}", 500)
+        instructions = self._in_force(view)
+        written = self.ask(view, record, f"{instructions}\n{_AS_ENTRIES}", 500)
         new = _entries(written)
         if not new and not re.fullmatch(r"(?i)\W*none\W*|\W*\{\s*\}\W*", written):
             self.writer_fallbacks += bool(written)
-            new = about_the_user(block)
+            new = about_the_user(block, instructions)
         if not new:
             return []
         latest_first: dict[tuple[str, ...], str] = {}

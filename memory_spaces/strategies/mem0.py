@@ -63,21 +63,21 @@ class Mem0(Retrieval, Writing):
         return scores
 
     def _store(self, view: View, block: Block) -> None:
-        if written := self.ask(view, as_record([block]), self._request(), 400):
+        if written := self.ask(view, as_record([block]), self._request(view), 400):
             facts = [re.sub(r"^\s*([-*]|\d+[.)]) ", "", line) for line in written.split("\n")]
             facts = [fact for fact in facts if fact.strip(" .").upper() != "NONE"]
             if self._reconciled_by_model(view, block.first, facts):
                 return
         else:
-            facts = self._extracted(block)
+            facts = self._extracted(view, block)
         self._add(block.first, facts)
         for number, fact in enumerate(facts, len(self._entries) - len(facts)):
             self._reconcile(fact, number)
 
-    def _request(self) -> str:
+    def _request(self, view: View) -> str:
         return _EXTRACT
 
-    def _extracted(self, block: Block) -> list[str]:
+    def _extracted(self, view: View, block: Block) -> list[str]:
         return list(filter(key_terms, statements(f"{block.action}\n{block.observation}")))
 
     def _reconcile(self, fact: str, number: int) -> None:

@@ -1,7 +1,8 @@
 """What a scaffold does without being asked: making, pruning and showing files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+from memgym_envs.memory_spaces.actions import without_cue, world_text
 from memgym_envs.memory_spaces.files import split_lines
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
@@ -13,12 +14,14 @@ from memgym_envs.memory_spaces.strategies.base import (
     recall,
 )
 
+Hook = Callable[[str, Mapping[str, str]], list[Operation]]  # from an observation and the files
+
 
 class Upkeep:
     """`acted` must be set before each step: whether it holds a task action."""
 
-    def __init__(self, rules: MemoryRules) -> None:
-        self._rules = rules
+    def __init__(self, rules: MemoryRules, hook: Hook | None = None) -> None:
+        self._rules, self._hook = rules, hook
         self.acted = False
         self.task_steps: list[int] = []  # the newest of them
 
@@ -28,10 +31,16 @@ class Upkeep:
     def manage(self, view: View) -> list[Operation]:
         operations: list[Operation] = []
         newest: list[Operation] = []
-        for stage in (self._tidy, self._forget, self._show):
+        for stage in (self._run_hook, self._tidy, self._forget, self._show):
             view = view.after(newest) if newest else view
             operations += (newest := list(stage(view)))
         return operations
+
+    def _run_hook(self, view: View) -> list[Operation]:
+        if not (self._hook and self.acted):
+            return []
+        observed = "\n".join(world_text(each["content"]) for each in view.newest.messages[1:])
+        return self._hook(without_cue(observed), {path: f.text for path, f in view.files.items()})
 
     def _tidy(self, view: View) -> Iterator[Operation]:
         for rule in self._rules.files:

@@ -1,0 +1,150 @@
+"""`memgym evolve` and `memgym train specialist`."""
+
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from memgym_envs.cli import casting, common
+from memgym_envs.cli.train import Device, Out, Restart
+from memgym_envs.evolution import ledger, run
+from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.models import Spending
+
+Env = Annotated[str, typer.Option(help="The track.")]
+Reviewer = Annotated[str, typer.Option(help="scripted, which needs no model; or any model.")]
+Context = Annotated[int, typer.Option(help="The tokens that a reviewer model can take.")]
+Selection = Annotated[int, typer.Option(help="Episodes on which the gate compares.")]
+Test = Annotated[int, typer.Option(help="Episodes of the final, untouched test.")]
+Scaffold = Annotated[str | None, typer.Option(help="plain, tuned or a file.")]
+
+
+def _run(loop: Callable[..., Any], out: Path, cap: int | None, *model: Any, **given: Any) -> Any:
+    spending = Spending(cap)
+    base_url, temperature, max_tokens = model
+    load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
+    given = {name: value for name, value in given.items() if value is not None}
+    with common.progress_bar() as update:
+        found = loop(out, load=load, processes=True, progress=update, **given)
+    common.print_sections(ledger.report(found))
+    common.console.print(f"\n{out / 'ledger.md'} has every version.", soft_wrap=True)
+    casting.report_spending(spending)
+    return found
+
+
+def evolve(
+    env: Env = "crafter",
+    rounds: Annotated[
+        int | None, typer.Option(help="Proposals: 8, or one for each period.")
+    ] = None,
+    scaffold: Scaffold = None,
+    hooks: Annotated[bool, typer.Option("--hooks", help="Allow code, in the sandbox.")] = False,
+    assistant: Annotated[
+        str | None, typer.Option(help="AMemGym: awi, the default, or awe.")
+    ] = None,
+    feedback: Annotated[
+        str | None, typer.Option(help="AMemGym: none, question-only, or complete, the default.")
+    ] = None,
+    reviewer: Reviewer = "scripted",
+    context: Context = 32_000,
+    review: Annotated[int | None, typer.Option(help="Episodes to read: 4, or 8 users.")] = None,
+    selection: Selection = 24,
+    test: Test = 40,
+    beside: Annotated[str, typer.Option(help="Strategies to test too, with commas.")] = "",
+    out: Out = Path("runs/evolve"),
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    seed: common.Seed = 0,
+    workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: Restart = False,
+    model: casting.Model = None,
+    base_url: casting.BaseUrl = None,
+    writer: casting.Writer = None,
+    text_actions: casting.TextActions = False,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 4096,
+    cap: casting.Cap = None,
+) -> None:
+    """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
+    subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
+    subject |= {"assistant": assistant, "feedback": feedback}
+    found = _run(
+        partial(run.evolve, common.find_env(env), **subject),
+        *(out, cap, base_url, temperature, max_tokens),
+        options=common.env_options(settings, budget=budget),
+        rounds=rounds,
+        review=review,
+        selection=selection,
+        test=test,
+        beside=split_names(beside, ","),
+        reviewer=reviewer,
+        context=context,
+        model=model,
+        writer=writer,
+        text_actions=text_actions,
+        seed=seed,
+        workers=workers,
+        restart=restart,
+    )
+    if "assistant" in found["settings"]:
+        use = f"The last instructions in {out / 'best.json'} are the best."
+    else:
+        strategy = f"files({out / 'best.toml'}{', hooks=True' * hooks})"
+        use = f"To use the best: memgym bench --env {env} --strategy {shlex.quote(strategy)}"
+    common.console.print(use, soft_wrap=True)
+
+
+def specialist(
+    env: Env = "crafter",
+    base: Annotated[str, typer.Option(help="To train: a Hub id or a folder.")] = "Qwen/Qwen3-1.7B",
+    scaffold: Scaffold = None,
+    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = 3,
+    reviewer: Reviewer = "scripted",
+    context: Context = 32_000,
+    traces: Annotated[int, typer.Option(help="The teacher's episodes to learn from.")] = 20,
+    examples: Annotated[int, typer.Option(min=1, help="The most that a recipe may take.")] = 1000,
+    selection: Selection = 12,
+    test: Test = 12,
+    turns: Annotated[int, typer.Option(min=1, help="Held-out turns, to check operations.")] = 100,
+    reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
+    weights: Annotated[str, typer.Option(help="nf4, bf16 or fp32.")] = "bf16",
+    device: Device = "auto",
+    out: Out = Path("runs/specialist"),
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    seed: common.Seed = 0,
+    workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: Restart = False,
+    model: casting.Model = None,
+    base_url: casting.BaseUrl = None,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 4096,
+    cap: casting.Cap = None,
+) -> None:
+    """Train a small model to keep the memory files, while --model or a program does the task."""
+    subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
+    subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
+    found = _run(
+        partial(run.train_specialist, common.find_env(env), **subject),
+        *(out, cap, base_url, temperature, max_tokens),
+        options=common.env_options(settings, budget=budget),
+        rounds=rounds,
+        review=traces,
+        selection=selection,
+        test=test,
+        reviewer=reviewer,
+        context=context,
+        model=model,
+        seed=seed,
+        workers=workers,
+        restart=restart,
+    )
+    if found["best"]:
+        words = ["memgym", "bench", "--env", env, "--temperature", "0"]
+        words += ["--strategy", f"logplan({out / 'versions' / 'scaffold.toml'})"]
+        words += ["--writer", f"hf:{out / 'versions'}/version-{found['best']}"]
+        words += ["--model", model] if model else []
+        common.console.print(f"To use the best: {shlex.join(words)}", soft_wrap=True)

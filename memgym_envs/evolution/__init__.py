@@ -1,0 +1,1 @@
+"""Memory that improves itself: one loop, and the things that it revises. See docs/evolving.md."""

@@ -1,0 +1,91 @@
+"""The record of a run: every version, why it was tried, and what came of it."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.evolution.subject import Entry
+from memgym_envs.harness.tables import Section, markdown
+from memgym_envs.memory_spaces.durable import write_atomically
+
+FORMAT, VERSION = "memgym-ledger", 1
+
+
+def _cell(figure: Mapping[str, Any], with_change: bool = False) -> str:
+    if figure["mean"] is None:
+        return "-"
+    form = ",.0f" if figure["mean"] >= 100 else ".3f"
+    if not (with_change and figure["change_ci"]):
+        return format(figure["mean"], form)
+    change, low, high = (format(x, f"+{form}") for x in (figure["change"], *figure["change_ci"]))
+    return f"{figure['mean']:{form}}, {change} ({low} to {high})"
+
+
+def report(ledger: Mapping[str, Any]) -> list[Section]:
+    entries, test = ledger["rounds"], ledger["test"]
+    played = [each["selection"] for each in entries if each["selection"]]
+    names = [
+        n for n in ("score", *ledger["figures"]) if any(p[n]["mean"] is not None for p in played)
+    ]
+    headings = [name.replace("_", " ") for name in names]
+    rows = [
+        [str(each["round"]), each["verdict"]]
+        + [_cell(each["selection"][name]) if each["selection"] else "-" for name in names]
+        for each in entries
+    ]
+    notes = [
+        f"Round {e['round']}: {e['change']} {e['reason']}"
+        for e in entries
+        if e["parent"] is not None
+    ]
+    title = f"{ledger['settings']['env']}: {played[0]['episodes']} selection episodes a round"
+    sections = [Section(title, ["round", "verdict", *headings], rows, notes)]
+    if test:
+        first = next(iter(test["rows"].values()))
+        rows = [[key, *(_cell(row[n], True) for n in names)] for key, row in test["rows"].items()]
+        notes = ["Changes are from version-0, with their 95% intervals."]
+        notes += [] if ledger["best"] else ["No revision was kept."]
+        notes += [
+            "{} wrote valid operations in {valid_turns} of {held_out_turns} turns.".format(
+                name, **row
+            )
+            for name, row in test["rows"].items()
+            if "valid_turns" in row
+        ]
+        if lost := sum(row["lost_episodes"] for row in test["rows"].values()):
+            notes.append(f"{lost} episodes were lost. The same command plays just those again.")
+        if test["looks"] > 1:
+            notes.append(f"This run was extended: {test['looks']} results have met the test tasks.")
+        title = f"{first['episodes']} test episodes, reasoner {first['reasoner']}"
+        sections.append(Section(title, ["", *headings], rows, notes))
+    return sections
+
+
+def _in_full(entry: Entry) -> str:
+    text = entry["diff"] or entry["text"]
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    told = Section(
+        f"Round {entry['round']}: {entry['verdict']}",
+        notes=list(filter(None, (entry["diagnosis"], entry["change"], entry["reason"]))),
+    )
+    return markdown([told]) + f"\n{fence}{'diff' * bool(entry['diff'])}\n{text}\n{fence}\n" * bool(
+        text
+    )
+
+
+def write_ledger(
+    out: Path,
+    settings: Mapping[str, Any],
+    figures: Sequence[str],
+    entries: Sequence[Entry],
+    best: int,
+    test: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    ledger: dict[str, Any] = {"format": FORMAT, "version": VERSION, "settings": settings}
+    ledger |= {"figures": list(figures), "best": best, "rounds": list(entries), "test": test}
+    write_atomically(out / "ledger.json", json.dumps(ledger, indent=1) + "\n")
+    pages = [markdown(report(ledger)), *map(_in_full, entries)]
+    write_atomically(out / "ledger.md", "\n".join(pages).encode(errors="replace"))
+    return ledger

@@ -1,0 +1,118 @@
+"""Evaluate, review, propose, gate. Then, once, test."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memgym_envs.evolution import gate
+from memgym_envs.evolution.arena import Arena
+from memgym_envs.evolution.ledger import write_ledger
+from memgym_envs.evolution.subject import Entry, Proposal, Reviewer, Subject, Tested, Version
+from memgym_envs.memory_spaces.durable import write_atomically
+
+
+def version_of(entry: Entry) -> Version:
+    return Version(f"version-{entry['round']}", entry["text"])
+
+
+def _entry(number: int, verdict: str, reason: str = "", **more: Any) -> Entry:
+    empty = {
+        "parent": None,
+        "diagnosis": "",
+        "change": "",
+        "text": "",
+        "diff": "",
+        "selection": None,
+    }
+    found: Any = {"round": number, "verdict": verdict, "reason": reason, **empty, **more}
+    entry: Entry = found
+    return entry
+
+
+def _diff(old: Version, new: Version) -> str:
+    before, after = old.text.splitlines(), new.text.splitlines()
+    return "\n".join(difflib.unified_diff(before, after, old.name, new.name, lineterm=""))
+
+
+class Loop:
+    """Each proposal and verdict goes into the arena's journal, so that a killed run resumes."""
+
+    def __init__(self, subject: Subject, reviewer: Reviewer, arena: Arena) -> None:
+        self._subject, self._reviewer, self._arena = subject, reviewer, arena
+        self.entries: list[Entry] = []
+
+    @property
+    def best(self) -> Entry:
+        return [each for each in self.entries if each["verdict"] in ("start", "kept")][-1]
+
+    def _once(self, key: str, work: Any) -> Any:
+        if key not in self._arena.journal.done:
+            self._arena.journal.add(key, work())
+        return self._arena.journal.done[key]
+
+    def run(
+        self, rounds: int, settings: Mapping[str, Any], beside: Sequence[str]
+    ) -> dict[str, Any]:
+        """Returns the ledger. A run that has had more rounds keeps them."""
+        out, done = self._arena.out, self._arena.journal.done
+        while (number := len(self.entries)) <= rounds or f"round {number}" in done:
+            self.entries.append(
+                self._once(f"round {number}", self._round if number else self._start)
+            )
+            write_ledger(out, settings, self._subject.figures, self.entries, self.best["round"])
+        write_atomically(out / f"best{self._subject.suffix}", self.best["text"])
+        self._once(f"tested {self.best['round']}", dict)
+        test = {"rows": self._test(beside), "looks": sum(key.startswith("tested ") for key in done)}
+        figures = self._subject.figures
+        return write_ledger(out, settings, figures, self.entries, self.best["round"], test)
+
+    def _start(self) -> Entry:
+        first = _entry(0, "start", text=self._subject.start)
+        played = self._subject.play(version_of(first), "selection")
+        if len(gate.scored(played)) < (1 - gate.MOST_LOST) * len(played):
+            error = next(each["error"] for each in played if each.get("error"))
+            raise RuntimeError(
+                f"Too many episodes were lost to compare anything. One said: {error}"
+            )
+        first["selection"] = gate.summary(played, None, self._subject.figures)
+        return first
+
+    def _round(self) -> Entry:
+        subject, number, current = self._subject, len(self.entries), version_of(self.best)
+        found = self._once(
+            f"proposal {number}", lambda: self._reviewer(subject, current, self.entries)
+        )
+        if not found:
+            return _entry(number, "none", "The reviewer has nothing to try.")
+        proposal = Proposal(*found)
+        entry = _entry(number, "invalid", parent=self.best["round"], **proposal._asdict())
+        theirs = subject.play(current, "selection")
+        try:
+            entry["text"] = subject.checked(proposal.text, current, number)
+            entry["diff"] = _diff(current, version_of(entry))
+            if earlier := [each for each in self.entries if each["text"] == entry["text"]]:
+                raise ValueError(f"That is the same as round {earlier[0]['round']}.")
+            ours = subject.play(version_of(entry), "selection")
+        except ValueError as error:  # some faults show only in play, as a hook's do
+            entry["reason"] = str(error)
+            return entry
+        wins, entry["reason"] = gate.judge(
+            ours, theirs, [n for n in gate.WASTE if n in subject.figures]
+        )
+        entry["verdict"] = "kept" if wins else "rejected"
+        entry["selection"] = gate.summary(ours, theirs, subject.figures)
+        return entry
+
+    def _test(self, beside: Sequence[str]) -> dict[str, Any]:
+        subject, first = self._subject, version_of(self.entries[0])
+        tested = subject.final_test(first, version_of(self.best))
+        for name in beside:
+            tested[name] = Tested(
+                self._arena.play(name, "none" if name == "full" else name, "test")
+            )
+        before = {name: tested[first.name].episodes for name in tested if name != first.name}
+        return {
+            name: gate.summary(own, before.get(name), subject.figures)
+            | {"reasoner": own[0]["reasoner"], **more}
+            for name, (own, more) in tested.items()
+        }

@@ -1,0 +1,148 @@
+"""Setting a loop up in a folder."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memgym_envs import models
+from memgym_envs.evolution.arena import STAGES, Arena, Progress
+from memgym_envs.evolution.loop import Loop
+from memgym_envs.evolution.reviewers import LEAST_CONTEXT, ModelReviewer, scripted
+from memgym_envs.evolution.scaffolds import Scaffolds, at_random
+from memgym_envs.evolution.specialist import Limits, Specialist
+from memgym_envs.evolution.subject import Reviewer, Subject
+from memgym_envs.evolution.write_policy import WritePolicy
+from memgym_envs.harness.cast import make_cast
+from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.runs import make_env
+from memgym_envs.harness.settings import as_stored, fingerprints, open_journal
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
+from memgym_envs.rm.backbone import WEIGHTS, check_base
+
+AMEMGYM = "MemGym/AMemGym-v0"
+
+
+def run_loop(
+    env_id: str,
+    out: StrPath,
+    make_subject: Callable[[Arena], Subject],
+    about: Mapping[str, Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    rounds: int = 8,
+    review: int = 4,
+    selection: int = 24,
+    test: int = 40,
+    beside: Sequence[str] = (),
+    reviewer: Model | str = "scripted",
+    context: int = 32_000,
+    model: Model | str | None = None,
+    writer: Model | str | None = None,
+    text_actions: bool = False,
+    load: Callable[[str], models.Client] | None = None,
+    seed: int = 0,
+    workers: int = 1,
+    processes: bool = False,
+    restart: bool = False,
+    progress: Progress = lambda *_: None,
+) -> dict[str, Any]:
+    """`about` is whatever else a resumed run must agree in."""
+    out, options = Path(out), dict(options or {})
+    if min(review, selection - 1, test - 1, workers) < 1 or rounds < 0 or context < LEAST_CONTEXT:
+        raise ValueError(
+            "It takes at least 1 episode to review, 2 to select on and 2 to test, 1 worker, and a "
+            f"context of {LEAST_CONTEXT}."
+        )
+    if "split" in options:
+        raise ValueError("Leave out split: the loop selects on train, and then tests on test.")
+    cast = make_cast(model, writer, None, text_actions, out / ".cache", load)
+    for name in ("none", *beside):  # fail now, not after the last round
+        with make_env(env_id, options, name, cast) as env:
+            processes &= not any(bare(env).track.roles.values())
+    programs: dict[Any, Reviewer] = {"scripted": scripted, "random": at_random}
+    program = programs.get(reviewer.lower()) if isinstance(reviewer, str) else None
+    client = None if program else cast.loader.client(reviewer, "reviewer")
+    if not (chosen := program or (client and ModelReviewer(client, context, workers, progress))):
+        raise ValueError("The reviewer is scripted, random, or a model's name.")
+
+    counts = dict(zip(STAGES, (review, selection, test), strict=True))
+    journal = Journal(out / ".journal.jsonl")
+    arena = Arena(env_id, options, counts, cast, journal, out, seed, workers, processes, progress)
+    subject = make_subject(arena)
+    if program is at_random and not isinstance(subject, Scaffolds):
+        raise ValueError("The random reviewer edits only scaffolds.")
+    settings = {
+        "env": env_id,
+        "options": options,
+        "seed": seed,
+        **counts,
+        **about,
+        **cast.settings(),
+    }
+    settings |= {"reviewer": client.settings() if client else reviewer, "start": subject.start}
+    settings = as_stored(settings | {"fingerprints": fingerprints({}, options)})
+    if restart and "settings" in journal.done:  # else those folders are not ours
+        for folder in ("episodes", "versions", ".cache"):
+            shutil.rmtree(out / folder, ignore_errors=True)
+    arena.journal = open_journal(out, settings, restart)
+    return Loop(subject, chosen, arena).run(rounds, settings, beside)
+
+
+def evolve(
+    env_id: str,
+    out: StrPath,
+    *,
+    scaffold: StrPath | None = None,
+    hooks: bool = False,
+    assistant: str | None = None,
+    feedback: str | None = None,
+    **run: Any,
+) -> dict[str, Any]:
+    """Revise a scaffold, or on AMemGym an assistant's instructions. Returns the ledger.
+
+    The arguments are the flags of `memgym evolve`, and `options`, `load` and `processes` are as in
+    `compare`. docs/evolving.md explains them.
+    """
+    if env_id == AMEMGYM and scaffold is None and not hooks:
+        about: dict[str, Any] = {"assistant": assistant or "awi"}
+        about["feedback"] = (feedback or "complete").lower().replace("_", "-")
+        run = {"rounds": (run.get("options") or {}).get("periods", 10), "review": 8} | run
+        return run_loop(env_id, out, partial(WritePolicy, **about), about, **run)
+    if assistant or feedback:
+        raise ValueError("assistant and feedback are for AMemGym, without a scaffold or hooks.")
+    start = read_scaffold(find_scaffold(scaffold or "plain", env_id))
+    subject = partial(Scaffolds, start=start, hooks=hooks)
+    return run_loop(env_id, out, subject, {"hooks": hooks}, **run)
+
+
+def train_specialist(
+    env_id: str,
+    out: StrPath,
+    *,
+    base: str,
+    scaffold: StrPath | None = None,
+    examples: int = 1000,
+    turns: int = 100,
+    reply_tokens: int = 512,
+    weights: str = "bf16",
+    device: str = "auto",
+    **run: Any,
+) -> dict[str, Any]:
+    """The arguments are the flags of `memgym train specialist`. Returns the ledger."""
+    if weights not in WEIGHTS:
+        raise ValueError(f"weights must be one of {', '.join(WEIGHTS)}, not {weights!r}.")
+    check_base(base := base.removeprefix("hf:"), device)
+    try:
+        file = find_scaffold(scaffold or "tuned", env_id)
+    except ValueError:  # none is tuned for this track
+        file = find_scaffold(scaffold or "plain", env_id)
+    layout, training = read_scaffold(file), {"weights": weights, "device": device}
+    limits = Limits(examples, reply_tokens, turns)
+    subject = partial(Specialist, base=base, scaffold=layout, limits=limits, training=training)
+    about = {"base": base, "scaffold": layout.model_dump(), "weights": weights, **limits._asdict()}
+    return run_loop(env_id, out, subject, about, **run)

@@ -1,0 +1,67 @@
+"""A scaffold's own code, run in the sandbox."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Operation, typed
+from memgym_envs.sandbox import Sandbox
+
+SECONDS = 10.0
+MAX_OPERATIONS = 64
+_WRITES = [name for name in FILE_OPERATIONS if name not in READS]
+# Each call is a new process, so that a hook's state is in the memory files, which forks restore.
+_COMMAND = "(cd /opt && python -S call.py)"
+_CALL = b"""import json, hook
+found = hook.after_step(*json.load(open("input.json")))
+print("\\n" + json.dumps(found))
+"""
+
+
+class HookError(ValueError):
+    """The hook raised, ran too long, or returned something else than writes."""
+
+
+class SandboxedHook:
+    """`source` defines `after_step(observation, files)`, which returns operations on files."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._sandbox: Sandbox | None = None
+
+    def __call__(self, observation: str, files: Mapping[str, str]) -> list[Operation]:
+        if self._sandbox is None:
+            self._sandbox = Sandbox({})
+            self._sandbox.share("hook.py", self._source.encode(errors="replace"))
+            self._sandbox.share("call.py", _CALL)
+        self._sandbox.share("input.json", json.dumps([observation, files]).encode())
+        output = self._sandbox.run(_COMMAND, SECONDS)
+        if output.ending == "timeout":
+            raise HookError(f"The scaffold's hook took over {SECONDS:g} seconds.")
+        if output.exit_code != 0:
+            raise HookError(f"The scaffold's hook failed:\n{output.text[-600:].strip()}")
+        return _writes(output.text.rstrip().rpartition("\n")[2])
+
+    def close(self) -> None:
+        if self._sandbox is not None:
+            self._sandbox.close()
+            self._sandbox = None
+
+    def __deepcopy__(self, memo: object) -> "SandboxedHook":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SandboxedHook, (self._source,)
+
+
+def _writes(printed: str) -> list[Operation]:
+    try:
+        operations = [typed(each) for each in json.loads(printed) or ()]
+        if len(operations) <= MAX_OPERATIONS and all(o.get("op") in _WRITES for o in operations):
+            return operations
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise HookError(
+        f"The scaffold's hook returned {printed[:200]}. It must return a list of at most "
+        f"{MAX_OPERATIONS} operations, each a dict whose op is one of {', '.join(_WRITES)}."
+    )
