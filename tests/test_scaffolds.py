@@ -291,9 +291,10 @@ def test_bench_plays_scaffolds_and_its_metrics_match_the_recordings(doors, tmp_p
         assert behaviour(tmp_path / "episodes" / episode["recording"]) == episode["figures"]
 
 
-def test_files_needs_someone_to_write_them(tmp_path):
-    with pytest.raises(ValueError, match="give --model"):
-        compare("Test/Echo-v0", ["files"], 1, tmp_path)
+def test_any_embedded_reasoner_can_keep_files(tmp_path):
+    names = {"one phase": "files", "two": "logplan"}
+    rows = compare("Test/Echo-v0", names, 3, tmp_path, {"budget": 1200}, noise=False)["rows"]
+    assert [row["score"] for row in rows] == [0, 1, 1, 1]
     with pytest.raises(ValueError, match="No tuned scaffold"):
         compare("Test/Echo-v0", ["files(tuned)"], 1, tmp_path)
 

@@ -62,6 +62,10 @@ class EchoReader:
         return f"answer {found[0] if found else 'unknown'}"
 
 
+def roller(track):
+    return lambda obs: "roll"
+
+
 class Chatter(Track):
     """Takes any words, and pays more for some than for others. Its answers fill a small budget."""
 
@@ -84,6 +88,7 @@ class Chatter(Track):
 if "Test/Echo-v0" not in memgym_envs.env_ids():
     memgym_envs.register("Test/Echo-v0", "worlds:Echo", reasoner="worlds:EchoReader", budget=2000)
     memgym_envs.register("Test/Chatter-v0", "worlds:Chatter", budget=500, max_steps=5)
+    memgym_envs.register("Test/Endless-v0", "worlds:Echo", reasoner="worlds:roller")
 
 
 def make_echo(**options):

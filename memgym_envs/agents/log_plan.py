@@ -17,7 +17,7 @@ from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls
 if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
 
-DONE = re.compile(r"(?m)^\W*DONE\W*$")
+_DONE = re.compile(r"(?m)^\W*DONE\W*$")
 
 
 class LogPlanAgent:
@@ -57,7 +57,7 @@ class LogPlanAgent:
     def _log(self, messages: Sequence[Message], turn: int) -> dict[str, Any]:
         reply, calls = self._ask(self.memory_model or self.model, messages)
         attempts = any("task" in call for call in calls)
-        goes_on = calls and not attempts and turn < self._turns and not DONE.search(reply)
+        goes_on = calls and not attempts and turn < self._turns and not _DONE.search(reply)
         following = ("LOG", turn + 1) if goes_on else ("PLAN", 1)
         kept = [call for call in calls if "task" not in call]
         return self._action(_logged(kept) if attempts else reply, kept, *following)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from memgym_envs.agents.log_plan import DONE, cue_in
+from memgym_envs.agents.log_plan import cue_in
 from memgym_envs.memory_spaces.actions import Call, written_calls
 from memgym_envs.memory_spaces.files import NO_MATCH, File, FileEdit, split_lines
 from memgym_envs.memory_spaces.messages import Message, copy_messages
@@ -13,6 +13,7 @@ from memgym_envs.memory_spaces.operations import READS, Refused, arguments_of, m
 from memgym_envs.wrappers import Trajectory
 from memgym_envs.wrappers.parsing import call_ends, text_calls
 
+_DONE = re.compile(r"(?m)^[^\w\n]*DONE[^\w\n]*$")
 _AROUND = re.compile(r"(?s)\A\s*(`{4,})[\w-]*\n(.*)\n\1\s*\Z")
 
 
@@ -52,15 +53,15 @@ class Turn(NamedTuple):
 
 def cleaned(reply: str, tools: Tools) -> str:
     """The reply's own characters, up to its last operation before any action, or to its DONE."""
-    reply = _AROUND.sub(r"\2", reply.replace("\r\n", "\n"))
-    end, done = 0, DONE.search(reply)
-    for stop, calls in call_ends(reply, tools):
-        if any("task" in call for call in calls) or (done and done.end() < stop):
-            if not done or done.end() >= stop:
-                return reply[:end].strip()
+    text = _AROUND.sub(r"\2", reply.replace("\r\n", "\n"))
+    done, end = _DONE.search(text), 0
+    for stop, calls in call_ends(text[: done.end()] if done else text, tools):
+        if any("task" in call for call in calls):
             break
         end = stop
-    return reply[: done.end() if done else end].strip()
+    else:
+        end = done.end() if done else end
+    return reply if (text := text[:end].strip()) == reply else cleaned(text, tools)
 
 
 def turns_in(episode: Trajectory) -> Iterator[Turn]:

@@ -1,6 +1,7 @@
 """AMemGym's self-evolution: revising what an assistant is told to write, between periods."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -66,9 +67,9 @@ def questions_in(episode: Trajectory) -> Iterator[tuple[int, Asked]]:
 
 
 def _phrases(line: str) -> set[str]:
-    said = line.lower().rstrip(".").replace(";", " ").split()
-    runs = (" ".join(said[n : n + _PHRASE_WORDS]) for n in range(len(said) - _PHRASE_WORDS + 1))
-    return {run for run in runs if words(run)}
+    clauses = (clause.split() for clause in re.split("[,;.]", line.lower()))
+    runs = (said[n : n + _PHRASE_WORDS] for said in clauses for n in range(len(said)))
+    return {phrase for run in runs if len(run) == _PHRASE_WORDS and words(phrase := " ".join(run))}
 
 
 def idle_phrases(users: Sequence[Sequence[Asked]], arm: str) -> list[tuple[str, int]]:

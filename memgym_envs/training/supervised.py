@@ -43,6 +43,8 @@ def train_adapter(
     torch.manual_seed(settings["seed"])
     model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **lora))
     on_cpu = model.device.type == "cpu"
+    if not on_cpu and model.supports_gradient_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
 
     class Replies(transformers.Trainer):  # type: ignore[misc,name-defined]
         """One example a pass, so that logits are computed for its reply only."""
@@ -66,8 +68,6 @@ def train_adapter(
         per_device_train_batch_size=1,
         gradient_accumulation_steps=settings["batch"],
         use_cpu=on_cpu,
-        gradient_checkpointing=not on_cpu,
-        gradient_checkpointing_kwargs={"use_reentrant": False},
         dataloader_pin_memory=False,
         remove_unused_columns=False,
         logging_steps=1,
