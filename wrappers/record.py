@@ -1,23 +1,31 @@
 """Recording episodes as they happen."""
 
+import base64
 import contextlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.context import Context
 from memgym_envs.memory_spaces.events import State
+from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.protocols import Fact, Info, Observation, Turn
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
-from memgym_envs.wrappers.trajectory import FORMAT, VERSION, file_changes, message_changes
+from memgym_envs.wrappers.trajectory import FORMAT, VERSION, message_changes, text_changes
 
 
 def plain_value(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _encoded(picture: Any) -> str:
+    image, data = require("PIL.Image", "web").fromarray(picture), BytesIO()
+    image.save(data, "WEBP", quality=75, method=0)
+    return base64.b64encode(data.getvalue()).decode()
 
 
 def _numbers_after(folder: Path) -> Iterator[int]:
@@ -38,11 +46,13 @@ class RecordTrajectory(MemoryWrapper):
     """Writes each episode to a new `episode-NNNNNN.jsonl` in `folder`, a line at every step.
 
     Nothing is overwritten, so workers and later runs can share a folder. A restored snapshot
-    starts a new file. `path` is the current one.
+    starts a new file. `path` is the current one. `pictures` keeps each step's frame or screenshot,
+    on a track that has them.
     """
 
-    def __init__(self, env: Env, folder: StrPath) -> None:
-        super().__init__(env, folder=str(folder))
+    def __init__(self, env: Env, folder: StrPath, pictures: bool = False) -> None:
+        super().__init__(env, folder=str(folder), pictures=pictures)
+        self._pictures = pictures and "rgb_array" in env.unwrapped.metadata["render_modes"]
         self._folder = Path(folder).absolute()
         self._numbers = _numbers_after(self._folder)
         self._file: FileIO | None = None
@@ -117,7 +127,10 @@ class RecordTrajectory(MemoryWrapper):
 
     def _changes(self, state: State) -> dict[str, Any]:
         changes = message_changes(self._state.context.messages, state.context.messages)
-        changes["files"] = file_changes(self._state.files, state.files)
+        old, new = ({p: file.text for p, file in s.files.items()} for s in (self._state, state))
+        changes["files"] = text_changes(old, new)
+        if self._pictures:
+            changes["picture"] = _encoded(self._core.track.picture())
         if (facts := tuple(self._core.facts())) != self._facts:
             changes["facts"] = [fact._asdict() for fact in facts]
         self._state, self._facts = state, facts

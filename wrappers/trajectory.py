@@ -1,12 +1,11 @@
 """The trajectory format: its differences between steps, and its reader. See docs/formats.md."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.files import Files
 from memgym_envs.memory_spaces.messages import Message, copy_messages
 from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
@@ -26,16 +25,16 @@ def message_changes(old: list[Message], new: list[Message]) -> dict[str, Any]:
     }
 
 
-def file_changes(old: Files, new: Files) -> dict[str, Any]:
+def text_changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:
     """For each changed file: [characters kept at its start, new middle, those kept at its end]."""
     changes: dict[str, Any] = {path: None for path in old if path not in new}
-    for path, file in new.items():
+    for path, text in new.items():
         if path not in old:
-            changes[path] = [0, file.text, 0]
-        elif file.text != (before := old[path].text):
-            start = _shared_start(before, file.text)
-            end = _shared_start(before[start:][::-1], file.text[start:][::-1])
-            changes[path] = [start, file.text[start : len(file.text) - end], end]
+            changes[path] = [0, text, 0]
+        elif text != (before := old[path]):
+            start = _shared_start(before, text)
+            end = _shared_start(before[start:][::-1], text[start:][::-1])
+            changes[path] = [start, text[start : len(text) - end], end]
     return changes
 
 
@@ -66,6 +65,11 @@ class Trajectory:
     @property
     def total_reward(self) -> float:
         return float(sum(step["reward"] for step in self.steps))
+
+    @property
+    def task_reward(self) -> float:
+        """The total without any shaping."""
+        return float(sum(step["info"].get("task_reward", step["reward"]) for step in self.steps))
 
     @property
     def end_reason(self) -> str | None:

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from memgym_envs.cli import bench, check, doctor, evolve, play, replay, rm, serve, tasks, train
+from memgym_envs.cli import (
+    bench,
+    check,
+    doctor,
+    evolve,
+    play,
+    replay,
+    rm,
+    serve,
+    tasks,
+    train,
+    view,
+)
 from memgym_envs.cli.common import errors, printable
 
 app = typer.Typer(
@@ -20,6 +32,7 @@ app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
 app.command()(replay.replay)
+app.command()(view.view)
 app.command()(evolve.evolve)
 app.command()(serve.serve)
 train.app.command()(evolve.specialist)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import casting, common
+from memgym_envs.cli.view import name_report
 from memgym_envs.harness.bench import compare
 from memgym_envs.harness.off_policy import compare_both_ways, report_both_ways
 from memgym_envs.memory_spaces.strategies.naming import split_names
@@ -31,6 +32,8 @@ def bench(
     ray: common.Ray = None,
     scorer: Annotated[str, typer.Option(help="The MEMRM that judges the events.")] = "lite",
     record: Annotated[bool, typer.Option(help="Keep every trajectory in OUT/episodes.")] = False,
+    sample: Annotated[int, typer.Option(min=0, help="Or keep this many, for the report.")] = 2,
+    pictures: Annotated[bool, typer.Option(help="Record game frames and screenshots.")] = False,
     noise: Annotated[bool, typer.Option(help="Run none twice, to show the noise.")] = True,
     fork: Annotated[
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
@@ -71,6 +74,8 @@ def bench(
             ray=ray,
             scorer=scorer,
             record=record,
+            sample=sample,
+            pictures=pictures,
             progress=lambda done, total: update("episodes", done, total),
             embedder=embedder,
             text_actions=text_actions,
@@ -85,6 +90,7 @@ def bench(
         )
     common.print_report(report_both_ways(results), out)
     casting.report_spending(spending)
+    name_report(out)
 
 
 def _budgets(text: str) -> list[int]:

@@ -83,7 +83,7 @@ def print_report(sections: Sequence[Section], out: Path) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(transient: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """A bar in a terminal, and a line every ten seconds in a log."""
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -91,7 +91,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
     )
-    with progress.Progress(*columns, console=errors) as bar:
+    with progress.Progress(*columns, console=errors, transient=transient) as bar:
         task, printed = bar.add_task("", visible=False), time.monotonic()
 
         def update(stage: str, done: int, total: int) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import casting, common
+from memgym_envs.cli.view import name_report
 from memgym_envs.harness import replaying
 from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.scripts import DEFAULT_BUDGET
@@ -34,6 +35,7 @@ def replay(
         str, typer.Option(help="When to ask --model: at events, the first, or once changed.")
     ] = "events",
     control: Annotated[bool, typer.Option(help="Also ask with the recorded prompt.")] = False,
+    sample: Annotated[int, typer.Option(min=0, help="Episodes to keep for the report.")] = 6,
     workers: common.Workers = common.DEFAULT_WORKERS,
     model: casting.Model = None,
     base_url: casting.BaseUrl = None,
@@ -63,6 +65,7 @@ def replay(
             tokenizer=tokenizer,
             scorer=scorer,
             workers=workers,
+            sample=sample,
             progress=lambda done, total: update("episodes", done, total),
             model=model,
             writer=writer,
@@ -70,3 +73,4 @@ def replay(
         )
     common.print_report(replay_report(results), out)
     casting.report_spending(spending)
+    name_report(out)

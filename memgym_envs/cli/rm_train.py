@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label
 from memgym_envs.harness import labels
-from memgym_envs.harness.runs import plan, run_jobs
+from memgym_envs.harness.runs import Recording, plan, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.rm import lora, training
@@ -119,7 +119,7 @@ def _train_on_drops(
                 options,
                 Journal(out / ".journal.jsonl"),
                 workers=workers,
-                record=out / "episodes",
+                record=Recording(out / "episodes"),
                 scorer=None,
                 progress=lambda done: update("recording SWE episodes", done, len(jobs)),
             )

@@ -22,7 +22,6 @@ from memgym_envs.training.lessons import Course
 from memgym_envs.training.memcalib import ETA
 from memgym_envs.training.seat import Setup
 from memgym_envs.training.settings import PRESETS, Settings
-from memgym_envs.training.sft import task_return
 from memgym_envs.wrappers import read_trajectories
 
 app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
@@ -155,7 +154,7 @@ def export(
         raise ValueError(f"{out} is a recording. Choose another --out.")
     episodes = [each for path in recordings for each in read_trajectories(path)]
     ended = [each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)]
-    good = [each for each in ended if min_reward is None or task_return(each) >= min_reward]
+    good = [each for each in ended if min_reward is None or each.task_reward >= min_reward]
     if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
         raise ValueError(
             f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were played to "

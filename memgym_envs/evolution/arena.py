@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import Episode, Job, run_jobs
+from memgym_envs.harness.runs import Episode, Job, Recording, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.wrappers import Trajectory, read_trajectories
 
@@ -69,7 +69,7 @@ class Arena:
             {**self.options, "split": "test" if stage == "test" else "train"},
             self.journal,
             workers=self.workers,
-            record=self.out / "episodes" if record or stage == "review" else None,
+            record=Recording(self.out / "episodes") if record or stage == "review" else None,
             scorer=None,
             progress=lambda done: self.progress(f"{name}, {stage}", done, len(jobs)),
             models=models,

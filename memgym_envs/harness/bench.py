@@ -12,7 +12,16 @@ from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import Episode, Job, make_env, name_for, plan, reasoner_for, run_jobs
+from memgym_envs.harness.runs import (
+    Episode,
+    Job,
+    Recording,
+    make_env,
+    name_for,
+    plan,
+    reasoner_for,
+    run_jobs,
+)
 from memgym_envs.harness.settings import (
     as_stored,
     fingerprints,
@@ -52,6 +61,8 @@ def compare(
     scorer: str = "lite",
     processes: bool = False,
     ray: str | None = None,
+    sample: int = 0,
+    pictures: bool = False,
 ) -> dict[str, Any]:
     """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
 
@@ -97,13 +108,14 @@ def compare(
             "fingerprints": fingerprints(named, options),
         }
     )
+    seeds = None if record else range(seed, seed + min(sample, episodes))
     journal = open_journal(out, settings, restart)
     played = run_jobs(
         jobs,
         options,
         journal,
         workers=workers,
-        record=out / "episodes" if record else None,
+        record=Recording(out / "episodes", seeds, pictures) if record or sample else None,
         progress=lambda done: progress(done, len(jobs)),
         models=models,
         strategies=named,

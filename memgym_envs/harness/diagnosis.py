@@ -26,7 +26,7 @@ _SENTENCE = re.compile(r"(?:[^\n.!?]|\.(?=\w))+[.!?]?")
 
 
 @functools.lru_cache(maxsize=4096)
-def _values(text: str) -> tuple[str, ...]:
+def values_in(text: str) -> tuple[str, ...]:
     found = literals(_STEP_NUMBERS.sub("", without_status(text)))
     return tuple(literal for literal, shape in found.items() if shape in VALUE_SHAPES)
 
@@ -77,11 +77,11 @@ class Evidence:
                 yield fact.evidence[0], seen_at, shown
             return
         for message in self._script.steps[frame.step]:
-            self._last_held |= dict.fromkeys(_values(text_of(message)), frame.step)
+            self._last_held |= dict.fromkeys(values_in(text_of(message)), frame.step)
         if action := self._script.action_after(frame.step):
-            for value in filter(self._last_held.__contains__, _values(commands_in(action))):
+            for value in filter(self._last_held.__contains__, values_in(commands_in(action))):
                 texts = map(text_of, reversed(frame.messages))
-                shown = any(value in text and value in _values(text) for text in texts)
+                shown = any(value in text and value in values_in(text) for text in texts)
                 yield value, self._last_held[value], shown
 
 

@@ -2,12 +2,15 @@
 
 import functools
 import itertools
+import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__, rm
+from memgym_envs.harness import stories
 from memgym_envs.harness.cast import Cast, make_cast
 from memgym_envs.harness.diagnosis import Evidence, Repeats, Sightings
 from memgym_envs.harness.divergence import Divergence, rates
@@ -19,9 +22,11 @@ from memgym_envs.harness.scores import mean, total_usage
 from memgym_envs.harness.scripts import DEFAULT_BUDGET, Loss, Script, read_episodes
 from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, versions
 from memgym_envs.harness.tables import write_results
+from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.records import FormatError, StrPath
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
@@ -56,11 +61,25 @@ class _Replayer:
                 outcomes.append(f"{script.file}, task {script.task}: {error}")
         return outcomes
 
-    def _episode(self, script: Script, number: int, name: str, count: Count) -> dict[str, Any]:
-        given = self.strategies[name]
+    def _seat(self, script: Script, number: int, name: str) -> tuple[Cast, Strategy | None, int]:
         models = self.models.branch(script.task, number, name)
-        strategy = None if name == "recorded" else models.strategy(given)
-        budget = FULL_BUDGET if name == "full" else self.budget
+        strategy = None if name == "recorded" else models.strategy(self.strategies[name])
+        return models, strategy, FULL_BUDGET if name == "full" else self.budget
+
+    def story(self, script: Script, number: int, name: str) -> stories.Story:
+        """Played again, with any model's replies from the cache."""
+        _, strategy, budget = self._seat(script, number, name)
+        count, about = token_counter(self.tokenizer), {"number": number, "strategy": name}
+        if not strategy:
+            return stories.tell(script, self.scorer, count, **about)
+        frames, about["budget"] = (
+            script.under(strategy, budget, count),
+            None if name == "full" else budget,
+        )
+        return stories.tell_frames(script, frames, self.scorer, **about)
+
+    def _episode(self, script: Script, number: int, name: str, count: Count) -> dict[str, Any]:
+        models, strategy, budget = self._seat(script, number, name)
         frames = script.under(strategy, budget, count) if strategy else script.as_recorded(count)
         evidence, repeats = Evidence(script), Repeats(script)
         sightings = [Sightings(text) for text in self.find]
@@ -127,6 +146,7 @@ def replay(
     tokenizer: Any = None,
     scorer: StrPath = "lite",
     workers: int = 1,
+    sample: int = 0,
     progress: Callable[[int, int], None] = lambda *_: None,
     load: Callable[[str], Client] | None = None,
 ) -> dict[str, Any]:
@@ -187,7 +207,21 @@ def replay(
     }
     if out is not None:
         write_results(Path(out), results, replay_report(results))
+        told = [
+            replayer.story(scripts[e["number"]], e["number"], e["strategy"])
+            for e in _worst(episodes, sample)
+        ]
+        record = {"format": stories.FORMAT, "version": stories.VERSION, "stories": told}
+        write_atomically(Path(out, "stories.json"), json.dumps(record))
     return results
+
+
+def _worst(episodes: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
+    """Those of the logs that lost most evidence, and then had most events."""
+    harm = Counter[int]()
+    for episode in episodes:
+        harm[episode["number"]] += 1000 * len(episode["lost"]) + len(episode["events"])
+    return [each for n, _ in harm.most_common(count) for each in episodes if each["number"] == n]
 
 
 def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:

@@ -137,10 +137,16 @@ def plan(
     ]
 
 
+class Recording(NamedTuple):
+    folder: Path
+    seeds: range | None = None  # of the episodes to keep, if not all
+    pictures: bool = False
+
+
 def play_episode(
     job: Job,
     options: Mapping[str, Any],
-    record: Path | None,
+    record: Recording | None,
     scorer: Any,
     models: Cast = NO_MODELS,
     strategy: Any = None,
@@ -156,8 +162,8 @@ def play_episode(
     if scorer:
         env = MemRMReward(env, scorer)
     recorder = None
-    if record is not None:
-        env = recorder = RecordTrajectory(env, record / job.folder)
+    if record and (record.seeds is None or job.seed in record.seeds):
+        env = recorder = RecordTrajectory(env, record.folder / job.folder, record.pictures)
     with env:
         reasoner = reasoner_for(job.env, name_for(strategy, job.strategy), env, models)
         sharing = None if parent is None else SharedPrefix(reasoner, parent)
@@ -167,6 +173,7 @@ def play_episode(
             figures = {"score": 0.0, "end_reason": "model_error", "error": str(error)[:500]}
         else:
             figures = play(env, sharing or reasoner, *start)
+    file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
     return {
         **job._asdict(),
         "budget": None if job.strategy == "full" else bare(env).memory.budget,
@@ -176,7 +183,7 @@ def play_episode(
         "usage": models.usage,
         "overflows": getattr(reasoner, "overflows", 0),
         "shared_steps": sharing.shared_steps if sharing else 0,
-        "recording": os.path.relpath(recorder.path, record) if recorder and recorder.path else "",
+        "recording": file or "",
         **({"trace": sharing.trace} if sharing and job.strategy == "full" else {}),
     }
 
@@ -189,7 +196,8 @@ def _played(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
 def _played_afar(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
     """Another machine's disk is not ours, so the recording comes back as text."""
     with tempfile.TemporaryDirectory() as folder:
-        episode = _played(order, **settings | {"record": Path(folder)})
+        record = settings["record"]._replace(folder=Path(folder))
+        episode = _played(order, **settings | {"record": record})
         name = episode["recording"]
         return episode | {"recording": name and Path(folder, name).read_text()}
 
@@ -200,7 +208,7 @@ def run_jobs(
     journal: Journal,
     *,
     workers: int = 2,
-    record: Path | None = None,
+    record: Recording | None = None,
     scorer: str | None = "lite",
     progress: Callable[[int], None] = lambda _: None,
     models: Cast = NO_MODELS,
@@ -214,7 +222,8 @@ def run_jobs(
     With `fork`, `full` is played first, and the others follow it until their prompts differ.
     Workers are threads, unless they are `processes` or on the Ray cluster at `ray`.
     """
-    settings = json.dumps([options, bool(record), scorer], sort_keys=True, default=described)
+    keeps_all = record is not None and record.seeds is None
+    settings = json.dumps([options, keeps_all, scorer], sort_keys=True, default=described)
     keys = {job: hashlib.sha256(f"{job.key}{settings}".encode()).hexdigest() for job in jobs}
     played = {job: journal.done[key] for job, key in keys.items() if key in journal.done}
     finished = iter(range(len(played), len(jobs) + 1))
@@ -227,10 +236,10 @@ def run_jobs(
     def keep(order: tuple[Job, ...], episode: Episode) -> None:
         played[job := order[0]] = episode
         if ray and record and episode["recording"]:
-            path, file = new_recording(record / job.folder)
+            path, file = new_recording(record.folder / job.folder)
             with file:
                 file.write(episode["recording"].encode())
-            episode["recording"] = os.path.relpath(path, record)
+            episode["recording"] = os.path.relpath(path, record.folder)
         if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
             journal.add(keys[job], episode)
 

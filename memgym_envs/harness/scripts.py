@@ -49,6 +49,7 @@ class Frame(NamedTuple):
     tokens: int
     losses: list[Loss]
     results: Sequence[Result] = ()  # of the strategy's operations
+    files: Mapping[str, str] = {}  # left empty by `as_recorded`
 
 
 @dataclass(frozen=True)
@@ -138,9 +139,9 @@ class Script:
                 event, (before, after) = change.event, change.pair()
                 lost = [before[index] for index in event["forgotten"]]
                 losses.append(Loss(event["kind"], event["cause"], before, after, lost))
-            yield Frame(
-                number, memory.context.messages, memory.used, losses, memory.strategy_results
-            )
+            files = {path: file.text for path, file in memory.files.items()}
+            results = memory.strategy_results
+            yield Frame(number, memory.context.messages, memory.used, losses, results, files)
 
     def _memory(self, budget: int, count: Count) -> Memory:
         if not (self.recording and (settings := self.settings)):

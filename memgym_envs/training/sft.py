@@ -9,11 +9,6 @@ from memgym_envs.wrappers import Trajectory
 FORMAT, VERSION = "memgym-sft", 1
 
 
-def task_return(episode: Trajectory) -> float:
-    """Without any shaping."""
-    return float(sum(step["info"].get("task_reward", step["reward"]) for step in episode.steps))
-
-
 def _reply_of(step: dict[str, Any], label: str) -> Message | None:
     """As the policy gave it, which the history may have cut. None for one that was malformed."""
     calls = calls_in(step["action"])
@@ -35,7 +30,7 @@ def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any
     tools = episode.header["tools"]
     label = text_tool([tool for tool in tools if tool["function"]["name"] != "memory"])[0]
     common = {"format": FORMAT, "version": VERSION, "task_id": episode.task_id}
-    common |= {"reward": task_return(episode)}
+    common |= {"reward": episode.task_reward}
     common |= {"tools": [] if episode.header["settings"].get("tools_in_prompt") else tools}
     for before, step in zip(episode.shared_moments(), episode.steps, strict=False):
         if (action := _reply_of(step, label)) is None:

@@ -1,0 +1,1 @@
+"""One HTML file that shows a run, and what its episodes forgot. See docs/viewer.md."""

@@ -1,0 +1,57 @@
+// An episode's prompt and files at any step, rebuilt from the changes that each step made.
+
+const STATUS = /\n\[\d+\/\d+ tokens.*\]$/;
+const CHECKPOINT = 200;
+
+class Story {
+  constructor(told) {
+    Object.assign(this, told);
+    this.last = this.steps.length - 1;
+    this.checkpoints = [{ prompt: [], files: new Map() }]; // each from before its step
+  }
+
+  // After the step at this place. Before the first there is nothing.
+  at(place) {
+    const nearest = Math.min(Math.floor((place + 1) / CHECKPOINT), this.checkpoints.length - 1);
+    const copied = ({ prompt, files }) => ({ prompt: [...prompt], files: new Map(files) });
+    const state = copied(this.checkpoints[nearest]);
+    for (let n = nearest * CHECKPOINT; n <= place; n++) {
+      if (n === this.checkpoints.length * CHECKPOINT) this.checkpoints.push(copied(state));
+      const { keep, add, files } = this.steps[n];
+      state.prompt.length = keep;
+      for (const id of add) state.prompt.push(id);
+      for (const [path, change] of Object.entries(files ?? {})) {
+        const [old, [head, middle, tail]] = [state.files.get(path) ?? "", change ?? []];
+        if (!change) state.files.delete(path);
+        else if (head === old.length) state.files.set(path, old + middle);
+        else state.files.set(path, old.slice(0, head) + middle + old.slice(old.length - tail));
+      }
+    }
+    return state;
+  }
+
+  // A message without its counters, which name the budget.
+  gist(id) {
+    return `${this.texts[id][0]}\n${this.texts[id][1].replace(STATUS, "")}`;
+  }
+
+  // The place of the next step that passes the test, in this direction, or -1.
+  find(from, direction, test) {
+    for (let n = from + direction; n >= 0 && n <= this.last; n += direction) {
+      if (test(this.steps[n])) return n;
+    }
+    return -1;
+  }
+
+  // The first place at which the two prompts differ, or -1.
+  partsFrom(other) {
+    const shared = Math.min(this.last, other.last);
+    const added = (story, n) => story.steps[n].add.map((id) => story.gist(id)).join("\0");
+    const all = (story, n) => story.at(n).prompt.map((id) => story.gist(id)).join("\0");
+    for (let n = 0; n <= shared; n++) {
+      const text = this.steps[n].keep === other.steps[n].keep ? added : all;
+      if (text(this, n) !== text(other, n)) return n;
+    }
+    return this.last === other.last ? -1 : shared;
+  }
+}
