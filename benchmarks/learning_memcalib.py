@@ -23,7 +23,7 @@ TOKENIZER_LIKE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "{{ messages[-1].content }}\nAnswer:"  # instructions would mean nothing to it
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3, "head_dim": 16}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddings": True}
-VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 3000, 12
+VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 1500, 12
 RL = {"weights": "fp32", "rank": 0, "groups": 4, "group_size": 8, "max_tokens": 32, "beta": 0.0}
 RL |= {"steps": 60, "learning_rate": 3e-4, "save_every": 20}
 TEST_TASKS = 500
@@ -38,6 +38,20 @@ def small_tokenizer(rows):
     return tokenizer
 
 
+def start_as_copier(model):
+    """From random weights, a model this small learns the answers' form but never to copy a value.
+
+    So its last layer starts by repeating what it attends to, and every layer attends to likeness.
+    """
+    with torch.no_grad():
+        for layer in model.model.layers:
+            layer.self_attn.k_proj.weight.copy_(layer.self_attn.q_proj.weight)
+            layer.self_attn.q_norm.weight.mul_(0.3)
+        last, same = model.model.layers[-1].self_attn, torch.eye(SIZES["hidden_size"])
+        last.v_proj.weight.copy_(same)
+        last.o_proj.weight.copy_(same)
+
+
 def cold_start(folder):
     if (folder / "model.safetensors").exists():
         return folder
@@ -47,6 +61,7 @@ def cold_start(folder):
     torch.manual_seed(0)
     config = transformers.Qwen3Config(vocab_size=len(tokenizer), initializer_range=0.06, **SIZES)
     model = transformers.AutoModelForCausalLM.from_config(config)
+    start_as_copier(model)
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98))
     options = {"pct_start": 0.05, "anneal_strategy": "linear", "cycle_momentum": False}
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, COLD_STEPS, **options)

@@ -46,8 +46,9 @@ function newest(ids, draw) {
 // One side of a comparison. What both sides have is folded, but for `open` messages at the end.
 function side(title, story, ids, theirs, kind, said, needed = [], open = 0) {
   const runs = [];
+  const shared = sharedWith(theirs, gists(story, ids));
   ids.forEach((id, n) => {
-    const isShared = theirs.has(story.gist(id));
+    const isShared = shared[n];
     const key = !isShared ? "own" : n < ids.length - open ? "folded" : "open";
     if (runs.at(-1)?.key !== key) runs.push({ key, ids: [] });
     runs.at(-1).ids.push(id);
@@ -60,7 +61,15 @@ function side(title, story, ids, theirs, kind, said, needed = [], open = 0) {
   return html("div", {}, html("h3", {}, title), drawn);
 }
 
-const gists = (story, ids) => new Set(ids.map((id) => story.gist(id)));
+const gists = (story, ids) => ids.map((id) => story.gist(id));
+
+// For each of ours, whether they have it too. Of messages that repeat, the newest are the ones kept.
+function sharedWith(theirs, ours) {
+  const left = new Map();
+  for (const text of theirs) left.set(text, (left.get(text) ?? 0) + 1);
+  const isLeft = (text) => left.get(text) > 0 && Boolean(left.set(text, left.get(text) - 1));
+  return ours.toReversed().map(isLeft).reverse();
+}
 
 function promptView(story, place) {
   const before = new Set(story.at(place - 1).prompt);

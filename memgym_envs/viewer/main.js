@@ -46,6 +46,9 @@ function show(place, view = now.view) {
   for (const [id, jump] of Object.entries(JUMPS)) byId(id).ariaDisabled = story.find(now.place, ...jump) < 0;
   for (const tab of byId("tabs").children) tab.ariaPressed = tab.value === view;
   byId("view").replaceChildren(html("div", {}, VIEWS[view](story, now.place, other)));
+  for (const mark of [...document.querySelectorAll("pre > mark")].reverse()) {
+    mark.parentNode.scrollTop = mark.offsetTop - 60;
+  }
   byId("picture").hidden = !step.picture;
   if (step.picture) byId("picture").src = `data:image/webp;base64,${step.picture}`;
 }

@@ -115,10 +115,9 @@ function chartsOf(env, rows) {
 
 function runPage({ rows, sections }) {
   const envs = [...new Set(rows.map((row) => row.env))];
-  const tables = sections.map((each) => [
-    html("h2", {}, each.title),
-    each.rows.length > 0 && table(each.headings, each.rows),
-    ...each.notes.map((note) => html("p", {}, note)),
-  ]);
+  const tables = sections.map((each) => {
+    const body = [each.rows.length > 0 && table(each.headings, each.rows), ...each.notes.map((note) => html("p", {}, note))];
+    return each.brief ? [html("h2", {}, each.title), ...body] : html("details", {}, html("summary", {}, each.title), body);
+  });
   return html("div", {}, envs.map((env) => chartsOf(env, rows.filter((row) => row.env === env))), tables);
 }
