@@ -1,5 +1,6 @@
 """Writing to disk so that a kill loses no finished work."""
 
+import errno
 import json
 import os
 import threading
@@ -10,8 +11,11 @@ from memgym_envs.memory_spaces.records import check_version, read_records
 
 
 def append_record(path: Path, record: dict[str, Any]) -> None:
+    line = json.dumps(record).encode() + b"\n"
     with path.open("ab", buffering=0) as file:  # one write, so that workers can share the file
-        file.write(json.dumps(record).encode() + b"\n")
+        if (written := file.write(line)) < len(line):  # a full disk takes a part, and says nothing
+            file.truncate(file.tell() - written)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
 
 def write_atomically(path: Path, data: str | bytes) -> None:

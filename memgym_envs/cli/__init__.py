@@ -1,5 +1,6 @@
 """The `memgym` command."""
 
+import errno
 import os
 import sys
 
@@ -50,5 +51,7 @@ def main() -> None:
         if os.environ.get("MEMGYM_DEBUG"):
             raise
         message = str(error).partition(" was raised from the environment creator")[0]  # gym.make
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            message = "The disk is full. Free some space, and run the same command to resume."
         errors.print(f"Error: {printable(message)}", soft_wrap=True)
         sys.exit(1)
