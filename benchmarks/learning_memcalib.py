@@ -1,7 +1,7 @@
 """MemCalib-RL, GDPO and GRPO on a model that is small enough to learn on a CPU.
 
-SmolLM2-135M would take days here. So a tiny Qwen3 starts from random weights and a short course of
-reference answers, as the paper's models start from supervised training.
+SmolLM2-135M would take days here. So a tiny Qwen3 gets a short supervised start, on tasks without
+the memories that should be ignored. It learns to use what it is given. RL must teach it to choose.
 """
 
 import random
@@ -21,9 +21,9 @@ from memgym_envs.training.settings import Settings
 
 TOKENIZER_LIKE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "{{ messages[-1].content }}\nAnswer:"  # instructions would mean nothing to it
-SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3, "head_dim": 16}
+SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddings": True}
-VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 1500, 12
+VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 800, 12
 RL = {"weights": "fp32", "rank": 0, "groups": 4, "group_size": 8, "max_tokens": 32, "beta": 0.0}
 RL |= {"steps": 60, "learning_rate": 3e-4, "save_every": 20}
 TEST_TASKS = 500
@@ -41,12 +41,14 @@ def small_tokenizer(rows):
 def start_as_copier(model):
     """From random weights, a model this small learns the answers' form but never to copy a value.
 
-    So its last layer starts by repeating what it attends to, and every layer attends to likeness.
+    So it starts with nothing but a last layer that repeats what it attends to.
     """
     with torch.no_grad():
+        model.model.embed_tokens.weight.normal_(0, 0.25)
         for layer in model.model.layers:
-            layer.self_attn.k_proj.weight.copy_(layer.self_attn.q_proj.weight)
-            layer.self_attn.q_norm.weight.mul_(0.3)
+            layer.self_attn.o_proj.weight.zero_()
+            layer.mlp.down_proj.weight.zero_()
+            layer.self_attn.q_norm.weight.mul_(0.5)
         last, same = model.model.layers[-1].self_attn, torch.eye(SIZES["hidden_size"])
         last.v_proj.weight.copy_(same)
         last.o_proj.weight.copy_(same)
@@ -64,11 +66,12 @@ def cold_start(folder):
     start_as_copier(model)
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98))
     options = {"pct_start": 0.05, "anneal_strategy": "linear", "cycle_momentum": False}
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, COLD_STEPS, **options)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, COLD_STEPS, **options)
     for step in range(COLD_STEPS):
         ids, labels = [], []
         for row in rng.sample(rows, COLD_BATCH):
-            prompt = prompt_ids(row.prompt_without(), tokenizer)
+            ignored = (atom for atom, level in row.gold.items() if level == "A")
+            prompt = prompt_ids(row.prompt_without(*ignored), tokenizer)
             answer = tokenizer.encode(f" {row.reference_answer}{tokenizer.eos_token}")
             ids.append(torch.tensor(prompt + answer[:-1]))
             labels.append(torch.tensor([-1] * (len(prompt) - 1) + answer))

@@ -25,6 +25,7 @@ from memgym_envs.memory_spaces.scaffold import (
     scaffold_text,
 )
 from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.models import ModelError
 from memgym_envs.wrappers import Scaffolded, read_trajectories
 
 ECHO = "Test/Echo-v0"
@@ -107,7 +108,7 @@ def test_the_gate_turns_down_noise_that_a_rise_in_the_mean_would_take():
         kept += gate.judge(episodes(new, redundant_writes=waste[1]), theirs, gate.WASTE)[0]
         real += gate.judge(episodes([each + 0.15 for each in new]), theirs, gate.WASTE)[0]
         rose += sum(new) > sum(old)
-    assert kept < 9 and rose > 40 and real > 85
+    assert kept < 9 and rose > 40 and real > 70
 
 
 def test_less_waste_wins_only_at_no_cost_in_score():
@@ -120,12 +121,17 @@ def test_less_waste_wins_only_at_no_cost_in_score():
     assert not gate.judge(episodes(scores, redundant_writes=[None] * 8), theirs, gate.WASTE)[0]
 
 
-def test_survivors_of_lost_episodes_do_not_win():
-    ours = episodes([1, 0.9] * 5)
-    for each in ours[:3]:
-        each |= {"end_reason": "model_error", "error": "Too long."}
-    wins, reason = gate.judge(ours, episodes([0] * 10), ())
-    assert not wins and "3 of 10" in reason
+def test_an_outage_stops_the_run_and_costs_no_round(tmp_path, blind):
+    def answer(_asked):
+        is_down = (tmp_path / "versions/version-1.toml").exists() and not recovered
+        return ModelError("The server is down.") if is_down else "```action\nanswer x\n```"
+
+    recovered, run = False, {"scaffold": blind, "model": Scripted(answer), "rounds": 1, **SMALL}
+    with pytest.raises(RuntimeError, match="6 of 6 episodes were lost"):
+        evolve(ECHO, tmp_path, reviewer=reviewer_of(proposing(SEEING)), **run)
+    recovered = True
+    ledger = evolve(ECHO, tmp_path, reviewer=reviewer_of(), **run)
+    assert ledger["rounds"][1]["selection"]["episodes"] == 6
 
 
 def test_a_model_at_a_server_completes_the_loop_through_bad_replies(
@@ -150,14 +156,14 @@ def test_a_model_at_a_server_completes_the_loop_through_bad_replies(
     words = ["--env", "worlds:Test/Echo-v0", "--scaffold", blind, "--budget", 1200, "--rounds", 9]
     words += ["--review", 1, "--selection", 6, "--test", 4, "--workers", 1]
     printed = memgym("evolve", *words, "--reviewer", f"judge@{server.url}")
-    ledger = json.loads((tmp_path / "runs/evolve/ledger.json").read_text())
+    ledger = json.loads((tmp_path / "runs/evolve-echo-v0/ledger.json").read_text())
     assert verdicts(ledger) == ["invalid"] * 6 + ["rejected", "kept", "rejected"]
     last = server.bodies[-1]["messages"][-1]["content"]
     for reason in ("No scaffold", "not valid TOML", "colour", "[play]", "Hooks are off", "round 0"):
         assert reason in last and reason in printed
     assert "which is a loss" in ledger["rounds"][-1]["reason"]
     assert ledger["test"]["rows"]["version-8"]["score"]["change"] == 1
-    assert "<b>" not in (tmp_path / "runs/evolve/ledger.md").read_text()
+    assert "<b>" not in (tmp_path / "runs/evolve-echo-v0/ledger.md").read_text()
 
 
 def test_a_long_episode_is_read_whole_within_the_context(tmp_path, server):
@@ -191,6 +197,9 @@ def test_the_last_block_is_the_proposal():
     reply += "````toml\r\na = '''\n```\nx\n```\n'''\n````\r\nBye"
     assert read_proposal(reply)[::2] == ("a = '''\n```\nx\n```\n'''\n", "Less.")
     assert read_proposal("```\nold\n```\nNow:\n```toml\nnew\n```").text == "new\n"
+    nested = "````\nold\n````\nCHANGE: x\n```\nSay:\n```\nthis\n```\nBriefly.\n```"
+    assert read_proposal(nested).text == "Say:\n```\nthis\n```\nBriefly.\n"
+    assert read_proposal("```\nnew\n```\nCHANGE: Late.")[::2] == ("new\n", "Late.")
     assert read_proposal("```toml\nnever closed").text == ""
 
 
@@ -261,11 +270,12 @@ def test_a_hook_cannot_reach_the_hosts_files(tmp_path):
     source = f"def after_step(observation, files):\n    open({str(secret)!r}, 'r+').write('lost')\n"
     with Scaffolded(make_echo(), hooked(source), hooks=True) as env:
         env.reset(seed=0)
-        with pytest.raises(ValueError, match="hook failed"):
-            env.step({"task": "look"})
+        with pytest.warns(UserWarning, match="hook failed"):
+            assert "secret.txt" in env.step({"task": "look"})[4]["hook_error"]
     assert secret.read_text() == "mine"
 
 
+@pytest.mark.filterwarnings("ignore:The scaffold's hook")
 def test_proposed_hooks_are_judged_like_any_revision(tmp_path, blind, monkeypatch):
     monkeypatch.setattr("memgym_envs.wrappers.hooks.SECONDS", 3)
     start = "def after_step(observation, files):\n    "

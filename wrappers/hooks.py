@@ -1,6 +1,7 @@
 """A scaffold's own code, run in the sandbox."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,18 +19,29 @@ print("\\n" + json.dumps(found))
 """
 
 
-class HookError(ValueError):
+class _Failed(Exception):
     """The hook raised, ran too long, or returned something else than writes."""
 
 
 class SandboxedHook:
-    """`source` defines `after_step(observation, files)`, which returns operations on files."""
+    """`source` defines `after_step(observation, files)`, which returns operations on files.
+
+    After a `failure` it is not run again until that is cleared, since each try may take long.
+    """
 
     def __init__(self, source: str) -> None:
-        self._source = source
+        self._source, self.failure = source, ""
         self._sandbox: Sandbox | None = None
 
     def __call__(self, observation: str, files: Mapping[str, str]) -> list[Operation]:
+        try:
+            return [] if self.failure else self._run(observation, files)
+        except _Failed as error:
+            self.failure = str(error)
+            warnings.warn(f"{error}\nThe episode goes on without it.", stacklevel=1)
+            return []
+
+    def _run(self, observation: str, files: Mapping[str, str]) -> list[Operation]:
         if self._sandbox is None:
             self._sandbox = Sandbox({})
             self._sandbox.share("hook.py", self._source.encode(errors="replace"))
@@ -37,9 +49,9 @@ class SandboxedHook:
         self._sandbox.share("input.json", json.dumps([observation, files]).encode())
         output = self._sandbox.run(_COMMAND, SECONDS)
         if output.ending == "timeout":
-            raise HookError(f"The scaffold's hook took over {SECONDS:g} seconds.")
+            raise _Failed(f"The scaffold's hook took over {SECONDS:g} seconds.")
         if output.exit_code != 0:
-            raise HookError(f"The scaffold's hook failed:\n{output.text[-600:].strip()}")
+            raise _Failed(f"The scaffold's hook failed:\n{output.text[-600:].strip()}")
         return _writes(output.text.rstrip().rpartition("\n")[2])
 
     def close(self) -> None:
@@ -61,7 +73,7 @@ def _writes(printed: str) -> list[Operation]:
             return operations
     except (ValueError, TypeError, RecursionError):
         pass
-    raise HookError(
+    raise _Failed(
         f"The scaffold's hook returned {printed[:200]}. It must return a list of at most "
         f"{MAX_OPERATIONS} operations, each a dict whose op is one of {', '.join(_WRITES)}."
     )

@@ -46,6 +46,8 @@ class Scaffolded(MemoryWrapper):
 
     def reset(self, **options: Any) -> Start:
         self._idle = 0
+        if self._hook:
+            self._hook.failure = ""
         return self.env.reset(**options)
 
     def step(self, action: Any) -> Step:
@@ -56,6 +58,8 @@ class Scaffolded(MemoryWrapper):
         self._upkeep.acted = any("task" in call for call in calls)
         self._idle = 0 if self._upkeep.acted else self._idle + 1
         obs, reward, terminated, truncated, info = self.env.step(checked)
+        if self._hook and self._hook.failure:
+            info = info | {"hook_error": self._hook.failure}
         if self._idle > self._most_idle and not info["end_reason"]:
             truncated, info = True, info | {"end_reason": "memory_step_limit"}
         return obs, reward, terminated, truncated, info
@@ -74,10 +78,12 @@ class Scaffolded(MemoryWrapper):
         self.env.close()
 
     def save_state(self) -> Any:
-        return self.scaffold, self._idle, self._upkeep.task_steps
+        return self.scaffold, self._idle, self._upkeep.task_steps, self._hook and self._hook.failure
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
         if state[0] != self.scaffold:
             raise ValueError("The snapshot was taken under another scaffold.")
-        _, self._idle, self._upkeep.task_steps = state
+        _, self._idle, self._upkeep.task_steps, failure = state
+        if self._hook:
+            self._hook.failure = failure
         return obs, info

@@ -11,9 +11,6 @@ from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
 
 FORMAT, VERSION = "memgym-trajectory", 1
-_CHANGE_FIELDS = {"step": int, "removed": list, "added": list, "files": dict}
-_HEADER_FIELDS = _CHANGE_FIELDS | {"task_id": str}
-_STEP_FIELDS = _CHANGE_FIELDS | {"action": dict, "reward": int | float, "info": dict}
 
 
 def message_changes(old: list[Message], new: list[Message]) -> dict[str, Any]:
@@ -124,18 +121,22 @@ def read_trajectories(path: StrPath) -> list[Trajectory]:
 
 
 def _read_file(file: Path) -> list[Trajectory]:
+    from memgym_envs.wrappers.trajectory_schema import Header, Step, check_fields  # slow to import
+
     found: list[Trajectory] = []
     for place, record in read_records(file, torn_tail=True):
         if not found or (isinstance(record, dict) and "format" in record):
             check_version(record, FORMAT, VERSION, place)
-            _check_fields(record, _HEADER_FIELDS, place)
+            check_fields(record, Header, place)
             found.append(Trajectory(record, []))
             continue
-        _check_fields(record, _STEP_FIELDS, place)
+        check_fields(record, Step, place)
         header, steps = found[-1].header, found[-1].steps
         if record["step"] != (expected := header["step"] + len(steps) + 1):
             raise FormatError(f"{place}: step {record['step']} stands where {expected} should.")
-        steps.append(record)
+        steps.append(
+            record | {"action": {"memory": [], "task": "", "reply": ""} | record["action"]}
+        )
     for trajectory in found:
         try:
             for _ in trajectory.shared_moments():
@@ -146,9 +147,3 @@ def _read_file(file: Path) -> list[Trajectory]:
         except (LookupError, TypeError, ValueError) as error:
             raise FormatError(f"{file}: its steps do not fit together ({error!r}).") from None
     return found
-
-
-def _check_fields(record: Any, fields: dict[str, Any], place: str) -> None:
-    for name, kind in fields.items():
-        if not isinstance(record, dict) or not isinstance(record.get(name), kind):
-            raise FormatError(f"{place}: {name!r} is missing or of the wrong type.")

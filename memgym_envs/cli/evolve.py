@@ -54,7 +54,7 @@ def evolve(
     selection: Selection = 24,
     test: Test = 40,
     beside: Annotated[str, typer.Option(help="Strategies to test too, with commas.")] = "",
-    out: Out = Path("runs/evolve"),
+    out: Annotated[Path | None, typer.Option(help="Default: runs/evolve-ENV.")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = 0,
@@ -69,6 +69,7 @@ def evolve(
     cap: casting.Cap = None,
 ) -> None:
     """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
+    out = out or Path(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
     subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
     subject |= {"assistant": assistant, "feedback": feedback}
     found = _run(
@@ -110,7 +111,7 @@ def specialist(
     test: Test = 12,
     turns: Annotated[int, typer.Option(min=1, help="Held-out turns, to check operations.")] = 100,
     reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
-    weights: Annotated[str, typer.Option(help="nf4, bf16 or fp32.")] = "bf16",
+    weights: Annotated[str, typer.Option(help="In training: nf4, bf16 or fp32.")] = "bf16",
     device: Device = "auto",
     out: Out = Path("runs/specialist"),
     budget: common.Budget = None,

@@ -28,6 +28,17 @@ def scored(episodes: Sequence[Episode], name: str = "score") -> Pairs:
     }
 
 
+def complete(episodes: list[Episode]) -> list[Episode]:
+    """An outage must stop the run, or it would use up rounds and reject good revisions."""
+    if (lost := len(episodes) - len(scored(episodes))) > MOST_LOST * len(episodes):
+        error = next((each["error"] for each in episodes if each.get("error")), "")
+        raise RuntimeError(
+            f"{lost} of {len(episodes)} episodes were lost, and the same command plays those "
+            f"again. One said: {error}"
+        )
+    return episodes
+
+
 def change_in(name: str, ours: Sequence[Episode], theirs: Sequence[Episode]) -> Gain:
     return paired_gain(scored(ours, name), scored(theirs, name))
 
@@ -55,9 +66,8 @@ def judge(
 ) -> tuple[bool, str]:
     """It wins on score. Or it scores no less, wins on a kind of waste, and loses on none."""
     score = change_in("score", ours, theirs)
-    if (lost := len(ours) - len(scored(ours))) > MOST_LOST * len(ours) or not score.gain_ci:
-        error = next((each["error"] for each in ours if each.get("error")), "")
-        return False, f"Too few pairs: {lost} of {len(ours)} episodes were lost. {error}".strip()
+    if not score.gain_ci:
+        return False, "Too few tasks were scored for both versions."
     reason = f"The score changed by {_told(score)}"
     if score.gain_ci[0] > 0:
         return True, f"{reason}."

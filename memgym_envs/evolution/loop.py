@@ -8,6 +8,7 @@ from memgym_envs.evolution import gate
 from memgym_envs.evolution.arena import Arena
 from memgym_envs.evolution.ledger import write_ledger
 from memgym_envs.evolution.subject import Entry, Proposal, Reviewer, Subject, Tested, Version
+from memgym_envs.harness.settings import fingerprints
 from memgym_envs.memory_spaces.durable import write_atomically
 
 
@@ -68,12 +69,7 @@ class Loop:
 
     def _start(self) -> Entry:
         first = _entry(0, "start", text=self._subject.start)
-        played = self._subject.play(version_of(first), "selection")
-        if len(gate.scored(played)) < (1 - gate.MOST_LOST) * len(played):
-            error = next(each["error"] for each in played if each.get("error"))
-            raise RuntimeError(
-                f"Too many episodes were lost to compare anything. One said: {error}"
-            )
+        played = gate.complete(self._subject.play(version_of(first), "selection"))
         first["selection"] = gate.summary(played, None, self._subject.figures)
         return first
 
@@ -92,7 +88,7 @@ class Loop:
             entry["diff"] = _diff(current, version_of(entry))
             if earlier := [each for each in self.entries if each["text"] == entry["text"]]:
                 raise ValueError(f"That is the same as round {earlier[0]['round']}.")
-            ours = subject.play(version_of(entry), "selection")
+            ours = gate.complete(subject.play(version_of(entry), "selection"))
         except ValueError as error:  # some faults show only in play, as a hook's do
             entry["reason"] = str(error)
             return entry
@@ -106,10 +102,10 @@ class Loop:
     def _test(self, beside: Sequence[str]) -> dict[str, Any]:
         subject, first = self._subject, version_of(self.entries[0])
         tested = subject.final_test(first, version_of(self.best))
-        for name in beside:
-            tested[name] = Tested(
-                self._arena.play(name, "none" if name == "full" else name, "test")
-            )
+        digests = fingerprints({name: name for name in beside}, {})
+        for name in beside:  # a file that has changed is played again
+            given = "none" if name == "full" else name
+            tested[name] = Tested(self._arena.play(name + digests.get(name, ""), given, "test"))
         before = {name: tested[first.name].episodes for name in tested if name != first.name}
         return {
             name: gate.summary(own, before.get(name), subject.figures)

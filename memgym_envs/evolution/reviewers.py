@@ -25,11 +25,12 @@ _READ = (
 _MERGE = "These are notes on several records. Merge them into one short list, the costliest first."
 _PROPOSE = (
     "Say what went wrong. Then give one line that starts with CHANGE: and says what you change. "
-    "End with the whole new version in a fenced block. Make one change that the evidence supports."
+    "End with the whole new version between lines of four backticks. Make one change that the "
+    "evidence supports."
 )
 _BLOCK = re.compile(r"(?ms)^[ \t]*(`{3,})[\w-]*[ \t]*\r?\n(.*)^[ \t]*\1[ \t]*\r?$")
 _FENCE = re.compile(r"(?m)^[ \t]*```")
-_CHANGE = re.compile(r"(?im)^\W*change\W*:\W*(.*)")
+_CHANGE = re.compile(r"(?im)^[*#\- ]*change[* ]*:[* ]*(.*)")
 _count = token_counter()
 
 
@@ -59,20 +60,15 @@ def in_parts(texts: Iterable[str], tokens: int) -> Iterator[str]:
 
 
 def read_proposal(reply: str) -> Proposal:
-    """The last fenced block is the version. A reply with none proposes an empty one."""
-    blocks = (_BLOCK.match(reply, each.start()) for each in _openings(reply))
-    block = next(filter(None, blocks), None)
-    said = (reply[: block.start()] if block else reply).strip()
-    change = _CHANGE.search(said)
-    diagnosis = _CHANGE.sub("", said).strip()
+    """The version is all that is fenced after the CHANGE line, or else the last block."""
+    change = next(reversed(list(_CHANGE.finditer(reply))), None)
+    fences = [each.start() for each in _FENCE.finditer(reply)]
+    later = [place for place in fences if change and place > change.start()]
+    longer = [place for place in fences if reply[place:].lstrip().startswith("````")]
+    openings = later[:1] if len(later) > 1 else (longer or fences)[-2:-1]
+    block = _BLOCK.match(reply, openings[0]) if openings else None
+    diagnosis = _CHANGE.sub("", reply[: block.start()] if block else reply).strip()
     return Proposal(block[2] if block else "", diagnosis, change[1].strip() if change else "")
-
-
-def _openings(reply: str) -> list[re.Match[str]]:
-    """The last block's first. Fences inside a longer fence belong to its text."""
-    fences = list(_FENCE.finditer(reply))
-    longer = [each for each in fences if reply.startswith("`", each.end())]
-    return (longer or fences)[-2:-1]
 
 
 class ModelReviewer:
@@ -137,7 +133,10 @@ class ModelReviewer:
         }
         told = (f"{title}:\n{text}" for title, text in parts.items() if text)
         question = "\n\n".join([brief.guide, *told, _PROPOSE])
-        reply = self._model.branch(len(entries)).chat(_messages(question), role="reviewer")
+        room = max(self._context - _count(_ROLE + question) * 5 // 4, self._context // 8)
+        reply = self._model.branch(len(entries)).chat(
+            _messages(question), role="reviewer", max_tokens=min(room, self._model.max_tokens)
+        )
         proposal = read_proposal(reply.text)
         cut_off = " The reply was cut off: be briefer." * (reply.cut_off and not proposal.text)
         return proposal._replace(change=(proposal.change + cut_off).strip())

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from memgym_envs import models
 from memgym_envs.evolution.arena import STAGES, Arena, Progress
 from memgym_envs.evolution.loop import Loop
@@ -16,8 +18,8 @@ from memgym_envs.evolution.subject import Reviewer, Subject
 from memgym_envs.evolution.write_policy import WritePolicy
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import make_env
-from memgym_envs.harness.settings import as_stored, fingerprints, open_journal
+from memgym_envs.harness.runs import make_env, reasoner_for
+from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, open_journal
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.records import StrPath
@@ -61,8 +63,10 @@ def run_loop(
     if "split" in options:
         raise ValueError("Leave out split: the loop selects on train, and then tests on test.")
     cast = make_cast(model, writer, None, text_actions, out / ".cache", load)
+    beside = list(named_strategies(beside))
     for name in ("none", *beside):  # fail now, not after the last round
         with make_env(env_id, options, name, cast) as env:
+            reasoner_for(env_id, name, env, cast)
             processes &= not any(bare(env).track.roles.values())
     programs: dict[Any, Reviewer] = {"scripted": scripted, "random": at_random}
     program = programs.get(reviewer.lower()) if isinstance(reviewer, str) else None
@@ -111,7 +115,11 @@ def evolve(
     if env_id == AMEMGYM and scaffold is None and not hooks:
         about: dict[str, Any] = {"assistant": assistant or "awi"}
         about["feedback"] = (feedback or "complete").lower().replace("_", "-")
-        run = {"rounds": (run.get("options") or {}).get("periods", 10), "review": 8} | run
+        with gym.make(env_id, **run.get("options") or {}) as env:
+            env.reset(seed=0)
+            track: Any = bare(env).track
+        periods = len(track.user.periods) - 1  # after the last, there is nothing left to write
+        run = {"review": 8} | run | {"rounds": min(run.get("rounds", periods), periods)}
         return run_loop(env_id, out, partial(WritePolicy, **about), about, **run)
     if assistant or feedback:
         raise ValueError("assistant and feedback are for AMemGym, without a scaffold or hooks.")

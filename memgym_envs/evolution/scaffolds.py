@@ -83,6 +83,11 @@ class Scaffolds:
         write_atomically(
             file := self._arena.out / "versions" / f"{version.name}.toml", version.text
         )
+        if stage == "selection" and parse_scaffold(version.text, version.name).memory.hook:
+            # An error may quote what the hook saw, so the reviewer hears only of its own episodes.
+            for episode in self._arena.recordings(self.play(version, "review")):
+                if failure := episode.steps[-1]["info"].get("hook_error"):
+                    raise ValueError(failure)
         return self._arena.play(
             version.name, f"files('{file}'{', hooks=True' * self._hooks})", stage
         )

@@ -95,9 +95,11 @@ def open_journal(out: Path, settings: Mapping[str, Any], restart: bool) -> Journ
     earlier = journal.done.get("settings", settings)
     changed = [name for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)]
     if changed and len(journal.done) > 1:
-        listed = "; ".join(f"{n} was {earlier.get(n)} and is {settings.get(n)}" for n in changed)
+        listed = "; ".join(
+            f"{n} was {earlier.get(n)!s:.200} and is {settings.get(n)!s:.200}" for n in changed
+        )
         raise ValueError(
-            f"{out} holds an unfinished run with other settings: {listed}. Resume it as it was, "
+            f"{out} holds a run with other settings: {listed}. Resume it as it was, "
             "choose another --out, or discard it with --restart."
         )
     if changed or "settings" not in journal.done:

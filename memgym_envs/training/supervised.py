@@ -78,7 +78,10 @@ def train_adapter(
     )
     trainer = Replies(model, arguments, transformers.default_data_collator, rows)
     trainer.model_accepts_loss_kwargs = False  # so that it averages over a batch's passes
-    trainer.train(resume_from_checkpoint=whole_checkpoint(out))
+    try:
+        trainer.train(resume_from_checkpoint=whole_checkpoint(out))
+    except torch.OutOfMemoryError:
+        raise ValueError("Training ran out of memory. Lower the rank, or use nf4.") from None
     model.save_pretrained(out, save_embedding_layers=False)
     tokenizer.save_pretrained(out)
     record = {"format": FORMAT, "version": VERSION, "settings": {"model": base, **settings}}
