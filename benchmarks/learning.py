@@ -17,7 +17,8 @@ from report import arguments, counter, finish
 
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS, make_env
+from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
+from memgym_envs.harness.seating import make_env
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training.memcalib import METHODS

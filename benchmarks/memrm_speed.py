@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from memgym_envs.harness.episodes import bare, play
-from memgym_envs.harness.runs import NO_MODELS, make_env, reasoner_for
+from memgym_envs.harness.runs import NO_MODELS
+from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.messages import text_of, transcript
 from memgym_envs.rm.backbone import Backbone
 from memgym_envs.rm.batching import Engine

@@ -10,7 +10,8 @@ from report import log_folder
 import memgym_envs
 from memgym_envs import rm
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.runs import NO_MODELS, embedded_reasoner, make_env
+from memgym_envs.harness.runs import NO_MODELS
+from memgym_envs.harness.seating import embedded_reasoner, make_env
 from memgym_envs.tracks.web.browser import executable
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories

@@ -23,7 +23,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector.utils import iterate
 
 from memgym_envs.forks import Env, restore, snapshot
-from memgym_envs.harness.runs import embedded_reasoner
+from memgym_envs.harness.seating import embedded_reasoner
 from memgym_envs.registry import ENTRIES
 
 SEED = 7

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 Message = dict[str, Any]
-_STATUS = re.compile(r"\n\[\d+/\d+ tokens.*\]\Z")
+_STATUS = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
 
 
 def as_text(value: object) -> str:
@@ -67,6 +67,16 @@ def step_mark(step: int) -> str:
 def without_status(text: str) -> str:
     """Without the token counter and the file listing that end a step."""
     return _STATUS.sub("", text)
+
+
+def tokens_shown(messages: Sequence[Message]) -> int:
+    """The prompt's size as its counter gives it, or 0 where it has none."""
+    status = _STATUS.search(text_of(messages[-1])) if messages else None
+    return int(status[1]) if status else 0
+
+
+def is_recall(message: Message) -> bool:
+    return bool(message["content"].startswith("[recalled"))
 
 
 def transcript(messages: list[Message]) -> str:

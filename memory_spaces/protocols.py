@@ -14,6 +14,7 @@ from memgym_envs.memory_spaces.tokens import Count
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
+Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and its size
 
 # Endings that say nothing about the agent. Such episodes are counted apart, never scored.
 INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "browser_error", "model_error"})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, Flags, risk_by_coverage
 from memgym_envs.rm.metrics import baselines, equal_bins, figures
 from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
@@ -22,8 +23,6 @@ REGIMES = IN_DISTRIBUTION, STRATEGY_OUT, TRACK_OUT = (
 REAL_LOGS, FOOLS_A_COUNT = "drops in real logs", "cases that fool a count"
 CHUNK = 64
 _CURVE_POINTS = 50
-
-Progress = Callable[[str, int, int], None]
 
 
 class Scored(NamedTuple):

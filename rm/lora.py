@@ -6,7 +6,7 @@ import math
 import random
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.backbone import Backbone
 from memgym_envs.rm.batching import Batches
 from memgym_envs.rm.calibration import calibrate
@@ -26,10 +27,8 @@ from memgym_envs.rm.selection import Material, sample
 
 SAVE_EVERY_SECONDS = 60.0
 STATE = Path(".training", "state.safetensors")
-_ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 _CHUNK = 64
-
-Progress = Callable[[str, int, int], None]
 
 
 def class_weights(rows: Sequence[Row]) -> dict[bool, float]:
@@ -55,7 +54,7 @@ class _Run:
         self.scorer = Causal(self.backbone, settings, str(out))
         model = self.backbone.model
         names = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-        targets = _ATTENTION if names.issuperset(_ATTENTION) else "all-linear"
+        targets = ATTENTION if names.issuperset(ATTENTION) else "all-linear"
         config = peft.LoraConfig(
             task_type="CAUSAL_LM",
             r=settings.rank,

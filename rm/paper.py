@@ -9,12 +9,13 @@ import numpy as np
 
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.messages import as_text
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
 from memgym_envs.rm.backbone import Backbone
 from memgym_envs.rm.batching import Engine
 from memgym_envs.rm.calibration import sigmoid
 from memgym_envs.rm.causal import ADAPTER_FILES, with_adapter
-from memgym_envs.rm.evaluation import Progress, Scored, in_chunks
+from memgym_envs.rm.evaluation import Scored, in_chunks
 from memgym_envs.rm.rendering import Prompt
 from memgym_envs.rm.rows import as_flag, lowered, rows_file
 from memgym_envs.rm.scorers import SETTINGS_FILE, locate

@@ -2,13 +2,14 @@
 
 import random
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.literals import literals
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, calibrate
 from memgym_envs.rm.cards import card_for
 from memgym_envs.rm.features import Loss, find_loss
@@ -27,8 +28,6 @@ LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
 _FIRST_LOGIT = -5.0  # most items are never needed
-
-Progress = Callable[[str, int, int], None]
 
 
 class _Batch(NamedTuple):

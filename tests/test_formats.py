@@ -12,7 +12,7 @@ from worlds import begin, play_task
 from memgym_envs import rm
 from memgym_envs.evolution.recipes import parse_recipe
 from memgym_envs.evolution.write_policy import instructions_in
-from memgym_envs.harness.runs import embedded_reasoner
+from memgym_envs.harness.seating import embedded_reasoner
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.records import read_records
 from memgym_envs.memory_spaces.scaffold import read_scaffold

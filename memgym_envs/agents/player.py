@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.actions import NOTHING_DONE, world_text
-from memgym_envs.memory_spaces.messages import Message, without_status
+from memgym_envs.memory_spaces.messages import Message, is_recall, without_status
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Env
@@ -140,10 +140,6 @@ def _in_reach(messages: Sequence[Message]) -> tuple[Sight, dict[str, dict[str, s
 def _learn(known: dict[str, dict[str, str]], notes: Iterable[Note]) -> None:
     for topic, key, text in notes:
         known[topic][key] = text
-
-
-def is_recall(message: Message) -> bool:
-    return bool(message["content"].startswith("[recalled"))
 
 
 def _results_first(messages: Sequence[Message]) -> list[Message]:

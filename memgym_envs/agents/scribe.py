@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from memgym_envs.agents.player import file_lines_in, is_recall
+from memgym_envs.agents.player import file_lines_in
 from memgym_envs.memory_spaces.actions import CUE, without_cue, world_text
-from memgym_envs.memory_spaces.messages import Message, without_status
+from memgym_envs.memory_spaces.messages import Message, is_recall, without_status
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Observation, Reasoner
 from memgym_envs.memory_spaces.strategies.extraction import choose, statements, words

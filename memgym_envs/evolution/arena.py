@@ -1,7 +1,7 @@
 """Three sets of tasks that never meet: to review, to select on, and to test."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.runs import Episode, Job, Recording, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.wrappers import Trajectory, read_trajectories
 
 STAGES = ("review", "selection", "test")
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass

@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from memgym_envs.evolution.arena import Progress
 from memgym_envs.evolution.subject import Brief, Entry, Proposal, Subject, Version
 from memgym_envs.memory_spaces.cutting import cut_text
 from memgym_envs.memory_spaces.model import ContextOverflow
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.strategies.extraction import passages
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.models import Client

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs import models
-from memgym_envs.evolution.arena import STAGES, Arena, Progress
+from memgym_envs.evolution.arena import STAGES, Arena
 from memgym_envs.evolution.loop import Loop
 from memgym_envs.evolution.reviewers import LEAST_CONTEXT, ModelReviewer, scripted
 from memgym_envs.evolution.scaffolds import Scaffolds, at_random
@@ -18,10 +18,11 @@ from memgym_envs.evolution.subject import Reviewer, Subject
 from memgym_envs.evolution.write_policy import WritePolicy
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import make_env, reasoner_for
+from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, open_journal
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
 from memgym_envs.rm.backbone import WEIGHTS, check_base

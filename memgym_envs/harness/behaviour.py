@@ -8,12 +8,11 @@ from typing import Any
 from memgym_envs.harness.scripts import as_script
 from memgym_envs.memory_spaces.actions import Call, calls_in, checked_action, world_text
 from memgym_envs.memory_spaces.files import NO_MATCH, clean_path, split_lines
-from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
 from memgym_envs.memory_spaces.operations import Operation, Refused
 from memgym_envs.memory_spaces.protocols import Info
 from memgym_envs.memory_spaces.tokens import token_counter
 
-_USED = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
 _EMPTY_SEARCH = re.compile(rf"(?m)^search(?: failed: |: {NO_MATCH})")
 _WRITTEN = {"append": "text", "insert": "insert_text", "upsert": "text", "create": "file_text"}
 _REFUSED_WRITE = re.compile(rf"(?m)^(?:{'|'.join(_WRITTEN)}|str_replace) failed: ")
@@ -95,8 +94,7 @@ def behaviour(episode: Any) -> dict[str, float | None]:
         moments = recording.shared_moments()
         for record, step, before in zip(recording.steps, script.steps[1:], moments, strict=False):
             calls = calls_in(checked_action(record["action"]))
-            used = _USED.search(before.messages[-1]["content"])
-            tally.add(calls, step, record["info"], int(used[1]) if used else 0, before.files)
+            tally.add(calls, step, record["info"], tokens_shown(before.messages), before.files)
         return tally.figures()
     for step, frame in zip(script.steps[1:], script.as_recorded(token_counter()), strict=False):
         tally.add([{"task": text_of(step[0])}] if step else [], step, {}, frame.tokens, {})

@@ -12,16 +12,8 @@ from memgym_envs.harness import scores
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import (
-    Episode,
-    Job,
-    Recording,
-    make_env,
-    name_for,
-    plan,
-    reasoner_for,
-    run_jobs,
-)
+from memgym_envs.harness.runs import Episode, Job, Recording, plan, run_jobs
+from memgym_envs.harness.seating import make_env, name_for, reasoner_for
 from memgym_envs.harness.settings import (
     as_stored,
     fingerprints,

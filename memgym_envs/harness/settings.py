@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
-from memgym_envs.harness.runs import described, scaffold_of
+from memgym_envs.harness.runs import described
+from memgym_envs.harness.seating import scaffold_of
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.strategies.naming import parse, split_names
 from memgym_envs.models import Client

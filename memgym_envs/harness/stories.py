@@ -1,7 +1,6 @@
 """An episode as the viewer tells it: each step's change to the prompt, and what each event lost."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,12 +9,11 @@ from memgym_envs import rm
 from memgym_envs.harness.diagnosis import commands_in, values_in
 from memgym_envs.harness.scripts import Frame, Script
 from memgym_envs.memory_spaces.events import file_message
-from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
 from memgym_envs.wrappers.trajectory import Trajectory, text_changes
 
 FORMAT, VERSION = "memgym-stories", 1
 MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
-_USED = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
 _SHOWN = ("kind", "cause", "tokens_before", "tokens_after", "p_safe")
 
 Story = dict[str, Any]  # docs/formats.md lists the keys
@@ -128,10 +126,8 @@ def tell(script: Script, scorer: rm.Scorer, count: Callable[[str], int], **about
             after = [*moment.messages, *itertools.starmap(file_message, moment.files.items())]
             [p_safe] = scorer.score([(teller.before(own), after)]).tolist()
             here = [event | {"p_safe": p_safe} for event in here]
-        used = _USED.search(text_of(moment.messages[-1]))
-        frame = Frame(
-            moment.step, moment.messages, int(used[1]) if used else 0, [], (), moment.files
-        )
+        tokens = tokens_shown(moment.messages)
+        frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
         teller.add(frame, own, here, picture=record.get("picture"))
     ended = {"budget": script.settings.get("budget"), "end_reason": recording.end_reason}
     ended["score"] = recording.task_reward

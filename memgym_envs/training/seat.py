@@ -8,7 +8,8 @@ import gymnasium as gym
 
 from memgym_envs.forks import Snapshot, restore, snapshot
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.runs import NO_MODELS, embedded_reasoner, make_env, scaffold_of
+from memgym_envs.harness.runs import NO_MODELS
+from memgym_envs.harness.seating import embedded_reasoner, make_env, scaffold_of
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation

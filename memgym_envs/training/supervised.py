@@ -9,10 +9,9 @@ from typing import Any
 from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.rm.backbone import load_causal
+from memgym_envs.rm.lora import ATTENTION
 from memgym_envs.training.prompting import Dialogue
 from memgym_envs.training.run import FORMAT, VERSION, settle_template, whole_checkpoint
-
-_ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 
 def _tokenised(example: Mapping[str, Any], tokenizer: Any) -> dict[str, list[int]]:
@@ -38,7 +37,7 @@ def train_adapter(
     rows = [row for e in examples if len((row := _tokenised(e, tokenizer))["input_ids"]) <= window]
     if not rows:
         raise ValueError(f"No example fits the {window} tokens of {base}. Lower the budget.")
-    targets = _ATTENTION if settings["modules"] == "attention" else "all-linear"
+    targets = ATTENTION if settings["modules"] == "attention" else "all-linear"
     lora = {"r": settings["rank"], "lora_alpha": 2 * settings["rank"], "target_modules": targets}
     torch.manual_seed(settings["seed"])
     model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **lora))

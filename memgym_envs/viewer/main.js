@@ -55,7 +55,7 @@ function show(place, view = now.view) {
 
 function showView(view) {
   const parting = view === BESIDE && now.other ? now.story.partsFrom(now.other) : -1;
-  show(Math.max(now.place, parting), view);
+  show(parting < 0 ? now.place : parting, view);
 }
 
 function jump(id) {
@@ -131,7 +131,6 @@ function start() {
   byId("episode").onchange = (event) => openEpisode(event.target.value);
   byId("other").onchange = () => {
     chooseOther();
-    now.place = 0;
     showView(BESIDE);
   };
   byId("slider").oninput = byId("step").onchange = (event) => show(event.target.value - now.story.first);

@@ -6,8 +6,9 @@ from pathlib import Path
 from string import Template
 
 from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.viewer.sources import Progress, as_json, gather
+from memgym_envs.viewer.sources import as_json, gather
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("draw.js", "run.js", "story.js", "episode.js", "main.js")

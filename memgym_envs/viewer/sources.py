@@ -16,14 +16,13 @@ from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.scripts import Script, read_episodes
 from memgym_envs.harness.stories import Story
 from memgym_envs.harness.tables import Section, table
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import FormatError, check_version, read_records
 from memgym_envs.memory_spaces.tokens import token_counter
 
 MAX_BYTES = 200 << 20  # of episodes, beyond which a browser is slow to open the page
 _HEADING = ("env", "task", "strategy", "group", "score")
 _EARLY_COLUMNS = {name: (name, "{}") for name in ("env", "strategy", "episodes", "score", "gain")}
-
-Progress = Callable[[str, int, int], None]
 
 
 class Shown(NamedTuple):

@@ -13,7 +13,8 @@ from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.harness.labelling.recipes import Recipe
 from memgym_envs.harness.labelling.rewording import Paraphrase, in_language, paraphrase
 from memgym_envs.harness.labelling.verdicts import Brancher, Moment, as_action, visible
-from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS, make_env, reasoner_for
+from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
+from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of

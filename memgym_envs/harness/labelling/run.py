@@ -22,6 +22,7 @@ from memgym_envs.harness.labels import episodes_rows
 from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.harness.runs import NO_MODELS, described
 from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.registry import ENTRIES
 from memgym_envs.rm.rows import FILE_NAME, packed, repository_or_task, split_of
@@ -30,7 +31,6 @@ FIRST_ROUND = 5  # episodes of each recipe, which show how many rows one gives
 GIVE_UP_AFTER = 20  # episodes without a row
 
 Record = dict[str, Any]
-Progress = Callable[[str, int, int], None]
 
 
 class Job(NamedTuple):
