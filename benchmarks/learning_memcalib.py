@@ -24,8 +24,8 @@ TEMPLATE = "{{ messages[-1].content }}\nAnswer:"  # instructions would mean noth
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddings": True}
 VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 800, 12
-RL = {"weights": "fp32", "rank": 0, "groups": 4, "group_size": 8, "max_tokens": 32, "beta": 0.0}
-RL |= {"steps": 60, "learning_rate": 3e-4, "save_every": 20}
+RL = {"weights": "fp32", "rank": 0, "groups": 8, "group_size": 4, "max_tokens": 32, "beta": 0.0}
+RL |= {"steps": 120, "learning_rate": 3e-4, "save_every": 40}
 TEST_TASKS = 500
 FIGURES = ("scs", "over_use", "under_use")
 

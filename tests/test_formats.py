@@ -72,6 +72,13 @@ def test_stored_runs_open_in_the_viewer(name, shown, tmp_path):
     assert shown in write_report(SAMPLES / name, tmp_path / "report.html").read_text()
 
 
+def test_results_open_with_sorted_keys_and_without_later_fields(tmp_path):
+    results = json.loads((SAMPLES / "bench-v1/results.json").read_text())
+    del results["comparisons"], results["noise"]
+    (tmp_path / "results.json").write_text(json.dumps(results, sort_keys=True))
+    assert '["Test/Echo-v0","notes","2"' in write_report(tmp_path).read_text()
+
+
 def test_the_other_readers_open_their_samples(tmp_path):
     assert read_scaffold(SAMPLES / "scaffold-v1.toml").memory.files[0].show == "all"
     assert parse_recipe((SAMPLES / "recipe-v1.toml").read_text()).leave_out == ("redundant",)

@@ -15,6 +15,7 @@ LOG_SUFFIXES = (".json", ".jsonl", ".traj")
 # Where each format keeps its messages.
 _FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat", "input": "chat"}
 _ENVELOPES = ("request", "body", "kwargs")
+_SNIFFED_BYTES = 16 << 20  # a tool that sorts keys puts the format after the episodes
 _CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "episode_id")
 
 
@@ -40,10 +41,10 @@ def stored_format(path: Path) -> str:
     """The name of the MemGym format that a file has, or nothing."""
     try:
         with path.open("rb") as file:
-            start = file.read(4096).replace(b"\0", b"")  # the zeros of UTF-16
+            start = file.read(_SNIFFED_BYTES).replace(b"\0", b"")  # the zeros of UTF-16
     except OSError:
         return ""  # its reader will say why
-    if found := re.search(rb'(?<!\\)"format"\s*:\s*"(memgym-[\w-]+)"', start):
+    if found := re.search(rb'"format"\s*:\s*"(memgym-[\w-]+)"', start):
         return found[1].decode()
     return ""
 

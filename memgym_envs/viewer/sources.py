@@ -139,7 +139,9 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Show
     notes: list[str] = []
     try:
         shown, candidates = _gather(path, notes)
-    except (LookupError, TypeError, AttributeError) as error:
+    except FormatError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise FormatError(f"{path}: its results are damaged ({error!r}).") from None
     if task and not (candidates := [each for each in candidates if each.group[1] == task]):
         raise ValueError(f"{path} has no recorded episode of the task {task!r}.")
