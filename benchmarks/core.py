@@ -12,7 +12,7 @@ import gymnasium as gym
 from report import arguments, finish, log_folder
 
 from memgym_envs import MemoryEnv, Outcome, Track, rm
-from memgym_envs.harness.labels import label
+from memgym_envs.harness.labelling.evidence import label
 from memgym_envs.memory_spaces.literals import _words
 from memgym_envs.rm import features, signs, statements
 from memgym_envs.wrappers import RecordTrajectory

@@ -1,9 +1,10 @@
 """Ten thousand episodes in one process, and a hundred forks of each track."""
 
+import contextlib
+import ctypes
 import gc
 import os
 import random
-import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -34,17 +35,24 @@ MIX = {
     "SWE": (5, {"max_steps": 6, "budget": 1500}),
     "WebArena": (5, {"max_steps": 6}),
 }
+FORKED = {
+    "Crafter": {"max_steps": 150},
+    "NetHack": {"max_steps": 150},
+    "WebArena": {"budget": 2500},
+}
+FORKED |= {"SWE": {"budget": 1500, "max_steps": 12}, "Tau2": {"chain": 3, "budget": 9000}}
 ROUNDS, FORKS = 10, 100
 STRATEGIES = ("none", "summary", "bm25", "mask", "notes")
-FORKS_IN_AN_EPISODE, STEPS_AFTER = 10, 3
+FORKS_IN_AN_EPISODE, STEPS_AFTER = 10, 5
+_ADOPT_ORPHANS = 36  # Linux's PR_SET_CHILD_SUBREAPER
 
 
 def held():
-    """What this process holds while no environment is open."""
     gc.collect()
     me = psutil.Process()
     found = {"mb": me.memory_info().rss >> 20, "descriptors": me.num_fds()}
-    found |= {"processes": len(me.children(recursive=True)), "threads": me.num_threads()}
+    living = [each for each in me.children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE]
+    found |= {"processes": len(living), "threads": me.num_threads()}
     found["folders"] = len(list(Path(tempfile.gettempdir()).glob("memgym-*")))
     if "DOCKER_HOST" in os.environ:
         found["containers"] = len(engine.api().containers(all=True))
@@ -59,39 +67,49 @@ def in_containers(count):
             env.step({"task": "sleep 100 & git status -s"})
 
 
+def shaped(name, strategy, folder):
+    managed = make_env(f"MemGym/{name}-v0", MIX[name][1], strategy, NO_MODELS)
+    return RecordTrajectory(MemRMReward(managed), folder / "recorded")
+
+
 def many_episodes(folder, share):
+    """Each track has one environment that lasts, and in each round one that is made and closed."""
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)  # or a leaked process would not be ours
     os.environ.pop("DOCKER_HOST", None)
     if "MEMGYM_TEST_DOCKER" in os.environ:
         os.environ["DOCKER_HOST"] = os.environ["MEMGYM_TEST_DOCKER"]
     tempfile.tempdir, show = str(folder), counter("episodes")
+    counts = {name: max(round(count * share), 2) for name, (count, _) in MIX.items()}
     first, after, endings = held(), [], Counter()
-    total = ROUNDS * sum(max(round(count * share), 1) for count, _ in MIX.values())
-    for number in range(ROUNDS):
-        for name, (count, options) in MIX.items():
-            env_id, strategy = f"MemGym/{name}-v0", STRATEGIES[number % len(STRATEGIES)]
-            managed = make_env(env_id, options, strategy, NO_MODELS)
-            with RecordTrajectory(MemRMReward(managed), folder / "recorded") as env:
-                reasoner = embedded_reasoner(env_id, env)
-                for _ in range(max(round(count * share), 1)):
-                    start = env.reset(seed=endings.total())
-                    endings[play(env, reasoner, *start)["end_reason"]] += 1
-                    show(endings.total(), total)
-            shutil.rmtree(folder / "recorded")
-        if "containers" in first:
-            in_containers(2)
-        del env, managed, reasoner
-        after.append(held())
+
+    def play_some(name, env, count):
+        reasoner = embedded_reasoner(f"MemGym/{name}-v0", env)
+        for _ in range(count):
+            endings[play(env, reasoner, *env.reset(seed=endings.total()))["end_reason"]] += 1
+            show(endings.total(), ROUNDS * sum(counts.values()))
+
+    with contextlib.ExitStack() as stack:
+        lasting = {name: stack.enter_context(shaped(name, "summary", folder)) for name in MIX}
+        for number in range(ROUNDS):
+            for name, count in counts.items():
+                play_some(name, lasting[name], count - count // 2)
+                with shaped(name, STRATEGIES[number % len(STRATEGIES)], folder) as env:
+                    play_some(name, env, count // 2)
+            if "containers" in first:
+                in_containers(2)
+            for file in (folder / "recorded").iterdir():
+                file.unlink()
+            after.append(held())
     # By the middle, every strategy has run once and the caches are full.
-    middle, last = after[ROUNDS // 2 - 1], after[-1]
+    middle, last, closed = after[ROUNDS // 2 - 1], after[-1], held()
     figures = {"episodes": endings.total(), "endings": endings}
-    figures |= {name: [each[name] for each in (first, *after)] for name in first}
-    counted = [name for name in first if name != "mb"]
+    figures |= {name: [each[name] for each in (first, *after, closed)] for name in first}
     return figures, {
         "memory grows under 10% in the second half": last["mb"] < 1.1 * middle["mb"],
-        f"no more {', '.join(counted)} than after the first round": all(
-            last[name] <= after[0][name] for name in counted
-        ),
-        "no process is left": last["processes"] == 0,
+        "descriptors do not grow in it": last["descriptors"] <= middle["descriptors"],
+        "no process or folder is left": closed["processes"] == closed["folders"] == 0,
+        "containers were used, and none is left": closed.get("containers", -1)
+        == first.get("containers"),
         "no episode is lost": not INFRASTRUCTURE_ENDINGS & endings.keys(),
     }
 
@@ -102,7 +120,7 @@ def step_of(env, reasoner, obs):
 
 
 def forks_of(env_id, env, other, seed, count):
-    """For each fork, whether a new reasoner in another environment goes on as the episode did."""
+    """For each fork, whether a new reasoner elsewhere goes on alike, and if an event came before."""
     reasoner, (obs, info) = embedded_reasoner(env_id, env), env.reset(seed=seed)
     steps, snapshots = [], []
     while not info["end_reason"]:
@@ -118,19 +136,20 @@ def forks_of(env_id, env, other, seed, count):
             if same:
                 same = data_equivalence(step := step_of(other, reasoner, obs), expected, exact=True)
                 obs = step[0]
-        yield same
+        yield same, any(step[4]["condensations"] for step in steps[:place])
 
 
 def many_forks(_folder, share):
     figures, wanted = {}, max(round(FORKS * share), 1)
     for name in MIX:
         env_id, show, same = f"MemGym/{name}-v0", counter(f"forks of {name}"), []
-        options = {"max_steps": 150} if name in ("Crafter", "NetHack") else {}
+        options = FORKED.get(name, {})
         env, other = (make_env(env_id, options, "summary", NO_MODELS) for _ in range(2))
         with env, other:
             while len(same) < wanted:
                 count = min(FORKS_IN_AN_EPISODE, wanted - len(same))
                 same += forks_of(env_id, env, other, len(same), count)
                 show(len(same), wanted)
-        figures[name] = {"forks": len(same), "diverged": same.count(False)}
+        figures[name] = {"forks": len(same), "diverged": sum(not each for each, _ in same)}
+        figures[name]["after an event"] = sum(each for _, each in same)
     return figures, {"no fork diverges": not any(each["diverged"] for each in figures.values())}

@@ -43,30 +43,40 @@ def complete(words, out):
 
 
 def finished_in(out):
-    journal = out / ".journal.jsonl"
-    return journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+    try:
+        return (out / ".journal.jsonl").read_bytes().split(b"\n")[:-1]
+    except FileNotFoundError:
+        return []
 
 
-def killed(words, out, is_due):
-    """Whether it was still running when the moment came."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+def watched(words, out, is_due=lambda: False):
+    """Runs until it ends, or is killed when that is due. Returns its status.
+
+    It raises if work that was finished leaves the journal, as it would in a run that starts anew.
+    """
+    quiet, before = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, finished_in(out)
     with subprocess.Popen(command(words, out), start_new_session=True, **quiet) as process:
         while process.poll() is None and not is_due():
-            time.sleep(0.01)
+            now = finished_in(out)
+            is_over = (out / "results.json").exists() or (out / "rows.jsonl").exists()
+            if not is_over and (
+                now[: len(before)] != before or (before[:2] and before[1] in now[2:])
+            ):
+                os.killpg(process.pid, signal.SIGKILL)
+                raise RuntimeError(f"{words} did finished work again.")
+            time.sleep(0.02)
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
-    return process.returncode == -signal.SIGKILL
+    return process.returncode
 
 
 def killed_thrice(words, out):
-    """Whether each kill came in mid-run, and left all that had been finished before it."""
-    held = True
+    """Whether each kill came in mid-run, and the run then came to its end."""
+    statuses = []
     for _ in range(3):
-        before = finished_in(out)
-        held &= killed(words, out, lambda before=before: len(finished_in(out)) >= len(before) + 2)
-        held &= finished_in(out)[: len(before)] == before
-    complete(words, out)
-    return held
+        due = len(finished_in(out)) + 2
+        statuses.append(watched(words, out, lambda due=due: len(finished_in(out)) >= due))
+    return [*statuses, watched(words, out)] == [-signal.SIGKILL] * 3 + [0]
 
 
 def rows_of(out):
@@ -106,10 +116,10 @@ def tiny_model(folder):
 def training_killed(folder):
     words = f"train memcalib --preset cpu --model {tiny_model(folder / 'base')} --steps 8"
     complete(words, whole := folder / "trained")
-    was_killed = killed(words, cut := folder / "retrained", (cut / "checkpoint-3").exists)
-    complete(words, cut)
+    cut = folder / "retrained"
+    statuses = watched(words, cut, (cut / "checkpoint-3").exists), watched(words, cut)
     adapters = [(out / "adapter_model.safetensors").read_bytes() for out in (whole, cut)]
-    return was_killed and adapters[0] == adapters[1]
+    return statuses == (-signal.SIGKILL, 0) and adapters[0] == adapters[1]
 
 
 def kills(folder, _share):
@@ -148,8 +158,8 @@ def full_disk(folder, _share):
         done = on_small_disk(command(words, out := folder / name), out, size)
         figures[name] = {"finished": len(finished_in(out)), "said": done.stderr.splitlines()[-1]}
         is_told = done.returncode == 1 and "disk is full" in done.stderr
-        for each in (out, whole := folder / f"{name}-whole"):
-            complete(words, each)
-        has_resumed = figures[name]["finished"] > 1 and result(out) == result(whole)
+        complete(words, whole := folder / f"{name}-whole")
+        has_resumed = figures[name]["finished"] > 1 and watched(words, out) == 0
+        has_resumed &= result(out) == result(whole)
         targets[f"{name} says so, and resumes to the same result"] = is_told and has_resumed
     return figures, targets

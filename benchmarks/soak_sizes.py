@@ -1,6 +1,8 @@
 """Inputs at their usual size and at ten times that, and the report of a very long episode."""
 
 import json
+import random
+import re
 import time
 
 import gymnasium as gym
@@ -40,6 +42,14 @@ def airline():
     return json.loads((log_folder() / "tau-bench-airline-gpt-4o.json").read_text())
 
 
+def reworded(value, copy):
+    """With other digits in each copy, so that no cache has seen it."""
+    digits = "".join(random.Random(copy).sample("123456789", 9))
+    table, escape = str.maketrans("123456789", digits), r"(\\u\w{4})"
+    parts = re.split(escape, json.dumps(value))
+    return json.loads("".join(p if n % 2 else p.translate(table) for n, p in enumerate(parts)))
+
+
 def walked(folder, steps):
     """With a note at every fourth step, so that a file grows too."""
     with RecordTrajectory(gym.make("Soak/Walk-v0"), folder) as env:
@@ -51,20 +61,22 @@ def walked(folder, steps):
 
 
 def many_logs(folder, times):
-    (file := folder / "many.json").write_text(json.dumps(airline()[:12] * times))
+    logs = [each for n in range(times) for each in reworded(airline()[:12], f"{times} {n}")]
+    (file := folder / "many.json").write_text(json.dumps(logs))
     return lambda: memgym_envs.replay(file, ["summary", "bm25"], 3000)
 
 
 def long_log(folder, times):
     opening, *rest = max((each["traj"] for each in airline()), key=len)
-    (file := folder / "long.json").write_text(json.dumps([opening, *rest * 3 * times]))
+    steps = [each for n in range(3 * times) for each in reworded(rest, f"long {times} {n}")]
+    (file := folder / "long.json").write_text(json.dumps([opening, *steps]))
     return lambda: memgym_envs.replay(file, ["recorded", "summary", "bm25"], 3000)
 
 
 def long_task(_folder, times):
     def work():
         with make_env("MemGym/DR-v0", {"length": 30_000 * times}, "summary", NO_MODELS) as env:
-            play(env, embedded_reasoner("MemGym/DR-v0", env), *env.reset(seed=0))
+            play(env, embedded_reasoner("MemGym/DR-v0", env), *env.reset(seed=times))
 
     return work
 
@@ -80,7 +92,7 @@ def long_recording(folder, times):
 def large_observation(_folder, times):
     env = MemRMReward(make_env("Soak/Walk-v0", {}, "summary", NO_MODELS))
     env.reset(seed=0)
-    return lambda: [env.step(str(n * 10**6 + 3000 * times)) for n in range(3)]
+    return lambda: [env.step(str((n + 3 * times) * 10**6 + 3000 * times)) for n in range(3)]
 
 
 def large_reply(_folder, times):
@@ -89,7 +101,9 @@ def large_reply(_folder, times):
 
 
 def large_event(_folder, times):
-    messages = [each for episode in airline()[: 4 * times] for each in episode["traj"][1:]]
+    messages = [
+        each for n in range(4 * times) for each in reworded(airline()[0]["traj"], f"{times} {n}")
+    ]
     return lambda: rm.load("lite").score([(messages, messages[::3]), (messages, messages[:2])])
 
 
@@ -104,14 +118,13 @@ def tenfold(folder, _share):
         large_reply,
         large_event,
     )
-    rm.load("lite").score([(airline()[-1]["traj"], [])])
     for case in cases:
         seconds = []
-        for times in (1, 10):
+        for times in (2, 1, 10):  # the first warms up
             work, began = case(folder, times), time.process_time()
             work()
             seconds.append(time.process_time() - began)
-        growth[case.__name__] = round(seconds[1] / seconds[0], 1)
+        growth[case.__name__] = round(seconds[2] / seconds[1], 1)
     return growth, {
         f"{name} costs under {MOST_GROWTH}x": x < MOST_GROWTH for name, x in growth.items()
     }

@@ -29,9 +29,10 @@ class Lake(Track):
 
 memgym_envs.register("Mine/Lake-v0", Lake, budget=1500)
 
-with gym.make("Mine/Lake-v0") as env:
-    obs, info = env.reset(seed=0, options={"task_id": "4x4"})
-    for move in ["down", "down", "right", "down", "right", "right"]:
-        note = {"op": "append", "path": "route.md", "text": move}
-        obs, reward, terminated, truncated, info = env.step({"memory": [note], "task": move})
-print(info["end_reason"], obs["memory"]["files"])
+if __name__ == "__main__":
+    with gym.make("Mine/Lake-v0") as env:
+        obs, info = env.reset(seed=0, options={"task_id": "4x4"})
+        for move in ["down", "down", "right", "down", "right", "right"]:
+            note = {"op": "append", "path": "route.md", "text": move}
+            obs, reward, terminated, truncated, info = env.step({"memory": [note], "task": move})
+    print(info["end_reason"], obs["memory"]["files"])

@@ -28,6 +28,7 @@ from memgym_envs.registry import ENTRIES
 
 SEED = 7
 STEPS = 16
+_IN_A_CHECK = "MEMGYM_IN_A_CHECK"
 _UNICODE = "é 记忆 🙂 \x00 \ud800"
 
 Action = dict[str, Any]
@@ -72,7 +73,8 @@ def _play(spec: Any, actions: Sequence[Action], **options: Any) -> list[Any]:
 def passes_check_env(env_id: str, **options: Any) -> None:
     with gym.make(env_id, **options) as env, warnings.catch_warnings():
         warnings.filterwarnings("error", category=UserWarning, module="gymnasium")
-        check_env(env.unwrapped)
+        with contextlib.redirect_stdout(None):  # it tries the mode that prints
+            check_env(env.unwrapped)
 
 
 def remakes_from_its_spec(env_id: str, **options: Any) -> None:
@@ -98,12 +100,17 @@ def agrees_with_vectors(env_id: str, **options: Any) -> None:
 
 
 def repeats_in_another_process(env_id: str, **options: Any) -> None:
+    _require(
+        _IN_A_CHECK not in os.environ,
+        'Importing the track runs the checks. Put them under `if __name__ == "__main__":`.',
+    )
     job = functools.partial(_play, gym.spec(env_id), _actions(env_id, options), **options)
     program = (
         "import pickle, sys; out, sys.stdout = sys.stdout.buffer, sys.stderr; "
         "pickle.dump(pickle.load(sys.stdin.buffer)(), out)"
     )
     variables = os.environ | {"PYTHONHASHSEED": "random", "PYTHONPATH": os.pathsep.join(sys.path)}
+    variables[_IN_A_CHECK] = "1"
     command, request = [sys.executable, "-c", program], cloudpickle.dumps(job)
     child = subprocess.run(command, input=request, env=variables, capture_output=True, check=False)
     _require(child.returncode == 0, child.stderr.decode(errors="replace"))

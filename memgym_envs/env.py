@@ -90,6 +90,8 @@ def make_track(maker: Callable[..., Track], split: str, options: dict[str, Any])
     try:
         signature.bind(split=split, **options)
     except TypeError as error:
+        if "'split'" in str(error):
+            raise TypeError("A track's __init__ must take split, and pass it to Track's.") from None
         known = [*list(inspect.signature(MemoryEnv).parameters)[1:-1], *signature.parameters]
         raise TypeError(f"The track {error}. Use: {', '.join(dict.fromkeys(known))}.") from None
     return maker(split=split, **options)
@@ -174,7 +176,9 @@ class MemoryEnv(gym.Env[Observation, Any]):
 
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
-        return self.track.facts()
+        # A lone text would be matched character by character.
+        facts = self.track.facts()
+        return [f._replace(evidence=(f.evidence,)) if type(f.evidence) is str else f for f in facts]
 
     def visit(self, visitor: Callable[["MemoryEnv"], Any]) -> Any:
         """For vector wrappers, which reach an environment in another process through `call`."""
@@ -323,6 +327,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
             outcome = self.track.act(call["task"])
         except ModelError as error:
             outcome = Outcome(f"The model failed: {error}", end_reason="model_error")
+        if not hasattr(outcome, "end_reason"):
+            raise TypeError(
+                f"act() must return Outcome(text, reward, end_reason), not {outcome!r}."
+            )
         if self._replays:
             episode.replay.append((call["task"], _checksum(outcome)))
         episode.reward += float(outcome.reward)

@@ -85,6 +85,11 @@ def _skip_blank(text: str, start: int) -> int:
     return blank.end() if blank else start
 
 
+def lower_keys(record: Any) -> dict[str, Any]:
+    """Field names as people vary them. What is not an object has none."""
+    return {k.strip().lower(): v for k, v in record.items()} if isinstance(record, dict) else {}
+
+
 def check_version(record: Any, kind: str, newest: int, place: str) -> None:
     """Refuse a record that is not of this stored format, or that a later release wrote."""
     if not isinstance(record, dict) or record.get("format") != kind:

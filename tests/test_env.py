@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from worlds import Echo, make_echo, prompt, say
 
-from memgym_envs import MemoryEnv
+from memgym_envs import Fact, MemoryEnv
 from memgym_envs.memory_spaces import AnyText, Messages, Operations
 from memgym_envs.memory_spaces.operations import OPERATIONS
 
@@ -176,3 +176,9 @@ def test_files_come_with_the_task_and_can_outlast_it(keep_files):
 def test_a_track_without_pictures_says_so():
     with pytest.raises(ValueError, match="ansi or human"):
         make_echo(render_mode="rgb_array")
+
+
+def test_a_fact_given_as_one_text_is_not_taken_for_its_characters(env, monkeypatch):
+    monkeypatch.setattr(env.unwrapped.track, "facts", lambda: [Fact("code", "ZX1Q", "it")])
+    [fact] = env.unwrapped.facts()
+    assert fact.visible_in("a ZX1Q") and not fact.visible_in("Z")

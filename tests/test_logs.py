@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from memgym_envs.harness.labels import rows_from_log
+from memgym_envs.harness.labelling.evidence import rows_from_log
 from memgym_envs.harness.logs import LoggedEpisode, read_log
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.literals import literals

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from worlds import make_echo, say
 
 from memgym_envs import rm
-from memgym_envs.harness.labels import label, rows_from_recording
+from memgym_envs.harness.labelling.evidence import label, rows_from_recording
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.records import FormatError

@@ -15,6 +15,7 @@ from memgym_envs.cli import (
     replay,
     rm,
     serve,
+    specialist,
     tasks,
     train,
     view,
@@ -36,7 +37,7 @@ app.command()(replay.replay)
 app.command()(view.view)
 app.command()(evolve.evolve)
 app.command()(serve.serve)
-train.app.command()(evolve.specialist)
+train.app.command()(specialist.specialist)
 tasks.app.command()(check.check)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(rm.app, name="rm")

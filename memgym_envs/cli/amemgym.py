@@ -35,7 +35,7 @@ def make(
     """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
     from memgym_envs.tracks.amemgym.generate import choose_shape
     from memgym_envs.tracks.amemgym.making import make_users, read_personas
-    from memgym_envs.tracks.synthetic.making import report_path
+    from memgym_envs.tracks.task_files import report_path
 
     common.check_task_file(out)
     if personas and not model:

@@ -118,7 +118,10 @@ def find_env(name: str) -> str:
         short = env_id.rpartition("/")[2]
         if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):
             return env_id
-    raise ValueError(f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}.")
+    raise ValueError(
+        f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}. For one of your own, "
+        "name the module that registers it, as module:Id."
+    )
 
 
 def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`memgym evolve` and `memgym train specialist`."""
+"""`memgym evolve`."""
 
 import shlex
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs.cli import casting, common
-from memgym_envs.cli.train import Device, Out, Restart
+from memgym_envs.cli.train import Restart
 from memgym_envs.evolution import ledger, run
 from memgym_envs.memory_spaces.strategies.naming import split_names
 from memgym_envs.models import Spending
@@ -22,7 +22,9 @@ Test = Annotated[int, typer.Option(help="Episodes of the final, untouched test."
 Scaffold = Annotated[str | None, typer.Option(help="plain, tuned or a file.")]
 
 
-def _run(loop: Callable[..., Any], out: Path, cap: int | None, *model: Any, **given: Any) -> Any:
+def reported(
+    loop: Callable[..., Any], out: Path, cap: int | None, *model: Any, **given: Any
+) -> Any:
     spending = Spending(cap)
     base_url, temperature, max_tokens = model
     load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
@@ -72,7 +74,7 @@ def evolve(
     out = out or Path(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
     subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
     subject |= {"assistant": assistant, "feedback": feedback}
-    found = _run(
+    found = reported(
         partial(run.evolve, common.find_env(env), **subject),
         *(out, cap, base_url, temperature, max_tokens),
         options=common.env_options(settings, budget=budget),
@@ -96,56 +98,3 @@ def evolve(
         strategy = f"files({out / 'best.toml'}{', hooks=True' * hooks})"
         use = f"To use the best: memgym bench --env {env} --strategy {shlex.quote(strategy)}"
     common.console.print(use, soft_wrap=True)
-
-
-def specialist(
-    env: Env = "crafter",
-    base: Annotated[str, typer.Option(help="To train: a Hub id or a folder.")] = "Qwen/Qwen3-1.7B",
-    scaffold: Scaffold = None,
-    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = 3,
-    reviewer: Reviewer = "scripted",
-    context: Context = 32_000,
-    traces: Annotated[int, typer.Option(help="The teacher's episodes to learn from.")] = 20,
-    examples: Annotated[int, typer.Option(min=1, help="The most that a recipe may take.")] = 1000,
-    selection: Selection = 12,
-    test: Test = 12,
-    turns: Annotated[int, typer.Option(min=1, help="Held-out turns, to check operations.")] = 100,
-    reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
-    weights: Annotated[str, typer.Option(help="In training: nf4, bf16 or fp32.")] = "bf16",
-    device: Device = "auto",
-    out: Out = Path("runs/specialist"),
-    budget: common.Budget = None,
-    settings: common.Settings = None,
-    seed: common.Seed = 0,
-    workers: common.Workers = common.DEFAULT_WORKERS,
-    restart: Restart = False,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 4096,
-    cap: casting.Cap = None,
-) -> None:
-    """Train a small model to keep the memory files, while --model or a program does the task."""
-    subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
-    subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
-    found = _run(
-        partial(run.train_specialist, common.find_env(env), **subject),
-        *(out, cap, base_url, temperature, max_tokens),
-        options=common.env_options(settings, budget=budget),
-        rounds=rounds,
-        review=traces,
-        selection=selection,
-        test=test,
-        reviewer=reviewer,
-        context=context,
-        model=model,
-        seed=seed,
-        workers=workers,
-        restart=restart,
-    )
-    if found["best"]:
-        words = ["memgym", "bench", "--env", env, "--temperature", "0"]
-        words += ["--strategy", f"logplan({out / 'versions' / 'scaffold.toml'})"]
-        words += ["--writer", f"hf:{out / 'versions'}/version-{found['best']}"]
-        words += ["--model", model] if model else []
-        common.console.print(f"To use the best: {shlex.join(words)}", soft_wrap=True)

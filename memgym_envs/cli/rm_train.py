@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label
-from memgym_envs.harness import labels
+from memgym_envs.harness.labelling import evidence
 from memgym_envs.harness.runs import Recording, plan, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import require
@@ -109,7 +109,7 @@ def train(
 def _train_on_drops(
     logs: Sequence[Path], out: Path, swe_episodes: int, drops: int, seed: int, workers: int
 ) -> None:
-    rows = labels.label(logs or [], drops, seed)
+    rows = evidence.label(logs or [], drops, seed)
     with common.progress_bar() as update:
         if swe_episodes:
             options = {"split": "train"}
@@ -123,7 +123,7 @@ def _train_on_drops(
                 scorer=None,
                 progress=lambda done: update("recording SWE episodes", done, len(jobs)),
             )
-            rows += labels.label(
+            rows += evidence.label(
                 [out / "episodes" / each["recording"] for each in played], drops, seed
             )
         model = training.train(rows, seed, update)

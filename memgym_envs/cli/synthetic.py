@@ -10,6 +10,7 @@ import typer
 from memgym_envs import models
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
+from memgym_envs.tracks.task_files import report_path
 
 
 def make(
@@ -38,7 +39,7 @@ def make(
     paraphrase: Annotated[str | None, typer.Option(help="A model to reword the prose.")] = None,
 ) -> None:
     """Write verified tasks, and a report of those rejected. A killed run resumes."""
-    from memgym_envs.tracks.synthetic.making import Models, make_tasks, report_path
+    from memgym_envs.tracks.synthetic.making import Models, make_tasks
 
     env_id = common.find_env(str(context.info_name))
     out = out or Path(f"{context.info_name}-tasks.jsonl")

@@ -95,7 +95,9 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             f"The {first['reasoner']} is a program: this shows what information survives, not how "
             "a language model behaves."
         )
-    if not first["memory_binds"] and all(row["episodes"] for row in rows):
+    if all(row["episodes"] and not row["gain_ci"] for row in rows):
+        notes.append("Intervals are over tasks, and only one was played. So there is none.")
+    elif not first["memory_binds"] and all(row["episodes"] for row in rows):
         notes.append(
             "Memory does not bind here (the interval for full includes zero), so there is no "
             "memory score. Try a smaller --budget or more --episodes."

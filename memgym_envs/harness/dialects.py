@@ -4,14 +4,10 @@ from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message, as_text, native_calls
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.memory_spaces.records import FormatError, lower_keys
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _UNSEEN = ("exit", "reasoning")  # in logs, but in no prompt
-
-
-def lower_keys(value: Any) -> dict[str, Any]:
-    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 def chat_messages(items: list[Any], place: str) -> list[Message]:

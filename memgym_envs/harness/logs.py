@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs.harness import request_logs
-from memgym_envs.harness.dialects import chat_form, chat_messages, chat_tools, joined, lower_keys
+from memgym_envs.harness.dialects import chat_form, chat_messages, chat_tools, joined
 from memgym_envs.memory_spaces.messages import Message, as_text
 from memgym_envs.memory_spaces.model import Tools
-from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records
+from memgym_envs.memory_spaces.records import FormatError, StrPath, lower_keys, read_records
 
 LOG_SUFFIXES = (".json", ".jsonl", ".traj")
 # Where each format keeps its messages.

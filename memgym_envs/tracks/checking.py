@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError, model_validator
 
+from memgym_envs.memory_spaces.records import lower_keys
+
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
 any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
@@ -16,10 +18,6 @@ def known_split(split: object) -> str:
 
 def splits_in(split: str) -> tuple[str, ...]:
     return ("train", "test") if split == "all" else (split,)
-
-
-def lower_keys(record: dict[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in record.items()}
 
 
 def _filled(value: Any) -> Any:

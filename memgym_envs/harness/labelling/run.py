@@ -15,10 +15,10 @@ import gymnasium as gym
 from memgym_envs.harness import cluster
 from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.labelling.evidence import episodes_rows
 from memgym_envs.harness.labelling.forked import label_episode
 from memgym_envs.harness.labelling.logged import with_summaries
 from memgym_envs.harness.labelling.recipes import Recipe
-from memgym_envs.harness.labels import episodes_rows
 from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.harness.runs import NO_MODELS, described
 from memgym_envs.memory_spaces.durable import Journal, write_atomically

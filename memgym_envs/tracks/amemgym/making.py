@@ -1,19 +1,15 @@
 """Writing a file of users, and a report of those that were rejected."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.records import FormatError, read_records
+from memgym_envs.memory_spaces.records import FormatError, lower_keys, read_records
 from memgym_envs.tracks.amemgym.authoring import REWRITES, ModelAuthor, Rejected
 from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
-from memgym_envs.tracks.checking import lower_keys
-from memgym_envs.tracks.synthetic.making import report_path
+from memgym_envs.tracks.task_files import Making
 
 TRIES_FOR_EACH = 2  # a user takes hundreds of requests, so a weak model is given up on soon
 
@@ -61,22 +57,16 @@ def make_users(
     if split not in ("train", "test"):
         raise ValueError(f"Users are made for the train or the test split, not {split!r}.")
     settings = shape.model_dump() | {"split": split, "model": model and model.name}
-    job = hashlib.sha256(json.dumps([settings, rewrites, personas]).encode()).hexdigest()[:16]
-    journal = Journal(out.with_name(f".{out.name}.journal"))
+    making = Making(out, [settings, rewrites, personas])
     attempts: list[dict[str, Any]] = []
     users: list[dict[str, Any]] = []
     while len(users) < count and len(attempts) < count * TRIES_FOR_EACH:
         number = seed + len(attempts)
-        if (key := f"{job} {number}") not in journal.done:
-            persona = personas[number % len(personas)] if personas else None
-            journal.add(key, _attempt(task_id_of(split, number), shape, model, persona, rewrites))
-        attempts.append(journal.done[key])
+        persona = personas[number % len(personas)] if personas else None
+        given = task_id_of(split, number), shape, model, persona, rewrites
+        attempts.append(making.attempt(number, _attempt, *given))
         users = [each["user"] for each in attempts if "user" in each]
         progress(len(users))
-    if users and out.suffix.lower() == ".json":
-        write_atomically(out, json.dumps(users, indent=1) + "\n")
-    elif users:
-        write_atomically(out, "".join(json.dumps(user) + "\n" for user in users))
     report = {
         "format": "memgym-amemgym-report",
         "version": 1,
@@ -86,6 +76,5 @@ def make_users(
         "rewritten": dict(sum((Counter(each["rewritten"]) for each in attempts), Counter())),
         "rejected": [each["rejected"] for each in attempts if "rejected" in each],
     }
-    write_atomically(report_path(out), json.dumps(report, indent=1) + "\n")
-    journal.path.unlink()
+    making.finish(users, report)
     return report

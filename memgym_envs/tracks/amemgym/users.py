@@ -4,17 +4,17 @@ import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from memgym_envs.memory_spaces.records import (
-    FormatError,
     StrPath,
     check_version,
-    read_records,
+    lower_keys,
     stamped,
 )
 from memgym_envs.memory_spaces.strategies.extraction import statements, words
-from memgym_envs.tracks.checking import AsSaved, Text, any_case, complaint, lower_keys
+from memgym_envs.tracks.checking import AsSaved, Text, any_case
+from memgym_envs.tracks.task_files import read_by_id
 
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80
@@ -127,17 +127,11 @@ def load_users(path: StrPath) -> dict[str, User]:
 
 @functools.lru_cache(maxsize=2)
 def _load(file: Path, _modified: int) -> dict[str, User]:
-    users: dict[str, User] = {}
-    for place, record in read_records(file):
-        fields = lower_keys(record) if type(record) is dict else {}
-        if fields.get("format") is not None:
-            check_version(fields, FORMAT, 1, place)
-        try:
-            user = User.model_validate(record)
-        except ValidationError as error:
-            raise FormatError(f"{place}: {complaint(error)}.") from None
-        if users.setdefault(user.id, user) is not user:
-            raise FormatError(f"{place}: the id {user.id!r} is used twice.")
-    if not users:
-        raise FormatError(f"{file} holds no users. Make some with `memgym tasks amemgym`.")
-    return users
+    return read_by_id([file], _user, "users. Make some with `memgym tasks amemgym`.")
+
+
+def _user(record: Any, place: str) -> tuple[str, User]:
+    if (fields := lower_keys(record)).get("format") is not None:
+        check_version(fields, FORMAT, 1, place)
+    user = User.model_validate(record)
+    return user.id, user

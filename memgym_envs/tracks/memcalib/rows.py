@@ -10,13 +10,13 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    ValidationError,
     model_validator,
 )
 
-from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
-from memgym_envs.tracks.checking import AsSaved, Text, complaint
+from memgym_envs.memory_spaces.records import StrPath, stamped
+from memgym_envs.tracks.checking import AsSaved, Text
 from memgym_envs.tracks.memcalib.metrics import Level
+from memgym_envs.tracks.task_files import read_by_id
 
 QUESTION_MARK = "Question: "
 
@@ -100,23 +100,13 @@ class Row(AsSaved, frozen=True):
 
 def load_rows(*paths: StrPath) -> dict[str, Row]:
     """The rows of JSON or JSON Lines files, by id."""
-    rows: dict[str, Row] = {}
-    for path in paths:
-        for place, row in _load(*stamped(Path(path).expanduser())):
-            if row.id in rows:
-                raise FormatError(f"{place}: the id {row.id!r} is used twice.")
-            rows[row.id] = row
-    return rows
+    return dict(_load(*(stamped(Path(path).expanduser()) for path in paths)))
 
 
-@functools.lru_cache(maxsize=2)
-def _load(file: Path, _modified: int) -> list[tuple[str, Row]]:
-    rows = []
-    for place, record in read_records(file):
-        try:
-            rows.append((place, Row.model_validate(record)))
-        except ValidationError as error:
-            raise FormatError(f"{place}: {complaint(error)}.") from None
-    if not rows:
-        raise FormatError(f"{file} holds no rows.")
-    return rows
+@functools.lru_cache(maxsize=3)
+def _load(*files: tuple[Path, int]) -> dict[str, Row]:
+    def parse(record: Any, _place: str) -> tuple[str, Row]:
+        row = Row.model_validate(record)
+        return row.id, row
+
+    return read_by_id((file for file, _ in files), parse, "rows.")

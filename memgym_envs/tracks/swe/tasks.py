@@ -3,18 +3,16 @@
 import functools
 import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field
 
 from memgym_envs.memory_spaces.records import (
-    FormatError,
     StrPath,
     check_version,
-    read_records,
     stamped,
 )
-from memgym_envs.tracks.checking import complaint
+from memgym_envs.tracks.task_files import read_by_id
 
 DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
 
@@ -99,19 +97,12 @@ def load_tasks(path: StrPath | None = None) -> dict[str, Task]:
 
 @functools.lru_cache(maxsize=8)
 def _load(file: Path, _modified: int) -> dict[str, Task]:
-    tasks: dict[str, Task] = {}
-    for place, record in read_records(file):
+    def parse(record: Any, place: str) -> tuple[str, Task]:
         check_version(record, "memgym-swe-task", 1, place)
-        try:
-            task = Task.model_validate(record)
-        except ValidationError as error:
-            raise FormatError(f"{place}: {complaint(error)}.") from None
-        if task.instance_id in tasks:
-            raise FormatError(f"{place}: the id {task.instance_id!r} is used twice.")
+        task = Task.model_validate(record)
         if task.source.archive:
             archive = {"archive": str(file.parent / task.source.archive)}
             task = task.model_copy(update={"source": task.source.model_copy(update=archive)})
-        tasks[task.instance_id] = task
-    if not tasks:
-        raise FormatError(f"{file} holds no tasks. Make some with `memgym tasks swe`.")
-    return tasks
+        return task.instance_id, task
+
+    return read_by_id([file], parse, "tasks. Make some with `memgym tasks swe`.")

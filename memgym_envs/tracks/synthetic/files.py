@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from memgym_envs.memory_spaces.records import (
     FormatError,
     StrPath,
     check_version,
-    read_records,
+    lower_keys,
     stamped,
 )
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.checking import Text, any_case, complaint, lower_keys
+from memgym_envs.tracks.checking import Text, any_case
 from memgym_envs.tracks.synthetic.instances import (
     FORMAT,
     PAGE_TOKENS,
@@ -25,6 +25,7 @@ from memgym_envs.tracks.synthetic.instances import (
     Turn,
     with_facts,
 )
+from memgym_envs.tracks.task_files import read_by_id
 
 _SENTENCE = re.compile(r".{1,600}?(?:[.?!] +|\n|$)|.{1,600}|\n")
 _EVIDENCE_CHARACTERS = 80
@@ -171,17 +172,9 @@ def load_tasks(path: StrPath, track: str) -> dict[str, Instance]:
 
 @functools.lru_cache(maxsize=2)
 def _load(track: str, file: Path, _modified: int) -> dict[str, Instance]:
-    tasks: dict[str, Instance] = {}
-    for place, record in read_records(file):
-        try:
-            task = _instance(record, place)
-        except ValidationError as error:
-            raise FormatError(f"{place}: {complaint(error)}.") from None
-        if task.track != track:
+    def parse(record: Any, place: str) -> tuple[str, Instance]:
+        if (task := _instance(record, place)).track != track:
             raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
-        if task.id in tasks:
-            raise FormatError(f"{place}: the id {task.id!r} is used twice.")
-        tasks[task.id] = task
-    if not tasks:
-        raise FormatError(f"{file} holds no tasks. Make some with `memgym tasks {track}`.")
-    return tasks
+        return task.id, task
+
+    return read_by_id([file], parse, f"tasks. Make some with `memgym tasks {track}`.")

@@ -1,18 +1,16 @@
 """Writing a file of verified tasks, and a report of what was rejected."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.records import MAX_FILE_BYTES
 from memgym_envs.tracks.synthetic.assisted import model_fault, paraphrase
 from memgym_envs.tracks.synthetic.generator import Generator
 from memgym_envs.tracks.synthetic.verifier import faults
+from memgym_envs.tracks.task_files import Making
 
 TRIES_FOR_EACH = 5  # where a model may reject a task
 _BYTES_PER_TOKEN = 5  # at most
@@ -48,10 +46,6 @@ def _attempt(generator: Generator, task_id: str, models: Models) -> dict[str, An
     }
 
 
-def report_path(out: Path) -> Path:
-    return out.with_suffix(".report.json")
-
-
 def make_tasks(
     generator: Generator,
     split: str,
@@ -69,14 +63,11 @@ def make_tasks(
         raise ValueError(f"One file holds {most} tasks of this length. Make more with --seed.")
     settings = generator.settings.model_dump(mode="json") | {"split": split}
     settings |= {part: getattr(model, "name", model) for part, model in models._asdict().items()}
-    job = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
-    journal = Journal(out.with_name(f".{out.name}.journal"))
+    making = Making(out, settings)
     tried, kept = [], []
     for number in range(seed, seed + count * TRIES_FOR_EACH):
         task_id = generator.task_id(split, number)
-        if (key := f"{job} {task_id}") not in journal.done:
-            journal.add(key, _attempt(generator, task_id, models))
-        tried.append(attempt := journal.done[key])
+        tried.append(attempt := making.attempt(task_id, _attempt, generator, task_id, models))
         kept += [attempt] * bool(attempt["task"])
         progress(len(kept))
         if len(kept) == count:
@@ -91,8 +82,5 @@ def make_tasks(
         "tokens": [each["tokens"] for each in kept],
         **{name: sum(each[name] for each in tried) for name in ("reworded", "sentences")},
     }
-    if kept:
-        write_atomically(out, "".join(json.dumps(each["task"]) + "\n" for each in kept))
-    write_atomically(report_path(out), json.dumps(report, indent=1) + "\n")
-    journal.path.unlink()
+    making.finish([each["task"] for each in kept], report)
     return report

@@ -1,0 +1,65 @@
+"""`memgym train specialist`."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from memgym_envs.cli import casting, common, evolve
+from memgym_envs.cli.train import Device, Out, Restart
+from memgym_envs.evolution import run
+
+
+def specialist(
+    env: evolve.Env = "crafter",
+    base: Annotated[str, typer.Option(help="To train: a Hub id or a folder.")] = "Qwen/Qwen3-1.7B",
+    scaffold: evolve.Scaffold = None,
+    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = 3,
+    reviewer: evolve.Reviewer = "scripted",
+    context: evolve.Context = 32_000,
+    traces: Annotated[int, typer.Option(help="The teacher's episodes to learn from.")] = 20,
+    examples: Annotated[int, typer.Option(min=1, help="The most that a recipe may take.")] = 1000,
+    selection: evolve.Selection = 12,
+    test: evolve.Test = 12,
+    turns: Annotated[int, typer.Option(min=1, help="Held-out turns, to check operations.")] = 100,
+    reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
+    weights: Annotated[str, typer.Option(help="In training: nf4, bf16 or fp32.")] = "bf16",
+    device: Device = "auto",
+    out: Out = Path("runs/specialist"),
+    budget: common.Budget = None,
+    settings: common.Settings = None,
+    seed: common.Seed = 0,
+    workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: Restart = False,
+    model: casting.Model = None,
+    base_url: casting.BaseUrl = None,
+    temperature: casting.Temperature = None,
+    max_tokens: casting.MaxTokens = 4096,
+    cap: casting.Cap = None,
+) -> None:
+    """Train a small model to keep the memory files, while --model or a program does the task."""
+    subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
+    subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
+    found = evolve.reported(
+        partial(run.train_specialist, common.find_env(env), **subject),
+        *(out, cap, base_url, temperature, max_tokens),
+        options=common.env_options(settings, budget=budget),
+        rounds=rounds,
+        review=traces,
+        selection=selection,
+        test=test,
+        reviewer=reviewer,
+        context=context,
+        model=model,
+        seed=seed,
+        workers=workers,
+        restart=restart,
+    )
+    if found["best"]:
+        words = ["memgym", "bench", "--env", env, "--temperature", "0"]
+        words += ["--strategy", f"logplan({out / 'versions' / 'scaffold.toml'})"]
+        words += ["--writer", f"hf:{out / 'versions'}/version-{found['best']}"]
+        words += ["--model", model] if model else []
+        common.console.print(f"To use the best: {shlex.join(words)}", soft_wrap=True)
