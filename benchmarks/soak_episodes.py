@@ -120,7 +120,7 @@ def step_of(env, reasoner, obs):
 
 
 def forks_of(env_id, env, other, seed, count):
-    """For each fork, whether a new reasoner elsewhere goes on alike, and if an event came before."""
+    """For each fork, whether it goes on alike under a new reasoner, and if an event came first."""
     reasoner, (obs, info) = embedded_reasoner(env_id, env), env.reset(seed=seed)
     steps, snapshots = [], []
     while not info["end_reason"]:

@@ -177,7 +177,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
         # A lone text would be matched character by character.
-        facts = self.track.facts()
+        facts: Sequence[Any] = self.track.facts()
         return [f._replace(evidence=(f.evidence,)) if type(f.evidence) is str else f for f in facts]
 
     def visit(self, visitor: Callable[["MemoryEnv"], Any]) -> Any:
