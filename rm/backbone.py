@@ -76,6 +76,8 @@ class Backbone:
             raise ModelUnavailable(f"The tokenizer of {base} does not tell {LABELS} apart.")
         config = self.model.config.get_text_config()
         self.window: int = getattr(config, "max_position_embeddings", 1 << 30)
+        can = getattr(require("torch", "rm").cpu, "get_capabilities", dict)()  # older torch lacks it
+        self._cpu_has_bf16 = bool(can.get("avx512_bf16"))
 
     def encode(self, text: str) -> list[int]:
         """An agent's text stays text, even where it spells a special token."""
@@ -93,7 +95,11 @@ class Backbone:
         lengths = [len(tokens) for tokens in batch]
         padded = [[*tokens, *[0] * (max(lengths) - len(tokens))] for tokens in batch]
         inputs = torch.tensor(padded, device=self.device)
-        states = self.model.base_model(inputs, **{"use_cache": False} | cached).last_hidden_state
+        # Only in training, since bf16's rounding would make a score depend on its batch.
+        in_bf16 = self._cpu_has_bf16 and self.weights == "bf16" and self.model.training
+        with torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
+            passed = self.model.base_model(inputs, **{"use_cache": False} | cached)
+        states = passed.last_hidden_state
         last = states[list(range(len(batch))), [length - 1 for length in lengths]].float()
         logits = last @ head.weight[self._labels].float().T
         if head.bias is not None:

@@ -83,6 +83,17 @@ def test_it_learns_in_nf4_and_its_checkpoint_stands_alone(trained, tmp_path):
     assert rm.load(tmp_path / "moved", "cpu") is scorer
 
 
+@pytest.mark.parametrize("has_bf16", [True, False])
+def test_a_cpu_uses_bf16_only_to_train_and_only_if_it_has_it(base, monkeypatch, has_bf16):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    backbone, batch = Backbone(base, "cpu", "bf16"), [range(5, 45)]
+    exact = Backbone(base, "cpu", "fp32").margins(batch)
+    assert torch.equal(backbone.margins(batch), exact)
+    backbone.model.train()
+    assert torch.equal(backbone.margins(batch), exact) != has_bf16
+    assert torch.allclose(backbone.margins(batch), exact, atol=0.05)
+
+
 def test_the_defaults_are_the_papers():
     settings = Settings()
     assert (settings.base, settings.weights) == ("Qwen/Qwen3-1.7B-Base", "nf4")
