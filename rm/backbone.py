@@ -76,7 +76,7 @@ class Backbone:
             raise ModelUnavailable(f"The tokenizer of {base} does not tell {LABELS} apart.")
         config = self.model.config.get_text_config()
         self.window: int = getattr(config, "max_position_embeddings", 1 << 30)
-        can = getattr(require("torch", "rm").cpu, "get_capabilities", dict)()  # older torch lacks it
+        can = getattr(require("torch", "rm").cpu, "get_capabilities", dict)()  # not in old torch
         self._cpu_has_bf16 = bool(can.get("avx512_bf16"))
 
     def encode(self, text: str) -> list[int]:
