@@ -76,8 +76,9 @@ class Backbone:
             raise ModelUnavailable(f"The tokenizer of {base} does not tell {LABELS} apart.")
         config = self.model.config.get_text_config()
         self.window: int = getattr(config, "max_position_embeddings", 1 << 30)
-        can = getattr(require("torch", "rm").cpu, "get_capabilities", dict)()  # not in old torch
-        self._cpu_has_bf16 = bool(can.get("avx512_bf16"))
+        cpu = require("torch", "rm").cpu
+        can_tell = hasattr(cpu, "get_capabilities")  # older torch cannot
+        self._cpu_has_bf16 = can_tell and bool(cpu.get_capabilities().get("avx512_bf16"))
 
     def encode(self, text: str) -> list[int]:
         """An agent's text stays text, even where it spells a special token."""
