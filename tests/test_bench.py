@@ -80,7 +80,7 @@ def test_a_killed_run_resumes_and_workers_do_not_change_the_result(tmp_path, mon
     }
     played, real = [], runs.play_episode
     monkeypatch.setattr(
-        runs, "play_episode", lambda job, *rest: played.append(job) or real(job, *rest)
+        runs, "play_episode", lambda job, **rest: played.append(job) or real(job, **rest)
     )
     with pytest.raises(KeyboardInterrupt):
         bench("killed", workers=1, progress=interrupt)

@@ -8,9 +8,12 @@ from worlds import Echo, EchoReader
 import memgym_envs
 from memgym_envs import Outcome, conformance
 
+# The trainers' fixture has no room for the memory tools, so it runs only under a strategy.
+ENV_IDS = [each for each in memgym_envs.env_ids() if each != "Test/Chatter-v0"]
+
 
 @pytest.mark.parametrize("check", conformance.CHECKS)
-@pytest.mark.parametrize("env_id", memgym_envs.env_ids())
+@pytest.mark.parametrize("env_id", ENV_IDS)
 def test_every_registered_id(env_id, check):
     check(env_id)
 

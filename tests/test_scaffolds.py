@@ -292,9 +292,13 @@ def test_bench_plays_scaffolds_and_its_metrics_match_the_recordings(doors, tmp_p
 
 
 def test_any_embedded_reasoner_can_keep_files(tmp_path):
-    names = {"one phase": "files", "two": "logplan"}
-    rows = compare("Test/Echo-v0", names, 3, tmp_path, {"budget": 1200}, noise=False)["rows"]
-    assert [row["score"] for row in rows] == [0, 1, 1, 1]
+    notes = '[[memory.files]]\npath = "notes.txt"\nholds = "All."\ntopics = ["*"]\nshow = "all"\n'
+    rules = "[memory]\nrecent_steps = 0\nskip_known = true\n"
+    (file := tmp_path / "shown.toml").write_text(HEADER + rules + notes)
+    # In the plain scaffold, later notes push the code out of the lines that are read back.
+    names = {"plain": "files", "one phase": f"files({file})", "two": f"logplan({file})"}
+    run = compare("Test/Echo-v0", names, 3, tmp_path / "run", {"budget": 1200}, noise=False)
+    assert [row["score"] for row in run["rows"]] == [0, 1, 0, 1, 1]
     with pytest.raises(ValueError, match="No tuned scaffold"):
         compare("Test/Echo-v0", ["files(tuned)"], 1, tmp_path)
 
