@@ -30,16 +30,19 @@ def timed(label, episodes, *arguments, **options):
 
 
 def two_workers(episodes):
-    seconds, scores = {}, {}
-    for workers in (1, 2):
+    """Three pairs in turn, since runs this short vary."""
+    seconds, scores = {1: [], 2: []}, []
+    for workers in (1, 2) * 3:
         options = {"workers": workers, "processes": True}
-        seconds[workers], results = timed(f"{workers} at once", episodes, ["summary"], **options)
-        scores[workers] = [each["score"] for each in results["episodes"]]
+        taken, results = timed(f"{workers} at once", episodes, ["summary"], **options)
+        seconds[workers].append(taken)
+        scores.append([each["score"] for each in results["episodes"]])
+    ratios = sorted(one / two for one, two in zip(*seconds.values(), strict=True))
     return {
-        "episodes": len(scores[1]),
-        "one_worker_seconds": seconds[1],
-        "two_workers_ratio": seconds[1] / seconds[2],
-        "same_scores": scores[1] == scores[2],
+        "episodes": len(scores[0]),
+        "ratios": [round(each, 2) for each in ratios],
+        "two_workers_ratio": ratios[1],
+        "same_scores": all(each == scores[0] for each in scores),
     }
 
 

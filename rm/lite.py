@@ -1,5 +1,7 @@
 """The `lite` scorer: tiny networks rate each lost item, and their risks add up."""
 
+import copy
+import functools
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -21,6 +23,16 @@ SHIPPED = Path(__file__).with_name("lite.json")
 FORMAT, VERSION = "memgym-rm-lite", 2
 # The odds of harm grow faster than a hazard above 1. The calibration split chose this figure.
 _STEEPENING = 1.5
+
+
+def _record_in(path: Path) -> Any:
+    return next((record for _, record in read_records(path)), None)
+
+
+@functools.cache
+def _shipped_record() -> Any:
+    """Every episode of a run loads it, and parsing it costs more than many a step."""
+    return _record_in(SHIPPED)
 
 
 @dataclass
@@ -53,7 +65,7 @@ class Lite(Calibrated):
     @classmethod
     def load(cls, path: Path, name: str) -> Calibrated:
         place = str(path)
-        record: Any = next((record for _, record in read_records(path)), None)
+        record = _shipped_record() if path == SHIPPED else _record_in(path)
         check_version(record, FORMAT, VERSION, place)
         try:
             if record["version"] == 1:
@@ -63,6 +75,7 @@ class Lite(Calibrated):
             stored = record["weights"]
             expected = shapes({part: len(stored[f"{part}_hidden_bias"]) for part in FEATURES})
             calibration = Calibration.read(record["calibration"])
-            return cls(checked_arrays(stored, expected), calibration, dict(record["card"]), name)
+            card = copy.deepcopy(dict(record["card"]))
+            return cls(checked_arrays(stored, expected), calibration, card, name)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise FormatError(f"{place}: the weights are damaged ({error}).") from None

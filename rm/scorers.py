@@ -67,4 +67,5 @@ def load(
         )
     if device not in ("auto", "cpu"):
         raise ValueError(f'A lite scorer runs on the CPU. Use device="auto", not {device!r}.')
-    return Lite.load(path / SHIPPED.name if path.is_dir() else path, name)
+    with _loading:  # or threads that start together would each parse it
+        return Lite.load(path / SHIPPED.name if path.is_dir() else path, name)
