@@ -14,18 +14,14 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def tiny(folder, config_class=None, texts=None, **options):
     """A real architecture with random weights. Its tokenizer is SmolLM2's, or learnt on `texts`."""
-    import torch
     import transformers
+    from random_models import TINY, learnt_tokenizer, save_random
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
-    tokenizer = tokenizer.train_new_from_iterator(texts, 1500) if texts else tokenizer
-    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    smol = transformers.AutoTokenizer.from_pretrained
+    tokenizer = learnt_tokenizer(texts, 1500) if texts else smol(SMOL)
     config_class = config_class or transformers.Qwen3Config
-    config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **options)
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
+    config = config_class(vocab_size=len(tokenizer), initializer_range=0.1, **TINY | options)
+    return save_random(folder, config, tokenizer)
 
 
 def completion(content="ok", finish="stop", calls=None, usage=(10, 5)):

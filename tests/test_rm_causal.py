@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from random_models import TINY_QWEN3
 from safetensors.torch import load_file
 from servers import tiny
 from worlds import make_echo, say
@@ -29,8 +30,7 @@ from memgym_envs.wrappers import MemRMReward
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    sizes = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
-    return tiny(tmp_path_factory.mktemp("qwen3"), **sizes)
+    return tiny(tmp_path_factory.mktemp("qwen3"), **TINY_QWEN3)
 
 
 def easy_rows():
@@ -274,14 +274,3 @@ def test_the_papers_checkpoint_is_read_beside_string_similarity(memgym, trained,
     assert "no compressed context" in memgym(
         "rm", "eval", "pairs.jsonl", "--scorer", "lite", status=1
     )
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("weights", ["nf4", "bf16"])
-def test_on_a_gpu(base, weights, tmp_path):
-    if not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
-    lora.train(choose_material(easy_rows()), quick(base, weights=weights), tmp_path)
-    scorer, unseen = rm.load(tmp_path), in_split(easy_rows(), "test")
-    assert scorer.device == "cuda"
-    assert evaluate(unseen, scorer.score([row.pair for row in unseen]))["auroc"] > 0.95

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from random_models import TINY_QWEN3
 from safetensors.torch import load_file
 from servers import SMOL, tiny
 from transformers import AutoTokenizer
@@ -35,11 +36,10 @@ CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    sizes = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
     answers = Answers(Settings())
     texts = [answers.row(task).prompt_without() for task in answers.task_ids[:20]]
     # On a CPU, TRL's time goes with the size of the vocabulary.
-    return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **sizes)
+    return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
 
 
 def quick(base, **changes):
@@ -249,10 +249,3 @@ def test_the_memcalib_command(memgym, base, tmp_path):
     assert "scs went from" in memgym("train", "memcalib", *flags, "--method", "GDPO")
     record = json.loads((tmp_path / "runs/memcalib/training.json").read_text())
     assert (record["settings"]["method"], record["settings"]["beta"]) == ("gdpo", 0.01)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_training_on_a_gpu(base, tmp_path):
-    steps = run(quick(base, weights="bf16"), tmp_path, "cuda")
-    assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)

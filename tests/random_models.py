@@ -1,0 +1,32 @@
+"""Real architectures with random weights, made without the network."""
+
+import tokenizers
+import torch
+import transformers
+
+TINY = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+TINY_QWEN3 = TINY | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+_CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def learnt_tokenizer(texts, size):
+    learner = tokenizers.ByteLevelBPETokenizer()
+    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    learner.train_from_iterator(texts, size, 1, False, special)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(learner.to_str()),
+        pad_token=special[0],
+        eos_token=special[2],
+        chat_template=_CHATML,
+    )
+
+
+def save_random(folder, config, tokenizer, device="cpu", dtype=torch.float32):
+    torch.manual_seed(0)
+    with torch.device(device):
+        transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,106 @@
+"""Everything that takes a CUDA device, on a tiny Qwen3. Nothing here needs the network."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import test_rm_causal
+import test_trainers
+import torch
+from random_models import TINY_QWEN3
+from servers import tiny
+
+from memgym_envs import models, rm
+from memgym_envs.rm import lora
+from memgym_envs.rm.backbone import Backbone
+from memgym_envs.rm.batching import Engine
+from memgym_envs.rm.metrics import evaluate
+from memgym_envs.rm.rendering import Prompt
+from memgym_envs.rm.rows import in_split
+from memgym_envs.rm.selection import choose_material
+from memgym_envs.training.run import train
+from memgym_envs.training.supervised import train_adapter
+from memgym_envs.wrappers import MemRMReward
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
+ROWS = test_rm_causal.easy_rows()
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    texts = [Path(test_rm_causal.__file__).read_text(), " Y N" * 99]
+    return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
+
+
+@pytest.fixture(scope="module", params=["nf4", "bf16"])
+def checkpoint(request, base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("memrm")
+    lora.train(choose_material(ROWS), test_rm_causal.quick(base, weights=request.param), folder)
+    return folder
+
+
+def test_a_scorer_learns_and_the_cpu_agrees_with_it(checkpoint):
+    scorer, unseen = rm.load(checkpoint), in_split(ROWS, "test")
+    pairs = [row.pair for row in unseen]
+    assert scorer.device == "cuda"
+    assert evaluate(unseen, scorer.score(pairs))["auroc"] > 0.95
+    assert rm.load(checkpoint, "cpu").score(pairs) == pytest.approx(scorer.score(pairs), abs=0.05)
+
+
+def test_a_full_card_halves_the_batch(base):
+    backbone = Backbone(base, "cuda", "fp32")
+    draws = np.random.default_rng(0).integers(3, 900, (64, 512)).tolist()
+    prompts = [Prompt((), tuple(tokens)) for tokens in draws]
+    expected, engine = Engine(backbone).margins(prompts), Engine(backbone)
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 40e6
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        assert engine.margins(prompts) == pytest.approx(expected, abs=1e-3)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert engine.batches.most_tokens < 64 * 512
+
+
+def test_the_workers_of_an_async_vector_can_score(checkpoint):
+    def rewards(mode):
+        shaped = [lambda env: MemRMReward(env, checkpoint)]
+        with contextlib.closing(gym.make_vec("Test/Echo-v0", 2, mode, wrappers=shaped)) as envs:
+            envs.reset(seed=0)
+            said = ["look", "big 900", "big 900"]
+            steps = [{"reply": ("", ""), "memory": ((), ()), "task": (c, c)} for c in said]
+            return [e["p_safe"] for s in steps for e in envs.step(s)[4]["condensations"][0]]
+
+    assert (expected := rewards("sync"))
+    assert rewards("async") == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("weights", "rank"), [("bf16", 4), ("nf4", 4), ("bf16", 0), ("fp32", 4)])
+def test_grpo_trains_and_resumes_and_its_result_plays(base, tmp_path, weights, rank):
+    settings = test_trainers.quick(base, weights=weights, rank=rank, beta=0.1)
+    first = test_trainers.run(settings, tmp_path, "auto")
+    steps = test_trainers.run(settings.model_copy(update={"steps": 3}), tmp_path, "auto")
+    assert steps[:2] == first and len(steps) == 3
+    assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)
+    model = models.load(f"hf:{tmp_path}", temperature=0, max_tokens=4)
+    assert model.chat([{"role": "user", "content": "Hello"}]).text
+
+
+def test_memcalib_rl_trains(base, tmp_path):
+    settings = test_trainers.quick(base, weights="bf16", groups=2)
+    steps = train(test_trainers.Prompted(settings), settings, tmp_path, {})
+    assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)
+    assert steps[0]["levels"] > 1
+
+
+@pytest.mark.parametrize("weights", ["nf4", "bf16"])
+def test_supervised_training_lowers_the_loss(base, tmp_path, weights):
+    example = {"prompt": [{"role": "user", "content": "Go"}], "completion": [{"content": "It rains"}]}
+    settings = {"device": "auto", "weights": weights, "modules": "all", "rank": 8, "seed": 0}
+    settings |= {"epochs": 2, "learning_rate": 0.01, "batch": 2}
+    train_adapter(base, [example] * 16, tmp_path, settings, lambda *_: None)
+    steps = json.loads((tmp_path / "training.json").read_text())["steps"]
+    assert steps[-1]["loss"] < 0.8 * steps[0]["loss"]
