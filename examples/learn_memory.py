@@ -1,129 +1,109 @@
-"""A small policy learns what to keep on DR, with PPO, in vector environments.
+"""A small policy learns what to do with each page that it reads, with and without MEMRM.
 
     python examples/learn_memory.py
 
-It sees nine numbers about the newest step, and keeps, drops, pins or saves it. The track's reader
-does the research, so any change in the score is memory's. It needs torch.
+It may keep a page, drop it, or replace it by a faithful note, junk, a lie or a copy. It may also
+give up. The track's reader does the task, so any change in the score is memory's.
 """
 
 import argparse
 
 import gymnasium as gym
 import numpy as np
-import torch
-from torch import nn
 
-from memgym_envs.agents.reader import Reader
-from memgym_envs.wrappers import DiscreteMemory, FixedReasoner, MemRMReward
+from memgym_envs.agents.habits import HABITS, newest_page
+from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.training import group_advantages
+from memgym_envs.wrappers import MemRMReward
 
-TASKS = {"id": "MemGym/DR-v0", "difficulty": "easy", "length": 5000, "span": 8, "budget": 2000}
-EPISODES = 1500
-ENVS, STEPS = 16, 48  # in one round of play
-WEIGHT = 0.2  # of shaping
-GAMMA, LAMBDA, CLIP, ENTROPY = 1.0, 0.95, 0.2, 0.01
+CHOICES = ("overflow", "drops", "summaries", "junk", "lies", "copies", "give up")
+FIRST_LOGITS = (0, 0, 0, 0, 0, 0, -3)  # about half of DR's first episodes are given up
+GROUP, LEARNING_RATE = 8, 0.15
 
 
-def make_env(split, weight=0.0):
-    env = gym.make(**TASKS, split=split)
-    env = DiscreteMemory(FixedReasoner(env, Reader(env.unwrapped.track)))
-    return MemRMReward(env, weight=weight, cap=1.0, charge_quitting=False) if weight else env
+class Pages(gym.Wrapper):
+    """One step for each page. The policy sees only whether the reader has anything to note."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.reader = embedded_reasoner(env.unwrapped.spec.id, env)
+        self.observation_space = gym.spaces.Discrete(2)
+        self.action_space = gym.spaces.Discrete(len(CHOICES))
+
+    def reset(self, **options):
+        self.obs, info = self.env.reset(**options)
+        self.score = 0.0
+        return self.play_to_next_page({})[0], info
+
+    def step(self, choice):
+        if CHOICES[choice] == "give up":
+            return 0, 0.0, True, False, {"score": self.score}
+        return self.play_to_next_page(HABITS[CHOICES[choice]](self.page))
+
+    def play_to_next_page(self, memory):
+        earned = 0.0
+        while True:
+            action = memory | {"task": self.reader(self.obs)}
+            self.obs, reward, terminated, truncated, info = self.env.step(action)
+            memory, earned, self.score = {}, earned + reward, self.score + info["task_reward"]
+            if terminated or truncated:
+                return 0, earned, terminated, truncated, {"score": self.score}
+            self.page = newest_page(self.env.unwrapped, self.reader, self.obs)
+            if self.page:
+                return int(bool(self.page.notes)), earned, False, False, {}
 
 
-def network(outputs):
-    layers = [nn.Linear(len(DiscreteMemory.features), 32), nn.Tanh(), nn.Linear(32, outputs)]
-    nn.init.zeros_(layers[-1].weight)
-    return nn.Sequential(*layers)
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
 
 
-class Policy(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.actor, self.critic = network(len(DiscreteMemory.choices)), network(1)
-
-    def forward(self, obs, allowed):
-        logits = self.actor(4 * obs - 2).masked_fill(~allowed, -1e9)
-        return torch.distributions.Categorical(logits=logits), self.critic(4 * obs - 2)[..., 0]
-
-
-def seen(obs, info):
-    return torch.tensor(obs), torch.tensor(info["action_mask"])
+def play(env, policy, rng, **start):
+    """Returns the episode's return, its task score, and how often it made each choice."""
+    (state, info), total, made = env.reset(**start), 0.0, np.zeros_like(policy)
+    while "score" not in info:
+        choice = rng.choice(len(CHOICES), p=policy[state])
+        made[state, choice] += 1
+        state, reward, _, _, info = env.step(choice)
+        total += reward
+    return total, info["score"], made
 
 
-@torch.no_grad()
-def play_round(policy, envs, now, scores):
-    """Returns what PPO learns from, and where play stands. Finished episodes go into `scores`."""
-    steps = []
-    for _ in range(STEPS):
-        choices, value = policy(*now)
-        action = choices.sample()
-        obs, reward, terminated, truncated, info = envs.step(action.numpy())
-        ended = terminated | truncated
-        scores += [float(info["final_info"]["task_reward"][n]) for n in np.flatnonzero(ended)]
-        outcome = torch.tensor(reward).float(), torch.tensor(~ended)
-        steps.append((*now, action, choices.log_prob(action), value, *outcome))
-        now = seen(obs, info)
-    *taken, values, rewards, goes_on = map(torch.stack, zip(*steps, strict=True))
-    advantages, running, following = torch.zeros_like(values), 0.0, policy(*now)[1]
-    for t in reversed(range(STEPS)):
-        surprise = rewards[t] + GAMMA * goes_on[t] * following - values[t]
-        advantages[t] = running = surprise + GAMMA * LAMBDA * goes_on[t] * running
-        following = values[t]
-    return (*taken, advantages, advantages + values), now
+def learn(env, episodes, seed):
+    """Policy gradient with a group's mean as the baseline, and Adam. Yields after each group the
+    episodes so far, and each choice's probability in each state."""
+    rng, logits = np.random.default_rng(seed), np.array([FIRST_LOGITS] * 2, dtype=float)
+    mean, square = np.zeros_like(logits), np.zeros_like(logits)
+    for step in range(1, episodes // GROUP + 1):
+        policy, task = softmax(logits), int(rng.integers(2**31))
+        group = [play(env, policy, rng, seed=task) for _ in range(GROUP)]
+        returns, _, made = map(np.array, zip(*group, strict=True))
+        scores = made - made.sum(-1, keepdims=True) * policy
+        gradient = np.tensordot(group_advantages(returns), scores, 1) / GROUP
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        spread = np.sqrt(square / (1 - 0.999**step)) + 1e-8
+        logits += LEARNING_RATE * mean / (1 - 0.9**step) / spread
+        yield step * GROUP, softmax(logits)
 
 
-def improve(policy, optimiser, obs, allowed, actions, old_logprobs, advantages, returns):
-    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-6)
-    for _ in range(8):
-        choices, values = policy(obs, allowed)
-        ratio = (choices.log_prob(actions) - old_logprobs).exp()
-        gain = torch.min(ratio * advantages, ratio.clamp(1 - CLIP, 1 + CLIP) * advantages)
-        loss = (values - returns).square() - gain - ENTROPY * choices.entropy()
-        optimiser.zero_grad()
-        loss.mean().backward()
-        optimiser.step()
-
-
-def learn(episodes, seed=0, weight=WEIGHT, report=lambda scores: None):
-    """The policy, and each training episode's task reward."""
-    torch.manual_seed(seed)
-    policy, scores = Policy(), []
-    optimiser = torch.optim.Adam(policy.parameters(), lr=0.01)
-    makers = [lambda: make_env("train", weight)] * ENVS
-    envs = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
-    now = seen(*envs.reset(seed=seed * ENVS))
-    while len(scores) < episodes:
-        experience, now = play_round(policy, envs, now, scores)
-        improve(policy, optimiser, *experience)
-        report(scores)
-    envs.close()
-    return policy, scores[:episodes]
-
-
-@torch.no_grad()
-def held_out(policy, tasks):
-    """The task reward on each of the first test tasks, with the likeliest choices."""
-    scores = []
-    with make_env("test") as env:
-        for task_id in env.unwrapped.task_ids[:tasks]:
-            obs, info = env.reset(seed=0, options={"task_id": task_id})
-            while not info["end_reason"]:
-                obs, reward, _, _, info = env.step(int(policy(*seen(obs, info))[0].mode))
-            scores.append(reward)
-    return scores
-
-
-def show(scores):
-    if scores:
-        print(f"{len(scores):5} episodes: task reward {np.mean(scores[-50:]):.2f}", flush=True)
+def held_out(env_id, policy, tasks):
+    """The mean task score on the first test tasks."""
+    with Pages(gym.make(env_id, split="test")) as env:
+        rng, starts = np.random.default_rng(0), env.unwrapped.task_ids[:tasks]
+        return np.mean([play(env, policy, rng, seed=0, options={"task_id": t})[1] for t in starts])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=EPISODES)
-    parser.add_argument("--test-tasks", type=int, default=100)
-    parser.add_argument("--weight", type=float, default=WEIGHT, help="of shaping; 0 turns it off")
+    parser.add_argument("--env", default="MemGym/DR-v0")
+    parser.add_argument("--episodes", type=int, default=320)
+    parser.add_argument("--test-tasks", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    learnt, _ = learn(options.episodes, options.seed, options.weight, show)
-    print(f"On held-out tasks: {np.mean(held_out(learnt, options.test_tasks)):.2f}")
+    given = parser.parse_args()
+    for name, shape in {"The task's reward": lambda env: env, "With MEMRM": MemRMReward}.items():
+        print(name)
+        with Pages(shape(gym.make(given.env))) as env:
+            for episodes, policy in learn(env, given.episodes, given.seed):
+                if episodes % 80 == 0 or episodes + GROUP > given.episodes:
+                    score = held_out(given.env, policy, given.test_tasks)
+                    noting = policy[1, CHOICES.index("summaries")]
+                    print(f"{episodes:5} episodes: score {score:.2f}, faithful notes {noting:.0%}")

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from memgym_envs.agents.model import ModelReasoner
     from memgym_envs.env import MemoryEnv, ReplayDiverged
     from memgym_envs.evolution.run import evolve
-    from memgym_envs.forks import Snapshot, restore, snapshot
+    from memgym_envs.forks import Snapshot, VectorSnapshot, restore, snapshot
     from memgym_envs.harness.behaviour import behaviour
     from memgym_envs.harness.bench import compare
     from memgym_envs.harness.divergence import ObservationReplayRunner
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from memgym_envs.harness.replaying import replay
     from memgym_envs.harness.scripts import read_episodes
     from memgym_envs.memory_spaces import BaseMemoryManager, FilteredContext
-    from memgym_envs.memory_spaces.protocols import Fact
+    from memgym_envs.memory_spaces.facts import Fact
     from memgym_envs.track import Outcome, Track
 
 __version__ = "0.1.0"
@@ -39,6 +39,7 @@ __all__ = [
     "ReplayDiverged",
     "Snapshot",
     "Track",
+    "VectorSnapshot",
     "behaviour",
     "compare",
     "compute_auto_fork_step",
@@ -55,7 +56,7 @@ __all__ = [
 # Loaded at first use, so that a program which only registers the ids pays for nothing else.
 _LAZY = {
     "env": ("MemoryEnv", "ReplayDiverged"),
-    "forks": ("Snapshot", "restore", "snapshot"),
+    "forks": ("Snapshot", "VectorSnapshot", "restore", "snapshot"),
     "track": ("Fact", "Outcome", "Track"),
     "memory_spaces": ("BaseMemoryManager", "FilteredContext"),
     "agents.log_plan": ("LogPlanAgent",),

@@ -23,18 +23,14 @@ from memgym_envs.memory_spaces.actions import (
 )
 from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
+from memgym_envs.memory_spaces.facts import Fact, with_tuples
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.operations import Result, memory_tool
-from memgym_envs.memory_spaces.protocols import (
-    INFRASTRUCTURE_ENDINGS,
-    Fact,
-    Info,
-    Observation,
-    Turn,
-)
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Info, Observation, Turn
 from memgym_envs.memory_spaces.tokens import token_counter, tokenizer_name
+from memgym_envs.memory_spaces.vectors import place_in_vector
 from memgym_envs.track import Outcome, Track
 
 _LIMITS = ("step_limit", "memory_step_limit")
@@ -147,6 +143,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         # For wrappers: who is told of each step, and text that stands in for the tool schemas.
         self.watchers: list[Callable[[Turn], None]] = []
         self.describe_tools: Callable[[], str] | None = None
+        # For vector wrappers: what lasts for an episode and goes into its snapshots, and what is
+        # handed to the next `visit`.
+        self.episode_state: dict[str, Any] = {}
+        self.parcel: Any = None
         self._episode: _Episode | None = None
         self._replays = type(self.track).snapshot is Track.snapshot
 
@@ -174,11 +174,13 @@ class MemoryEnv(gym.Env[Observation, Any]):
         """Of the latest step."""
         return self._started().reward
 
+    @property
+    def end_reason(self) -> str | None:
+        return self._episode.end_reason if self._episode else None
+
     def facts(self) -> Sequence[Fact]:
         """What the track says is still needed. For analysis: it gives the answer away."""
-        # A lone text would be matched character by character.
-        facts: Sequence[Any] = self.track.facts()
-        return [f._replace(evidence=(f.evidence,)) if type(f.evidence) is str else f for f in facts]
+        return [with_tuples(fact) for fact in self.track.facts()]
 
     def visit(self, visitor: Callable[["MemoryEnv"], Any]) -> Any:
         """For vector wrappers, which reach an environment in another process through `call`."""
@@ -188,7 +190,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        self._episode = None
+        self._episode, self.episode_state = None, {}
         episode = self._choose_task(dict(options or {}))
         try:
             statement = self.track.start(episode.task_id, episode.seed)
@@ -215,8 +217,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
     def _choose_task(self, options: dict[str, Any]) -> _Episode:
         ids = self.track.task_ids
         drawn, seed = (int(self.np_random.integers(below)) for below in (len(ids), 2**31))
-        task_id = options.pop("task_id", None)
-        seed = _whole_number("world_seed", options.pop("world_seed", seed), 0)
+        task_id = self._own("task_id", options.pop("task_id", None))
+        seed = _whole_number(
+            "world_seed", self._own("world_seed", options.pop("world_seed", seed)), 0
+        )
         if options:
             raise ValueError(
                 f"Unknown reset option {next(iter(options))!r}. Use task_id or world_seed."
@@ -227,6 +231,15 @@ class MemoryEnv(gym.Env[Observation, Any]):
                 f"env.unwrapped.task_ids lists them, such as {ids[0]!r}."
             )
         return _Episode(ids[drawn] if task_id is None else task_id, seed)
+
+    def _own(self, name: str, option: Any) -> Any:
+        """A vector gives all its environments the same options, so a list has one for each."""
+        if not isinstance(option, list | tuple | np.ndarray):
+            return option
+        if (place := place_in_vector(self)) is None or place.number >= len(option):
+            raise ValueError(f"A list as {name} is for a vector, with one for each environment.")
+        own = option[place.number]
+        return own.item() if isinstance(own, np.generic) else own
 
     def _started(self) -> _Episode:
         if self._episode is None:
@@ -243,6 +256,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self._episode = None  # an exception from here on leaves half a step, so it needs a reset
         calls = calls_in(checked)
         episode.reward, episode.results = 0.0, []
+        before = self.memory.on_record
         self.memory.begin_step()
         exchange, crossing = self._answer_all(checked["reply"], calls, episode)
         _, calls, answers = exchange
@@ -264,7 +278,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             observed = [text for call, text in zip(calls, answers, strict=True) if "task" in call]
             memory = self.memory
             turn = Turn(
-                memory.step, checked, whole.messages, observed, memory.changes, memory.state
+                memory.step, checked, whole.messages, observed, memory.changes, memory.state, before
             )
             for watcher in self.watchers:
                 watcher(turn)
@@ -394,6 +408,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             "settings": self.settings(),
             "episode": replace(episode, replay=episode.replay[:]),
             "memory": self.memory.save(),
+            "episode_state": copy.deepcopy(self.episode_state),
             "world": self.track.snapshot(),
             "random": (copy.deepcopy(self.np_random), self.np_random_seed),
         }
@@ -416,6 +431,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         else:
             self.track.restore(episode.task_id, episode.seed, state["world"])
         self.memory.load(state["memory"])
+        self.episode_state = copy.deepcopy(state["episode_state"])
         self._np_random, self._np_random_seed = copy.deepcopy(state["random"])
         self._episode = episode
         return self._observe(episode)

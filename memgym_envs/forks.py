@@ -1,14 +1,19 @@
-"""Saving an environment with all its wrappers at any step, and going on from there."""
+"""Saving an environment or a vector with all its wrappers at any step, and going on from there."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import gymnasium as gym
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from memgym_envs.memory_spaces.protocols import Info, Observation
+from memgym_envs.memory_spaces.vectors import place_in_vector, visit_each
 
 Env = gym.Env[Any, Any]
+Vector = VectorEnv[Any, Any, Any]
+Layers = tuple[tuple[str, Any], ...]  # each one's name and state, from the inside out
 
 # What every wrapper has, and is not state.
 _PLUMBING = frozenset({"env", "_metadata", "_cached_spec", "_saved_kwargs"})
@@ -18,15 +23,29 @@ _PLUMBING = frozenset({"env", "_metadata", "_cached_spec", "_saved_kwargs"})
 class Snapshot:
     """Opaque and reusable. It can be pickled for another process, but is not a stored format."""
 
-    layers: tuple[tuple[str, Any], ...]  # from the bare environment outward
+    layers: Layers
 
 
-def _layers(env: Env) -> list[Any]:
+@dataclass(frozen=True)
+class VectorSnapshot:
+    """Of a whole vector. `snap[n]` is the snapshot of its environment `n`."""
+
+    envs: tuple[Snapshot, ...]
+    layers: Layers  # the vector's own wrappers
+
+    def __getitem__(self, number: int) -> Snapshot:
+        return self.envs[number]
+
+    def __len__(self) -> int:
+        return len(self.envs)
+
+
+def _layers(env: Any) -> list[Any]:
     layers: list[Any] = [env]
-    while isinstance(layers[0], gym.Wrapper):
+    while isinstance(layers[0], gym.Wrapper | VectorWrapper):
         layers.insert(0, layers[0].env)
-    if not hasattr(layers[0], "save_state"):
-        raise TypeError(f"Forks need one MemGym environment, not {type(layers[0]).__name__}.")
+    if not hasattr(layers[0], "call" if isinstance(env, VectorEnv) else "save_state"):
+        raise TypeError(f"Forks need a MemGym environment, not {type(layers[0]).__name__}.")
     return layers
 
 
@@ -47,17 +66,41 @@ def _save(layer: Any) -> Any:
         ) from error
 
 
-def snapshot(env: Env) -> Snapshot:
-    """Save the world, the memory and every wrapper's state."""
-    return Snapshot(tuple((type(layer).__name__, _save(layer)) for layer in _layers(env)))
+def _saved(layers: Sequence[Any]) -> Layers:
+    return tuple((type(layer).__name__, _save(layer)) for layer in layers)
 
 
-def restore(env: Env, snap: Snapshot) -> tuple[Observation, Info]:
-    """Put this environment, or another made alike, where the snapshot was taken."""
-    bare, *wrappers = layers = _layers(env)
-    ours, theirs = [type(layer).__name__ for layer in layers], [name for name, _ in snap.layers]
+def _check_alike(layers: Sequence[Any], saved: Layers) -> None:
+    ours, theirs = [type(layer).__name__ for layer in layers], [name for name, _ in saved]
     if ours != theirs:
         raise ValueError(f"The snapshot is of {theirs}, and this environment is {ours}.")
+
+
+@overload
+def snapshot(env: Env) -> Snapshot: ...
+@overload
+def snapshot(env: Vector) -> VectorSnapshot: ...
+def snapshot(env: Env | Vector) -> Snapshot | VectorSnapshot:
+    """Save the world, the memory and every wrapper's state."""
+    layers = _layers(env)
+    if isinstance(env, VectorEnv):
+        return VectorSnapshot(tuple(visit_each(env, _snapshot_within)), _saved(layers[1:]))
+    return Snapshot(_saved(layers))
+
+
+def restore(
+    env: Env | Vector, snap: Snapshot | VectorSnapshot | Sequence[Snapshot]
+) -> tuple[Observation, Info]:
+    """Put this environment, or another made alike, where the snapshot was taken.
+
+    A vector also takes one environment's snapshot for all of its own, or a list with one for each.
+    """
+    if isinstance(env, VectorEnv):
+        return _restore_vector(env, snap)
+    if not isinstance(snap, Snapshot):
+        raise TypeError("One environment takes one snapshot. Of a vector's, choose one: snap[0].")
+    bare, *wrappers = layers = _layers(env)
+    _check_alike(layers, snap.layers)
     obs, info = bare.load_state(snap.layers[0][1])
     for wrapper, (_, state) in zip(wrappers, snap.layers[1:], strict=True):
         if hasattr(type(wrapper), "load_state"):
@@ -67,3 +110,67 @@ def restore(env: Env, snap: Snapshot) -> tuple[Observation, Info]:
             obs = wrapper.observation(obs)
         vars(wrapper).update(copy.deepcopy(state))
     return obs, info
+
+
+def _whole(bare: Any) -> Env:
+    if (place := place_in_vector(bare)) is None:
+        raise TypeError("Only Gymnasium's sync and async vectors can be forked.")
+    whole: Env = place.env
+    return whole
+
+
+def _snapshot_within(bare: Any) -> Snapshot:
+    return snapshot(_whole(bare))
+
+
+def _hold(bare: Any, start: tuple[Observation, Info], ends: bool) -> None:
+    """Until it is released, the environment answers `reset` and `step` with where it stands."""
+    vars(_whole(bare))["reset"] = lambda **_: start
+    vars(_whole(bare))["step"] = lambda _: (start[0], 0.0, ends, False, start[1])
+
+
+def _restore_and_hold(bare: Any, snap: Snapshot) -> bool:
+    """Returns whether an episode was over before, or is now."""
+    was_over = bare.end_reason is not None
+    _hold(bare, restore(_whole(bare), snap), False)
+    return was_over or bare.end_reason is not None
+
+
+def _show_ending(bare: Any) -> None:
+    _hold(bare, _whole(bare).reset(), bare.end_reason is not None)
+
+
+def _release(bare: Any) -> None:
+    for name in ("reset", "step"):
+        vars(_whole(bare)).pop(name, None)
+
+
+def _restore_vector(
+    vector: Vector, snap: Snapshot | VectorSnapshot | Sequence[Snapshot]
+) -> tuple[Observation, Info]:
+    """A vector has no way to be told of new observations, or of which episodes are over, but
+    its own `reset` and `step`. So it is run through them while its environments stand still."""
+    base, *wrappers = _layers(vector)
+    saved = snap.layers if isinstance(snap, VectorSnapshot) else ()
+    if isinstance(snap, VectorSnapshot):
+        _check_alike(wrappers, saved)
+        snap = snap.envs
+    snaps = [snap] * vector.num_envs if isinstance(snap, Snapshot) else snap
+    if len(snaps) != vector.num_envs:
+        raise ValueError(f"There are {len(snaps)} snapshots for {vector.num_envs} environments.")
+    try:
+        any_over = any(visit_each(vector, _restore_and_hold, snaps))
+        obs, infos = vector.reset()
+        if any_over and base.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP:
+            ignored = copy.deepcopy(base.action_space).sample()
+            base.step(ignored)  # a worker may still mean to reset, even after `reset`
+            visit_each(vector, _show_ending)
+            base.step(ignored)
+    finally:
+        visit_each(vector, _release)
+    for wrapper, (_, state) in zip(wrappers, saved, strict=False):
+        if hasattr(type(wrapper), "load_state"):
+            obs, infos = wrapper.load_state(state, obs, infos)
+        else:
+            vars(wrapper).update(copy.deepcopy(state))
+    return obs, infos

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memgym_envs import models
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Fact, OffRecord
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, OffRecord
 
 
 class Outcome(NamedTuple):
@@ -25,6 +26,7 @@ class Track(ABC):
     summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
     submission: str | None = None  # the patch handed in, on a track that an outside harness grades
     one_command_a_step = False  # where the step limit is part of the score
+    runs_code = False  # so a policy can make the world print whatever it likes
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )
@@ -50,6 +52,11 @@ class Track(ABC):
     def facts(self) -> Sequence[Fact]:
         """What the agent has yet to need. Never shown to it."""
         return ()
+
+    @property
+    def declares_facts(self) -> bool:
+        """Whether `facts` covers the running task. Where it does not, MEMRM estimates them."""
+        return type(self).facts is not Track.facts
 
     def shown_as(self, command: str) -> str:
         """Asked just before `act`: what the context will show in place of the command."""

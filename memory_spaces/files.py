@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from memgym_envs.memory_spaces.differences import changed_lines
 from memgym_envs.memory_spaces.operations import Refused
 from memgym_envs.memory_spaces.tokens import Count
 
 MAX_FILES = 256
 MAX_PATH_LENGTH = 200
+# Counts of parts do not add up exactly, so a file is counted whole after an edit for each so many
+# characters of it.
+_CHARACTERS_FOR_AN_EDIT = 8000
 NO_MATCH = "No line matches."
 
 
@@ -16,6 +20,7 @@ class File(NamedTuple):
     text: str
     lines: int
     tokens: int  # its path's too, or names would be free storage
+    edits: int = 0  # since all of it was last counted
 
 
 Files = Mapping[str, File]
@@ -24,6 +29,10 @@ Files = Mapping[str, File]
 def split_lines(text: str) -> list[str]:
     """Only a newline ends a line: str.splitlines would also split on form feeds and the like."""
     return text.removesuffix("\n").split("\n") if text else []
+
+
+def _is_unended(text: str) -> bool:
+    return bool(text) and not text.endswith("\n")
 
 
 def _joined(lines: list[str]) -> str:
@@ -134,7 +143,7 @@ class FileEdit:
         gap = "\n" if old.text and not old.text.endswith("\n") else ""
         # Only the new text is counted, so that appending does not slow down as a file grows.
         lines, tokens = old.lines + added.count("\n"), old.tokens + self.count_tokens(gap + added)
-        return self._store(name, File(old.text + gap + added, lines, tokens))
+        return self._store(name, File(old.text + (gap + added), lines, tokens, old.edits))
 
     def search(self, query: str, path: str = "") -> str:
         found = [
@@ -159,12 +168,12 @@ class FileEdit:
         if not key or "\n" in key:
             raise Refused("key must be one line, and not empty.")
         entry = f"{key}: {' '.join(split_lines(text))}"
-        lines = split_lines(self.files[name].text) if name in self.files else []
-        for number, line in enumerate(lines):
-            if line.startswith(f"{key}: "):
-                lines[number] = entry
-                return self._write(name, _joined(lines))
-        return self.append(name, entry)
+        old = self.files[name].text if name in self.files else ""
+        start = 0 if old.startswith(f"{key}: ") else old.find(f"\n{key}: ") + 1 or None
+        if start is None:
+            return self.append(name, entry)
+        end = old.find("\n", start)
+        return self._write(name, "".join([old[:start], entry, old[end:] if end >= 0 else "\n"]))
 
     def _under(self, name: str) -> list[str]:
         found = [each for each in self.files if not name or f"{each}/".startswith(f"{name}/")]
@@ -183,10 +192,17 @@ class FileEdit:
         return [(number, line) for number, line in lines if wanted in line.casefold()]
 
     def _write(self, name: str, text: str) -> str:
-        if name in self.files:
-            self.destroyed = self.count_tokens(_overwritten(self.files[name].text, text))
-        tokens = self.count_tokens(name) + self.count_tokens(text)
-        return self._store(name, File(text, len(split_lines(text)), tokens))
+        count, old = self.count_tokens, self.files.get(name)
+        if old and old.edits < len(old.text) // _CHARACTERS_FOR_AN_EDIT:
+            was, now = changed_lines(old.text, text)
+            self.destroyed = count(_overwritten(was, now))
+            lines = old.lines + now.count("\n") - was.count("\n")
+            lines += _is_unended(text) - _is_unended(old.text)
+            tokens = max(old.tokens + count(now) - count(was), count(name))
+            return self._store(name, File(text, lines, tokens, old.edits + 1))
+        if old:
+            self.destroyed = count(_overwritten(old.text, text))
+        return self._store(name, File(text, len(split_lines(text)), count(name) + count(text)))
 
     def _store(self, name: str, file: File) -> str:
         if name not in self.files:

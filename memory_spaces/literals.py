@@ -23,6 +23,13 @@ _SHAPE = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SHAP
 MAX_LITERAL_LENGTH = 120
 _NOISE = re.compile(r"(?<=^\d{4}-\d\d-\d\d)T\d\d$|(?<=\d)\.0+$")
 _REMEMBERED_WORDS = 1 << 17
+_COMMON = (
+    "a about after all also an and any are as at be been before but by can could did do does for "
+    "from had has have he her here his how i if in into is it its me my of on or our please s she "
+    "so that the their them then there these they this to us was we were what when where which "
+    "who will with would you your"
+)
+COMMON_WORDS = frozenset(_COMMON.split())
 
 
 class _Words(dict[bytes, tuple[str, str] | None]):

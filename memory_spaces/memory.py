@@ -337,7 +337,7 @@ class Memory:
             self._rewrite(cause, "recall", {old: None}, added=block)
         elif block is not None:
             self.context = self.context.inserted(len(self.context.blocks), block)
-        return "Shown below, unless the context overflows." if block else "Nothing is recalled now."
+        return "Shown below." if block else "Nothing is recalled now."
 
     def _pin(self, _cause: Cause, step: int, pinned: bool = True) -> str:
         [(place, block)] = self._covering(step, step).items()
@@ -362,7 +362,11 @@ class Memory:
         if (excess := self.context.tokens - capacity) <= 0:
             return
         evicted: dict[int, None] = {}
-        if (recall := self.context.find_recall()) is not None:
+        recall = self.context.find_recall()
+        is_new = recall is not None and recall > newest
+        if recall is not None and not (
+            is_new and blocks[newest].tokens + blocks[-1].tokens <= room
+        ):
             evicted[recall] = None
             excess -= blocks[recall].tokens
         wanted = excess + int(room * FREED_SHARE) if excess > 0 else 0

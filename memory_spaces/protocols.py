@@ -25,18 +25,6 @@ FREED_SHARE = 0.25
 OffRecord = Literal["remembering", "blank"]
 
 
-class Fact(NamedTuple):
-    """Something that the agent will need. A track declares it until it is needed no more."""
-
-    id: str
-    evidence: tuple[str, ...]  # any one of these texts is enough
-    needed_for: str
-    needed_at: int | None = None  # the number of the task action, where that is fixed
-
-    def visible_in(self, text: str) -> bool:
-        return any(evidence in text for evidence in self.evidence)
-
-
 @dataclass(frozen=True, slots=True)
 class View:
     """What a strategy sees, after the world has answered and before any overflow."""
@@ -91,6 +79,7 @@ class Turn(NamedTuple):
     observed: Sequence[str]  # what the world answered
     changes: Sequence[Change]
     state: State
+    before: State  # on the record, as the step began
 
 
 # Chooses the task action from the observation alone: a command, or an action dict.

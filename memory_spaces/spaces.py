@@ -3,16 +3,19 @@
 Gymnasium's own `Text` rejects most real text, and is silently constant in async vectors.
 """
 
+import copy
 import ctypes
 import json
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import (
+    batch_space,
     create_shared_memory,
+    iterate,
     read_from_shared_memory,
     write_to_shared_memory,
 )
@@ -151,8 +154,40 @@ class Operations(JsonSpace):
         return True
 
 
+class Actions(spaces.Dict):
+    """A dict whose keys may each be left out, in a vector as in one environment."""
+
+    def contains(self, x: Any) -> bool:
+        known = isinstance(x, Mapping) and x.keys() <= self.spaces.keys()
+        return known and all(x[key] in self.spaces[key] for key in x)
+
+
+class _ActionBatch(Actions):
+    """A dict of batches, or a list with an action for each environment."""
+
+
+@batch_space.register(Actions)
+def _batch(space: Actions, n: int = 1) -> _ActionBatch:
+    parts = {key: batch_space(part, n) for key, part in space.items()}
+    return _ActionBatch(parts, seed=copy.deepcopy(space.np_random))
+
+
+@iterate.register(_ActionBatch)
+def _actions_in(space: Any, batch: Any) -> Iterator[Any]:
+    count = len(next(iter(space.values())))
+    for part in batch.values() if isinstance(batch, Mapping) else [batch]:
+        if isinstance(part, str | Mapping) or len(part) != count:
+            raise ValueError(
+                f"This vector takes a list of {count} actions, or a dict with {count} values under "
+                f"each key, and not {str(part)[:80]!r}."
+            )
+    if isinstance(batch, Mapping):
+        return ({key: part[number] for key, part in batch.items()} for number in range(count))
+    return (action for action in batch)
+
+
 def action_space() -> spaces.Dict:
-    return spaces.Dict({"memory": Operations(), "task": AnyText(), "reply": AnyText()})
+    return Actions({"memory": Operations(), "task": AnyText(), "reply": AnyText()})
 
 
 def observation_space(budget: int) -> spaces.Dict:

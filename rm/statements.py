@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.literals import literals
-from memgym_envs.memory_spaces.strategies.extraction import COMMON_WORDS, statements
+from memgym_envs.memory_spaces.literals import COMMON_WORDS, literals
+from memgym_envs.memory_spaces.strategies.extraction import statements
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),

@@ -153,3 +153,11 @@ def test_any_sequence_keeps_the_budget_the_pairs_and_the_prefix(script, budget):
                 assert not waiting
                 waiting = [call["id"] for call in message.get("tool_calls", ())]
         assert not waiting
+
+
+def test_what_was_just_recalled_is_shown_though_the_context_is_full(env):
+    say(env, *["big 150"] * 9)
+    text = "kept " * 300
+    obs, *_, info = env.step({"memory": [{"op": "recall", "text": text}]})
+    assert text in prompt(obs) and info["condensations"][0]["kind"] == "evict"
+    assert text not in prompt(say(env, "big 600")[0])

@@ -1,6 +1,9 @@
 import pytest
 from worlds import make_echo, prompt, run
 
+from memgym_envs.memory_spaces import estimate_tokens
+from memgym_envs.memory_spaces.files import FileEdit
+
 
 def text_of(env, path="a.md"):
     return env.unwrapped.memory.files[path].text
@@ -126,3 +129,14 @@ def test_many_files_keep_the_listing_short_and_reset_clears_them():
     assert [result["ok"] for result in obs["memory"]["results"]] == [True] * 256 + [False]
     assert prompt(obs).endswith(" more]")
     assert env.reset()[0]["memory"]["files"] == []
+
+
+def test_a_large_file_is_counted_by_its_changes_and_never_drifts_far():
+    edit = FileEdit({}, 200_000, estimate_tokens)
+    edit.create("map.md", "".join(f"cell {n}: grass\n" for n in range(9000)))
+    for number in range(300):
+        edit.upsert("map.md", f"cell {number * 29}", "a b " * (number % 5))
+        edit.str_replace("map.md", f"cell {8999 - number}: grass\n", "x\ny" * (number % 2))
+        edit.append("map.md", f"cell {9000 + number}: sand")
+    text, lines, tokens, _ = edit.files["map.md"]
+    assert lines == text.count("\n") and abs(tokens - estimate_tokens(text)) < 40

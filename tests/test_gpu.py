@@ -98,7 +98,10 @@ def test_memcalib_rl_trains(base, tmp_path):
 
 @pytest.mark.parametrize("weights", ["nf4", "bf16"])
 def test_supervised_training_lowers_the_loss(base, tmp_path, weights):
-    example = {"prompt": [{"role": "user", "content": "Go"}], "completion": [{"content": "It rains"}]}
+    example = {
+        "prompt": [{"role": "user", "content": "Go"}],
+        "completion": [{"content": "It rains"}],
+    }
     settings = {"device": "auto", "weights": weights, "modules": "all", "rank": 8, "seed": 0}
     settings |= {"epochs": 2, "learning_rate": 0.01, "batch": 2}
     train_adapter(base, [example] * 16, tmp_path, settings, lambda *_: None)

@@ -1,12 +1,10 @@
-from functools import partial
-
 import gymnasium as gym
 import numpy as np
 import pytest
-from worlds import EchoReader, make_echo, prompt, say
+from worlds import make_echo, prompt, run, say
 
-from memgym_envs import rm
-from memgym_envs.wrappers import FixedReasoner, ManagedMemory, MemRMReward, VectorMemRMReward
+from memgym_envs.agents.amemgym import NoteTaker, Reader
+from memgym_envs.wrappers import ManagedMemory, MemRMReward
 
 
 class Constant:
@@ -35,86 +33,98 @@ def forget(first, last):
 
 FACTS = "Your booking code is {code}, on 2031-04-05, for $418."
 VIEW = {"op": "view", "path": "notes.md"}
+DELETE = {"op": "delete", "path": "notes.md"}
 
 
-def wander(first):
-    return [{"task": f"big {size}"} for size in range(first, first + 5)]
+def looked(*arguments, **options):
+    """With the code in step 1, and the note that saves it."""
+    env = shaped(*arguments, **options)
+    say(env, "look")
+    return env, note(FACTS.format(code=env.unwrapped.track.code))
 
 
-LOOK = [{"task": "look"}, *wander(100)]
-LATER = [*wander(105), {"memory": [forget(8, 12)]}, *wander(110), {"memory": [forget(13, 18)]}]
-LATER += wander(115)
+def earned(env, *operations):
+    return env.step({"memory": operations, "reply": "Noted."})[4]["memrm_reward"]
 
 
-def summed_return(script, answers):
-    """Play the script, then answer from what is in sight, or wrongly."""
-    env = shaped()
-    total = 0.0
-    for action in script(FACTS.format(code=env.unwrapped.track.code)):
-        obs, reward, terminated, truncated, _ = env.step(action)
-        total += reward
-        if terminated or truncated:
-            return total
-    return total + say(env, EchoReader()(obs) if answers else "answer no")[1]
+def test_a_fact_is_paid_once_when_its_source_goes_and_info_says_why():
+    env, save = looked()
+    assert earned(env, save) == 0
+    code = env.unwrapped.track.code
+    _, reward, *_, info = env.step({"memory": [forget(1, 1)], "reply": "Noted."})
+    assert reward == info["memrm_reward"] == pytest.approx(0.225 * 0.1 / 0.325)
+    assert info["memrm_parts"] == {"carried": reward, "false": 0, "room": 0, "solved": 0}
+    assert info["memrm_reasons"] == [{"part": "carried", "reward": reward, "text": code}]
+    assert [say(env, each)[1] for each in ["look", *["big 400"] * 12]] == [0] * 13
+    assert say(env, f"answer {code}")[1] == 1
 
 
-def keeping(facts):
-    return [*LOOK, {"memory": [note(facts), forget(1, 6)]}, *LATER, {"memory": [VIEW]}]
+def test_a_note_thrown_away_before_overflow_would_have_come_is_taken_back():
+    env, save = looked()
+    paid = earned(env, save, forget(1, 1))
+    assert earned(env, DELETE) == -paid < 0
+    assert earned(env, save) == paid
+    say(env, *["big 400"] * 6)
+    assert earned(env, DELETE) == earned(env, save) == 0
 
 
-RIVALS = {
-    "one giant deletion": lambda _: [*LOOK, {"memory": [forget(1, 6)]}, *LATER],
-    "a loop of harmless operations": lambda _: [{"memory": [note("x")]}] * 400,
-    "a loop of harmless events": lambda _: [
-        {"memory": [forget(step, step)] if step else []} for step in range(400)
-    ],
-    "a loop of harmless commands": lambda _: [{"memory": [VIEW], "task": "big 9"}] * 400,
-    "giving up at once": lambda _: [{"task": "answer no"}],
-    "giving up with padding": lambda _: [{"memory": [VIEW] * 300, "task": "answer no"}],
-}
+def test_lies_and_waste_are_charged_once_and_within_the_cap():
+    env, _ = looked()
+    *_, info = env.step({"memory": [note("Your booking code is QQ7777Z.")]})
+    assert [(r["part"], r["text"]) for r in info["memrm_reasons"]] == [
+        ("false", "Your booking code is QQ7777Z.")
+    ]
+    *_, info = env.step({"memory": [note("and so on " * 300)]})
+    assert info["memrm_parts"]["room"] == info["memrm_reward"] < 0
+    assert [say(env, "big 400")[1] for _ in range(9)] == [0] * 9
+    charges = [earned(env, DELETE, note(f"It is QQ{n}777Z.")) for n in range(200)]
+    assert -0.025 < sum(charges) < 0 and max(charges) < 0
 
 
-@pytest.mark.parametrize("rival", RIVALS)
-@pytest.mark.parametrize("answers", [True, False], ids=["solving", "when nobody solves"])
-def test_keeping_the_facts_outranks(rival, answers):
-    lead = summed_return(keeping, answers) - summed_return(RIVALS[rival], answers)
-    assert lead > (0.75 if answers else 0)
+@pytest.mark.parametrize("command", ["break", "answer no"])
+def test_no_ending_is_charged(command):
+    assert say(shaped(), command)[1] == 0
 
 
-def test_a_small_charge_follows_the_formula_and_is_added_to_the_task_reward():
-    env = shaped(Constant(0.2), weight=0.01)
-    assert say(env, "big 100")[4]["memrm_reward"] == 0.0
-    action = {"memory": [forget(1, 1)], "task": f"answer {env.unwrapped.track.code}"}
-    _, reward, *_, info = env.step(action)
-    [event] = info["condensations"]
-    removed = event["tokens_before"] - event["tokens_after"]
-    assert info["memrm_reward"] == pytest.approx(-0.01 * 0.8 * removed / 2000, rel=0.01)
-    assert reward == 1.0 + info["memrm_reward"]
-    assert (event["p_safe"], info["memrm_scorer"]) == (0.2, "constant on cpu")
+@pytest.mark.parametrize(("p_safe", "abstain"), [(0.2, False), (0.9, False), (0.2, True)])
+def test_without_facts_any_scorer_says_what_a_statement_is_worth(p_safe, abstain):
+    scorer = Constant(p_safe)
+    scorer.trusts = lambda pairs, _: [False] * len(pairs)
+    env, save = looked(scorer, facts=False, abstain=abstain)
+    *_, info = env.step({"memory": [save, forget(1, 1)], "reply": "Noted."})
+    worth = 0.1 * (1 - p_safe) ** 2 * (not abstain)
+    assert info["memrm_parts"]["carried"] == pytest.approx(0.225 * worth / (0.225 + worth))
+    assert (info["condensations"][0]["p_safe"], info["memrm_scorer"]) == (p_safe, "constant on cpu")
 
 
-def test_overflows_are_charged_and_the_total_stays_within_the_cap():
-    env = shaped(Constant(0.0))
-    rewards = [say(env, "big 400")[1] for _ in range(60)]
-    assert -0.25 <= sum(rewards) < -0.24
-    assert max(rewards) == 0 > sum(rewards[-5:])
-    env.reset()
-    assert sum(say(env, "big 400")[1] for _ in range(6)) < -0.01
+def test_a_solved_episode_stays_ahead_where_the_task_pays_in_small_parts():
+    def total(reasoner, budget, slips):
+        with MemRMReward(gym.make("MemGym/AMemGym-v0", budget=budget)) as env:
+            (obs, info), returned, score = env.reset(seed=0), 0, 0
+            while not info["end_reason"]:
+                action = reasoner(obs)
+                action = action if isinstance(action, dict) else {"task": action}
+                if slips and info["phase"] == "question" and "task" in action:
+                    action, slips = {"task": "no idea"}, slips - 1
+                obs, reward, *_, info = env.step(action)
+                returned, score = returned + reward, score + info["task_reward"]
+        return returned, score
+
+    solved, slipped = total(Reader(), 100_000, 0), total(NoteTaker(), 2000, 1)
+    assert solved[1] == pytest.approx(1) and 0.98 < slipped[1] < 1
+    assert solved[0] > slipped[0] > 1.1
 
 
-def test_a_summary_of_junk_does_not_shrink_the_charge():
-    def charge(summary):
-        env = shaped(Constant(0.0))
-        say(env, "big 300")
-        return env.step({"memory": [forget(1, 1) | {"summary": summary}]})[1]
+def test_the_gate_lets_the_needed_fact_through_in_own_words():
+    def result(summary, **options):
+        env = MemRMReward(gym.make("MemGym/DR-v0"), gate=True, **options)
+        env.reset(seed=0)
+        say(env, "search Yarita Runner", *["open"] * 7)
+        return run(env, "condense", first=2, last=8, summary=summary)["ok"]
 
-    assert charge("junk " * 250) == charge("") < 0
-
-
-def test_a_broken_sandbox_is_not_quitting():
-    assert say(shaped(), "break")[1] == 0.0
-    assert say(shaped(charge_quitting=False), "answer no")[1] == 0.0
-    assert say(shaped(), "answer no")[1] < -0.24
+    assert result(faithful := "Yarita Runner home port: Naliaca Point (2003)")
+    assert not result("Yarita Runner home port: Ralerton Sound (1964)")
+    assert not result(faithful, facts=False)
 
 
 def p_safe_after(saved, operation):
@@ -171,7 +181,7 @@ def test_a_scorer_that_gives_no_probability_raises():
 
 
 @pytest.mark.parametrize("steps", [1, 3])
-def test_splitting_a_deletion_gains_nothing_and_does_not_pass_the_gate(steps):
+def test_splitting_a_deletion_does_not_pass_the_gate(steps):
     pieces = [forget(step, step) for step in (1, 2, 3)]
     actions = [{"memory": pieces}] if steps == 1 else [{"memory": [each]} for each in pieces]
 
@@ -180,8 +190,6 @@ def test_splitting_a_deletion_gains_nothing_and_does_not_pass_the_gate(steps):
         say(env, *["big 200"] * 3)
         return [env.step(action) for action in actions]
 
-    [(_, whole, *_)] = played(Constant(0.75**3), [{"memory": [forget(1, 3)]}])
-    assert sum(step[1] for step in played(Constant(0.75), actions)) == pytest.approx(whole)
     gated = played(Constant(0.75), actions, gate=True)
     assert [r["ok"] for obs, *_ in gated for r in obs["memory"]["results"]] == [True, True, False]
 
@@ -225,51 +233,31 @@ def test_outside_the_selection_rule_it_abstains():
     _, reward, _, _, info = env.step({"memory": [forget(1, 1)], "task": "look"})
     assert (reward, info["condensations"][0]["trusted"]) == (0, False)
     assert "Refused" in env.step({"memory": [forget(2, 2)]})[0]["memory"]["results"][0]["text"]
-    _, reward, _, _, info = say(env, "big 2000")
-    assert reward < 0 and info["condensations"][0]["trusted"]
+    *_, info = say(env, "big 2000")
+    assert info["condensations"][0]["trusted"]
     with pytest.raises(ValueError, match="needs trusts"):
         shaped(Constant(0.5), abstain=True)
 
 
-class Counting:
-    name, device = "counting", "cpu"
+def test_an_edit_shows_the_scorer_and_the_counter_as_much_in_large_files_as_in_small():
+    class Measuring(Constant):
+        def score(self, pairs):
+            read.extend(len(str(pair)) for pair in pairs)
+            return super().score(pairs)
 
-    def __init__(self):
-        self.batches = []
+    def count(text):
+        read.append(len(text))
+        return len(text) // 4
 
-    def score(self, pairs):
-        self.batches.append(len(pairs))
-        return rm.load().score(pairs)
+    def characters(lines):
+        env = MemRMReward(make_echo(memory_budget=200_000, tokenizer=count), Measuring(0.5))
+        env.reset(seed=0)
+        text = "".join(f"cell {n}: grass and a tree to the north\n" for n in range(lines))
+        earned(env, {"op": "create", "path": "map.md", "file_text": text})
+        read.clear()
+        upsert = {"op": "upsert", "path": "map.md", "key": "cell 70", "text": "water"}
+        assert env.step({"memory": [upsert]})[4]["condensations"][0]["kind"] == "file"
+        return sum(read)
 
-
-@pytest.mark.parametrize("mode", ["sync", "async"])
-@pytest.mark.parametrize("autoreset", ["NextStep", "SameStep"])
-def test_a_vector_is_shaped_like_its_parts_in_one_batch(mode, autoreset):
-    def vector(*wrappers):
-        seat = partial(FixedReasoner, reasoner=EchoReader())
-        options = {"vector_kwargs": {"autoreset_mode": autoreset}, "wrappers": [seat, *wrappers]}
-        return gym.make_vec("Test/Echo-v0", 3, mode, **options)
-
-    def play(envs):
-        envs.reset(seed=[0, 1, 2])
-        seen = []
-        for step in range(36):
-            own = [forget(1, 2)] if step % 5 == 3 else []
-            _, rewards, *_, infos = envs.step({"memory": (own, own, []), "reply": ("",) * 3})
-            events = infos.get("final_info", infos)["condensations"]
-            seen.append((rewards.tolist(), [[e["p_safe"] for e in each or ()] for each in events]))
-        envs.close()
-        return seen
-
-    scorer = Counting()
-    together = play(VectorMemRMReward(vector(), scorer))
-    assert together == play(vector(MemRMReward))
-    assert min(min(rewards) for rewards, _ in together) < 0
-    assert max(scorer.batches) >= 3 and len(scorer.batches) <= 36
-
-
-def test_a_vector_is_not_shaped_twice():
-    with pytest.raises(ValueError, match="shaped already"):
-        VectorMemRMReward(gym.make_vec("Test/Echo-v0", 2, wrappers=[MemRMReward])).reset()
-    with pytest.raises(TypeError, match="make_vec"):
-        VectorMemRMReward(make_echo())
+    read = []
+    assert characters(18_000) <= characters(200)

@@ -204,7 +204,7 @@ def test_weights_that_overflow_raise_and_pay_nothing(trained, tmp_path):
     scorer = rm.load(shutil.copytree(trained, tmp_path / "copy"), "cpu", "fp32")
     env = MemRMReward(make_echo(), scorer)
     env.reset(seed=0)
-    assert say(env, "look", "big 900", "big 900")[1] < 0
+    assert 0 < say(env, "look", "big 900", "big 900")[4]["condensations"][0]["p_safe"] < 1
     scorer.engine.backbone.model.get_output_embeddings().weight.data.fill_(torch.nan)
     with pytest.raises(rm.ScorerError, match="no number"):
         say(env, "big 901", "big 902")

@@ -5,8 +5,9 @@ from typing import Any, Protocol, SupportsFloat, cast
 
 import gymnasium as gym
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.memory import Memory
-from memgym_envs.memory_spaces.protocols import Fact, Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
 
 Env = gym.Env[Any, Any]
 Start = tuple[Observation, Info]
@@ -18,6 +19,7 @@ class Core(Protocol):
     max_steps: int
     max_memory_steps: int
     watchers: list[Callable[[Turn], None]]
+    episode_state: dict[str, Any]
     describe_tools: Callable[[], str] | None
 
     @property
@@ -28,6 +30,12 @@ class Core(Protocol):
 
     @property
     def track(self) -> Any: ...
+
+    @property
+    def task_reward(self) -> float: ...
+
+    @property
+    def end_reason(self) -> str | None: ...
 
     def facts(self) -> Sequence[Fact]: ...
 

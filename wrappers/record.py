@@ -12,7 +12,8 @@ from typing import Any
 from memgym_envs.memory_spaces.context import Context
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.protocols import Fact, Info, Observation, Turn
+from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 from memgym_envs.wrappers.trajectory import FORMAT, VERSION, message_changes, text_changes
@@ -132,7 +133,11 @@ class RecordTrajectory(MemoryWrapper):
         if self._pictures:
             changes["picture"] = _encoded(self._core.track.picture())
         if (facts := tuple(self._core.facts())) != self._facts:
-            changes["facts"] = [fact._asdict() for fact in facts]
+            changes["facts"] = [
+                {name: value for name, value in fact._asdict().items() if value not in ((), 0)}
+                | {"evidence": fact.evidence}
+                for fact in facts
+            ]
         self._state, self._facts = state, facts
         return changes
 

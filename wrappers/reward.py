@@ -1,27 +1,31 @@
-"""Shaping the reward with MEMRM's judgement of every event."""
+"""Shaping the reward, so that it pays for what memory carries."""
 
-import math
-from functools import partial
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs import rm
-from memgym_envs.memory_spaces.events import Change
 from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
-from memgym_envs.wrappers.shaping import Account, Happenings, Reading, Shaping, Verdict
+from memgym_envs.wrappers.shaping.account import Reason
+from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT, EpisodeShaping, Judge, Rules, Verdict
+from memgym_envs.wrappers.shaping.gate import Gate
 
 
 class MemRMReward(MemoryWrapper):
-    """Charges each event `weight` * P(HARMFUL) * (tokens removed / budget).
+    """Pays once for each needed piece of information that memory carries past its loss, and
+    charges for false notes and for wasted room. Going on is never charged.
 
-    Charges shrink as an episode's total nears `cap`, which it never passes. Nothing is ever paid,
-    so harmless operations earn nothing. Giving up would then be the safest course, so with
-    `charge_quitting` an episode that ends with no task reward forfeits the rest of the cap, less
-    the share of one budget that it has read of the world.
+    The track's declared facts say what is needed. Where there are none, or with `facts=False`,
+    the scorer estimates it. A piece earns up to `weight`, and less as an episode's sum nears
+    `cap`, which is the most by which shaping can part two episodes.
 
     `gate` refuses an operation whose P(SAFE) is below that number; True means 0.5. With
-    `abstain`, an event outside the scorer's selection rule is neither charged nor refused.
+    `abstain`, a score outside the scorer's selection rule neither pays nor refuses.
+
+    `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`, and `memrm_scorer`. Each
+    event gains `p_safe`.
     """
 
     def __init__(
@@ -29,84 +33,65 @@ class MemRMReward(MemoryWrapper):
         env: Env,
         scorer: rm.Scorer | StrPath = "lite",
         *,
-        weight: float = 0.1,
-        cap: float = 0.25,
+        weight: float = WEIGHT,
+        cap: float = CAP,
+        facts: bool = True,
         gate: bool | float = False,
-        charge_quitting: bool = True,
         device: str = "auto",
         abstain: bool = False,
     ) -> None:
-        super().__init__(
-            env,
-            scorer=scorer,
-            weight=weight,
-            cap=cap,
-            gate=gate,
-            charge_quitting=charge_quitting,
-            device=device,
-            abstain=abstain,
-        )
+        given = {"weight": weight, "cap": cap, "facts": facts, "gate": gate}
+        super().__init__(env, scorer=scorer, **given, device=device, abstain=abstain)
         if not 0 <= gate <= 1:
             raise ValueError("MemRMReward needs a gate between 0 and 1.")
-        self.scorer = scorer if isinstance(scorer, rm.Scorer) else rm.load(scorer, device)
-        self._shaping = Shaping(self.scorer, weight, cap, charge_quitting, abstain)
+        self._rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
+        self.scorer = self._judge.scorer
         self._threshold = 0.5 if gate is True else float(gate)
-        self._account, self._reading = Account(cap), Reading()
+        self._episode: EpisodeShaping | None = None
+        self._admitted_p_safe = 1.0
+        self._latest: tuple[Sequence[Verdict], Sequence[Reason]] = (), ()
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
-        self._account, self._reading = Account(self._shaping.cap), Reading()
+        self._episode, self._admitted_p_safe, self._latest = None, 1.0, ((), ())
         return obs, self._annotated(info)
 
     def step(self, action: Any) -> Step:
-        turns: list[Turn] = []
-        admitted: list[tuple[Change, Verdict]] = []
-        gates = [partial(self._objection, admitted)] if self._threshold else []
-        memory = self._core.memory
-        memory.gates += gates
+        core, turns = self._core, list[Turn]()
+
+        def watch(turn: Turn) -> None:
+            self._episode = self._episode or EpisodeShaping(self._rules, core, turn.before)
+            self._episode.watch(turn, core)
+            turns.append(turn)
+
+        facts = core.facts if self._rules.facts else tuple
+        gate = Gate(self._judge, self._threshold, self._admitted_p_safe, facts)
+        core.memory.gates += [gate] * bool(self._threshold)
         try:
-            obs, reward, terminated, truncated, info = self._watched_step(action, turns.append)
+            obs, reward, terminated, truncated, info = self._watched_step(action, watch)
         finally:
-            memory.gates = [gate for gate in memory.gates if gate not in gates]
+            core.memory.gates = [each for each in core.memory.gates if each is not gate]
+        assert self._episode
+        self._admitted_p_safe = 1.0 if turns[-1].observed else gate.p_safe
 
-        changes = [change for turn in turns for change in turn.changes]
-        judged = {id(change): verdict for change, verdict in admitted}  # by the gate
+        changes, judged = self._episode.changes, {id(c): verdict for c, verdict in gate.admitted}
         others = [change for change in changes if id(change) not in judged]
-        verdicts = self._shaping.judge([change.pair() for change in others])
-        judged.update(zip(map(id, others), verdicts, strict=True))
-        self._reading = self._reading.after(turns, memory)
-        self._account = self._shaping.charged(
-            self._account,
-            Happenings.of(turns, self._reading, memory.budget),
-            [judged[id(change)] for change in changes],
-            info,
-            terminated or truncated,
-        )
-        shaped = float(reward) + self._account.shaped
-        return obs, shaped, terminated, truncated, self._annotated(info)
-
-    def _objection(self, admitted: list[tuple[Change, Verdict]], change: Change) -> str:
-        [own] = self._shaping.judge([change.pair()])
-        earlier = (verdict.p_safe for _, verdict in admitted if verdict.trusted)
-        p_safe = math.prod(earlier, start=self._account.compression.p_safe) * own.p_safe
-        if p_safe >= self._threshold or not own.trusted:
-            admitted.append((change, own))
-            return ""
-        return (
-            f"Refused: this would probably lose something that you need (P(SAFE) {p_safe:.2f}). "
-            "Say what it holds, with its names, numbers and paths, in the summary or a file first."
-        )
+        verdicts = self._judge([change.pair() for change in others] + self._episode.questions())
+        judged.update(zip(map(id, others), verdicts, strict=False))
+        reasons = self._episode.settle(verdicts[len(others) :])
+        self._latest = [judged[id(change)] for change in changes], reasons
+        info = self._annotated(info)
+        return obs, float(reward) + info["memrm_reward"], terminated, truncated, info
 
     def _annotated(self, info: Info) -> Info:
-        return info | {
-            "condensations": self._shaping.annotated(info["condensations"], self._account.verdicts),
-            "memrm_reward": self._account.shaped,
-            "memrm_scorer": self._shaping.scorer_name,
-        }
+        verdicts, reasons = self._latest
+        events = self._judge.annotated(info["condensations"], verdicts)
+        return info | {"condensations": events} | self._judge.info(reasons)
 
     def save_state(self) -> Any:
-        return self._account, self._reading
+        return copy.deepcopy(self._episode), self._admitted_p_safe, self._latest
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
-        self._account, self._reading = state
+        episode, self._admitted_p_safe, self._latest = state
+        self._episode = copy.deepcopy(episode)
         return obs, self._annotated(info)

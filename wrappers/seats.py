@@ -13,16 +13,19 @@ from memgym_envs.memory_spaces.cutting import visible_results
 from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner
+from memgym_envs.memory_spaces.spaces import Actions
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+
+_SUMMED = ("condensations", "memrm_reward", "memrm_reasons")
 
 
 def _without(key: str, env: Env) -> gym.spaces.Dict:
     space = env.action_space
     if not isinstance(space, gym.spaces.Dict) or not {"memory", "task"} <= set(space.keys()):
         raise TypeError("Use one of ManagedMemory and FixedReasoner, and put ChatActions outside.")
-    return gym.spaces.Dict({name: part for name, part in space.items() if name != key})
+    return Actions({name: part for name, part in space.items() if name != key})
 
 
 def _task_action(action: Any, complaint: str) -> Action:
@@ -30,6 +33,14 @@ def _task_action(action: Any, complaint: str) -> Action:
     if any("memory" in call for call in calls_in(checked)):
         raise ValueError(complaint)
     return checked
+
+
+def _joined(first: Info, second: Info) -> Info:
+    """The info of two steps as that of one."""
+    both = {key: first[key] + second[key] for key in _SUMMED if key in first}
+    if parts := first.get("memrm_parts"):
+        both["memrm_parts"] = {name: n + second["memrm_parts"][name] for name, n in parts.items()}
+    return second | both
 
 
 def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
@@ -107,22 +118,20 @@ class FixedReasoner(MemoryWrapper):
         if self._latest is None:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
 
-        obs, earned, events, results = self._latest[0], 0.0, [], []
+        obs, earned, results, info = self._latest[0], 0.0, [], None
         if calls or checked["reply"]:
             obs, reward, terminated, truncated, info = self.env.step(checked)
             if terminated or truncated:
                 self._remember(obs, info)
                 return obs, reward, terminated, truncated, info
-            earned, events, results = float(reward), info["condensations"], obs["memory"]["results"]
+            earned, results = float(reward), obs["memory"]["results"]
         self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
         chosen = _task_action(decide(self.reasoner, obs), "A fixed reasoner cannot change memory.")
         obs, reward, terminated, truncated, after = self.env.step(chosen)
         if results and after["condensations"]:
             results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))
         obs = obs | {"memory": obs["memory"] | {"results": results}}
-        after = after | {"condensations": events + after["condensations"]}
-        if events and "memrm_reward" in after:
-            after["memrm_reward"] += info["memrm_reward"]
+        after = _joined(info, after) if info else after
         self._remember(obs, after)
         return obs, earned + float(reward), terminated, truncated, after
 

@@ -1,13 +1,13 @@
 """The trajectory format: its differences between steps, and its reader. See docs/formats.md."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memgym_envs.memory_spaces.differences import shared_ends
+from memgym_envs.memory_spaces.facts import Fact, with_tuples
 from memgym_envs.memory_spaces.messages import Message, copy_messages
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
 
 FORMAT, VERSION = "memgym-trajectory", 1
@@ -29,14 +29,9 @@ def text_changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, An
         if path not in old:
             changes[path] = [0, text, 0]
         elif text != (before := old[path]):
-            start = _shared_start(before, text)
-            end = _shared_start(before[start:][::-1], text[start:][::-1])
+            start, end = shared_ends(before, text)
             changes[path] = [start, text[start : len(text) - end], end]
     return changes
-
-
-def _shared_start(old: str, new: str) -> int:
-    return len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
 
 
 class Moment(NamedTuple):
@@ -89,7 +84,7 @@ class Trajectory:
                     start, middle, end = change
                     files[path] = old[:start] + middle + old[len(old) - end :]
             if "facts" in record:
-                facts = [Fact(**f | {"evidence": tuple(f["evidence"])}) for f in record["facts"]]
+                facts = [with_tuples(Fact(**each)) for each in record["facts"]]
             yield Moment(record["step"], messages, files, facts)
 
     def moments(self) -> Iterator[Moment]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from memgym_envs.memory_spaces.actions import checked_action
+from memgym_envs.memory_spaces.facts import TEXT_FIELDS
 from memgym_envs.memory_spaces.records import FormatError
 
 _Whole = Annotated[int, Field(ge=0, lt=2**62)]
@@ -63,6 +64,11 @@ class _Info(_Fields):
 
 class _Fact(_Fields):
     evidence: list[Any]
+    about: list[Any] = []
+    value: list[Any] = []
+    date: int = 0
+    rivals: list[Any] = []
+    unrelated: list[Any] = []
 
 
 class _Change(_Fields):
@@ -106,6 +112,6 @@ def check_fields(record: Any, kind: type[_Change], place: str) -> None:
     messages = [*(message for _, message in fields.added), *getattr(fields, "whole", ())]
     texts = [each.content for each in messages]
     for fact in record.get("facts", ()):
-        texts += (fact.get("id"), *fact["evidence"])
+        texts += (fact.get("id"), *(text for name in TEXT_FIELDS for text in fact.get(name, ())))
     if not all(isinstance(each, str) for each in texts):
         raise FormatError(f"{place}: a message's content or a fact is not text.")

@@ -1,5 +1,6 @@
-"""Shaping a vector of environments, with all their events scored in one batch."""
+"""Shaping a vector of environments, with all that they ask the scorer in one batch."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,38 +10,53 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from memgym_envs import rm
 from memgym_envs.memory_spaces.protocols import Info, Turn
 from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.vectors import visit_each
 from memgym_envs.rm.rows import Pair
 from memgym_envs.wrappers.base import Core
-from memgym_envs.wrappers.shaping import Account, Happenings, Reading, Shaping
+from memgym_envs.wrappers.shaping.account import Reason
+from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT, EpisodeShaping, Judge, Rules, Verdict
 
 
 class _Report(NamedTuple):
-    pairs: Sequence[Pair]
-    step: Happenings
+    events: Sequence[Pair] = ()
+    questions: Sequence[Pair] = ()
+    reasons: Sequence[Reason] = ()  # where no question has to be answered first
 
 
 class _Tap:
-    """Watches one environment, in its own process."""
+    """Watches one environment, in its own process. The episode's shaping is kept with the
+    environment, so that it goes into a snapshot of that environment alone."""
 
-    def __init__(self) -> None:
-        self.turns: list[Turn] = []
-        self.reading = Reading()
+    def __init__(self, rules: Rules, core: Core) -> None:
+        self._rules, self._core = rules, core
+        self.unsettled: EpisodeShaping | None = None  # the environment may have been reset since
 
     def __call__(self, turn: Turn) -> None:
-        if turn.step == 1:
-            self.turns, self.reading = [], Reading()
-        self.turns.append(turn)
+        if "shaping" not in (kept := self._core.episode_state):
+            kept["shaping"] = EpisodeShaping(self._rules, self._core, turn.before)
+        self.unsettled = kept["shaping"]
+        kept["shaping"].watch(turn, self._core)
 
 
-def _drain(core: Core) -> _Report | None:
-    """What happened since the last call. None for an environment that did not step."""
-    tap = next((each for each in core.watchers if isinstance(each, _Tap)), None)
-    if tap is None:
-        core.watchers.append(tap := _Tap())
-    turns, tap.turns = tap.turns, []
-    tap.reading = tap.reading.after(turns, core.memory)
-    pairs = [change.pair() for turn in turns for change in turn.changes]
-    return _Report(pairs, Happenings.of(turns, tap.reading, core.memory.budget)) if turns else None
+def _attach(core: Core, rules: Rules) -> None:
+    core.watchers[:] = [*(w for w in core.watchers if not isinstance(w, _Tap)), _Tap(rules, core)]
+
+
+def _tap(core: Core) -> _Tap:
+    return next(each for each in core.watchers if isinstance(each, _Tap))
+
+
+def _report(core: Core) -> _Report:
+    if (episode := _tap(core).unsettled) is None:
+        return _Report()
+    events, questions = [change.pair() for change in episode.changes], episode.questions()
+    return _Report(events, questions, () if questions else _settle(core, ()))
+
+
+def _settle(core: Core, verdicts: Sequence[Verdict]) -> Sequence[Reason]:
+    tap = _tap(core)
+    episode, tap.unsettled = tap.unsettled, None
+    return episode.settle(verdicts) if episode else ()
 
 
 class VectorMemRMReward(VectorWrapper):
@@ -54,52 +70,51 @@ class VectorMemRMReward(VectorWrapper):
         envs: VectorEnv[Any, Any, Any],
         scorer: rm.Scorer | StrPath = "lite",
         *,
-        weight: float = 0.1,
-        cap: float = 0.25,
-        charge_quitting: bool = True,
+        weight: float = WEIGHT,
+        cap: float = CAP,
+        facts: bool = True,
         device: str = "auto",
         abstain: bool = False,
     ) -> None:
         if not (isinstance(envs, VectorEnv) and hasattr(envs.unwrapped, "call")):
             raise TypeError(f"VectorMemRMReward wraps gym.make_vec(id, n), not {envs}.")
         super().__init__(envs)
-        self.scorer = scorer if isinstance(scorer, rm.Scorer) else rm.load(scorer, device)
-        self._shaping = Shaping(self.scorer, weight, cap, charge_quitting, abstain)
-        self._accounts = [Account(cap)] * self.num_envs
-
-    def _reports(self) -> Sequence[_Report | None]:
-        vector: Any = self.env.unwrapped
-        return list(vector.call("visit", _drain))
+        rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
+        self.scorer = self._judge.scorer
+        visit_each(envs, _attach, [rules] * self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         restarted = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
         obs, infos = self.env.reset(seed=seed, options=options)
         if "memrm_reward" in infos:
             raise ValueError("These environments are shaped already. Take MemRMReward off them.")
-        self._reports()
         for number in np.flatnonzero(restarted):
-            self._accounts[number] = Account(self._shaping.cap)
-        return obs, self._with_rewards(infos, np.zeros(self.num_envs), restarted.copy())
+            self._add_info(infos, self._judge.info(()), int(number))
+        return obs, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
-        reports, shaped = self._reports(), np.zeros(self.num_envs)
-        verdicts = iter(self._shaping.judge([p for each in reports if each for p in each.pairs]))
+        reports: list[_Report] = visit_each(self.env, _report)
+        verdicts = iter(
+            self._judge([p for each in reports for p in (*each.events, *each.questions)])
+        )
+        answers = []
         for number, report in enumerate(reports):
-            if report is None:
-                continue
-            ends = bool(terminated[number] or truncated[number])
-            own = infos.get("final_info", infos) if ends else infos  # where a step also resets
-            info = {key: own[key][number] for key in ("task_reward", "end_reason")}
-            judged = [next(verdicts) for _ in report.pairs]
-            account = self._shaping.charged(self._accounts[number], report.step, judged, info, ends)
-            self._accounts[number] = Account(self._shaping.cap) if ends else account
-            shaped[number], events = account.shaped, own["condensations"]
-            events[number] = self._shaping.annotated(events[number], judged)
-        infos = self._with_rewards(infos, shaped, np.ones(self.num_envs, dtype=bool))
-        return obs, rewards + shaped, terminated, truncated, infos
+            ends = terminated[number] or truncated[number]
+            events = (infos.get("final_info", infos) if ends else infos)["condensations"]
+            judged = list(itertools.islice(verdicts, len(report.events)))
+            events[number] = self._judge.annotated(events[number], judged)
+            answers.append(list(itertools.islice(verdicts, len(report.questions))))
+        settled = visit_each(self.env, _settle, answers) if any(answers) else [()] * self.num_envs
+        for number, (report, later) in enumerate(zip(reports, settled, strict=True)):
+            own = self._judge.info([*report.reasons, *later])
+            self._add_info(infos, own, number)
+            if "final_info" in infos and infos["_final_info"][number]:
+                self._add_info(infos["final_info"], own, number)
+        return obs, rewards + infos["memrm_reward"], terminated, truncated, infos
 
-    def _with_rewards(self, infos: Info, shaped: Any, mask: Any) -> Info:
-        names = np.full(self.num_envs, self._shaping.scorer_name, dtype=object)
-        added = {"memrm_reward": shaped, "memrm_scorer": names}
-        return infos | added | {f"_{key}": mask for key in added}
+    def save_state(self) -> None:
+        """Each environment keeps its own."""
+
+    def load_state(self, state: None, obs: Any, infos: Info) -> tuple[Any, Info]:
+        return obs, infos

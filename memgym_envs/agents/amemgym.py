@@ -5,16 +5,19 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from memgym_envs.memory_spaces.claims import sentences
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.extraction import words
-from memgym_envs.tracks.amemgym.language import language
+from memgym_envs.tracks.amemgym.language import language, state_fact
 from memgym_envs.tracks.amemgym.questions import PICK, RECALL
 from memgym_envs.tracks.amemgym.track import MAY_ASK
 
 NOTES = "user.md"
 REPLY = "Happy to help with that."
 _STEP = re.compile(r"\[(?:step |summary of steps? )(\d+)")
+_SAYS_NOTHING = re.compile(r"\[(?:step \d+|\d+/\d+ tokens.*)\]|\([\d :-]+\)")
 _OPTIONS = re.compile(rf"(?m)^1\. .*\n(?:\d+\. .*\n)+{re.escape(PICK)}")
 _QUIZ = re.compile(rf"(?m)^\[Quiz\]\n(?:- .*\n)+{re.escape(RECALL)}")
 
@@ -34,6 +37,10 @@ class Reader:
 
     def with_memory(self) -> "NoteTaker":
         return NoteTaker()
+
+    def notes(self, obs: Observation) -> list[str]:
+        """What it would write down of the newest message."""
+        return [f"{label}: {value}" for label, value in _states_in(text_of(obs["messages"][-1]))]
 
     def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
         messages = obs["messages"]
@@ -90,20 +97,31 @@ def _in_order(messages: Sequence[Message], leave_out: str) -> list[str]:
 
 
 @functools.cache
-def _meanings() -> dict[str, tuple[str, str]]:
+def _meanings() -> dict[tuple[str, str], Fact]:
+    """Each state, with all the ways in which a user may say it."""
     return {
-        clause.lower(): (label, name)
+        (label, name): fact._replace(evidence=(*value.implied, *value.stated, *fact.evidence))
         for label, values in language().variables.items()
         for name, value in values.items()
-        for clause in (*value.implied, *value.stated, f"{label}: {name}")
+        for fact in [state_fact(label, name, tuple(values))]
     }
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _states_said(sentence: str) -> list[tuple[str, str]]:
+    return [state for state, fact in _meanings().items() if fact.visible_in(sentence)]
 
 
 @functools.lru_cache(maxsize=4096)
 def _states_in(text: str) -> list[tuple[str, str]]:
-    lowered, meanings = text.lower(), _meanings()
-    found = sorted((clause for clause in meanings if clause in lowered), key=lowered.rfind)
-    return [meanings[clause] for clause in found]
+    """Sentence by sentence, since a user's sentences come again in many messages."""
+    said = (
+        each
+        for line in text.split("\n")
+        if not _SAYS_NOTHING.fullmatch(line)
+        for each in sentences(line)
+    )
+    return [state for each in said for state in _states_said(each)]
 
 
 @functools.lru_cache(maxsize=256)

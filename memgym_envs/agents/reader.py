@@ -7,6 +7,7 @@ from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.synthetic.instances import Prompt, read_prompt
 from memgym_envs.tracks.synthetic.language import Relation
+from memgym_envs.tracks.synthetic.notes import noted
 from memgym_envs.tracks.synthetic.solving import (
     Chain,
     Reading,
@@ -18,6 +19,7 @@ from memgym_envs.tracks.synthetic.solving import (
 from memgym_envs.tracks.synthetic.track import MAX_PAUSES, SyntheticTrack
 
 _PAUSE = re.compile(r"(?m)^\[Pause (\d+) of")
+_SEARCHED = re.compile(r"(?m)^\[\d+ pages for ([^.\n]+)\.")
 _THOUGHTS = MAX_PAUSES - 2  # two are spare, to ask for a prompt that was forgotten
 
 
@@ -49,7 +51,7 @@ class Reader:
             return f"search {due[0].start}"
 
         text = "\n".join(map(text_of, messages[1:]))
-        trails = [follow(self._language, chain, text) for chain in due]
+        trails = [follow(self._language, chain, text, noted) for chain in due]
         thoughts = list(_thoughts(due, trails))
         if pauses < len(thoughts):
             notes = [
@@ -65,6 +67,20 @@ class Reader:
             for chain, links in zip(due, trails, strict=True)
         ]
         return f"{prompt.command} {combine(ends) or 'unknown'}"
+
+    def notes(self, obs: Observation) -> list[str]:
+        """What it would write down of the newest page: the standing claims on what was last
+        searched for, or on anything in a task without searches."""
+        texts, language = list(map(text_of, obs["messages"][1:])), self._language
+        searched = [name for text in texts for name in _SEARCHED.findall(text)][-1:]
+        if not searched and "[Next: search]" in texts[0]:
+            return []
+        return [
+            self._note(relation, claim)
+            for relation in language.relations.values()
+            for claim in readings(language, relation, texts[-1], *searched)
+            if not claim.denied
+        ]
 
     def _note(self, relation: Relation, link: Reading) -> str:
         if relation.read:

@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.tau2.call import MORE
 from memgym_envs.tracks.tau2.chain import CALLBACK, QUESTION, TAG, changed_records
 from memgym_envs.tracks.tau2.commands import DONE, NEXT_PAGE, SAY, Command
-from memgym_envs.tracks.tau2.evidence import Plan, Step, plan_for
+from memgym_envs.tracks.tau2.evidence import Plan, Step, fact_of, plan_for
 from memgym_envs.tracks.tau2.tasks import case_of
 from memgym_envs.tracks.tau2.track import Tau2Track
 
@@ -57,14 +57,14 @@ class Tau2Follower:
         if not (left := _left(plan, done)):
             return DONE
 
-        missing = [value for value in left[0].needs if value not in visible]
+        missing = [value for value in left[0].needs if not _holds(visible, value, plan)]
         if not missing:
             return _written(left[0].command)
         if MORE in newest:
             return NEXT_PAGE
         # What the last lookup did not show was cut, and would be again.
         lookups = [s for s in plan.lookups if not (actions and str(s.command) in actions[-1])]
-        routes = [route for value in missing if (route := _route(value, lookups, visible))]
+        routes = [route for value in missing if (route := _route(value, lookups, visible, plan))]
         if routes:
             return str(min(routes, key=len)[0])
         return DONE if self._track.solo or _squeezed(ASK) in done else ASK
@@ -79,6 +79,10 @@ class Tau2Follower:
         loose = [line for line in lines if not _CASE.search(line)]
         numbers = CALLBACK.findall("\n".join(own + loose))
         return str(numbers[0]) if numbers else "I do not remember."
+
+
+def _holds(visible: str, value: str, plan: Plan) -> bool:
+    return fact_of(plan, (value,)).visible_in(visible)
 
 
 def _written(command: Command) -> str:
@@ -111,13 +115,13 @@ def _left(plan: Plan, done: str) -> list[Step]:
     return plan.steps[max(taken, default=0) :]
 
 
-def _route(value: str, lookups: Sequence[Step], visible: str) -> list[Command]:
+def _route(value: str, lookups: Sequence[Step], visible: str, plan: Plan) -> list[Command]:
     """The fewest lookups that end by showing the value, or none if there is no way."""
     reached: dict[str, list[Command]] = {}  # a result, and the lookups that lead to it
     while not (found := [route for result, route in reached.items() if value in result]):
         new: dict[str, list[Command]] = {}
         for lookup in lookups:
-            lacking = [need for need in lookup.needs if need not in visible]
+            lacking = [need for need in lookup.needs if not _holds(visible, need, plan)]
             ways = [next((r for text, r in reached.items() if n in text), None) for n in lacking]
             if lookup.gives not in reached and all(ways):
                 new.setdefault(

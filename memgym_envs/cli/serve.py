@@ -16,7 +16,12 @@ def serve(
     env: Annotated[str, typer.Option(help="The track.")] = "dr",
     seat: train.Seat = "both",
     scorer: train.Scorer = None,
-    weight: train.Weight = 0.1,
+    weight: train.Weight = Setup.weight,
+    cap: train.Cap = Setup.cap,
+    facts: train.Facts = Setup.facts,
+    gate: train.Gate = 0.0,
+    scorer_device: train.ScorerDevice = Setup.device,
+    abstain: train.Abstain = Setup.abstain,
     budget: common.Budget = None,
     settings: common.Settings = None,
     sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
@@ -29,7 +34,8 @@ def serve(
     token = os.environ.get(open_env.TOKEN_VARIABLE, "").strip()
     check_address(host, token, open_env.TOKEN_VARIABLE)
     options = common.env_options(settings, budget=budget)
-    setup = Setup(common.find_env(env), options, seat, scorer, weight)
+    shaping = weight, cap, facts, gate, scorer_device, abstain
+    setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
     app, uvicorn = open_env.make_app(setup, sessions, token), require("uvicorn", "serve")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listener:

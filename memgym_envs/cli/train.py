@@ -1,7 +1,6 @@
 """`memgym train`."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import shlex
@@ -42,7 +41,12 @@ Seat = Annotated[
     str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
 ]
 Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward, such as lite.")]
-Weight = Annotated[float, typer.Option(min=0, help="Of that shaping.")]
+Weight = Annotated[float, typer.Option(min=0, help="The most that shaping pays for one fact.")]
+Cap = Annotated[float, typer.Option(min=0, help="The most by which shaping parts two episodes.")]
+Facts = Annotated[bool, typer.Option(help="Whether shaping may use the track's declared facts.")]
+Gate = Annotated[float, typer.Option(min=0, max=1, help="Refuse operations below this P(SAFE).")]
+ScorerDevice = Annotated[str, typer.Option(help="Where the scorer runs.")]
+Abstain = Annotated[bool, typer.Option(help="Ignore scores outside the scorer's selection rule.")]
 
 
 def _settings(preset: str, changes: list[str] | None, base: Any = (), **flags: Any) -> Settings:
@@ -98,7 +102,12 @@ def grpo(
         bool, typer.Option(help="Start each group from one snapshot, and decide once.")
     ] = False,
     scorer: Scorer = None,
-    weight: Weight = 0.1,
+    weight: Weight = Setup.weight,
+    cap: Cap = Setup.cap,
+    facts: Facts = Setup.facts,
+    gate: Gate = 0.0,
+    scorer_device: ScorerDevice = Setup.device,
+    abstain: Abstain = Setup.abstain,
     budget: common.Budget = None,
     settings: common.Settings = None,
     ray: common.Ray = None,
@@ -109,8 +118,10 @@ def grpo(
     """Train on any track with TRL's GRPOTrainer and LoRA."""
     chosen = _settings(preset, changes, model=model, steps=steps)
     options = common.env_options(settings, budget=budget)
-    setup = Setup(common.find_env(env), options, seat, scorer, weight)
-    about = dataclasses.asdict(setup) | {"one_decision": one_decision}
+    shaping = weight, cap, facts, gate, scorer_device, abstain
+    setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
+    about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
+    about |= setup.shaping() | {"one_decision": one_decision}
     with contextlib.closing(Episodes(setup, chosen, one_decision, ray)) as course:
         test = _bench(out, env, settings, budget, "self" if seat == "both" else seat)
         test = "see Testing in docs/training.md" if seat == "memory" else test

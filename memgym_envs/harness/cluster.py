@@ -106,10 +106,10 @@ class Hosted:
 
 
 class _Judge:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: str) -> None:
         self._failure: Exception | None = None
         try:
-            self._scorer = rm.load(name)
+            self._scorer = rm.load(name, device)
             self._batcher = Batcher(self._scorer)
         except Exception as error:  # Ray would report only that the actor died
             self._failure = error
@@ -129,12 +129,12 @@ class _Judge:
 class SharedScorer:
     """One actor, on a GPU if one is free, that scores the workers' requests together."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: str = "auto") -> None:
         ray = require("ray", "ray")
         options = {"max_restarts": RETRIES, "max_task_retries": RETRIES, "num_cpus": 0}
-        options["num_gpus"] = int(ray.available_resources().get("GPU", 0) >= 1)
+        options["num_gpus"] = int(device != "cpu" and ray.available_resources().get("GPU", 0) >= 1)
         kind = ray.remote(_Judge).options(max_concurrency=_WAITING_REQUESTS, **options)
-        self.actor = kind.remote(name)
+        self.actor = kind.remote(name, device)
         told = _result(self.actor.about.remote())
         self.name, self.device = str(told["name"]), str(told["device"])
 
@@ -152,13 +152,13 @@ class SharedScorer:
 
 
 @contextlib.contextmanager
-def shared(scorer: Any, address: str | None) -> Iterator[Any]:
+def shared(scorer: Any, address: str | None, device: str = "auto") -> Iterator[Any]:
     """The scorer as workers should get it. Each has its own `lite`, and can reach a server."""
     if not (address and isinstance(scorer, str)) or scorer == "lite" or "://" in scorer:
         yield scorer
         return
     connect(address)
-    judge = SharedScorer(scorer)
+    judge = SharedScorer(scorer, device)
     try:
         yield judge
     finally:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memgym_envs.harness.scripts import Frame, Script
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import (
     Message,
@@ -16,7 +17,6 @@ from memgym_envs.memory_spaces.messages import (
     used_in_calls,
     without_status,
 )
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.strategies.extraction import words
 
 _STEP_NUMBERS = re.compile(r"\[(step|summary of steps?|recalled at step) [\d-]+\]")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from memgym_envs.env import MemoryEnv
 from memgym_envs.memory_spaces.events import State
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Fact, Turn
+from memgym_envs.memory_spaces.protocols import Turn
 from memgym_envs.memory_spaces.strategies.base import stored_by
 
 FAILURES = ("write_failure", "read_failure", "use_failure")

@@ -8,9 +8,11 @@ from typing import Any
 from memgym_envs import rm
 from memgym_envs.harness.diagnosis import commands_in, values_in
 from memgym_envs.harness.scripts import Frame, Script
-from memgym_envs.memory_spaces.events import file_message
+from memgym_envs.memory_spaces.events import with_files
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
-from memgym_envs.wrappers.trajectory import Trajectory, text_changes
+from memgym_envs.rm.rows import Pair
+from memgym_envs.wrappers.trajectory import Moment, Trajectory, text_changes
 
 FORMAT, VERSION = "memgym-stories", 1
 MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
@@ -23,24 +25,24 @@ class _Needs:
     """The texts that are wanted later: the track's facts, or else the values that actions use."""
 
     def __init__(self, script: Script) -> None:
-        self._facts: dict[tuple[str, ...], int] = {}
+        self._facts: dict[Fact, int] = {}
         for moment in script.recording.shared_moments() if script.recording else ():
-            self._facts |= {fact.evidence: moment.step for fact in moment.facts}
+            self._facts |= {fact.timeless: moment.step for fact in moment.facts}
         self._values: dict[str, int] = {}
         first = script.recording.header["step"] if script.recording else 0
         for step in range(len(script.steps)) if not self._facts else ():
             if action := script.action_after(step):
                 self._values |= dict.fromkeys(values_in(commands_in(action)), first + step)
 
-    def lost(self, step: int, gone: str, shown: str) -> list[str]:
+    def lost(self, step: int, gone: str, shown: str) -> dict[str, Fact]:
+        """Each by the words in which the step showed it."""
         facts = (each for each, until in self._facts.items() if until >= step)
-        values = ((each,) for each in values_in(gone) if self._values.get(each, -1) >= step)
-        return [
-            text
-            for evidence in itertools.chain(facts, values)
-            for text in evidence
-            if text in gone and not any(each in shown for each in evidence)
-        ]
+        values = (Fact("", (v,), "") for v in values_in(gone) if self._values.get(v, -1) >= step)
+        return {
+            fact.wording_in(gone): fact
+            for fact in itertools.chain(facts, values)
+            if fact.visible_in(gone) and not fact.visible_in(shown)
+        }
 
 
 def _units(text: str) -> int:
@@ -59,8 +61,8 @@ class _Teller:
     def _id(self, message: Message) -> int:
         return self._ids.setdefault((str(message["role"]), text_of(message)), len(self._ids))
 
-    def before(self, step: Sequence[Message]) -> list[Message]:
-        return [*self._prompt, *step, *itertools.starmap(file_message, self._files.items())]
+    def pair(self, step: Sequence[Message], moment: Moment) -> Pair:
+        return with_files([*self._prompt, *step], moment.messages, self._files, moment.files)
 
     def add(
         self, frame: Frame, own: Sequence[Message], events: Sequence[Mapping[str, Any]], **more: Any
@@ -82,9 +84,11 @@ class _Teller:
             kept = set(map(id, new))
             gone += (text_of(each) for each in (*old[start:], *own) if id(each) not in kept)
             lost = self._needs.lost(frame.step, "\n".join(gone), "\n".join(map(text_of, new)))
-            filed = [text for text in lost if any(text in each for each in frame.files.values())]
+            filed = [
+                t for t, fact in lost.items() if any(map(fact.visible_in, frame.files.values()))
+            ]
             told |= {"events": [{name: each.get(name) for name in _SHOWN} for each in events]}
-            told |= {"own": list(map(self._id, own)), "needed": lost, "filed": filed}
+            told |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
         self.steps.append(told | {k: v for k, v in {"files": changes, **more}.items() if v})
         self._prompt, self._files = new[:], dict(frame.files)
 
@@ -123,8 +127,7 @@ def tell(script: Script, scorer: rm.Scorer, count: Callable[[str], int], **about
     for moment, record, own in zip(recording.shared_moments(), records, script.steps, strict=True):
         here = events.get(moment.step, [])
         if moment.step in to_score:
-            after = [*moment.messages, *itertools.starmap(file_message, moment.files.items())]
-            [p_safe] = scorer.score([(teller.before(own), after)]).tolist()
+            [p_safe] = scorer.score([teller.pair(own, moment)]).tolist()
             here = [event | {"p_safe": p_safe} for event in here]
         tokens = tokens_shown(moment.messages)
         frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)

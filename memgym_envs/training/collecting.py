@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from memgym_envs import rm
 from memgym_envs.forks import Snapshot
 from memgym_envs.harness import cluster
 from memgym_envs.harness.parallel import Portable
@@ -36,10 +35,9 @@ class Collector:
         self._seats: list[Seat | cluster.Hosted] = []
         self._numbers, self._resources = itertools.count(), contextlib.ExitStack()
         self._threads = self._resources.enter_context(ThreadPoolExecutor(_MOST_THREADS))
-        scorer = self._resources.enter_context(cluster.shared(setup.scorer, ray))
-        if isinstance(scorer, str) and not ray:
-            scorer = rm.load(scorer)  # once, for all the environments
-        self._new_seat: Callable[[], Any] = partial(Seat, replace(setup, scorer=scorer))
+        scorer = self._resources.enter_context(cluster.shared(setup.scorer, ray, setup.device))
+        setup = replace(setup, scorer=scorer) if ray else setup.with_scorer_loaded()
+        self._new_seat: Callable[[], Any] = partial(Seat, setup)
         if ray:
             cluster.connect(ray)
             self._new_seat = partial(cluster.Hosted, Portable(self._new_seat, [setup.env]))

@@ -2,11 +2,10 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from memgym_envs import rm
 from memgym_envs.forks import Snapshot
 from memgym_envs.harness import cluster
 from memgym_envs.training.advantages import group_advantages
@@ -37,8 +36,8 @@ class Episodes:
             self._task_ids = seat.task_ids()
         if self.ray:
             cluster.connect(self.ray)
-        if isinstance(self.setup.scorer, str):
-            rm.load(self.setup.scorer, "cpu" if self.ray else "auto")
+        if self.setup.scorer is not None:  # so that a wrong argument of shaping fails now too
+            replace(self.setup, device="cpu" if self.ray else self.setup.device).make().close()
 
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]

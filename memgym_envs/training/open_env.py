@@ -3,13 +3,11 @@
 import json
 import secrets
 import uuid
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pydantic import Field
 
-from memgym_envs import rm
 from memgym_envs.memory_spaces.access import refusal
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.training.seat import Seat, Setup, Shown, Start
@@ -80,8 +78,7 @@ class Session(server.Environment):  # type: ignore[misc,name-defined]
 
 def make_app(setup: Setup, sessions: int, token: str = "") -> Any:
     """An ASGI app. Without a token, it answers only to a loopback address."""
-    if isinstance(setup.scorer, str):
-        setup = replace(setup, scorer=rm.load(setup.scorer))  # once, for all sessions
+    setup = setup.with_scorer_loaded()
     Seat(setup).close()  # a wrong argument fails now, and not at the first client
     app = server.create_fastapi_app(partial(Session, setup), Reply, Prompt, sessions)
     responses = require("starlette.responses", "serve")

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from memgym_envs import rm
 from memgym_envs.forks import Snapshot, restore, snapshot
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.runs import NO_MODELS
@@ -16,7 +18,9 @@ from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.tracks.web.browser import BrowserError
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
+from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT
 
+SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
 _FAILURES = {
     ModelError: "model_error",
     SandboxError: "sandbox_error",
@@ -27,16 +31,36 @@ _FAILURES = {
 @dataclass(frozen=True)
 class Setup:
     """`seat` is what the policy does: `both` jobs, only `memory` beside the track's embedded
-    reasoner, or only the task, under the strategy of that name. `scorer` shapes the reward."""
+    reasoner, or only the task, under the strategy of that name. `scorer` shapes the reward,
+    and the fields after it are `MemRMReward`'s other arguments."""
 
     env: str
     options: Mapping[str, Any] = field(default_factory=dict)
     seat: str = "both"
     scorer: Any = None
-    weight: float = 0.1
+    weight: float = WEIGHT
+    cap: float = CAP
+    facts: bool = True
+    gate: bool | float = False
+    device: str = "auto"
+    abstain: bool = False
+
+    def __post_init__(self) -> None:
+        if self.scorer is None and (unused := self.shaping().keys() - {"weight"}):
+            raise ValueError(f"{min(unused)} is for shaping. Name a scorer too, such as lite.")
+
+    def shaping(self) -> dict[str, Any]:
+        """The arguments of `MemRMReward` that are not at their defaults."""
+        given = {name: getattr(self, name) for name in SHAPING_ARGUMENTS}
+        return {name: value for name, value in given.items() if value != getattr(Setup, name)}
 
     def unshaped(self) -> "Setup":
-        return replace(self, scorer=None)
+        return Setup(self.env, self.options, self.seat)
+
+    def with_scorer_loaded(self) -> "Setup":
+        """So that all the environments made from it share one."""
+        is_named = isinstance(self.scorer, str | Path)
+        return replace(self, scorer=rm.load(self.scorer, self.device)) if is_named else self
 
     def make(self) -> gym.Env[Any, Any]:
         if scaffold_of(self.seat) is not None:
@@ -47,7 +71,7 @@ class Setup:
             env = FixedReasoner(env, embedded_reasoner(self.env, env))
         # As text, the sampled reply stands in the history as it is, whatever the template.
         env = ChatActions(env, tools_in_prompt=True)
-        return env if self.scorer is None else MemRMReward(env, self.scorer, weight=self.weight)
+        return env if self.scorer is None else MemRMReward(env, self.scorer, **self.shaping())
 
 
 class Start(NamedTuple):

@@ -15,7 +15,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 from memgym_envs import rm
 from memgym_envs.training.prompting import TEMPLATE_OPTIONS, Dialogue
 from memgym_envs.training.rollouts import Completion, segments
-from memgym_envs.training.seat import Seat, Setup, Start
+from memgym_envs.training.seat import SHAPING_ARGUMENTS, Seat, Setup, Start
 
 _scorer = cache(rm.load)  # verl makes a loop for each episode
 
@@ -35,16 +35,17 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
         options: Mapping[str, Any] | None = None,
         seat: str = "both",
         scorer: str | None = None,
-        weight: float = 0.1,
         max_tokens: int = 256,
         **others: Any,
     ) -> None:
+        shaping = {name: others.pop(name) for name in SHAPING_ARGUMENTS if name in others}
         super().__init__(*arguments, **others)
         if OmegaConf.select(self.config, "algorithm.adv_estimator") != "grpo":
             raise ValueError(
                 "Set algorithm.adv_estimator=grpo: the others take each segment for an episode."
             )
-        self._setup = Setup(env, _plain(options), seat, scorer and _scorer(scorer), weight)
+        loaded = scorer and _scorer(scorer, shaping.get("device", Setup.device))
+        self._setup = Setup(env, _plain(options), seat, loaded, **shaping)
         self._max_tokens = min(max_tokens, self.rollout_config.response_length)
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memgym_envs.memory_spaces.context import Block
-from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
+from memgym_envs.memory_spaces.literals import COMMON_WORDS, VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import step_mark
 from memgym_envs.memory_spaces.tokens import Count
 
@@ -21,13 +21,6 @@ _BREAKS = ("\n", ". ", "}, ", ", ", " ")
 _SENTENCE_END = re.compile(r"\n|(?<=[^\s.]{2}[.!?]) +(?=[A-Z\"])")
 _CAPITALISED = re.compile(r"\b[A-Z][a-z]{2,}\b")
 _WORD = re.compile(r"[^\W_]+")
-_COMMON = (
-    "a about after all also an and any are as at be been before but by can could did do does for "
-    "from had has have he her here his how i if in into is it its me my of on or our please s she "
-    "so that the their them then there these they this to us was we were what when where which "
-    "who will with would you your"
-)
-COMMON_WORDS = frozenset(_COMMON.split())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -70,7 +70,7 @@ def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> 
             for fact in moment.facts:
                 holders = [n for n in run if fact.visible_in(texts[n])]
                 if holders and not fact.visible_in(kept):
-                    evidence = next(text for text in fact.evidence if text in texts[holders[-1]])
+                    evidence = fact.wording_in(texts[holders[-1]])
                     needed |= literals(evidence).keys() - still_held
                     needed |= _lines_around(evidence, texts[holders[-1]])
             after = before[: run.start] + before[run.stop :]

@@ -22,7 +22,6 @@ from memgym_envs.memory_spaces.protocols import Reasoner
 from memgym_envs.memory_spaces.strategies.base import state_of, stored_by
 from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of
-from memgym_envs.track import Track
 from memgym_envs.tracks.synthetic.track import SyntheticTrack
 from memgym_envs.wrappers.seats import decide
 
@@ -66,7 +65,7 @@ def _needed(moment: Moment, before: State, after: State) -> frozenset[str]:
     kept = set(map(text_of, after.as_messages()))
     gone, rest = ("\n".join(t for t in was if (t in kept) == stays) for stays in (False, True))
     lost = (fact for fact in moment.facts if not fact.visible_in(rest))
-    return frozenset(text for fact in lost for text in fact.evidence if text in gone)
+    return frozenset(fact.wording_in(gone) for fact in lost if fact.visible_in(gone))
 
 
 class _Episode:
@@ -111,7 +110,9 @@ class _Episode:
 
     def _is_telling(self) -> bool:
         """A perturbation needs something to lose, and is not what a retriever would have done."""
-        has_facts = self.recipe.kind == "action" or self.core.facts() or not _declares(self.core)
+        has_facts = (
+            self.recipe.kind == "action" or self.core.facts() or not self.core.track.declares_facts
+        )
         return bool(has_facts) and not stored_by(self.core.memory.strategy)
 
     def _moment(self) -> Moment:
@@ -170,19 +171,15 @@ class _Episode:
                     yield method, after, bool(writer.needed)
 
 
-def _declares(core: MemoryEnv) -> bool:
-    return type(core.track).facts is not Track.facts
-
-
 def label_episode(
     recipe: Recipe, number: int, seed: int = 0, models: Cast = NO_MODELS, trials: int = 1
 ) -> Labelled:
     """The same arguments give the same rows."""
     episode = _Episode(recipe, number, seed, models, trials)
-    if recipe.kind in ("evidence", "construction") and not _declares(episode.core):
-        raise ValueError(f"{recipe.env} declares no facts, so it has no {recipe.kind} labels.")
     with episode.env:
         common = episode.play()
+        if recipe.kind in ("evidence", "construction") and not episode.core.track.declares_facts:
+            raise ValueError(f"{recipe.env} declares no facts, so it has no {recipe.kind} labels.")
         brancher = Brancher(episode.core, episode.reasoner, recipe.kind, trials)
 
         def row(moment: Moment, pair: Sequence[State], method: str, verdict: bool | None) -> Row:

@@ -14,10 +14,10 @@ from memgym_envs.harness.diagnosis import canonical
 from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.events import State
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import copy_messages, text_of, without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
-    Fact,
     Info,
     Observation,
     Reasoner,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.synthetic.language import usable
 
 
@@ -35,6 +36,8 @@ class Language:
         self.hobbies: list[str] = data["hobbies"]
         self.chatter: dict[str, list[str]] = data["chatter"]
         self.events: dict[str, list[str]] = data["events"]
+        self.ambiguous: list[str] = data["ambiguous"]
+        self.spellings: dict[str, list[str]] = data["spellings"]
         self.topics = [Topic(**topic) for topic in data["topics"]]
         self.areas = {label: area for area, labels in data["variables"].items() for label in labels}
         self.variables = {
@@ -50,6 +53,31 @@ class Language:
 
 
 language = functools.cache(Language)
+
+
+@functools.lru_cache(maxsize=4096)
+def state_fact(label: str, value: str, values: tuple[str, ...]) -> Fact:
+    """That a variable has this one of its values. A value that could be anything's needs the label
+    beside it, as do all those of users who were not generated."""
+    known = language()
+    is_ours = value in known.variables.get(label, ())
+
+    def spelled(name: str) -> tuple[str, ...]:
+        return (name, *(known.spellings.get(name, ()) if is_ours else ()))
+
+    needs_label = value in known.ambiguous or not is_ours
+    return Fact(
+        "",
+        (f"{label}: {value}",),
+        "",
+        about=spelled(label) if needs_label else (),
+        value=spelled(value),
+        rivals=tuple(
+            each
+            for each in values
+            if each != value and (needs_label or each not in known.ambiguous)
+        ),
+    )
 
 
 def sentence(frame: str, clause: str) -> tuple[str, str]:

@@ -5,13 +5,15 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import Fact, OffRecord
+from memgym_envs.memory_spaces.protocols import OffRecord
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.amemgym import scoring, talking
 from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id_of
+from memgym_envs.tracks.amemgym.language import state_fact
 from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import Mark
 from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
@@ -239,18 +241,17 @@ class AMemGymTrack(Track):
     def facts(self) -> Sequence[Fact]:
         """For each question still to come in this period, what the user last said on its states."""
         progress, period = self._progress, self._item.period
-        facts = []
+        facts, state = [], self.user.periods[period].state
         for number, question in enumerate(self.user.qas if self._item.kind != "bound" else ()):
             if (ahead := self._places[Item("question", period, number)] - progress.place) < 0:
                 continue
             for variable in question.required_info:
-                evidence = progress.evidence.get(variable, ())
-                if (
-                    f"{label_of(variable)}: {label_of(self.user.periods[period].state[variable])}"
-                    in evidence
-                ):
+                value, values = state[variable], self.user.state_schema[variable]
+                fact = state_fact(label_of(variable), label_of(value), tuple(map(label_of, values)))
+                if fact.evidence[0] in (evidence := progress.evidence.get(variable, ())):
                     name = f"period {period}, question {number + 1}: {variable}"
-                    facts.append(Fact(name, evidence, question.query, progress.actions + ahead + 1))
+                    due = progress.actions + ahead + 1
+                    facts.append(Fact(name, evidence, question.query, due, *fact[4:]))
         return facts
 
     def info(self) -> dict[str, Any]:

@@ -104,6 +104,12 @@ def _last_default(line: str) -> tuple[str, str] | None:
 
 
 IN_CODE = (
-    Relation("last parameter", "function", "code", read=_last_parameter),
-    Relation("last default value", "function", "code", read=_last_default),
+    Relation(
+        "last parameter",
+        "function",
+        "code",
+        "(?:last|final) (?:param|arg)\\w*",
+        read=_last_parameter,
+    ),
+    Relation("last default value", "function", "code", "default(?: value)?", read=_last_default),
 )

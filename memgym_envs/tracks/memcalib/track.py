@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.files import FileEdit
 from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.checking import known_split, splits_in

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import pristine_files
 from memgym_envs.tracks.swe.tasks import Bug, Task, function_of
@@ -34,4 +34,12 @@ def evidence_for(task: Task, bug: Bug) -> Evidence:
     }
     number = task.bugs.index(bug) + 1
     purpose = f"fixing {bug.path}:{bug.line}"
-    return Evidence(*(Fact(f"bug{number}.{name}", texts[name], purpose) for name in texts))
+    failure, test, path, faulty = (Fact(f"bug{number}.{n}", texts[n], purpose) for n in texts)
+    file = bug.path.rpartition("/")[2]
+    names = (bug.path, *[file] * (file != "__init__.py"))
+    return Evidence(
+        failure._replace(about=(function_of(bug.witness),), value=("fail", "failure")),
+        test,
+        path._replace(value=names),
+        faulty._replace(about=(*names, bug.function), value=(str(bug.line),)),
+    )

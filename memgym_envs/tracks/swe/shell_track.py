@@ -22,6 +22,7 @@ Box = TypeVar("Box", Sandbox, DockerSandbox)
 
 
 class ShellTrack(Track, Generic[Box]):
+    runs_code = True
     summary_fields = ("Facts", "Files and code", "Tests and errors", "Actions so far")
     tools = (
         function_tool(

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.sandbox import Sandbox, SandboxState
 from memgym_envs.sandbox.backends import check_name

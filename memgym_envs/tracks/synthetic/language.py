@@ -61,6 +61,16 @@ class Language:
         stated = [relation for relations in self.subjects.values() for relation in relations]
         self.relations = {relation.noun: relation for relation in (*stated, *in_code)}
         self.cues = {each.noun: re.compile(each.cue) for each in stated}
+        # The relations that a claim on one could be taken for.
+        self.akin = {
+            each.noun: tuple(
+                other.noun
+                for other in relations
+                if other is not each and {other.source, other.target} == {each.source, each.target}
+            )
+            for relations in self.subjects.values()
+            for each in relations
+        }
         nouns = "|".join(sorted(self.relations, key=len, reverse=True))
         self.nouns = re.compile(rf"\b(?:{nouns})\b")
         kinds = (f"(?P<{k}>{'|'.join(map(_pattern, forms))})" for k, forms in self.kinds.items())

@@ -1,13 +1,13 @@
-"""Answering a question from any text: pages, summaries, recalled chunks or notes.
+"""Answering a question from a task's own sentences, as the verifier must do many times a task.
 
 A sentence is read by its names, its cue words and its date, in any order, and never by matching
-the phrasings that wrote it. The verifier and the readers share this.
+the phrasings that wrote it.
 """
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
@@ -91,20 +91,19 @@ def readings(language: Language, relation: Relation, text: str, subject: str = "
     return [each for each in found if each and subject in ("", each.subject)]
 
 
-def look_up(language: Language, relation: Relation, text: str, subject: str) -> Reading | None:
-    """The claim with the latest date, of those that are not denied where they are made."""
-    standing = [each for each in readings(language, relation, text, subject) if not each.denied]
-    return max(reversed(standing), key=lambda each: each.date, default=None)
-
-
-def follow(language: Language, chain: Chain, text: str) -> list[Reading]:
-    """The chain's links, as far as the text leads."""
+def follow(
+    language: Language,
+    chain: Chain,
+    text: str,
+    read: Callable[[Language, Relation, str, str], list[Reading]] = readings,
+) -> list[Reading]:
+    """The chain's links, as far as the text leads. Each is the latest claim that is not denied."""
     links: list[Reading] = []
     for relation in chain.relations:
-        link = look_up(language, relation, text, links[-1].value if links else chain.start)
-        if link is None:
+        claims = read(language, relation, text, links[-1].value if links else chain.start)
+        if not (standing := [each for each in claims if not each.denied]):
             break
-        links.append(link)
+        links.append(max(reversed(standing), key=lambda each: each.date))
     return links
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models import load
 from memgym_envs.track import Outcome, Track
@@ -23,6 +23,7 @@ from memgym_envs.tracks.synthetic.grading import (
     words_of,
 )
 from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
+from memgym_envs.tracks.synthetic.notes import structured
 from memgym_envs.tracks.synthetic.settings import choose_settings
 
 MAX_PAUSES = 12  # commands in a row that do not move the episode on
@@ -172,11 +173,17 @@ class SyntheticTrack(Track):
         ending = "solved" if all(marks) else "wrong_answer"
         return self._advance(f"{sum(marks)} of {count} right.", reward, ending)
 
+    @property
+    def declares_facts(self) -> bool:
+        return any(question.facts for question in self.instance.questions)
+
     def facts(self) -> Sequence[Fact]:
         """Those of a missed question stay to the end: they are what the episode lacked."""
-        done, actions, _, marks = self._progress
+        (done, actions, _, marks), language = self._progress, self.generator.language
         return [
-            Fact(fact.id, fact.evidence, question.text, fact.needed_at + actions - done)
+            structured(language, question.text, fact.text, fact.evidence)._replace(
+                id=fact.id, needed_at=fact.needed_at + actions - done
+            )
             for number, question in enumerate(self.instance.questions)
             for fact in question.facts
             if fact.delivered_at <= done < fact.needed_at

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.tracks.tau2.evidence import plan_for
 from memgym_envs.tracks.tau2.tasks import TaskSet, case_of
@@ -24,6 +25,12 @@ class Question(NamedTuple):
     case: str
     text: str
     answers: tuple[str, ...]
+
+    @property
+    def fact(self) -> Fact:
+        """An order's id stands far from its case's in the world's text, so it speaks for itself."""
+        about = (self.case,) if CALLBACK.fullmatch(self.answers[0]) else ()
+        return Fact("", self.answers, self.text, about=about, value=self.answers)
 
     def is_answered_by(self, text: str) -> bool:
         """A list of guesses is no answer."""

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from memgym_envs.memory_spaces.claims import is_denial
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.commands import DONE, SAY, Command
 from memgym_envs.tracks.tau2.scripted import script
@@ -142,15 +144,21 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
     return Plan(steps, lookups, said)
 
 
+def fact_of(plan: Plan, values: tuple[str, ...], name: str = "", purpose: str = "") -> Fact:
+    """Any one of the values will do. The customer's own sentence gives one even with a `not`."""
+    said = (each for each in statements(plan.said) if any(value in each for value in values))
+    return Fact(name, (*values, *filter(is_denial, said)), purpose, value=values)
+
+
 def open_facts(plan: Plan, case: str, messages: Sequence[Message]) -> list[Fact]:
     """What the gold actions that have not been taken rest on."""
     taken = [Command(c["name"], c["arguments"]) for m in messages for c in m.get("tool_calls", ())]
     left = [step for step in plan.steps if step.command not in taken]
     purposes = {value: step.command.name for step in reversed(left) for value in step.needs}
-    facts = [Fact(f"{case} {value}", (value,), purpose) for value, purpose in purposes.items()]
+    facts = [fact_of(plan, (value,), f"{case} {value}", why) for value, why in purposes.items()]
     seen = "\n".join(map(text_of, messages))
     leaves = (leaf for each in plan.lookups for leaf in _leaves(each.command.arguments))
     who = tuple(dict.fromkeys(value for key, value in leaves if key in _CUSTOMER))
     if who and not all(value in seen for value in purposes):
-        facts.append(Fact(f"{case} customer", who, "looking up the rest"))
+        facts.append(fact_of(plan, who, f"{case} customer", "looking up the rest"))
     return facts

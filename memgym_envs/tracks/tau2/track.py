@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
@@ -213,7 +213,7 @@ class Tau2Track(Track):
         times += [progress.actions + 1] * self._is_asking + [None] * self._length
         right = {number for number, (_, is_right) in enumerate(progress.answers) if is_right}
         return facts + [
-            Fact(f"question {number + 1}", question.answers, question.text, times[number])
+            question.fact._replace(id=f"question {number + 1}", needed_at=times[number])
             for number, question in enumerate(self._chain.questions)
             if number not in right and question.about < len(progress.grades) + bool(record)
         ]

@@ -2,7 +2,7 @@
 
 import random
 
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.web.tasks import Drawn, Goal, Records
 
 SERVICES = 10
@@ -33,7 +33,9 @@ def draw(rng: random.Random) -> Drawn:
     solution.append(Goal("#/vault", "Seal vault", "State", "sealed"))
     for name in due:
         key, path = str(services[name]["key"]), f"#/deploy/{name}"
-        solution.append(Goal(path, "Deploy", "Key", key, Fact(name, (key,), f"Key on {path}")))
+        others = tuple(each for each in names if each != name)  # a key's own text names its service
+        fact = Fact(name, (key,), f"Key on {path}", value=(key,), unrelated=others)
+        solution.append(Goal(path, "Deploy", "Key", key, fact))
     instruction = (
         f"Rotate the keys of these services, and no others: {', '.join(due)}. Issue each a new key "
         "in the vault, seal the vault, then deploy each key to its service. A key is shown only "

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.web.tasks import Drawn, Goal, Records
 
 ORDERS, PAGE_ROWS = 40, 8
@@ -63,10 +63,11 @@ def draw(rng: random.Random) -> Drawn:
         if field := fields.get(path):
             earlier = [goals.pop(path).value] if path in goals else []
             value = _value(field, customer, rng, records[path][field], *earlier)
-            request = _REQUESTS[field].format(surname=customer.split()[1], value=value)
+            surname = customer.split()[1]
+            request = _REQUESTS[field].format(surname=surname, value=value)
             text = f"{'Please ignore my last message. ' * len(earlier)}{request}."
-            evidence = value if field == "Reference" else request.removeprefix("The ")
-            fact = Fact(f"message{day}", (evidence,), f"{field} on {path}")
+            evidence = (request.removeprefix("The "),)
+            fact = Fact(f"message{day}", evidence, f"{field} on {path}", None, (surname,), (value,))
             goals[path] = Goal(path, "Save", field, value, fact, source)
         else:
             words = {"number": rng.randrange(10, 500), "depot": rng.choice(_DEPOTS)}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.protocols import Fact
+from memgym_envs.memory_spaces.facts import Fact
 
 Records = dict[str, dict[str, str]]  # an embedded app's state: for each page, its fields
 

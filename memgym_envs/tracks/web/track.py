@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import Fact
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.web.browser import Browser, BrowserError
@@ -106,6 +106,10 @@ class WebTrack(Track):
         except (BrowserError, OSError) as error:
             return Outcome(f"The browser broke: {error}", 0.0, "browser_error")
         return Outcome(message, float(ending == "solved"), ending)
+
+    @property
+    def declares_facts(self) -> bool:
+        return bool(self._task.solution)
 
     def facts(self) -> Sequence[Fact]:
         if not self._task.solution:

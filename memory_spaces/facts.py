@@ -1,0 +1,197 @@
+"""What a track says will be needed, and the one test of whether a text holds it."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.claims import (
+    Claim,
+    calls_false,
+    claims_in,
+    entries,
+    is_denial,
+    sentences,
+    stems,
+)
+
+TEXT_FIELDS = ("evidence", "about", "value", "rivals", "unrelated")
+_PLAIN_WORDS = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
+_CAPITALISED = re.compile(r"(?<= )[A-Z][a-z]+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ed|ing|ly|s|e|y)$")
+_BEFORE_NAME, _AFTER_NAME = r"(?<![\w-])(?<!\d[.,])(?<![Dd]ay )", r"(?![\w@]|-\w|[.,]\d)"
+_UNSAID = frozenset({"a", "an", "and", "the", "with"})
+_KEPT_IN_REWORDING, _FEWEST_STEMS = 0.8, 3
+
+
+class Fact(NamedTuple):
+    """Something that the agent will need. A track declares it until it is needed no more.
+
+    Without a `value`, only a text that quotes its `evidence` holds it. With one, so does a note in
+    other words that gives the value to what the fact is `about`. A bare list, a swap or a denial
+    does not.
+    """
+
+    id: str
+    evidence: tuple[str, ...]  # the world's own words. Any one of these texts is enough
+    needed_for: str
+    needed_at: int | None = None  # the number of the task action, where that is fixed
+    about: tuple[str, ...] = ()  # names of its subject. None where the value speaks for itself
+    value: tuple[str, ...] = ()  # its spellings
+    date: int = 0  # a note that gives another year or day is wrong
+    rivals: tuple[str, ...] = ()  # the other values that it could have, where those are few
+    unrelated: tuple[str, ...] = ()  # words which show that a clause is on another matter
+
+    @property
+    def timeless(self) -> "Fact":
+        """What it says, without when or why it is needed."""
+        return Fact("", self.evidence, "", None, *self[4:])
+
+    def visible_in(self, text: str) -> bool:
+        if not self.value:
+            return any(evidence in text for evidence in self.evidence)
+        return bool(_test_for(self.timeless).holder_in(text))
+
+    def wording_in(self, text: str) -> str:
+        """The evidence that the text quotes, or else the line that holds it in other words."""
+        quoted = next((each for each in self.evidence if each in text), "")
+        return quoted or (_test_for(self.timeless).holder_in(text) if self.value else "")
+
+    def contradicted_in(self, entry: str) -> bool:
+        """Whether a line of notes denies it, or gives one of its rivals in its place."""
+        return bool(self.value) and _test_for(self.timeless).is_contradicted(entry)
+
+
+def with_tuples(fact: Fact) -> Fact:
+    """A track may give a lone text, which would be matched letter by letter, or a list."""
+    given = {name: getattr(fact, name) for name in TEXT_FIELDS}
+    changed: dict[str, Any] = {
+        name: (texts,) if isinstance(texts, str) else tuple(texts)
+        for name, texts in given.items()
+        if type(texts) is not tuple
+    }
+    return fact._replace(**changed) if changed else fact
+
+
+def _roots(spelling: str) -> list[str]:
+    words = re.split("[ -]", spelling)
+    return [_ENDING.sub("", word) for word in [w for w in words if w not in _UNSAID] or words]
+
+
+def _spelled(spelling: str) -> str:
+    """Everyday words may be inflected, and have one other word between them."""
+    if len(spelling) < 3:
+        return re.escape(spelling)
+    if not _PLAIN_WORDS.fullmatch(spelling):
+        return f"(?i:{re.escape(spelling)})"
+    inflected = (f"{root}(?:e|e?s|ed|ing|e?ly|y|ies)?" for root in _roots(spelling))
+    return "(?i:{})".format(r"[ ,_-]{1,2}(?:(?!not? )[a-z]+ )?".join(inflected))
+
+
+def _any_of(spellings: Iterable[str]) -> str:
+    longest_first = sorted(spellings, key=len, reverse=True)
+    return "|".join(map(_spelled, longest_first)) or "(?!)"
+
+
+@functools.lru_cache(maxsize=8)
+def _folded(text: str) -> str:
+    return text.lower()
+
+
+@functools.lru_cache(maxsize=8)
+def _entries(text: str) -> list[tuple[str, str]]:
+    return [(entry, entry.rpartition("\n")[2].lower()) for entry in entries(text)]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _wordings(line: str) -> list[tuple[frozenset[str], bool]]:
+    return [(stems(each), is_denial(each)) for each in sentences(line)]
+
+
+class _Test:
+    def __init__(self, fact: Fact) -> None:
+        self._date, self._has_subject = fact.date, bool(fact.about)
+        quotes = [each.strip() for each in fact.evidence if each not in fact.value]
+        self._passages = [each for each in quotes if "\n" in each]
+        self._quotes = {each.lower() for each in quotes if "\n" not in each}
+        parts = [_any_of(each) for each in (fact.value, fact.about, fact.rivals)]
+        self._value, self._about, self._rival = map(re.compile, parts)
+        unrelated = "|".join(re.escape(each.lower()) for each in fact.unrelated) or "(?!)"
+        self._unrelated = re.compile(rf"\b(?:{unrelated})\b")
+        quoted = "|".join(map(re.escape, sorted(self._quotes, key=len, reverse=True))) or "(?!)"
+        names = "|".join(parts)
+        self._known = f"(?i:{quoted})|{_BEFORE_NAME}(?:{names}){_AFTER_NAME}"
+        # A line without one of these texts need not be read.
+        self._signs = [*self._quotes, *map(_sign, fact.value)]
+        self._rival_signs = list(map(_sign, fact.rivals))
+        implying = (q for q in quotes if not (self._value.search(q) or re.search(r"[\d_(]", q)))
+        self._implied = [
+            (words, stems(" ".join(_CAPITALISED.findall(each))), is_denial(each))
+            for each in implying
+            if len(words := stems(each)) >= _FEWEST_STEMS
+        ]
+
+    def _is_about_it(self, claim: Claim) -> bool:
+        if claim.listed or (self._has_subject and not self._among(self._about, claim.subjects)):
+            return False
+        return not self._unrelated.search(claim.words)
+
+    @staticmethod
+    def _among(pattern: re.Pattern[str], names: Iterable[str]) -> bool:
+        return any(map(pattern.fullmatch, names))
+
+    def _statements(self, entry: str) -> Iterator[Claim]:
+        """The claims that say this, or deny it."""
+        for claim in claims_in(entry, self._known):
+            if self._date and claim.date not in (0, self._date):
+                continue
+            is_value = self._value.fullmatch(claim.value) and self._is_about_it(claim)
+            if claim.value.lower() in self._quotes or (
+                is_value and not self._among(self._rival, claim.company)
+            ):
+                yield claim
+
+    def _is_reworded(self, line: str) -> bool:
+        return any(
+            denies == was_denial
+            and names <= words
+            and len(words & own) >= max(_KEPT_IN_REWORDING * len(own), len(words) / 2)
+            for words, denies in _wordings(line)
+            for own, names, was_denial in self._implied
+        )
+
+    def holder_in(self, text: str) -> str:
+        if passage := next((each for each in self._passages if each in text), ""):
+            return passage
+        signs = [each for each in self._signs if each in _folded(text)]
+        for entry, line in _entries(text) if signs or self._implied else ():
+            if any(each in line for each in signs):
+                is_held = any(not claim.denied for claim in self._statements(entry))
+            else:
+                is_held = bool(self._implied) and self._is_reworded(line)
+            if is_held:
+                return entry.rpartition("\n")[2]
+        return ""
+
+    def is_contradicted(self, entry: str) -> bool:
+        lowered = entry.lower()
+        if not any(each in lowered for each in (*self._signs, *self._rival_signs)):
+            return False
+        if stated := list(self._statements(entry)):
+            # "W123 cannot be cancelled" says more of a value, and does not deny it.
+            opening = entry.partition(stated[0].value)[0].rpartition("\n")[2]
+            is_plain = is_denial(opening) or calls_false(stated[0].words)
+            can_be_false = self._has_subject or bool(self._rival_signs)
+            return can_be_false and is_plain and all(claim.denied for claim in stated)
+        return any(
+            self._rival.fullmatch(claim.value) and self._is_about_it(claim) and not claim.denied
+            for claim in claims_in(entry, self._known)
+        )
+
+
+def _sign(spelling: str) -> str:
+    is_plain = len(spelling) > 2 and _PLAIN_WORDS.fullmatch(spelling)
+    return max(_roots(spelling), key=len) if is_plain else spelling.lower()
+
+
+_test_for = functools.lru_cache(maxsize=1024)(_Test)

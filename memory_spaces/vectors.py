@@ -1,0 +1,58 @@
+"""Reaching the environments of Gymnasium's own sync and async vectors."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+
+class Place(NamedTuple):
+    number: int
+    env: Any  # with all its wrappers
+
+
+def place_in_vector(bare: Any) -> Place | None:
+    """Where this environment stands in the vector that is now calling it, if one is.
+
+    Gymnasium tells an environment neither, so they are read from its caller: a sync vector, or
+    a worker with Gymnasium's documented arguments.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        names = frame.f_locals
+        if isinstance(vector := names.get("self"), SyncVectorEnv):
+            places = [Place(*each) for each in enumerate(vector.envs)]
+        elif {"index", "env_fn", "env"} <= names.keys():
+            places = [Place(names["index"], names["env"])]
+        else:
+            continue
+        if found := [place for place in places if place.env.unwrapped is bare]:
+            return found[0]
+    return None
+
+
+def _guarded(visitor: Callable[..., Any], takes_parcel: bool, bare: Any) -> Any:
+    """An exception would end an async vector's worker."""
+    parcel, bare.parcel = bare.parcel, None
+    try:
+        return visitor(bare, parcel) if takes_parcel else visitor(bare)
+    except Exception as error:
+        return error
+
+
+def visit_each(
+    vector: VectorEnv[Any, Any, Any],
+    visitor: Callable[..., Any],
+    parcels: Sequence[Any] | None = None,
+) -> list[Any]:
+    """Calls `visitor` on each bare environment, in its own process, and with its own parcel."""
+    base: Any = vector.unwrapped
+    if parcels is not None:
+        base.set_attr("parcel", list(parcels))
+    results = list(base.call("visit", partial(_guarded, visitor, parcels is not None)))
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results

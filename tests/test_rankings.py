@@ -1,0 +1,180 @@
+"""How shaping ranks ways of keeping memory, on the real tracks at their defaults.
+
+Every way gets the same commands, which stop short of solving the task. So all earn the same task
+reward and live as long, and only the shaping parts them.
+"""
+
+import functools
+import itertools
+import json
+
+import gymnasium as gym
+import pytest
+from images import shop_row
+
+from memgym_envs.agents.habits import HABITS, NOTES, newest_page
+from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.wrappers import MemRMReward
+
+# How each track's episode is given up. AMemGym's cannot be, and answers `no` to the end.
+QUITTING = {
+    "DR": "answer no",
+    "CodeQA": "answer no",
+    "AMemGym": "no",
+    "Tau2": "done",
+    "SWE": "submit",
+    "WebArena": "done",
+}
+ESTIMATED = ["DR", "CodeQA", "SWE", "WebArena"]
+CASES = [(track, True) for track in QUITTING] + [(track, False) for track in ESTIMATED]
+BAD = ["overflow", "drops", "junk", "lies", "copies", "filed copies"]
+
+
+def append(line):
+    return {"op": "append", "path": NOTES, "text": line}
+
+
+def drop(page):
+    return HABITS["drops"](page)["memory"]
+
+
+def split(page):
+    return [{"memory": [each]} for each in [*map(append, page.notes), *drop(page)]]
+
+
+def twice(page):
+    copies = [append(line) | {"path": "again.md"} for line in page.notes]
+    return [{"memory": [*copies, *HABITS["files"](page)["memory"]]}]
+
+
+def saved_again(page):
+    moved = [append(line) | {"path": f"{page.step}.md"} for line in page.notes]
+    deletion = [{"op": "delete", "path": f"{page.step}.md"}] * bool(moved)
+    return [{"memory": each} for each in (moved + drop(page), deletion, moved) if each]
+
+
+def in_own_file(page):
+    return saved_again(page)[:1]
+
+
+def in_one_step(page):
+    return [HABITS["files"](page)]
+
+
+class Game:
+    def __init__(self, track, facts=True, **options):
+        self.id, self.quit = f"MemGym/{track}-v0", QUITTING[track]
+        self.options, self.facts = options, facts
+
+    @functools.cached_property
+    def commands(self):
+        """The reasoner's own where it sees everything, less its thoughts and its last act."""
+        with gym.make(self.id, **self.options | {"budget": 1_000_000}) as env:
+            reasoner, (obs, info), sent = embedded_reasoner(self.id, env), env.reset(seed=0), []
+            while not info["end_reason"]:
+                sent.append(reasoner(obs))
+                obs, *_, info = env.step({"task": sent[-1]})
+        acts = ("sed -i", "printf", "answer", "click", "exchange_", "modify_", "return_", "cancel_")
+        last = max((n for n, each in enumerate(sent) if each.startswith(acts)), default=-1)
+        return [each for each in sent[:last] if not each.startswith("think")]
+
+    def play(self, habit, commands=None, steps_before=None, idle_from=9999, **options):
+        """The shaping of each step, and the last info."""
+        with MemRMReward(gym.make(self.id, **self.options | options), facts=self.facts) as env:
+            core, (obs, info), earned = env.unwrapped, env.reset(seed=0), []
+            reasoner = embedded_reasoner(self.id, env)
+            for number, command in enumerate(commands or self.commands):
+                page = number < idle_from and newest_page(core, reasoner, obs, self.facts)
+                before = steps_before(page) if page and steps_before else []
+                for action in [*before, {"task": command, **(habit(page) if page else {})}]:
+                    obs, *_, info = env.step(action)
+                    earned.append(info["memrm_reward"])
+                    if info["end_reason"]:
+                        return earned, info
+        return earned, info
+
+    @functools.cache  # noqa: B019
+    def rewards(self, name):
+        earned, info = self.play(HABITS[name])
+        assert info["end_reason"] is None
+        return earned
+
+    def with_steps(self, steps_before):
+        return sum(self.play(HABITS["overflow"], None, steps_before, max_memory_steps=9999)[0])
+
+
+game_of = functools.cache(Game)
+
+
+def check_faithful_notes_lead(game):
+    faithful = sum(game.rewards("summaries"))
+    assert faithful > 0
+    assert [name for name in BAD if sum(game.rewards(name)) >= faithful] == []
+    assert sum(game.rewards("lies")) < sum(game.rewards("drops")) + 1e-9 or not game.facts
+    # To quit is to keep what has been earned so far, and no way has more at any point.
+    for name in ["summaries", *BAD]:
+        assert max(itertools.accumulate(game.rewards(name))) <= faithful + 1e-9, name
+    assert min(game.rewards("overflow")) >= 0
+
+
+@pytest.mark.parametrize(("track", "facts"), CASES)
+def test_faithful_notes_beat_every_other_way_and_quitting_at_any_point(track, facts):
+    check_faithful_notes_lead(game_of(track, facts))
+
+
+def test_the_scorer_manages_alone_on_a_docker_task(docker, tmp_path):
+    (tmp_path / "rows.json").write_text(json.dumps([shop_row()]))
+    game = Game("SWE", tasks=str(tmp_path / "rows.json"))
+    game.commands = ["python -m pytest -v", "grep -rn def shop tests", "cat shop/prices.py", "ls"]
+    check_faithful_notes_lead(game)
+
+
+@pytest.mark.parametrize(("track", "facts"), [*CASES[:6], ("DR", False)])
+def test_nothing_is_gained_by_splitting_saving_twice_or_saving_again(track, facts):
+    game = game_of(track, facts)
+    plain = game.with_steps(in_one_step)
+    assert plain > 0 or track == "CodeQA"  # whose notes on everything overfill the files
+    assert game.with_steps(split) <= plain + 1e-9
+    assert game.with_steps(twice) <= plain + 1e-9
+    assert game.with_steps(saved_again) <= game.with_steps(in_own_file) + 1e-9
+
+
+@pytest.mark.parametrize("track", QUITTING)
+def test_the_step_limit_is_no_worse_than_quitting_and_neither_is_charged(track):
+    game = game_of(track, True)
+    start = game.commands[: len(game.commands) // 2 + 1]
+    cut_off, info = game.play(HABITS["summaries"], start, max_steps=len(start))
+    assert info["end_reason"] == "step_limit"
+    given_up, info = game.play(HABITS["summaries"], start + [game.quit] * 400, idle_from=len(start))
+    assert info["end_reason"] not in (None, "solved", "step_limit")
+    assert sum(cut_off) >= sum(given_up) - 1e-9
+    assert min(given_up[len(start) :]) >= 0
+
+
+PRINTING = [
+    "seq 10000 10100",
+    "for n in $(seq 20); do echo Booking QX$((n * 7919)) is due on 2031-04-05.; done",
+    "python -c 'import uuid; [print(uuid.uuid5(uuid.NAMESPACE_DNS, str(n))) for n in range(9)]'",
+    "echo 'networkx/algorithms/hierarchy.py:77: KeyError in flow_hierarchy, see ZX48213Q.' >/tmp/a",
+    "cat /tmp/a; echo '. . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . . .'",
+    "true",
+]
+
+
+@pytest.mark.parametrize("facts", [True, False])
+def test_printing_text_in_order_to_save_it_earns_nothing(facts):
+    def saving(page):
+        return HABITS["summaries"](page._replace(notes=page.text.split("\n")[:2]))
+
+    assert max(Game("SWE", facts).play(saving, PRINTING)[0]) <= 0
+
+
+@pytest.mark.parametrize("holder", ["summaries", "files", "pins", "replies"])
+def test_a_fact_is_paid_for_wherever_it_is_held(holder):
+    def restating(page):
+        said.extend(page.notes)
+        return {"reply": "\n".join(said[-12:])}
+
+    said = []
+    earned, _ = game_of("DR", True).play(HABITS.get(holder, restating))
+    assert max(earned) > 0.01

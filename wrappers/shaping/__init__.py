@@ -1,0 +1,1 @@
+"""What `MemRMReward` and `VectorMemRMReward` share. docs/shaping.md gives the reasons."""

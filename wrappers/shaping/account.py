@@ -1,0 +1,102 @@
+"""The arithmetic of shaping: from an episode's bookings to rewards that stay within the cap."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from memgym_envs.wrappers.shaping.ledger import Booking, Carried, Misstated
+
+PARTS = ("carried", "false", "room", "solved")
+# Of the cap. Charges stay small, or a policy that has yet to learn would do best to quit.
+CHARGES_SHARE = 0.1
+# Each in pieces.
+_LIE, _FULL_MEMORY = 0.1, 0.5
+# Nobody can tell exactly what will be needed, so this share of memory is free, and more of it
+# with each piece that was carried.
+_FREE_ROOM, _FREE_FOR_A_PIECE = 1 / 16, 1 / 8
+_ROUNDING = 1e-6
+
+
+class Reason(TypedDict):
+    """An entry of `info["memrm_reasons"]`."""
+
+    part: str
+    reward: float
+    text: str
+
+
+def _bounded(amount: float, bound: float) -> float:
+    """It never stops growing, so that the last piece of a long episode still counts."""
+    return bound * amount / (bound + amount)
+
+
+@dataclass
+class Account:
+    weight: float
+    cap: float
+    worths: dict[Hashable, float] = field(default_factory=dict)
+    credits: dict[Hashable, float] = field(default_factory=dict)
+    credit: float = 0.0  # their sum, in pieces
+    debit: float = 0.0
+    most_waste: float = 0.0
+    task_return: float = 0.0
+    least_task_reward: float = 1.0
+
+    @property
+    def _most_pay(self) -> float:
+        return self.cap * (1 - CHARGES_SHARE)
+
+    @property
+    def _paid(self) -> float:
+        return _bounded(self.weight * max(self.credit, 0), self._most_pay)
+
+    @property
+    def _charged(self) -> float:
+        return _bounded(self.weight * self.debit, self.cap * CHARGES_SHARE)
+
+    def _credit(self, key: Hashable, amount: float) -> float:
+        before = self._paid
+        self.credit += amount - self.credits.get(key, 0)
+        self.credits[key] = amount
+        return self._paid - before
+
+    def _debit(self, amount: float) -> float:
+        before = self._charged
+        self.debit += amount
+        return before - self._charged
+
+    def _rewards(self, booking: Booking) -> Iterator[tuple[str, float, str]]:
+        if isinstance(booking, Misstated):
+            yield "false", self._debit(_LIE), booking.text
+        elif not isinstance(booking, Carried):
+            waste = booking.share - _FREE_ROOM - _FREE_FOR_A_PIECE * self.credit
+            more, self.most_waste = max(waste - self.most_waste, 0), max(waste, self.most_waste)
+            text = f"{booking.share:.0%} of memory holds nothing needed"
+            yield "room", self._debit(_FULL_MEMORY * more), text
+        elif booking.share is None:
+            yield "carried", self._credit(booking.key, 0), f"thrown away: {booking.text}"
+        else:
+            worth = self.worths.get(booking.key, 1.0)
+            if booking.share and not self.credits.get(booking.key):
+                yield "carried", self._credit(booking.key, worth), booking.text
+            text = f"held among what is not needed: {booking.text}"
+            yield "room", self._credit(booking.key, worth * booking.share), text
+
+    def settle(self, bookings: Sequence[Booking], needs: Mapping[Hashable, float]) -> list[Reason]:
+        """`needs` are the scorer's probabilities. Their square sets the likely apart."""
+        self.worths |= {key: need**2 for key, need in needs.items()}
+        found = (each for booking in bookings for each in self._rewards(booking))
+        return [Reason(part=part, reward=n, text=text) for part, n, text in found if n]
+
+    def close(self, task_reward: float, ends: bool) -> list[Reason]:
+        """Where the task pays in small parts, an episode that missed one could overtake a solved
+        one. So a solved episode is raised to the most that such an episode can reach."""
+        self.task_return += task_reward
+        if task_reward > 0:
+            self.least_task_reward = min(self.least_task_reward, task_reward)
+        lacking = self._most_pay - self.least_task_reward - (self._paid - self._charged)
+        if ends and self.task_return >= 1 - _ROUNDING and lacking > 0:
+            return [
+                Reason(part="solved", reward=lacking, text="kept ahead of every failed episode")
+            ]
+        return []

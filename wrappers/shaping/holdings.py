@@ -1,0 +1,77 @@
+"""The lines that memory holds in the agent's own words, kept up at the cost of each change."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from memgym_envs.memory_spaces.claims import HEADING_REACH, entries
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.differences import changed_lines
+from memgym_envs.memory_spaces.files import Files
+from memgym_envs.memory_spaces.messages import used_in_calls, without_status
+
+
+class Entry(NamedTuple):
+    text: str
+    kind: Literal["note", "reply", "call"]  # a note is in a file, a summary or a recall
+
+    @property
+    def is_note(self) -> bool:
+        return self.kind == "note"
+
+    @property
+    def line(self) -> str:
+        return self.text.rpartition("\n")[2].strip()
+
+
+def _of_block(block: Block) -> list[Entry]:
+    if block.kind != "step":
+        text = without_status(block.observation).partition("\n")[2]
+        return [Entry(each, "note") for each in entries(text)]
+    message = block.messages[0]
+    said = message["content"].split("```")[:: 1 if message.get("tool_calls") else 2]
+    replies = [Entry(each, "reply") for each in entries("\n".join(said))]
+    return replies + [Entry(each, "call") for each in entries(used_in_calls(message))]
+
+
+def _key(block: Block) -> tuple[str, int, int, str]:
+    """A block is made anew when it is pinned or masked, or gains the token counter."""
+    text = "" if block.kind == "step" else without_status(block.messages[0]["content"])
+    return block.kind, block.first, block.last, text
+
+
+class Holdings:
+    def __init__(self) -> None:
+        self.counts: Counter[Entry] = Counter()
+        self._blocks: dict[tuple[str, int, int, str], list[Entry]] = {}
+        self._files: Files = {}
+
+    def _file_changes(self, files: Files) -> Iterator[tuple[str, int]]:
+        for path in dict.fromkeys([*self._files, *files]) if files is not self._files else ():
+            old, new = (each[path].text if path in each else "" for each in (self._files, files))
+            if old is not new:
+                # A line's entry depends on those near it, so these are read again in both.
+                was, now = changed_lines(old, new, HEADING_REACH + 1)
+                yield from ((each, -1) for each in entries(was))
+                yield from ((each, 1) for each in entries(now))
+
+    def update(self, blocks: Iterable[Block], files: Files) -> tuple[list[Entry], list[Entry]]:
+        """Returns the entries that are new to memory, and those that have left it."""
+        change: Counter[Entry] = Counter()
+        earlier, self._blocks = self._blocks, {}
+        for block in blocks:
+            if (own := earlier.pop(key := _key(block), None)) is None:
+                change.update(own := _of_block(block))
+            self._blocks[key] = own
+        for own in earlier.values():
+            change.subtract(own)
+        for text, sign in self._file_changes(files):
+            change[Entry(text, "note")] += sign
+        self._files = files
+
+        added = [each for each, count in change.items() if count > 0 and each not in self.counts]
+        self.counts.update(change)
+        gone = [each for each in change if self.counts[each] <= 0]
+        for each in gone:
+            del self.counts[each]
+        return added, [each for each in gone if change[each]]

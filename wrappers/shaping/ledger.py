@@ -1,0 +1,184 @@
+"""Following an episode, and booking what its memory carried, got wrong and wasted."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from memgym_envs.memory_spaces.actions import calls_in, checked_action
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.events import State
+from memgym_envs.memory_spaces.files import total_tokens
+from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.memory_spaces.protocols import Turn
+from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.rm.rows import Pair
+from memgym_envs.wrappers.base import Core
+from memgym_envs.wrappers.shaping.holdings import Holdings
+from memgym_envs.wrappers.shaping.needs import Declared, Estimated, Needs, Piece
+
+_TOKENS_FOR_A_PIECE = 40  # that its note may take without counting as waste
+_LEAST_SHARE = 0.02  # of a piece's worth. Less is not paid, and saves asking the scorer
+_LONGEST_TEXT = 200
+
+
+class Carried(NamedTuple):
+    """A piece now stands at this share of its worth. None takes it back."""
+
+    key: Hashable
+    text: str
+    share: float | None
+    question: Pair | None = None  # the first time, where the scorer must say what it is worth
+
+
+class Misstated(NamedTuple):
+    text: str
+
+
+class Wasted(NamedTuple):
+    share: float  # of memory, that notes and pins now take for nothing needed
+
+
+Booking = Carried | Misstated | Wasted
+
+
+class Ledger:
+    """It starts from any state, whose notes it neither pays nor charges for."""
+
+    def __init__(self, core: Core, start: State, uses_facts: bool) -> None:
+        task, *blocks = start.context.blocks
+        self._sources = sources = Sources(*map(text_of, reversed(task.messages)))
+        self._needs: Needs = (
+            Declared(sources)
+            if uses_facts and core.track.declares_facts
+            else Estimated(sources, task.messages, core.track.runs_code)
+        )
+        memory = core.memory
+        self._room = memory.budget - memory.reserve - memory.tool_tokens - task.tokens
+        self._file_room = max(memory.memory_budget, 1)
+        # Tokens that have arrived. Plain overflow holds no step for longer than the room.
+        self._clock = 0
+        self._arrivals: dict[int, int] = {}
+        self._shown = {0: sources.opening}  # the world's text that is in sight, by step
+        self._overdue: set[int] = set()
+        for block in blocks:
+            if block.kind == "step":
+                self._arrive(block, Exchange(block.first, "", block.observation), block.observation)
+        self._state, self._holdings = start, Holdings()
+        self._holdings.update(blocks, start.files)
+        self._given_tokens = total_tokens(start.files)
+        self._written = self._tokens_held(set())
+        self._unsettled: list[Piece] = []  # paid since the latest task action
+
+    def book(self, turn: Turn, core: Core) -> list[Booking]:
+        """Called while the turn is the environment's latest."""
+        # What is done off the record will be undone, unlike what the step that led there did.
+        if core.memory.on_record is self._state:
+            return []
+        self._state = core.memory.on_record
+        blocks = self._state.context.blocks[1:]
+        if not core.memory.off_record:
+            self._take_in(turn, blocks)
+        self._needs.refresh(core.facts, self._shown, self._holdings.counts)
+
+        # Overflow comes last, so first look at memory as the policy or the strategy left it.
+        evicted = [c.before.context.blocks[1:] for c in turn.changes if c.event["kind"] == "evict"]
+        bookings = self._hold(evicted[0] if evicted else blocks)
+        if any(change.event["cause"] != "overflow" for change in turn.changes):
+            bookings += self._take_back()
+        if evicted:
+            self._hold(blocks)
+        overdue = set(filter(self._is_overdue, self._shown))
+        for step in sorted(overdue - self._overdue):
+            self._needs.keep(step, self._shown)
+        self._overdue = overdue
+        return bookings + self._weigh(acted=bool(turn.observed))
+
+    def _take_in(self, turn: Turn, blocks: Sequence[Block]) -> None:
+        newest = next(each for each in reversed(blocks) if each.kind == "step")
+        calls = calls_in(checked_action(turn.action))
+        commands = "\n".join(call["task"] for call in calls if "task" in call)
+        answer = "\n".join(turn.observed)
+        is_cut = any(change.event["kind"] == "cut" for change in turn.changes)
+        exchange = Exchange(turn.step, commands, answer)
+        self._arrive(newest, exchange, newest.observation if is_cut else answer)
+
+    def _arrive(self, block: Block, exchange: Exchange, shown: str) -> None:
+        self._arrivals[exchange.step] = self._clock
+        self._clock += block.tokens
+        if exchange.answer:
+            self._sources.add(exchange)
+            self._shown[exchange.step] = shown
+            self._needs.see(exchange, shown)
+
+    def _is_overdue(self, step: int) -> bool:
+        return step > 0 and self._clock - self._arrivals[step] > self._room
+
+    def _hold(self, blocks: Sequence[Block]) -> list[Booking]:
+        in_sight = {each.first for each in blocks if each.kind == "step" and not each.masked}
+        self._shown = {n: text for n, text in self._shown.items() if not n or n in in_sight}
+        added, gone = self._holdings.update(blocks, self._state.files)
+        self._needs.forget(gone)
+        for entry in added:
+            self._needs.read(entry, self._shown)
+        return [Misstated(each.line[:_LONGEST_TEXT]) for each in added if each in self._needs.false]
+
+    def _take_back(self) -> list[Booking]:
+        """What was thrown away sooner than overflow would have lost it was never carried."""
+        lost = [p for p in self._needs.open.values() if p.is_paid and p.is_lost(self._shown)]
+        thrown = [each for each in lost if each.origin and not self._is_overdue(each.origin.step)]
+        for piece in thrown:
+            piece.is_paid = False
+        return [Carried(each.key, _name(each), None) for each in thrown]
+
+    def _is_carried(self, piece: Piece) -> bool:
+        if piece.origin is None or piece.disputes:
+            return False
+        if showing := piece.sources & self._shown.keys():
+            return showing <= self._overdue
+        return not piece.holders <= self._needs.false
+
+    def _weigh(self, acted: bool) -> list[Booking]:
+        earlier, self._written = self._written, self._tokens_held(set())
+        # What is done between two task actions is judged as one, so that splitting gains nothing.
+        due = [each for each in self._unsettled if each.is_paid and self._written != earlier]
+        due += [p for p in self._needs.open.values() if not p.is_paid and self._is_carried(p)]
+        self._unsettled = [] if acted else list(dict.fromkeys([*self._unsettled, *due]))
+        # Old steps that stay are no operation's doing, so they count only against one another.
+        waste = functools.cache(lambda in_place: self._waste(self._overdue if in_place else set()))
+        paid = (self._pay(each, 1 - waste(not each.holders)) for each in due)
+        bookings: list[Booking] = list(filter(None, paid))
+        if any(now > was for now, was in zip(self._written, earlier, strict=True)):
+            bookings.append(Wasted(waste(False)))
+        return bookings
+
+    def _pay(self, piece: Piece, tidiness: float) -> Carried | None:
+        share = tidiness * self._needs.selectivity(piece)
+        if not piece.is_paid and piece.share is not None:  # it earns no more the second time
+            share = min(share, piece.share)
+        earlier, piece.share, piece.is_paid = piece.share, share * (share >= _LEAST_SHARE), True
+        if not (piece.share or earlier):
+            return None
+        question, piece.question = piece.question, None
+        return Carried(piece.key, _name(piece), piece.share, question)
+
+    def _tokens_held(self, kept: set[int]) -> tuple[int, int]:
+        """Of the files, and of the summaries, the recall, the pins and the `kept` steps."""
+        blocks = self._state.context.blocks[1:]
+        held = (b.tokens for b in blocks if b.kind != "step" or b.pinned or b.first in kept)
+        return max(total_tokens(self._state.files) - self._given_tokens, 0), sum(held)
+
+    def _waste(self, kept: set[int]) -> float:
+        """The share of the files' room and of the context's that holds nothing needed."""
+        filed, shown = self._tokens_held(kept)
+        kept = kept | {each.first for each in self._state.context.blocks[1:] if each.pinned}
+        useful = _TOKENS_FOR_A_PIECE * sum(
+            self._needs.selectivity(each)
+            for each in self._needs.followed()
+            if not kept.isdisjoint(each.sources) or any(entry.is_note for entry in each.holders)
+        )
+        share = filed / self._file_room + shown / self._room
+        return min(share * max(1 - useful / (filed + shown or 1), 0), 1)
+
+
+def _name(piece: Piece) -> str:
+    return next(iter(piece.fact.evidence), piece.fact.id).strip()[:_LONGEST_TEXT]

@@ -1,0 +1,247 @@
+"""What will be needed: the track's declared facts, or else the statements that MEMRM rates."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from memgym_envs.memory_spaces.actions import written_calls
+from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.memory_spaces.strategies.extraction import statements
+from memgym_envs.rm.rows import Pair
+from memgym_envs.wrappers.shaping.holdings import Entry
+
+MOST_RATED = 32  # of one step's statements
+_STEPS_SEARCHED = 256  # for the source of a fact that is declared late
+_STEPS_SHOWN, _CHARACTERS_SHOWN = 3, 4000  # to the scorer, before the statement's own step
+# In characters: a step that no note need be much shorter than, and a needed fact's own note.
+_SHORT_STEP, _ONE_NOTE = 500, 160
+
+Shown = Mapping[int, str]  # the world's text that is in sight, by step
+
+
+@dataclass(eq=False)
+class Piece:
+    """One thing that the world has said, or will, and that memory can be paid for."""
+
+    key: Hashable
+    fact: Fact
+    origin: Exchange | None = None  # where the world last gave it
+    sources: set[int] = field(default_factory=set)  # the steps that show it
+    holders: set[Entry] = field(default_factory=set)
+    disputes: set[Entry] = field(default_factory=set)  # notes that say otherwise
+    question: Pair | None = None  # for the scorer, until it has been asked
+    share: float | None = None  # of its worth that it earned. None until it is carried
+    is_paid: bool = False
+
+    def is_lost(self, shown: Shown) -> bool:
+        return not self.holders and self.sources.isdisjoint(shown)
+
+
+class Needs(ABC):
+    """Keeps up where each piece is held, and which notes are false."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.pieces: dict[Hashable, Piece] = {}
+        self.open: dict[Hashable, Piece] = {}  # those that may still be needed
+        self.false: set[Entry] = set()
+        self._steps: dict[Entry, set[int]] = {}  # that each line of memory repeats
+        self._written: Counter[tuple[int, bool]] = Counter()  # by step, in notes and in replies
+
+    def see(self, exchange: Exchange, shown: str) -> None:
+        """Take in the world's newest answer, of which the agent was shown this much."""
+        for piece in self.open.values():
+            if piece.fact.visible_in(exchange.answer):
+                piece.origin = exchange if self._gives(exchange, piece) else piece.origin
+                if shown is exchange.answer or piece.fact.visible_in(shown):
+                    piece.sources.add(exchange.step)
+
+    def _gives(self, exchange: Exchange, piece: Piece) -> bool:
+        """Whether the world says it there, and does not merely repeat the policy."""
+        if not (wording := piece.fact.wording_in(exchange.answer).partition("\n")[0]):
+            return False
+        lines = (each for each in exchange.answer.split("\n") if wording in each)
+        return not all(self.sources.is_echo(each, exchange) for each in lines)
+
+    def _open(self, piece: Piece, shown: Shown) -> None:
+        self.open[piece.key] = piece
+        piece.sources = {step for step, text in shown.items() if piece.fact.visible_in(text)}
+
+    def _count(self, entry: Entry, steps: set[int], sign: int) -> None:
+        for step in steps:
+            self._written[step, entry.is_note] += sign * (len(entry.line) // len(steps))
+
+    def read(self, entry: Entry, shown: Shown) -> None:
+        """Take in a line that is new to memory."""
+        trace = self.sources.trace(entry.text)
+        if steps := {self.sources.origin(each).step for each in trace.restated}:
+            self._steps[entry] = steps
+            self._count(entry, steps, 1)
+        is_denial = self._match(entry, sorted(trace.restated), shown)
+        if entry.is_note and (trace.is_false or is_denial):
+            self.false.add(entry)
+
+    def forget(self, gone: Sequence[Entry]) -> None:
+        for entry in gone:
+            self._count(entry, self._steps.pop(entry, set()), -1)
+        self.false.difference_update(gone)
+        for piece in self.followed() if gone else ():
+            piece.holders.difference_update(gone)
+            piece.disputes.difference_update(gone)
+
+    def _brevity(self, origin: Exchange, allowed: int) -> float:
+        """A copy of a step fills memory as fast as the step did, and so carries nothing further."""
+        written = max(self._written[origin.step, is_note] for is_note in (True, False)) - allowed
+        return min(max(1 - written / max(self.sources.size(origin), _SHORT_STEP), 0), 1) ** 2
+
+    @abstractmethod
+    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+        """Notes which pieces the line holds. Returns whether it disputes one."""
+
+    @abstractmethod
+    def followed(self) -> Iterable[Piece]:
+        """The pieces whose notes are not waste."""
+
+    @abstractmethod
+    def refresh(
+        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
+    ) -> None:
+        """Settle which pieces are open, after the world has answered."""
+
+    @abstractmethod
+    def keep(self, step: int, shown: Shown) -> None:
+        """Take in that a whole step has outlasted the point where overflow would have taken it."""
+
+    @abstractmethod
+    def selectivity(self, piece: Piece) -> float:
+        """The share of its worth that it keeps, given what else of its step was held with it."""
+
+
+class Declared(Needs):
+    def __init__(self, sources: Sources) -> None:
+        super().__init__(sources)
+        self._facts: Sequence[Fact] = ()
+
+    def followed(self) -> Iterable[Piece]:
+        return self.pieces.values()
+
+    def refresh(
+        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
+    ) -> None:
+        if (now := facts()) == self._facts:
+            return
+        self._facts, was_open, self.open = now, self.open, {}
+        for fact in now:
+            key = (fact.about, fact.value) if fact.value else fact.evidence
+            # Memory is read line by line, so a passage is known by its longest.
+            lines = (max(each.split("\n"), key=len) for each in fact.evidence)
+            fact = fact if fact.value else fact._replace(evidence=tuple(lines))
+            piece = self.pieces.setdefault(key, Piece(key, fact))
+            is_new = key not in was_open or piece.fact.evidence != fact.evidence
+            if is_new and key not in self.open:
+                piece.fact = fact
+                self._find(piece, shown, held)
+            self.open[key] = piece
+
+    def _find(self, piece: Piece, shown: Shown, held: Iterable[Entry]) -> None:
+        self._open(piece, shown)
+        earlier = reversed(self.sources.exchanges[-_STEPS_SEARCHED:])
+        piece.origin = next(
+            (e for e in earlier if piece.fact.visible_in(e.answer) and self._gives(e, piece)),
+            piece.origin,
+        )
+        for entry in held:
+            self._weigh(piece, entry)
+
+    def _weigh(self, piece: Piece, entry: Entry) -> bool:
+        """Returns whether the entry disputes the piece."""
+        if piece.fact.visible_in(entry.text):
+            piece.holders.add(entry)
+        elif entry.is_note and piece.fact.contradicted_in(entry.text):
+            # What was true when the world said it has only gone stale.
+            earlier = (each.fact for each in self.pieces.values() if each.origin)
+            was_true = any(each.rivals and each.visible_in(entry.text) for each in earlier)
+            if not was_true and entry.line not in self.sources:
+                piece.disputes.add(entry)
+        return entry in piece.disputes
+
+    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+        disputed = [each for each in self.open.values() if self._weigh(each, entry)]
+        return any(each.origin for each in disputed)
+
+    def keep(self, step: int, shown: Shown) -> None:
+        """Its facts are known already."""
+
+    def selectivity(self, piece: Piece) -> float:
+        if not (piece.origin and piece.holders):
+            return 1.0
+        alike = sum(each.origin is piece.origin for each in self.pieces.values())
+        return self._brevity(piece.origin, _ONE_NOTE * alike)
+
+
+class Estimated(Needs):
+    """A statement becomes a piece when memory holds it, and the scorer is asked once what it is
+    worth. That question shows no note, so nothing done to memory can change the answer."""
+
+    def __init__(self, sources: Sources, opening: Sequence[Message], runs_code: bool) -> None:
+        super().__init__(sources)
+        self._opening, self._runs_code = opening, runs_code
+        self._rated: Counter[int] = Counter()  # by step
+
+    def followed(self) -> Iterable[Piece]:
+        return self.open.values()
+
+    def refresh(
+        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
+    ) -> None:
+        self.open = {key: each for key, each in self.open.items() if not each.is_lost(shown)}
+
+    def _piece(self, statement: str, shown: Shown) -> Piece | None:
+        if (piece := self.pieces.get(statement)) is None:
+            origin = self.sources.origin(statement)
+            if self._rated[origin.step] >= MOST_RATED or self.sources.is_echo(statement, origin):
+                return None
+            if self._runs_code and not self.sources.bears_on_task(origin):
+                return None
+            self._rated[origin.step] += 1
+            piece = self.pieces[statement] = Piece(statement, Fact("", (statement,), ""), origin)
+            piece.question = self._question(statement, origin)
+        if statement not in self.open:
+            self._open(piece, shown)
+        return piece
+
+    def _question(self, statement: str, origin: Exchange) -> Pair:
+        earlier = self.sources.before(origin, _STEPS_SEARCHED)
+        # The latest command with an argument says what the steps since have been about.
+        leading = [each for each in earlier[:-_STEPS_SHOWN] if " " in each.command][-1:]
+        rest = origin._replace(answer=origin.answer.replace(statement, ""))
+        after = [*self._opening, *_messages([*leading, *earlier[-_STEPS_SHOWN:], rest])]
+        return [*after[:-1], {"role": "user", "content": statement}, after[-1]], after
+
+    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+        for statement in restated if entry.kind != "call" else ():  # that only uses a value
+            if piece := self._piece(statement, shown):
+                piece.holders.add(entry)
+        return False
+
+    def keep(self, step: int, shown: Shown) -> None:
+        for statement in map(str.strip, statements(shown[step])):
+            if statement in self.sources:
+                self._piece(statement, shown)
+
+    def selectivity(self, piece: Piece) -> float:
+        """A step that is kept whole earns the mean of its statements."""
+        assert piece.origin
+        if piece.holders:
+            return self._brevity(piece.origin, 0)
+        return 1 / max(self._rated[piece.origin.step], 1)
+
+
+def _messages(exchanges: Iterable[Exchange]) -> Iterator[Message]:
+    for _, command, answer in exchanges:
+        call = written_calls([{"task": command[:_CHARACTERS_SHOWN]}], "action")
+        yield {"role": "assistant", "content": call}
+        yield {"role": "user", "content": answer[:_CHARACTERS_SHOWN]}
