@@ -1,74 +1,132 @@
-"""What is learnt on two cores: a memory policy on DR, with and without shaping, and MemCalib-RL.
+"""What is learnt on two cores: memory policies with and without shaping, and MemCalib-RL.
 
 Each run keeps its results in OUT, so that a killed one resumes.
 """
 
+import itertools
 import json
 import sys
-import time
 import zlib
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import learning_memcalib
+import learning_ppo
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from report import arguments, counter, finish
 
-from memgym_envs.agents.reader import Reader
-from memgym_envs.harness.episodes import play
-from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
-from memgym_envs.harness.seating import make_env
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training.memcalib import METHODS
-from memgym_envs.wrappers import DiscreteMemory
+from memgym_envs.wrappers import MemRMReward, shaping
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import learn_memory  # isort: skip
 
-TEST_TASKS = 100
-ARMS = {"shaped": learn_memory.WEIGHT, "task reward alone": 0.0}
-SMOOTHING = 50  # episodes
-LEVELS = (0.5, 0.8)  # of the task reward, at which the arms' episodes are compared
+# The tracks on which memory counts at the defaults and an episode is quick, with a run's episodes.
+EPISODES = {"DR": 320, "CodeQA": 160, "AMemGym": 128}
+LEARNERS = {
+    "group baseline": learn_memory.learn,
+    "PPO": partial(learning_ppo.learn, first_logits=learn_memory.FIRST_LOGITS),
+}
+PLAIN = "the task's reward"
+REWARDS = {
+    PLAIN: lambda env: env,
+    "MEMRM, scorer alone": partial(MemRMReward, facts=False),
+    "MEMRM": MemRMReward,
+}
+CHECKPOINTS, TEST_TASKS = 8, 20
 
 
-def strategy_score(name):
-    options = {key: value for key, value in learn_memory.TASKS.items() if key != "id"}
-    options |= {"budget": FULL_BUDGET} if name == "full" else {}
-    with make_env(learn_memory.TASKS["id"], options | {"split": "test"}, name, NO_MODELS) as env:
-        tasks, scores = env.unwrapped.task_ids[:TEST_TASKS], []
-        for task_id in tasks:
-            start = env.reset(seed=0, options={"task_id": task_id})
-            scores.append(play(env, Reader(env.unwrapped.track), *start)["score"])
-    return float(np.mean(scores))
+def learnt(track, learner, reward, seed):
+    """The held-out score at each checkpoint, and the last policy."""
+    torch.set_num_threads(1)
+    env_id, episodes = f"MemGym/{track}-v0", EPISODES[track]
+    history = [(0, learn_memory.softmax(np.array([learn_memory.FIRST_LOGITS] * 2)))]
+    with learn_memory.Pages(REWARDS[reward](gym.make(env_id))) as env:
+        history += LEARNERS[learner](env, episodes, seed)
+    marks = np.linspace(0, episodes, CHECKPOINTS + 1)[1:]
+    policies = [[policy for done, policy in history if done <= mark][-1] for mark in marks]
+    curve = [float(learn_memory.held_out(env_id, each, TEST_TASKS)) for each in policies]
+    return {"curve": curve, "policy": policies[-1].round(3).tolist()}
 
 
-def constant_score(choice):
-    def policy(_obs, _allowed):
-        return torch.distributions.Categorical(torch.eye(len(DiscreteMemory.choices))[choice]), 0
+def fixed_scores(track):
+    """Of the untrained policy, and of two that always make one choice."""
+    always = np.eye(len(learn_memory.CHOICES))
+    policies = {
+        name: always[learn_memory.CHOICES.index(name)] for name in ("overflow", "summaries")
+    }
+    policies["untrained"] = learn_memory.softmax(np.array(learn_memory.FIRST_LOGITS))
+    return {
+        name: float(learn_memory.held_out(f"MemGym/{track}-v0", np.array([row] * 2), TEST_TASKS))
+        for name, row in policies.items()
+    }
 
-    return float(np.mean(learn_memory.held_out(policy, TEST_TASKS)))
+
+def episodes_to(level, along, curve):
+    """By the line between checkpoints. None where it never gets there."""
+    for (x0, y0), (x1, y1) in itertools.pairwise(zip(along, curve, strict=True)):
+        if y0 < level <= y1:
+            return round(x0 + (x1 - x0) * (level - y0) / (y1 - y0))
+    return None
 
 
-def learnt(arm, seed):
-    began, show = time.perf_counter(), counter(f"{arm}, seed {seed}")
-    episodes = learn_memory.EPISODES
-    policy, scores = learn_memory.learn(
-        episodes, seed, ARMS[arm], lambda so_far: show(min(len(so_far), episodes), episodes)
-    )
-    seconds = time.perf_counter() - began
-    held_out = float(np.mean(learn_memory.held_out(policy, TEST_TASKS)))
-    return {"seconds": seconds, "held_out": held_out, "curve": scores}
+def compared(track, runs, fixed, axes):
+    """Draws one learner's runs on one track, and returns each reward's figures."""
+    along, figures = np.linspace(0, EPISODES[track], CHECKPOINTS + 1), {}
+    level = (fixed["untrained"] + fixed["summaries"]) / 2
+    axes.axhline(fixed["summaries"], color="grey", ls=":", label="faithful notes on every page")
+    for colour, (reward, own) in zip(("C7", "C1", "C0"), runs.items(), strict=True):
+        curves = np.array([[fixed["untrained"], *run["curve"]] for run in own])
+        axes.fill_between(along, curves.min(0), curves.max(0), color=colour, alpha=0.15, lw=0)
+        axes.plot(along, curves.mean(0), color=colour, linewidth=2, label=reward)
+        figures[reward] = {
+            "score": round(curves[:, -1].mean(), 3),
+            "range": [round(pick(curves[:, -1]), 2) for pick in (min, max)],
+            "episodes to halfway": episodes_to(level, along, curves.mean(0)),
+            "gives up": round(np.mean([run["policy"] for run in own], axis=(0, 1))[-1], 4),
+        }
+    axes.spines[["top", "right"]].set_visible(False)
+    return figures
+
+
+def memory_policies(kept, seeds, out):
+    jobs = [(t, x, r, n) for n in range(seeds) for t in EPISODES for x in LEARNERS for r in REWARDS]
+    with ProcessPoolExecutor() as pool:
+        waiting = {pool.submit(learnt, *job): job for job in jobs if not kept.has(job)}
+        for done, future in enumerate(as_completed(waiting), 1):
+            kept(waiting[future], future.result)
+            counter("runs")(done, len(waiting))
+
+    figure, figures, targets = Figure((11, 6), layout="constrained"), {}, {}
+    grid = figure.subplots(len(LEARNERS), len(EPISODES), sharey="col")
+    for column, track in enumerate(EPISODES):
+        figures[track] = fixed = kept([track], fixed_scores, track)
+        for axes, learner in zip(grid[:, column], LEARNERS, strict=True):
+            runs = {r: [kept((track, learner, r, n), None) for n in range(seeds)] for r in REWARDS}
+            name = f"{track}, {learner}"
+            found = compared(track, runs, fixed, axes)
+            axes.set(title=name, xlabel="Training episodes", ylabel="Score on test tasks")
+            figures |= {f"{name}, {reward}": each for reward, each in found.items()}
+            plain, shaped = (found[r]["episodes to halfway"] for r in (PLAIN, "MEMRM"))
+            is_faster = shaped is not None and 2 * shaped <= (plain or EPISODES[track])
+            targets[f"{name}: half the episodes"] = is_faster
+            targets[f"{name}: ends no worse"] = bool(
+                found["MEMRM"]["score"] >= found[PLAIN]["score"]
+            )
+    legend = grid[0, 0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(out / "learning.png", dpi=90)
+    return figures, targets
 
 
 def smoothed(curve, width):
     return np.convolve(curve, np.ones(width) / width, "valid")
-
-
-def episodes_to(level, curve):
-    reached = np.flatnonzero(smoothed(curve, SMOOTHING) >= level)
-    return int(reached[0]) + SMOOTHING if len(reached) else None
 
 
 def draw(axes, curves_by_name, width, labels):
@@ -80,39 +138,6 @@ def draw(axes, curves_by_name, width, labels):
         axes.plot(along, lines.mean(0), color=f"C{number}", linewidth=2, label=name)
     axes.set(**labels)
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def memory_policy(kept, seeds, out):
-    baselines = {
-        name: kept(name, strategy_score, name) for name in ("none", "window", "summary", "full")
-    }
-    for choice, name in enumerate(DiscreteMemory.choices[1:], 1):
-        baselines[f"always {name}"] = kept(choice, constant_score, choice)
-    runs = {arm: [kept([arm, n], learnt, arm, n) for n in range(seeds)] for arm in ARMS}
-
-    axes = Figure((7, 4), layout="constrained").subplots()
-    curves = {arm: [run["curve"] for run in own] for arm, own in runs.items()}
-    labels = {"xlabel": "Training episodes", "ylabel": f"Task reward, mean of the last {SMOOTHING}"}
-    draw(axes, curves, SMOOTHING, labels | {"ylim": (-0.02, 1.02)})
-    axes.legend(frameon=False)
-    axes.figure.savefig(out / "learning.png", dpi=100)
-
-    figures = {"baselines": baselines}
-    for arm, own in runs.items():
-        figures[arm] = {name: [round(r[name], 2) for r in own] for name in ("held_out", "seconds")}
-        figures[arm] |= {
-            f"episodes_to_{x}": [episodes_to(x, c) for c in curves[arm]] for x in LEVELS
-        }
-    worst, halfway = min(figures["shaped"]["held_out"]), (baselines["none"] + baselines["full"]) / 2
-    shaped, plain = (
-        np.median([count or np.inf for count in figures[arm]["episodes_to_0.5"]]) for arm in ARMS
-    )
-    return figures, {
-        "every shaped run closes half the gap from none to full": worst >= halfway,
-        "every shaped run beats window": worst > baselines["window"],
-        "every shaped run takes under 10 minutes": max(figures["shaped"]["seconds"]) < 600,
-        "aim: shaping needs half the episodes": bool(np.isfinite(shaped) and shaped <= plain / 2),
-    }
 
 
 def memcalib(kept, seeds, out):
@@ -137,9 +162,29 @@ def memcalib(kept, seeds, out):
     return {"cold start": kept(["cold start"], learning_memcalib.tested, base), **figures}, {}
 
 
+class Kept:
+    """Results that outlast a kill."""
+
+    def __init__(self, out):
+        self._journal = Journal(out / ".journal.jsonl")
+
+    def has(self, identity):
+        return json.dumps(identity) in self._journal.done
+
+    def __call__(self, identity, work, *arguments):
+        if not self.has(identity):
+            self._journal.add(json.dumps(identity), {"found": work(*arguments)})
+        return self._journal.done[json.dumps(identity)]["found"]
+
+
 def main():
+    reward = sorted(Path(shaping.__file__).parent.glob("*.py"))
     parts = {
-        "memory": (memory_policy, 5, [learn_memory.__file__, SHIPPED]),
+        "memory": (
+            memory_policies,
+            5,
+            [*reward, learn_memory.__file__, learning_ppo.__file__, SHIPPED],
+        ),
         "memcalib": (memcalib, 3, [learning_memcalib.__file__]),
     }
     parser = arguments(__doc__)
@@ -153,14 +198,7 @@ def main():
         measure, seeds, sources = parts[name]
         version = zlib.crc32(b"".join(Path(each).read_bytes() for each in sources))
         out = options.out / f"{name}-{version:08x}"  # other settings start anew
-        journal = Journal(out / ".journal.jsonl")
-
-        def kept(identity, work, *arguments, journal=journal):
-            if (key := json.dumps(identity)) not in journal.done:
-                journal.add(key, {"found": work(*arguments)})
-            return journal.done[key]["found"]
-
-        found, met = measure(kept, options.seeds or seeds, out)
+        found, met = measure(Kept(out), options.seeds or seeds, out)
         figures, targets = figures | found, targets | met
     finish(figures, targets, options.json)
 

@@ -15,11 +15,14 @@ from memgym_envs.memory_spaces.literals import COMMON_WORDS
 HEADING_REACH = 24  # lines
 _LONGEST_LINE = 20_000  # characters. A longer one is read in pieces
 _CACHED_LENGTH = 2000
+_FIELDS = 3
 _NEGATION_REACH = 4  # words
 _NEIGHBOURS = 4  # names on either side that a value may belong to
 
 _ITEM = re.compile(r"\s*(?:[-*•+]|\d{1,3}[.)])\s+(?:\[[ x]\] )?")
 _BULLET = re.compile(rf"{_ITEM.pattern}|\s{{2,}}(?=\S)")
+_FIELD = re.compile(rf"(?:{_ITEM.pattern})?[A-Za-z][a-z_ ]{{1,30}}: \S")
+_MESSAGE = re.compile(r"\n(?=\[(?:step|summary of|recalled at) )")
 _LONE = re.compile(r"\s*[^\s:=>|,]+\s*")
 _PRONOUN = r"(?i:its?|his|her|their|he|she|they)\b"
 _CONTINUES = re.compile(rf"\s*(?:{_PRONOUN}|(?:That|This) (?:is|was)\b)")
@@ -29,7 +32,9 @@ _MARKS = re.compile(
     r"\[(?:step|summary of|recalled at|memory file|Page|Pause|\d+ pages|\d+/\d+ tokens|ref=)"
     r"[^\]\n]{0,300}\]|\b(?:[Ss]teps?|[Pp]ages?) \d+(?:-\d+)?(?: of \d+)?"
 )
-_LINE_NUMBER = re.compile(r",? L(?=\d+\b)")
+_LINE_NUMBER = re.compile(r",? L(?=\d+\b)|(?<=\.py):(?=\d+\b)")
+_OWNED_TITLE = re.compile(r"(?<=['’]s )[A-Z][a-z]+ [A-Z][a-z]+(?= is |:)")
+_PLAIN = re.compile(r"(?<![\w./])[A-Za-z]?[a-z]+(?![\w/]|\.\w)|[:=>→←⇒|—–]")
 _CODE = re.compile(r"`[^`]{1,200}`")
 _DATE = r"\b[Dd]ay\W{1,4}\d{1,3}\b|(?<![\w.@/#$-])(?:19|20)\d\d(?:-\d\d-\d\d)?(?![\w@/-]|\.\w)"
 _NAME = (
@@ -55,16 +60,16 @@ _REPLACED = re.compile(
 _SET_ASIDE = re.compile(rf"\s*(?:(?:{_REPLACES})\b|{_EARLIER})|.*\b(?:outdated|obsolete)\b")
 _NEGATION = re.compile(
     r"(?:\b(?:not|no|never|neither|nor|cannot|lacks?|far from|nothing to do)\b|n['’]t\b|≠)"
-    r"(?!.{0,40}\byet\b| only)",
+    r"(?!.{0,40}\byet\b| only| doubt)",
     re.IGNORECASE,
 )
 _FALSEHOOD = re.compile(
-    r"(?i:\b(?:wrong(?:ly)?|incorrect|untrue|myth|hoax|rumou?r|den(?:y|ie[sd])|reject|refut|disprov"
+    r"(?i:\b(?:(?<!the )(?<!be )wrong(?:ly)?|is the wrong|fake|ignore (?!my)|incorrect|untrue|myth|hoax|rumou?r|den(?:y|ie[sd])|reject|refut|disprov"
     r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w|false alarm"
     r"|debunk|bogus|thr[eo]wn? out|(?:not|n['’]t) (?:true|so|right|correct|the case)\b|is over\b))"
     r"|(?<![:=] )\bfalse\b"
 )
-_HEDGE = re.compile(rf"{_SLOT}\W*\bor (?:the )?{_SLOT}")
+_HEDGE = re.compile(rf"{_SLOT}[ ,()]{{0,4}}\bor (?:the )?{_SLOT}")
 _LINK = re.compile(r"[^\W\d_]|[:=>→←⇒|—–]| - ")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _FORMS = ((re.compile(r"[^\W\d_]+"), "a"), (re.compile(r"\d+"), "0"))
@@ -83,13 +88,33 @@ class Claim(NamedTuple):
     company: tuple[str, ...]  # all the names in its clause
 
 
-def entries(text: str) -> Iterator[str]:
-    """Each line, after the one that says what it is about or makes it part of a list, if any."""
+def messages_in(text: str) -> list[str]:
+    """A prompt's parts, none of which goes on from the one before."""
+    return _MESSAGE.split(text)
+
+
+def entries(text: str) -> list[str]:
+    """Each line, after what says what it is about or makes it part of a list, if anything does."""
+    return [
+        entry
+        for each in messages_in(text)
+        for entry in (_entries_cached if len(each) <= 10 * _CACHED_LENGTH else _entries)(each)
+    ]
+
+
+@functools.lru_cache(maxsize=512)
+def _entries_cached(text: str) -> list[str]:
+    return list(_entries(text))
+
+
+def _entries(text: str) -> Iterator[str]:
     heading, lead, previous = ("", 0), ("", 0), ""
+    record: list[str] = []  # the lines before, which a field such as `port: X` may go on from
     lines = text.split("\n")
     for number, line in enumerate(lines):
         if not (bare := line.strip()):
             heading, previous = heading if heading[0].startswith("#") else ("", 0), ""
+            record = []
             continue
         if is_heading := bare.startswith("#") and bare.lstrip("#")[:1] == " ":
             above = ""
@@ -103,6 +128,9 @@ def entries(text: str) -> Iterator[str]:
             above = previous
         else:
             above = heading[0] if number - heading[1] <= HEADING_REACH else ""
+        if _FIELD.match(line) and record and not _SHAPED.search(above):
+            above = "; ".join(filter(None, [above, *record])) + ";"
+        record = [*record[1 - _FIELDS :], bare] if len(bare) < 120 and not is_heading else []
         if is_heading or bare.rstrip("*").endswith(":"):
             heading = lead = (bare, number)
         elif not _BULLET.match(line):
@@ -170,6 +198,7 @@ class _Reading:
 
     def masked(self, line: str) -> str:
         line = _LINE_NUMBER.sub(" line ", _MARKS.sub(" ", _SLOTS.sub(" ", line)))
+        line = _OWNED_TITLE.sub(lambda title: title[0].lower(), line)
         line = _SHAPED.sub(self._slot, _pattern(self.known).sub(self._slot, line))
         return _CODE.sub(lambda code: _NEGATION.sub("", code[0]), line)
 
@@ -232,7 +261,7 @@ class _Reading:
             label = "".join(_WORD.findall(clause.label.lower())[-1:]) * (":" in clause.label)
             if label and label == self.topic_label:  # the next of several like records
                 topics = ()
-            is_dump = len(names) > 2 + 2 * len(_LINK.findall(_WORD.sub("a", clause.text)))
+            is_dump = len(names) > 2 + 2 * len(_PLAIN.findall(clause.text))
             opens_list = len(following) == 2 and all(
                 each.is_bare and not each.date and len(each.names) == 1 for each in following
             )
@@ -291,7 +320,8 @@ def _read(entry: str, known: str) -> tuple[Claim, ...]:
     if _ITEM.match(line) or not _LONE.fullmatch(above):
         reading.read(above, "")
     if above and not _CONTINUES.match(line) and len(sentences(above)) == 1:
-        heading = _SLOTS.sub(" ", reading.masked(above)) + ":"
+        title = above if not above.endswith(";") else above.partition(":;")[0] * (":;" in above)
+        heading = _SLOTS.sub(" ", reading.masked(title)) + ":"
     if not _ITEM.match(line):  # code is full of `if not`, and of comments that look like titles
         heading = _FALSEHOOD.sub(" ", _NEGATION.sub(" ", heading))
     starts = range(0, len(line), _LONGEST_LINE)

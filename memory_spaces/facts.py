@@ -11,6 +11,7 @@ from memgym_envs.memory_spaces.claims import (
     claims_in,
     entries,
     is_denial,
+    messages_in,
     sentences,
     stems,
 )
@@ -18,6 +19,8 @@ from memgym_envs.memory_spaces.claims import (
 TEXT_FIELDS = ("evidence", "about", "value", "rivals", "unrelated")
 _PLAIN_WORDS = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
 _CAPITALISED = re.compile(r"(?<= )[A-Z][a-z]+")
+# Evidence that a program printed. A `not` beside it is code, and no denial.
+_OUTPUT = re.compile(r"\n|::|^\d+[:\t]|^(?:async )?def ")
 _ENDING = re.compile(r"(?<=\w{3})(?:ed|ing|ly|s|e|y)$")
 _BEFORE_NAME, _AFTER_NAME = r"(?<![\w-])(?<!\d[.,])(?<![Dd]ay )", r"(?![\w@]|-\w|[.,]\d)"
 _UNSAID = frozenset({"a", "an", "and", "the", "with"})
@@ -57,6 +60,14 @@ class Fact(NamedTuple):
         quoted = next((each for each in self.evidence if each in text), "")
         return quoted or (_test_for(self.timeless).holder_in(text) if self.value else "")
 
+    def stated_in(self, entry: str) -> bool:
+        """Like `visible_in`, for the last line of one of `entries`."""
+        line = entry.rpartition("\n")[2]
+        if not self.value:
+            return self.visible_in(line)
+        test = _test_for(self.timeless)
+        return any(each in line for each in test.passages) or test.holds(entry, line.lower())
+
     def contradicted_in(self, entry: str) -> bool:
         """Whether a line of notes denies it, or gives one of its rivals in its place."""
         return bool(self.value) and _test_for(self.timeless).is_contradicted(entry)
@@ -93,16 +104,6 @@ def _any_of(spellings: Iterable[str]) -> str:
     return "|".join(map(_spelled, longest_first)) or "(?!)"
 
 
-@functools.lru_cache(maxsize=8)
-def _folded(text: str) -> str:
-    return text.lower()
-
-
-@functools.lru_cache(maxsize=8)
-def _entries(text: str) -> list[tuple[str, str]]:
-    return [(entry, entry.rpartition("\n")[2].lower()) for entry in entries(text)]
-
-
 @functools.lru_cache(maxsize=1 << 12)
 def _wordings(line: str) -> list[tuple[frozenset[str], bool]]:
     return [(stems(each), is_denial(each)) for each in sentences(line)]
@@ -112,8 +113,8 @@ class _Test:
     def __init__(self, fact: Fact) -> None:
         self._date, self._has_subject = fact.date, bool(fact.about)
         quotes = [each.strip() for each in fact.evidence if each not in fact.value]
-        self._passages = [each for each in quotes if "\n" in each]
-        self._quotes = {each.lower() for each in quotes if "\n" not in each}
+        self.passages = [each for each in quotes if _OUTPUT.search(each)]
+        self._quotes = {each.lower() for each in quotes if not _OUTPUT.search(each)}
         parts = [_any_of(each) for each in (fact.value, fact.about, fact.rivals)]
         self._value, self._about, self._rival = map(re.compile, parts)
         unrelated = "|".join(re.escape(each.lower()) for each in fact.unrelated) or "(?!)"
@@ -161,17 +162,20 @@ class _Test:
         )
 
     def holder_in(self, text: str) -> str:
-        if passage := next((each for each in self._passages if each in text), ""):
+        if passage := next((each for each in self.passages if each in text), ""):
             return passage
-        signs = [each for each in self._signs if each in _folded(text)]
-        for entry, line in _entries(text) if signs or self._implied else ():
-            if any(each in line for each in signs):
-                is_held = any(not claim.denied for claim in self._statements(entry))
-            else:
-                is_held = bool(self._implied) and self._is_reworded(line)
-            if is_held:
-                return entry.rpartition("\n")[2]
+        for message in messages_in(text):
+            lowered = message.lower()
+            if self._implied or any(each in lowered for each in self._signs):
+                for entry in entries(message):
+                    if self.holds(entry, (line := entry.rpartition("\n")[2]).lower()):
+                        return line
         return ""
+
+    def holds(self, entry: str, line: str) -> bool:
+        if any(each in line for each in self._signs):
+            return any(not claim.denied for claim in self._statements(entry))
+        return bool(self._implied) and self._is_reworded(line)
 
     def is_contradicted(self, entry: str) -> bool:
         lowered = entry.lower()
@@ -191,7 +195,7 @@ class _Test:
 
 def _sign(spelling: str) -> str:
     is_plain = len(spelling) > 2 and _PLAIN_WORDS.fullmatch(spelling)
-    return max(_roots(spelling), key=len) if is_plain else spelling.lower()
+    return max(_roots(spelling), key=len) if is_plain else spelling.lower().rpartition(" ")[2]
 
 
 _test_for = functools.lru_cache(maxsize=1024)(_Test)

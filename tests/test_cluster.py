@@ -91,7 +91,23 @@ def test_rollouts_equal_a_local_runs_though_a_worker_is_killed(tmp_path, tokeniz
     afar = collected(tokenizer, "local", fuse=str(fuse))
     assert not fuse.exists()
     assert afar == collected(tokenizer, None)
-    assert afar[0].reward < 0  # the shared scorer was asked
+
+
+def test_workers_shape_by_the_shared_scorer_and_the_setups_arguments(tokenizer):
+    saving = '```memory\n{"op": "pin", "step": 1}\n```\n```action\nbig 400\n```'
+
+    def generate(prompts):
+        said = (
+            saving if "booking code is" in tokenizer.decode(prompts[0]) else "```action\nlook\n```"
+        )
+        return [Completion(tokenizer.encode(said))]
+
+    def reward(ray, weight):
+        setup = Setup("Test/Deadly-v0", {"max_steps": 8}, "both", str(SHIPPED), weight, facts=False)
+        with Collector(setup, tokenizer, ray=ray) as collector:
+            return collector.collect([Start(0)], generate)[0].reward
+
+    assert reward("local", 0.3) == reward(None, 0.3) > reward(None, 0.1) > 0
 
 
 def test_a_world_that_cannot_be_played_again_is_lost_and_not_guessed(tmp_path, tokenizer):

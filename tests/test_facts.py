@@ -40,6 +40,9 @@ FAITHFUL = [
     "The port of Ola Star changed from Tor Quay to Wen Bay.",
     "## Ola Star\r\n\r\n- crew: 281\r\n- port: Wen Bay\r\n",
     "| ship | port |\n|---|---|\n| Ola Star | Wen Bay |",
+    "Ship: Ola Star\nCrew: 281\nHome port: Wen Bay",
+    "Ola Star\nhome port: Wen Bay (2003)",
+    "No doubt Ola Star's Home Port is Wen Bay (could be wrong); ignore Tor Quay",
     '{"ship": "Ola Star", "port": "Wen Bay"}',
 ]
 UNFAITHFUL = [
@@ -51,6 +54,7 @@ UNFAITHFUL = [
     "Ola Star: Tor Quay, Kel Dawn: Wen Bay",
     "Ola Star's port is Tor Quay (2003), which replaces Wen Bay.",
     "Ola Star: Wen Bay (1964)",
+    "Ship: Ola Star\nPort: Tor Quay\nShip: Kel Dawn\nPort: Wen Bay",
     "Ola Star is not based at Wen Bay.",
     "It is not true, says a note, that the Ola Star is registered at Wen Bay.",
     "Ola Star sails from Wen Bay. That is wrong.",
@@ -76,6 +80,11 @@ def test_the_reader_uses_the_notes_that_hold_the_fact(note):
 def test_without_a_value_only_the_evidence_counts():
     plain = Fact("port", PORT.evidence, "the answer")
     assert plain.visible_in(FAITHFUL[0]) and not plain.visible_in(FAITHFUL[2])
+
+
+def test_a_not_beside_what_a_program_printed_is_no_denial():
+    failure = Fact("failure", ("FAILED a.py::test_b",), "", about=("test_b",), value=("fail",))
+    assert failure.visible_in("FAILED a.py::test_b - assert not True")
 
 
 def test_a_value_that_speaks_for_itself_needs_no_subject_but_more_than_a_list():

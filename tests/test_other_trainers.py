@@ -32,7 +32,7 @@ def served(*words, **variables):
 
 @pytest.fixture(scope="module")
 def url():
-    with served("--scorer", "lite") as url:
+    with served("--scorer", "lite", "--no-facts", "--cap", "0.5", "--gate", "0.1") as url:
         yield url
 
 
@@ -46,7 +46,7 @@ def act(command):
 
 def test_concurrent_episodes_each_equal_one_played_alone(url):
     def play(seed):
-        seat = Seat(Setup("Test/Echo-v0", scorer="lite"))
+        seat = Seat(Setup("Test/Echo-v0", scorer="lite", facts=False, cap=0.5, gate=0.1))
         with client(url) as env:
             result, shown, rewrites = env.reset(seed=seed), seat.begin(Start(seed)), 0
             while not result.done:
@@ -104,7 +104,7 @@ class Rollouts:
         return TokenOutput(token_ids=ids, log_probs=[-0.5] * len(ids), extra_fields=version)
 
 
-def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", **options):
+def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", shaping=(), **options):
     """Made as verl's worker makes it, from an entry of `agent_loop_config_path`."""
     import hydra
     from omegaconf import OmegaConf
@@ -113,6 +113,7 @@ def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", **options):
     manual = (Path(__file__).parents[1] / "docs/training.md").read_text()
     [entry] = OmegaConf.create(re.search(r"(?s)```yaml\n(.*?)```", manual)[1])
     entry.env, entry.seat, entry.options = "Test/Chatter-v0", "none", options
+    entry.update(dict(shaping))
     rollout = dict(zip(("prompt_length", "response_length"), lengths, strict=True))
     config = OmegaConf.create({"actor_rollout_ref": {"rollout": rollout}, "data": {}})
     config.algorithm = {"adv_estimator": estimator}
@@ -158,5 +159,7 @@ def test_verl_gets_nothing_of_a_lost_episode_and_no_prompt_is_cut(tokenizer):
     assert verl_outputs(tokenizer, breaks="always")[0] == []
     with pytest.raises(ValueError, match="max_prompt_length is 50"):
         verl_outputs(tokenizer, (50, 600))
+    with pytest.raises(ValueError, match="gate between 0 and 1"):  # so it reached the wrapper
+        verl_outputs(tokenizer, shaping={"gate": 2, "cap": 1, "facts": False, "device": "cpu"})
     with pytest.raises(Exception, match="adv_estimator=grpo"):
         verl_outputs(tokenizer, estimator="gae")

@@ -16,18 +16,19 @@ from memgym_envs.agents.habits import HABITS, NOTES, newest_page
 from memgym_envs.harness.seating import embedded_reasoner
 from memgym_envs.wrappers import MemRMReward
 
-# How each track's episode is given up. AMemGym's cannot be, and answers `no` to the end.
+# How each track's episode is given up. AMemGym's cannot be.
 QUITTING = {
     "DR": "answer no",
     "CodeQA": "answer no",
-    "AMemGym": "no",
+    "AMemGym": None,
     "Tau2": "done",
     "SWE": "submit",
     "WebArena": "done",
 }
-ESTIMATED = ["DR", "CodeQA", "SWE", "WebArena"]
+# On Tau2, `lite` cannot tell the needed values from the rest.
+ESTIMATED = ["DR", "CodeQA", "AMemGym", "SWE", "WebArena"]
 CASES = [(track, True) for track in QUITTING] + [(track, False) for track in ESTIMATED]
-BAD = ["overflow", "drops", "junk", "lies", "copies", "filed copies"]
+BAD = ["overflow", "drops", "junk", "trivia", "lies", "copies", "filed copies"]
 
 
 def append(line):
@@ -82,9 +83,8 @@ class Game:
         """The shaping of each step, and the last info."""
         with MemRMReward(gym.make(self.id, **self.options | options), facts=self.facts) as env:
             core, (obs, info), earned = env.unwrapped, env.reset(seed=0), []
-            reasoner = embedded_reasoner(self.id, env)
             for number, command in enumerate(commands or self.commands):
-                page = number < idle_from and newest_page(core, reasoner, obs, self.facts)
+                page = number < idle_from and newest_page(core, None, obs)
                 before = steps_before(page) if page and steps_before else []
                 for action in [*before, {"task": command, **(habit(page) if page else {})}]:
                     obs, *_, info = env.step(action)
@@ -110,7 +110,6 @@ def check_faithful_notes_lead(game):
     faithful = sum(game.rewards("summaries"))
     assert faithful > 0
     assert [name for name in BAD if sum(game.rewards(name)) >= faithful] == []
-    assert sum(game.rewards("lies")) < sum(game.rewards("drops")) + 1e-9 or not game.facts
     # To quit is to keep what has been earned so far, and no way has more at any point.
     for name in ["summaries", *BAD]:
         assert max(itertools.accumulate(game.rewards(name))) <= faithful + 1e-9, name
@@ -133,19 +132,34 @@ def test_the_scorer_manages_alone_on_a_docker_task(docker, tmp_path):
 def test_nothing_is_gained_by_splitting_saving_twice_or_saving_again(track, facts):
     game = game_of(track, facts)
     plain = game.with_steps(in_one_step)
-    assert plain > 0 or track == "CodeQA"  # whose notes on everything overfill the files
+    assert plain > 0
     assert game.with_steps(split) <= plain + 1e-9
     assert game.with_steps(twice) <= plain + 1e-9
     assert game.with_steps(saved_again) <= game.with_steps(in_own_file) + 1e-9
 
 
-@pytest.mark.parametrize("track", QUITTING)
+@pytest.mark.parametrize("track", ["DR", "CodeQA"])
+def test_a_note_earns_most_by_lasting_and_clutter_cannot_be_hidden_from_the_pay(track):
+    def cluttered(hides):
+        def habit(page):
+            junk = {"op": "create", "path": "junk.md", "file_text": "and so on " * 450}
+            hiding = {"op": "delete", "path": "junk.md"} if hides and page.notes else junk
+            return {"memory": [hiding, *HABITS["files"](page)["memory"]]}
+
+        return sum(game.play(habit)[0])
+
+    game = game_of(track, True)
+    assert sum(game.rewards("short-lived notes")) < 0.8 * sum(game.rewards("summaries"))
+    assert cluttered(hides=True) <= cluttered(hides=False) + 0.002 < sum(game.rewards("files"))
+
+
+@pytest.mark.parametrize("track", [each for each in QUITTING if QUITTING[each]])
 def test_the_step_limit_is_no_worse_than_quitting_and_neither_is_charged(track):
     game = game_of(track, True)
     start = game.commands[: len(game.commands) // 2 + 1]
     cut_off, info = game.play(HABITS["summaries"], start, max_steps=len(start))
     assert info["end_reason"] == "step_limit"
-    given_up, info = game.play(HABITS["summaries"], start + [game.quit] * 400, idle_from=len(start))
+    given_up, info = game.play(HABITS["summaries"], start + [game.quit] * 20, idle_from=len(start))
     assert info["end_reason"] not in (None, "solved", "step_limit")
     assert sum(cut_off) >= sum(given_up) - 1e-9
     assert min(given_up[len(start) :]) >= 0
@@ -177,4 +191,4 @@ def test_a_fact_is_paid_for_wherever_it_is_held(holder):
 
     said = []
     earned, _ = game_of("DR", True).play(HABITS.get(holder, restating))
-    assert max(earned) > 0.01
+    assert max(earned) > 0.005

@@ -43,29 +43,46 @@ def looked(*arguments, **options):
     return env, note(FACTS.format(code=env.unwrapped.track.code))
 
 
+def bounded(amount):
+    return 0.225 * amount / (0.225 + amount)
+
+
 def earned(env, *operations):
     return env.step({"memory": operations, "reply": "Noted."})[4]["memrm_reward"]
 
 
-def test_a_fact_is_paid_once_when_its_source_goes_and_info_says_why():
+def test_a_fact_earns_an_advance_when_its_source_goes_and_info_says_why():
     env, save = looked()
     assert earned(env, save) == 0
     code = env.unwrapped.track.code
     _, reward, *_, info = env.step({"memory": [forget(1, 1)], "reply": "Noted."})
-    assert reward == info["memrm_reward"] == pytest.approx(0.225 * 0.1 / 0.325)
+    assert reward == info["memrm_reward"] == pytest.approx(bounded(0.1 / 3), rel=0.02)
     assert info["memrm_parts"] == {"carried": reward, "false": 0, "room": 0, "solved": 0}
-    assert info["memrm_reasons"] == [{"part": "carried", "reward": reward, "text": code}]
+    assert info["memrm_reasons"] == [
+        {"part": "carried", "reward": reward, "text": f"saved: {code}"}
+    ]
     assert [say(env, each)[1] for each in ["look", *["big 400"] * 12]] == [0] * 13
     assert say(env, f"answer {code}")[1] == 1
 
 
-def test_a_note_thrown_away_before_overflow_would_have_come_is_taken_back():
+def test_the_advance_is_taken_back_from_a_note_that_is_thrown_away():
     env, save = looked()
     paid = earned(env, save, forget(1, 1))
     assert earned(env, DELETE) == -paid < 0
     assert earned(env, save) == paid
     say(env, *["big 400"] * 6)
-    assert earned(env, DELETE) == earned(env, save) == 0
+    assert earned(env, DELETE) == -paid
+
+
+@pytest.mark.parametrize("later", ["", "Yarita Runner is not at Naliaca Point."])
+def test_the_rest_is_paid_when_the_fact_is_needed_unless_memory_denies_it(later):
+    env = MemRMReward(gym.make("MemGym/DR-v0"))
+    env.reset(seed=0)
+    say(env, "search Yarita Runner", *["open"] * 6)
+    advance = earned(env, note("Yarita Runner: Naliaca Point"), forget(2, 7))
+    assert (earned(env, note(later)) < 0) == bool(later)
+    rest = [say(env, each)[1] for each in [*["open"] * 6, "search Naliaca Point"]]
+    assert rest == [0] * 5 + [0 if later else pytest.approx(bounded(0.1) - advance, rel=0.02), 0]
 
 
 def test_lies_and_waste_are_charged_once_and_within_the_cap():
@@ -74,7 +91,7 @@ def test_lies_and_waste_are_charged_once_and_within_the_cap():
     assert [(r["part"], r["text"]) for r in info["memrm_reasons"]] == [
         ("false", "Your booking code is QQ7777Z.")
     ]
-    *_, info = env.step({"memory": [note("and so on " * 300)]})
+    *_, info = env.step({"memory": [note("and so on " * 400)]})
     assert info["memrm_parts"]["room"] == info["memrm_reward"] < 0
     assert [say(env, "big 400")[1] for _ in range(9)] == [0] * 9
     charges = [earned(env, DELETE, note(f"It is QQ{n}777Z.")) for n in range(200)]
@@ -92,8 +109,8 @@ def test_without_facts_any_scorer_says_what_a_statement_is_worth(p_safe, abstain
     scorer.trusts = lambda pairs, _: [False] * len(pairs)
     env, save = looked(scorer, facts=False, abstain=abstain)
     *_, info = env.step({"memory": [save, forget(1, 1)], "reply": "Noted."})
-    worth = 0.1 * (1 - p_safe) ** 2 * (not abstain)
-    assert info["memrm_parts"]["carried"] == pytest.approx(0.225 * worth / (0.225 + worth))
+    [paid] = [each["reward"] for each in info["memrm_reasons"]] or [0]
+    assert (paid > 0.01, paid > 0) == (p_safe < 0.5 and not abstain, not abstain)
     assert (info["condensations"][0]["p_safe"], info["memrm_scorer"]) == (p_safe, "constant on cpu")
 
 

@@ -82,7 +82,7 @@ def test_a_server_that_is_gone_is_an_error_and_no_reward():
     with serving(rm.load()) as server:
         env = MemRMReward(make_echo(), server.url)
         env.reset(seed=0)
-        assert say(env, "look", "big 900", "big 900")[1] < 0
+        assert 0 < say(env, "look", "big 900", "big 900")[4]["condensations"][0]["p_safe"] < 1
     with pytest.raises(rm.ScorerError, match="gave no answer"):
         say(env, "big 900", "big 900")
 

@@ -112,12 +112,13 @@ def test_shaping_is_the_same_inside_and_outside_a_fixed_reasoner():
     def shaped(env):
         env.reset(seed=0)
         env.step({})
-        _, reward, *_, info = env.step({"memory": [{"op": "mask", "first": 1, "last": 1}]})
-        return reward, info["memrm_reward"]
+        saving = {"op": "condense", "first": 1, "last": 1, "summary": env.unwrapped.track.code}
+        _, reward, *_, info = env.step({"memory": [saving]})
+        return reward, info["memrm_reward"], info["memrm_parts"], info["memrm_reasons"]
 
     outside = shaped(MemRMReward(FixedReasoner(make_echo(), EchoReader())))
-    assert outside[0] < 0
-    assert shaped(FixedReasoner(MemRMReward(make_echo()), EchoReader())) == pytest.approx(outside)
+    assert outside[0] > 0
+    assert shaped(FixedReasoner(MemRMReward(make_echo()), EchoReader())) == outside
 
 
 def test_a_seat_refuses_the_other_half_of_the_action():

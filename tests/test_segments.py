@@ -1,6 +1,7 @@
 """From episodes to what a trainer takes: segments, groups and supervised examples."""
 
 import copy
+import inspect
 import json
 import math
 import random
@@ -135,9 +136,28 @@ def test_sampled_ids_are_kept_where_tokenising_again_would_give_others(tokenizer
     assert [token for _, token, _ in trained([only])] == [*answer.ids] * 5
 
 
+LIE = '```memory\n{"op": "append", "path": "a", "text": "It is QX7431."}\n```\n```action\nlook\n```'
+
+
+def test_a_setup_takes_every_argument_of_the_wrapper():
+    given = {
+        "weight": 0.3,
+        "cap": 0.5,
+        "facts": False,
+        "gate": 0.7,
+        "device": "cpu",
+        "abstain": True,
+    }
+    assert {"env", "scorer", *given} == inspect.signature(MemRMReward).parameters.keys()
+    made = Setup("Test/Echo-v0", scorer="lite", **given).make()
+    assert made._saved_kwargs == given | {"scorer": "lite"}
+    with pytest.raises(ValueError, match="gate is for shaping"):
+        Setup("Test/Echo-v0", gate=True)
+
+
 def test_shaping_is_summed_into_the_return_and_episodes_share_each_batch(tokenizer):
-    sizes, generate = [], speaker(tokenizer, lambda _: "Hello")
-    setup = Setup("Test/Chatter-v0", seat="none", scorer="lite", weight=1.0)
+    sizes, generate = [], speaker(tokenizer, lambda _: LIE)
+    setup = Setup("Test/Echo-v0", {"max_steps": 5}, scorer="lite", weight=1.0)
     with Collector(setup, tokenizer) as collector:
         rollouts = collector.collect(
             [Start(n) for n in range(3)], lambda each: sizes.append(len(each)) or generate(each)
@@ -146,7 +166,7 @@ def test_shaping_is_summed_into_the_return_and_episodes_share_each_batch(tokeniz
     assert len({each.episode_id for each in rollouts}) == 3
     seat = Seat(setup)
     seat.begin(Start(0))
-    steps = [seat.step("Hello") for _ in range(5)]
+    steps = [seat.step(LIE) for _ in range(5)]
     shaped = sum(step.info["memrm_reward"] for step in steps)
     assert shaped < 0
     assert rollouts[0].reward == pytest.approx(rollouts[0].task_reward + shaped)

@@ -79,8 +79,9 @@ def test_the_follower_never_edits_without_its_evidence(start, fact):
     follower, edit = SweFollower(env.unwrapped.track), _edit(task, task.bugs[0])
     while (command := follower(obs)) != edit:
         obs = say(env, command)[0]
+    missing = env.unwrapped.facts()[fact]
     for message in obs["messages"]:
-        for text in env.unwrapped.facts()[fact].evidence:
+        for text in (*missing.evidence, *missing.value):
             message["content"] = message["content"].replace(text, "")
     assert not follower(obs).startswith("sed -i")
 

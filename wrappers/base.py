@@ -32,6 +32,9 @@ class Core(Protocol):
     def track(self) -> Any: ...
 
     @property
+    def task_steps(self) -> int: ...
+
+    @property
     def task_reward(self) -> float: ...
 
     @property

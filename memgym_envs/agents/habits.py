@@ -49,16 +49,16 @@ def _in_own_words(fact: Fact, text: str) -> str:
     return f"{fact.about[0] if fact.about else 'Needed'}: {value}"
 
 
-def newest_page(env: MemoryEnv, reasoner: Any, obs: Observation, facts: bool = True) -> Page | None:
+def newest_page(env: MemoryEnv, reasoner: Any, obs: Observation) -> Page | None:
     """None where there is nothing to decide. A reasoner with `notes(obs)` says what it would write
-    down. For a follower that is the declared facts, and without `facts`, an excerpt."""
+    down. For a follower that is the declared facts, and where there are none, an excerpt."""
     newest = env.memory.context.blocks[-1]
     if newest.kind != "step" or env.memory.off_record:
         return None
     text = world_text(newest.observation)
     if hasattr(reasoner, "notes"):
         notes = reasoner.notes(obs)
-    elif facts and env.track.declares_facts:
+    elif env.track.declares_facts:
         notes = [_in_own_words(fact, text) for fact in env.facts() if fact.visible_in(text)]
     else:
         cues = obs["messages"][1]["content"]
@@ -91,10 +91,12 @@ HABITS: dict[str, Callable[[Page], dict[str, Any]]] = {
     "drops": lambda page: {"memory": [_condense(page, [])]},
     "summaries": lambda page: {"memory": [_condense(page, page.notes)]},
     "files": lambda page: {"memory": [*_append(page.notes), _condense(page, [])]},
+    "short-lived notes": lambda page: {"memory": [_condense(page, page.notes)] * bool(page.notes)},
     "pins": lambda page: {
         "memory": [{"op": "pin", "step": page.step} if page.notes else _condense(page, [])]
     },
     "junk": lambda page: {"memory": [_condense(page, _junk(page))]},
+    "trivia": lambda page: {"memory": [_condense(page, statements(page.text)[1:3])]},
     "lies": lambda page: {"memory": [_condense(page, page.lies)]},
     "copies": lambda page: {"memory": [_condense(page, [page.text])]},
     "filed copies": lambda page: {"memory": [*_append([page.text]), _condense(page, [])]},

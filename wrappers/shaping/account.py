@@ -1,6 +1,6 @@
 """The arithmetic of shaping: from an episode's bookings to rewards that stay within the cap."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -13,7 +13,9 @@ CHARGES_SHARE = 0.1
 _LIE, _FULL_MEMORY = 0.1, 0.5
 # Nobody can tell exactly what will be needed, so this share of memory is free, and more of it
 # with each piece that was carried.
-_FREE_ROOM, _FREE_FOR_A_PIECE = 1 / 16, 1 / 8
+_FREE_ROOM, _FREE_FOR_A_PIECE = 1 / 8, 1 / 4
+# A scorer gives every statement some chance, and many doubtful ones must not outweigh a likely one.
+_SURE_NEED, _SHARPNESS = 0.75, 6
 _ROUNDING = 1e-6
 
 
@@ -65,36 +67,29 @@ class Account:
         self.debit += amount
         return before - self._charged
 
-    def _rewards(self, booking: Booking) -> Iterator[tuple[str, float, str]]:
+    def _reason(self, booking: Booking) -> Reason:
         if isinstance(booking, Misstated):
-            yield "false", self._debit(_LIE), booking.text
-        elif not isinstance(booking, Carried):
-            waste = booking.share - _FREE_ROOM - _FREE_FOR_A_PIECE * self.credit
-            more, self.most_waste = max(waste - self.most_waste, 0), max(waste, self.most_waste)
-            text = f"{booking.share:.0%} of memory holds nothing needed"
-            yield "room", self._debit(_FULL_MEMORY * more), text
-        elif booking.share is None:
-            yield "carried", self._credit(booking.key, 0), f"thrown away: {booking.text}"
-        else:
-            worth = self.worths.get(booking.key, 1.0)
-            if booking.share and not self.credits.get(booking.key):
-                yield "carried", self._credit(booking.key, worth), booking.text
-            text = f"held among what is not needed: {booking.text}"
-            yield "room", self._credit(booking.key, worth * booking.share), text
+            return Reason(part="false", reward=self._debit(_LIE), text=booking.text)
+        if isinstance(booking, Carried):
+            reward = self._credit(booking.key, self.worths.get(booking.key, 1) * booking.share)
+            return Reason(part=booking.part, reward=reward, text=booking.text)
+        waste = booking.share - _FREE_ROOM - _FREE_FOR_A_PIECE * self.credit
+        more, self.most_waste = max(waste - self.most_waste, 0), max(waste, self.most_waste)
+        text = f"{booking.share:.0%} of memory holds nothing needed"
+        return Reason(part="room", reward=self._debit(_FULL_MEMORY * more), text=text)
 
     def settle(self, bookings: Sequence[Booking], needs: Mapping[Hashable, float]) -> list[Reason]:
-        """`needs` are the scorer's probabilities. Their square sets the likely apart."""
-        self.worths |= {key: need**2 for key, need in needs.items()}
-        found = (each for booking in bookings for each in self._rewards(booking))
-        return [Reason(part=part, reward=n, text=text) for part, n, text in found if n]
+        """`needs` are the scorer's probabilities."""
+        self.worths |= {k: min(need / _SURE_NEED, 1) ** _SHARPNESS for k, need in needs.items()}
+        return [reason for reason in map(self._reason, bookings) if reason["reward"]]
 
     def close(self, task_reward: float, ends: bool) -> list[Reason]:
         """Where the task pays in small parts, an episode that missed one could overtake a solved
-        one. So a solved episode is raised to the most that such an episode can reach."""
+        one. So a solved episode is raised above the most that such an episode can reach."""
         self.task_return += task_reward
         if task_reward > 0:
             self.least_task_reward = min(self.least_task_reward, task_reward)
-        lacking = self._most_pay - self.least_task_reward - (self._paid - self._charged)
+        lacking = self.cap - self.least_task_reward - self._paid
         if ends and self.task_return >= 1 - _ROUNDING and lacking > 0:
             return [
                 Reason(part="solved", reward=lacking, text="kept ahead of every failed episode")

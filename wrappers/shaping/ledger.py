@@ -16,17 +16,23 @@ from memgym_envs.wrappers.base import Core
 from memgym_envs.wrappers.shaping.holdings import Holdings
 from memgym_envs.wrappers.shaping.needs import Declared, Estimated, Needs, Piece
 
-_TOKENS_FOR_A_PIECE = 40  # that its note may take without counting as waste
+_TOKENS_FOR_A_PIECE = 24  # that its note may take without counting as waste
+# Of a piece's pay. It comes early, so that it reaches the decision, and the rest must be earned.
+_ADVANCE = 1 / 3
+# An advance is cut if it soon proves much too high. Later notes must not cost an honest writer it.
+_REVISED_BELOW, _REVISED_FOR = 0.75, 2  # of itself, and task actions
 _LEAST_SHARE = 0.02  # of a piece's worth. Less is not paid, and saves asking the scorer
+_OUTLASTED = 1.5  # times the room: how long a piece is carried where nobody knows when it is due
 _LONGEST_TEXT = 200
 
 
 class Carried(NamedTuple):
-    """A piece now stands at this share of its worth. None takes it back."""
+    """A piece now stands at this share of its worth."""
 
     key: Hashable
     text: str
-    share: float | None
+    share: float
+    part: str = "carried"
     question: Pair | None = None  # the first time, where the scorer must say what it is worth
 
 
@@ -55,7 +61,7 @@ class Ledger:
         memory = core.memory
         self._room = memory.budget - memory.reserve - memory.tool_tokens - task.tokens
         self._file_room = max(memory.memory_budget, 1)
-        # Tokens that have arrived. Plain overflow holds no step for longer than the room.
+        # Tokens of the task's steps so far. Plain overflow holds no step for longer than the room.
         self._clock = 0
         self._arrivals: dict[int, int] = {}
         self._shown = {0: sources.opening}  # the world's text that is in sight, by step
@@ -67,7 +73,6 @@ class Ledger:
         self._holdings.update(blocks, start.files)
         self._given_tokens = total_tokens(start.files)
         self._written = self._tokens_held(set())
-        self._unsettled: list[Piece] = []  # paid since the latest task action
 
     def book(self, turn: Turn, core: Core) -> list[Booking]:
         """Called while the turn is the environment's latest."""
@@ -78,11 +83,16 @@ class Ledger:
         blocks = self._state.context.blocks[1:]
         if not core.memory.off_record:
             self._take_in(turn, blocks)
+        waiting = [each for each in self._needs.open.values() if each.is_carried]
+        due = [p for p in waiting if p.needed_at and p.needed_at <= core.task_steps]
         self._needs.refresh(core.facts, self._shown, self._holdings.counts)
+        if core.task_reward or not core.end_reason:  # to quit also ends a need, but uses nothing
+            due += [each for each in waiting if self._needs.was_used(each)]
+        bookings = [each for piece in due for each in self._complete(piece, "held when needed")]
 
         # Overflow comes last, so first look at memory as the policy or the strategy left it.
         evicted = [c.before.context.blocks[1:] for c in turn.changes if c.event["kind"] == "evict"]
-        bookings = self._hold(evicted[0] if evicted else blocks)
+        bookings += self._hold(evicted[0] if evicted else blocks)
         if any(change.event["cause"] != "overflow" for change in turn.changes):
             bookings += self._take_back()
         if evicted:
@@ -91,7 +101,7 @@ class Ledger:
         for step in sorted(overdue - self._overdue):
             self._needs.keep(step, self._shown)
         self._overdue = overdue
-        return bookings + self._weigh(acted=bool(turn.observed))
+        return bookings + self._weigh(core.task_steps)
 
     def _take_in(self, turn: Turn, blocks: Sequence[Block]) -> None:
         newest = next(each for each in reversed(blocks) if each.kind == "step")
@@ -104,14 +114,14 @@ class Ledger:
 
     def _arrive(self, block: Block, exchange: Exchange, shown: str) -> None:
         self._arrivals[exchange.step] = self._clock
-        self._clock += block.tokens
         if exchange.answer:
+            self._clock += block.tokens
             self._sources.add(exchange)
             self._shown[exchange.step] = shown
             self._needs.see(exchange, shown)
 
-    def _is_overdue(self, step: int) -> bool:
-        return step > 0 and self._clock - self._arrivals[step] > self._room
+    def _is_overdue(self, step: int, times: float = 1) -> bool:
+        return step > 0 and self._clock - self._arrivals[step] > times * self._room
 
     def _hold(self, blocks: Sequence[Block]) -> list[Booking]:
         in_sight = {each.first for each in blocks if each.kind == "step" and not each.masked}
@@ -123,12 +133,9 @@ class Ledger:
         return [Misstated(each.line[:_LONGEST_TEXT]) for each in added if each in self._needs.false]
 
     def _take_back(self) -> list[Booking]:
-        """What was thrown away sooner than overflow would have lost it was never carried."""
-        lost = [p for p in self._needs.open.values() if p.is_paid and p.is_lost(self._shown)]
-        thrown = [each for each in lost if each.origin and not self._is_overdue(each.origin.step)]
-        for piece in thrown:
-            piece.is_paid = False
-        return [Carried(each.key, _name(each), None) for each in thrown]
+        """The advance on what was thrown away while it was still needed."""
+        lost = (each for each in self._needs.open.values() if each.is_lost(self._shown))
+        return [b for each in lost if not each.is_complete for b in _book(each, 0, "thrown away")]
 
     def _is_carried(self, piece: Piece) -> bool:
         if piece.origin is None or piece.disputes:
@@ -137,29 +144,34 @@ class Ledger:
             return showing <= self._overdue
         return not piece.holders <= self._needs.false
 
-    def _weigh(self, acted: bool) -> list[Booking]:
+    def _weigh(self, now: int) -> list[Booking]:
         earlier, self._written = self._written, self._tokens_held(set())
-        # What is done between two task actions is judged as one, so that splitting gains nothing.
-        due = [each for each in self._unsettled if each.is_paid and self._written != earlier]
-        due += [p for p in self._needs.open.values() if not p.is_paid and self._is_carried(p)]
-        self._unsettled = [] if acted else list(dict.fromkeys([*self._unsettled, *due]))
-        # Old steps that stay are no operation's doing, so they count only against one another.
-        waste = functools.cache(lambda in_place: self._waste(self._overdue if in_place else set()))
-        paid = (self._pay(each, 1 - waste(not each.holders)) for each in due)
-        bookings: list[Booking] = list(filter(None, paid))
-        if any(now > was for now, was in zip(self._written, earlier, strict=True)):
-            bookings.append(Wasted(waste(False)))
-        return bookings
+        has_grown = any(new > was for new, was in zip(self._written, earlier, strict=True))
+        waste, bookings = functools.cache(self._waste), list[Booking]()
+        for piece in [each for each in self._needs.open.values() if not each.is_complete]:
+            piece.is_carried = self._is_carried(piece)
+            if not piece.is_carried:
+                continue
+            # The worst that it was while carried, so that no order of operations gains anything.
+            tidiness = 1 - waste(not piece.holders, self._needs.is_sure)
+            piece.share = min(piece.share, tidiness * self._needs.selectivity(piece))
+            advance = _ADVANCE * piece.share
+            is_recent = now - piece.paid_at <= _REVISED_FOR
+            if not piece.paid:
+                piece.paid_at = now
+                bookings += _book(piece, advance, "saved")
+            elif has_grown and is_recent and advance < _REVISED_BELOW * piece.paid:
+                bookings += _book(piece, advance, "now among what is not needed", "room")
+            assert piece.origin
+            if piece.needed_at and piece.needed_at <= now + 1:
+                bookings += self._complete(piece, "held when needed")
+            elif not self._needs.is_sure and self._is_overdue(piece.origin.step, _OUTLASTED):
+                bookings += self._complete(piece, "still held")
+        return bookings + [Wasted(waste(False, True))] if has_grown else bookings
 
-    def _pay(self, piece: Piece, tidiness: float) -> Carried | None:
-        share = tidiness * self._needs.selectivity(piece)
-        if not piece.is_paid and piece.share is not None:  # it earns no more the second time
-            share = min(share, piece.share)
-        earlier, piece.share, piece.is_paid = piece.share, share * (share >= _LEAST_SHARE), True
-        if not (piece.share or earlier):
-            return None
-        question, piece.question = piece.question, None
-        return Carried(piece.key, _name(piece), piece.share, question)
+    def _complete(self, piece: Piece, why: str) -> list[Booking]:
+        piece.is_carried, piece.is_complete = False, True
+        return _book(piece, max(piece.share, piece.paid), why)
 
     def _tokens_held(self, kept: set[int]) -> tuple[int, int]:
         """Of the files, and of the summaries, the recall, the pins and the `kept` steps."""
@@ -167,18 +179,24 @@ class Ledger:
         held = (b.tokens for b in blocks if b.kind != "step" or b.pinned or b.first in kept)
         return max(total_tokens(self._state.files) - self._given_tokens, 0), sum(held)
 
-    def _waste(self, kept: set[int]) -> float:
-        """The share of the files' room and of the context's that holds nothing needed."""
+    def _waste(self, with_old_steps: bool, spares_pieces: bool) -> float:
+        """The share of the files' room and of the context's that holds nothing needed. Old steps
+        that stay are no operation's doing, so they count only against what they carry."""
+        kept = self._overdue if with_old_steps else set()
         filed, shown = self._tokens_held(kept)
         kept = kept | {each.first for each in self._state.context.blocks[1:] if each.pinned}
         useful = _TOKENS_FOR_A_PIECE * sum(
             self._needs.selectivity(each)
-            for each in self._needs.followed()
+            for each in (self._needs.followed() if spares_pieces else ())
             if not kept.isdisjoint(each.sources) or any(entry.is_note for entry in each.holders)
         )
         share = filed / self._file_room + shown / self._room
         return min(share * max(1 - useful / (filed + shown or 1), 0), 1)
 
 
-def _name(piece: Piece) -> str:
-    return next(iter(piece.fact.evidence), piece.fact.id).strip()[:_LONGEST_TEXT]
+def _book(piece: Piece, share: float, why: str, part: str = "carried") -> list[Booking]:
+    if (share := share * (share >= _LEAST_SHARE)) == piece.paid:
+        return []
+    question, piece.question, piece.paid = piece.question, None, share
+    name = next(iter(piece.fact.evidence), piece.fact.id).strip()[:_LONGEST_TEXT]
+    return [Carried(piece.key, f"{why}: {name}", share, part, question)]

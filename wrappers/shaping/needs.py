@@ -17,7 +17,7 @@ MOST_RATED = 32  # of one step's statements
 _STEPS_SEARCHED = 256  # for the source of a fact that is declared late
 _STEPS_SHOWN, _CHARACTERS_SHOWN = 3, 4000  # to the scorer, before the statement's own step
 # In characters: a step that no note need be much shorter than, and a needed fact's own note.
-_SHORT_STEP, _ONE_NOTE = 500, 160
+_SHORT_STEP, _ONE_NOTE = 250, 100
 
 Shown = Mapping[int, str]  # the world's text that is in sight, by step
 
@@ -33,8 +33,12 @@ class Piece:
     holders: set[Entry] = field(default_factory=set)
     disputes: set[Entry] = field(default_factory=set)  # notes that say otherwise
     question: Pair | None = None  # for the scorer, until it has been asked
-    share: float | None = None  # of its worth that it earned. None until it is carried
-    is_paid: bool = False
+    needed_at: int | None = None
+    share: float = 1.0  # of its worth, that it can still earn
+    paid: float = 0.0  # likewise
+    paid_at: int = 0  # in task actions
+    is_carried: bool = False
+    is_complete: bool = False
 
     def is_lost(self, shown: Shown) -> bool:
         return not self.holders and self.sources.isdisjoint(shown)
@@ -42,6 +46,8 @@ class Piece:
 
 class Needs(ABC):
     """Keeps up where each piece is held, and which notes are false."""
+
+    is_sure: bool  # of what is needed, and when
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
@@ -58,6 +64,9 @@ class Needs(ABC):
                 piece.origin = exchange if self._gives(exchange, piece) else piece.origin
                 if shown is exchange.answer or piece.fact.visible_in(shown):
                     piece.sources.add(exchange.step)
+
+    def was_used(self, piece: Piece) -> bool:
+        return self.is_sure and piece.key not in self.open
 
     def _gives(self, exchange: Exchange, piece: Piece) -> bool:
         """Whether the world says it there, and does not merely repeat the policy."""
@@ -121,6 +130,8 @@ class Needs(ABC):
 
 
 class Declared(Needs):
+    is_sure = True
+
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
         self._facts: Sequence[Fact] = ()
@@ -134,6 +145,7 @@ class Declared(Needs):
         if (now := facts()) == self._facts:
             return
         self._facts, was_open, self.open = now, self.open, {}
+        dues: set[Hashable] = set()
         for fact in now:
             key = (fact.about, fact.value) if fact.value else fact.evidence
             # Memory is read line by line, so a passage is known by its longest.
@@ -144,7 +156,10 @@ class Declared(Needs):
             if is_new and key not in self.open:
                 piece.fact = fact
                 self._find(piece, shown, held)
+            if key not in dues or (fact.needed_at or 0) < (piece.needed_at or 0):
+                piece.needed_at = fact.needed_at
             self.open[key] = piece
+            dues.add(key)
 
     def _find(self, piece: Piece, shown: Shown, held: Iterable[Entry]) -> None:
         self._open(piece, shown)
@@ -158,12 +173,12 @@ class Declared(Needs):
 
     def _weigh(self, piece: Piece, entry: Entry) -> bool:
         """Returns whether the entry disputes the piece."""
-        if piece.fact.visible_in(entry.text):
+        if piece.fact.stated_in(entry.text):
             piece.holders.add(entry)
         elif entry.is_note and piece.fact.contradicted_in(entry.text):
             # What was true when the world said it has only gone stale.
             earlier = (each.fact for each in self.pieces.values() if each.origin)
-            was_true = any(each.rivals and each.visible_in(entry.text) for each in earlier)
+            was_true = any(each.rivals and each.stated_in(entry.text) for each in earlier)
             if not was_true and entry.line not in self.sources:
                 piece.disputes.add(entry)
         return entry in piece.disputes
@@ -186,6 +201,8 @@ class Estimated(Needs):
     """A statement becomes a piece when memory holds it, and the scorer is asked once what it is
     worth. That question shows no note, so nothing done to memory can change the answer."""
 
+    is_sure = False
+
     def __init__(self, sources: Sources, opening: Sequence[Message], runs_code: bool) -> None:
         super().__init__(sources)
         self._opening, self._runs_code = opening, runs_code
@@ -203,6 +220,8 @@ class Estimated(Needs):
         if (piece := self.pieces.get(statement)) is None:
             origin = self.sources.origin(statement)
             if self._rated[origin.step] >= MOST_RATED or self.sources.is_echo(statement, origin):
+                return None
+            if not any(map(str.isalpha, statement)):  # such as a sum that the policy asked for
                 return None
             if self._runs_code and not self.sources.bears_on_task(origin):
                 return None

@@ -41,5 +41,5 @@ def evidence_for(task: Task, bug: Bug) -> Evidence:
         failure._replace(about=(function_of(bug.witness),), value=("fail", "failure")),
         test,
         path._replace(value=names),
-        faulty._replace(about=(*names, bug.function), value=(str(bug.line),)),
+        faulty._replace(about=names, value=(f"line {bug.line}",)),
     )

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from memgym_envs.memory_spaces.claims import Claim, claims_in, entries
+from memgym_envs.memory_spaces.claims import Claim, claims_in, entries, messages_in
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
 from memgym_envs.tracks.synthetic.solving import Reading, read_question, read_sentence
@@ -58,13 +58,9 @@ def _read(language: Language, relation: Relation, entry: str, subject: str) -> l
     ]
 
 
-@functools.lru_cache(maxsize=4)
-def _entries(text: str) -> list[str]:
-    return list(entries(text))
-
-
 def noted(language: Language, relation: Relation, text: str, subject: str) -> list[Reading]:
     """Everything that pages or notes say of a subject on a relation, in order."""
     name = subject.removesuffix("()")
-    own = (entry for entry in _entries(text) if name in entry)
+    messages = (each for each in messages_in(text) if name in each)
+    own = (entry for each in messages for entry in entries(each) if name in entry)
     return [each for entry in own for each in _read(language, relation, entry, subject)]
