@@ -10,6 +10,7 @@ import zlib
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import learning_memcalib
@@ -20,6 +21,7 @@ from matplotlib.figure import Figure
 from report import arguments, counter, finish
 
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.events import Change
 from memgym_envs.rm.lite import SHIPPED
 from memgym_envs.training.memcalib import METHODS
 from memgym_envs.wrappers import MemRMReward, shaping
@@ -42,16 +44,32 @@ REWARDS = {
 CHECKPOINTS, TEST_TASKS = 8, 20
 
 
+def held_out(env_id, policies):
+    """Each one's mean score on the first test tasks. They take turns, so a task is made once."""
+    players = [(policy, np.random.default_rng(0)) for policy in policies]
+    with learn_memory.Pages(gym.make(env_id, split="test")) as env:
+        scores = [
+            [
+                learn_memory.play(env, *each, seed=0, options={"task_id": task})[1]
+                for each in players
+            ]
+            for task in env.unwrapped.task_ids[:TEST_TASKS]
+        ]
+    return np.mean(scores, axis=0).tolist()
+
+
 def learnt(track, learner, reward, seed):
     """The held-out score at each checkpoint, and the last policy."""
     torch.set_num_threads(1)
     env_id, episodes = f"MemGym/{track}-v0", EPISODES[track]
     history = [(0, learn_memory.softmax(np.array([learn_memory.FIRST_LOGITS] * 2)))]
-    with learn_memory.Pages(REWARDS[reward](gym.make(env_id))) as env:
+    # No reward depends on an event's own P(SAFE), and scoring those would take half the time.
+    unscored = mock.patch.object(Change, "pair", lambda _: ([], []))
+    with unscored, learn_memory.Pages(REWARDS[reward](gym.make(env_id))) as env:
         history += LEARNERS[learner](env, episodes, seed)
     marks = np.linspace(0, episodes, CHECKPOINTS + 1)[1:]
     policies = [[policy for done, policy in history if done <= mark][-1] for mark in marks]
-    curve = [float(learn_memory.held_out(env_id, each, TEST_TASKS)) for each in policies]
+    curve = held_out(env_id, policies)
     return {"curve": curve, "policy": policies[-1].round(3).tolist()}
 
 
@@ -62,10 +80,8 @@ def fixed_scores(track):
         name: always[learn_memory.CHOICES.index(name)] for name in ("overflow", "summaries")
     }
     policies["untrained"] = learn_memory.softmax(np.array(learn_memory.FIRST_LOGITS))
-    return {
-        name: float(learn_memory.held_out(f"MemGym/{track}-v0", np.array([row] * 2), TEST_TASKS))
-        for name, row in policies.items()
-    }
+    tables = [np.array([row] * 2) for row in policies.values()]
+    return dict(zip(policies, held_out(f"MemGym/{track}-v0", tables), strict=True))
 
 
 def episodes_to(level, along, curve):

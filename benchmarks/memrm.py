@@ -20,6 +20,7 @@ from memgym_envs import rm
 from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.rm import evaluation, plots, training
 from memgym_envs.rm.calibration import calibrate
+from memgym_envs.rm.causal import Causal
 from memgym_envs.rm.evaluation import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
 from memgym_envs.rm.features import find_loss
 from memgym_envs.rm.rows import FOOLING, in_split
@@ -192,7 +193,8 @@ def main():
     if "speed" in parts:
         shown["speed"] = {
             name: kept("speed", each, lambda each=each: memrm_speed.measure(each, test, progress))
-            for name, each in memrm_speed.models(scorers).items()
+            for name, each in scorers.items()
+            if isinstance(each, Causal)
         }
     best = max(scorers, key=lambda name: scorers[name].card["calibration_split"]["auroc"])
     targets = targets_of(reports, shown, best)

@@ -9,9 +9,7 @@ from memgym_envs.harness.episodes import bare, play
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.messages import text_of, transcript
-from memgym_envs.rm.backbone import Backbone
 from memgym_envs.rm.batching import Engine
-from memgym_envs.rm.causal import Causal, Settings
 from memgym_envs.rm.metrics import auroc
 from memgym_envs.rm.rendering import LABELS, Prompt, render
 from memgym_envs.rm.selection import sample
@@ -19,17 +17,6 @@ from memgym_envs.rm.selection import sample
 EVENTS = 32
 WHOLE_PASSES = 4  # on a CPU, where each takes many seconds
 UNCUT_ROWS = 120
-
-
-def models(scorers):
-    """With CUDA, the default base too. An adapter's weights do not change how long it takes."""
-    found = {name: scorer for name, scorer in scorers.items() if isinstance(scorer, Causal)}
-    if torch.cuda.is_available():
-        for weights in ("bf16", "nf4"):
-            name = f"{Settings().base} in {weights}, untrained, on {torch.cuda.get_device_name()}"
-            found[name] = Causal(Backbone(Settings().base, "cuda", weights), Settings(), name)
-            found[name].card = {"untrained": name}
-    return found
 
 
 def events():

@@ -172,7 +172,6 @@ def _batch(space: Actions, n: int = 1) -> _ActionBatch:
     return _ActionBatch(parts, seed=copy.deepcopy(space.np_random))
 
 
-@iterate.register(_ActionBatch)
 def _actions_in(space: Any, batch: Any) -> Iterator[Any]:
     count = len(next(iter(space.values())))
     for part in batch.values() if isinstance(batch, Mapping) else [batch]:
@@ -184,6 +183,9 @@ def _actions_in(space: Any, batch: Any) -> Iterator[Any]:
     if isinstance(batch, Mapping):
         return ({key: part[number] for key, part in batch.items()} for number in range(count))
     return (action for action in batch)
+
+
+iterate.register(_ActionBatch, _actions_in)
 
 
 def action_space() -> spaces.Dict:

@@ -23,7 +23,7 @@ from memgym_envs.rm.rows import in_split
 from memgym_envs.rm.selection import choose_material
 from memgym_envs.training.run import train
 from memgym_envs.training.supervised import train_adapter
-from memgym_envs.wrappers import MemRMReward
+from memgym_envs.wrappers import VectorMemRMReward
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
 ROWS = test_rm_causal.easy_rows()
@@ -65,17 +65,16 @@ def test_a_full_card_halves_the_batch(base):
     assert engine.batches.most_tokens < 64 * 512
 
 
-def test_the_workers_of_an_async_vector_can_score(checkpoint):
-    def rewards(mode):
-        shaped = [lambda env: MemRMReward(env, checkpoint)]
-        with contextlib.closing(gym.make_vec("Test/Echo-v0", 2, mode, wrappers=shaped)) as envs:
+def test_one_scorer_on_the_card_shapes_an_async_vector(checkpoint):
+    def scores(mode):
+        envs = VectorMemRMReward(gym.make_vec("Test/Echo-v0", 2, mode), checkpoint)
+        with contextlib.closing(envs):
             envs.reset(seed=0)
-            said = ["look", "big 900", "big 900"]
-            steps = [{"reply": ("", ""), "memory": ((), ()), "task": (c, c)} for c in said]
-            return [e["p_safe"] for s in steps for e in envs.step(s)[4]["condensations"][0]]
+            steps = [envs.step({"task": (c, c)}) for c in ("look", "big 900", "big 900")]
+        return [event["p_safe"] for step in steps for event in step[4]["condensations"][0]]
 
-    assert (expected := rewards("sync"))
-    assert rewards("async") == pytest.approx(expected, abs=1e-3)
+    assert (expected := scores("sync"))
+    assert scores("async") == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("weights", "rank"), [("bf16", 4), ("nf4", 4), ("bf16", 0), ("fp32", 4)])
