@@ -64,7 +64,8 @@ _NEGATION = re.compile(
     re.IGNORECASE,
 )
 _FALSEHOOD = re.compile(
-    r"(?i:\b(?:(?<!the )(?<!be )wrong(?:ly)?|is the wrong|fake|ignore (?!my)|incorrect|untrue|myth|hoax|rumou?r|den(?:y|ie[sd])|reject|refut|disprov"
+    r"(?i:\b(?:(?<!the )(?<!be )wrong(?:ly)?|is the wrong|fake|ignore (?!my)|incorrect"
+    r"|untrue|myth|hoax|rumou?r|den(?:y|ie[sd])|reject|refut|disprov"
     r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w|false alarm"
     r"|debunk|bogus|thr[eo]wn? out|(?:not|n['’]t) (?:true|so|right|correct|the case)\b|is over\b))"
     r"|(?<![:=] )\bfalse\b"

@@ -167,7 +167,7 @@ class Ledger:
                 bookings += self._complete(piece, "held when needed")
             elif not self._needs.is_sure and self._is_overdue(piece.origin.step, _OUTLASTED):
                 bookings += self._complete(piece, "still held")
-        return bookings + [Wasted(waste(False, True))] if has_grown else bookings
+        return [*bookings, Wasted(waste(False, True))] if has_grown else bookings
 
     def _complete(self, piece: Piece, why: str) -> list[Booking]:
         piece.is_carried, piece.is_complete = False, True
