@@ -340,7 +340,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         try:
             outcome = self.track.act(call["task"])
         except ModelError as error:
-            outcome = Outcome(f"The model failed: {error}", end_reason="model_error")
+            outcome = Outcome(f"The model failed: {error}", end_reason=error.end_reason)
         if not hasattr(outcome, "end_reason"):
             raise TypeError(
                 f"act() must return Outcome(text, reward, end_reason), not {outcome!r}."

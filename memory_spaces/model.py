@@ -1,23 +1,61 @@
 """What a language model is to the rest of the suite. `memgym_envs.models` has the client."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from memgym_envs.memory_spaces.messages import Message
 
 Tools = Sequence[Mapping[str, Any]]
+T = TypeVar("T")
 
 
 class ModelError(RuntimeError):
     """One request failed for good. Its episode is lost, and the run goes on."""
 
+    end_reason = "model_error"
 
-class ContextOverflow(ModelError):
+
+class RequestRefused(ModelError):
+    """The model works, but not on this request. A policy could cause that, so it is scored."""
+
+    end_reason = "model_refused"
+
+
+class ContextOverflow(RequestRefused):
     """The prompt is longer than the model takes."""
+
+
+class RateLimited(ModelError):
+    """The account's rate is spent, which says nothing of this request."""
 
 
 class ModelUnavailable(RuntimeError):
     """No request can succeed: a wrong key, name or address, or the spending cap. The run stops."""
+
+
+def with_control(attempt: Callable[[], T], control: Callable[[], object]) -> T:
+    """Tell an outage from a failure that the policy's text caused.
+
+    `control` does the same work with none of that text. If it succeeds between two failures of
+    `attempt`, the result is `RequestRefused`. If it fails too, it is a plain `ModelError`.
+    """
+    try:
+        return attempt()
+    except RateLimited:
+        raise
+    except ModelError as failure:
+        try:
+            control()
+        except ModelError:
+            raise ModelError(str(failure)) from None
+        if isinstance(failure, RequestRefused):
+            raise
+    try:
+        return attempt()
+    except (RateLimited, RequestRefused):
+        raise
+    except ModelError as failure:
+        raise RequestRefused(str(failure)) from None
 
 
 class Reply(NamedTuple):

@@ -6,6 +6,7 @@ from memgym_envs.memory_spaces.model import (
     ModelError,
     ModelUnavailable,
     Reply,
+    RequestRefused,
 )
 from memgym_envs.models.client import Client, load
 from memgym_envs.models.spending import Spending
@@ -17,6 +18,7 @@ __all__ = [
     "ModelError",
     "ModelUnavailable",
     "Reply",
+    "RequestRefused",
     "Spending",
     "load",
 ]
