@@ -17,6 +17,7 @@ from memgym_envs.memory_spaces.actions import (
     Call,
     calls_in,
     checked_action,
+    ending_of,
     reworded,
     step_messages,
     text_tool,
@@ -292,7 +293,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             return "step_limit"
         if episode.memory_steps > self.max_memory_steps:
             return "memory_step_limit"
-        return "model_error" if self.memory.failure else None
+        return self.memory.failure.end_reason if self.memory.failure else None
 
     def _answer_all(
         self, reply: str, calls: list[Call], episode: _Episode
@@ -334,8 +335,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             verdict = "" if result["ok"] else " failed"
             return f"{result['op'] or 'memory'}{verdict}: {result['text']}"
         if "error" in call:
-            if call.get("ending") in INFRASTRUCTURE_ENDINGS:
-                episode.end_reason = call["ending"]
+            episode.end_reason = ending_of(call)
             return call["error"]
         try:
             outcome = self.track.act(call["task"])

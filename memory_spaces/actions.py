@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from memgym_envs.memory_spaces.messages import Message, step_mark, without_status
+from memgym_envs.memory_spaces.model import ModelError, RequestRefused
 from memgym_envs.memory_spaces.operations import OPERATIONS, Operation, typed
 
 NOTHING_DONE = "Nothing was done."
@@ -65,9 +66,19 @@ def checked_action(action: object) -> Action:
     return checked
 
 
-def failed_action(error: Exception) -> dict[str, Any]:
-    """Ends the episode as `model_error`."""
-    return {"calls": [{"error": f"The model failed: {error}", "ending": "model_error"}]}
+class _Ending(str):
+    """No policy can write one, as it could the plain word, to have its failure left unscored."""
+
+
+def failed_action(error: ModelError) -> dict[str, Any]:
+    """Ends the episode as the error says."""
+    return {"calls": [{"error": f"The model failed: {error}", "ending": _Ending(error.end_reason)}]}
+
+
+def ending_of(call: Call) -> str | None:
+    if ending := call.get("ending"):
+        return str(ending) if isinstance(ending, _Ending) else RequestRefused.end_reason
+    return None
 
 
 def calls_in(action: Action) -> list[Call]:

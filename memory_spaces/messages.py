@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 Message = dict[str, Any]
+Plain = TypeVar("Plain")
 _STATUS = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
 
 
@@ -17,6 +18,12 @@ def as_text(value: object) -> str:
         fields = ("text", "content", "input")
         return "\n".join(as_text(part[key]) for part in value for key in fields if key in part)
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def well_formed(data: Plain) -> Plain:
+    """JSON data without the lone surrogates that a model may write, and UTF-8 cannot carry."""
+    cleaned: Plain = json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
+    return cleaned
 
 
 def calls_of(message: Mapping[str, Any]) -> list[tuple[str, str]]:

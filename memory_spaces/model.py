@@ -1,12 +1,15 @@
 """What a language model is to the rest of the suite. `memgym_envs.models` has the client."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from memgym_envs.memory_spaces.messages import Message
 
 Tools = Sequence[Mapping[str, Any]]
 T = TypeVar("T")
+# A control must reach the model: a cached reply would hide an outage.
+IS_CONTROL = ContextVar("is_control", default=False)
 
 
 class ModelError(RuntimeError):
@@ -44,10 +47,13 @@ def with_control(attempt: Callable[[], T], control: Callable[[], object]) -> T:
     except RateLimited:
         raise
     except ModelError as failure:
+        token = IS_CONTROL.set(True)
         try:
             control()
         except ModelError:
             raise ModelError(str(failure)) from None
+        finally:
+            IS_CONTROL.reset(token)
         if isinstance(failure, RequestRefused):
             raise
     try:

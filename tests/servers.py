@@ -55,6 +55,7 @@ class MockServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.heads = []  # each request's path and headers
         self.queued, self.bodies, self.answer = [], [], lambda body: completion()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -63,6 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
+        self.server.heads.append((self.path, self.headers))
         queued = self.server.queued
         status, data = queued.pop(0) if queued else self.server.answer(body)
         if status is None:

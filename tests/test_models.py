@@ -7,12 +7,13 @@ import threading
 import time
 
 import pytest
-from servers import call, completion, echo_player, failure
-from worlds import make_echo
+from servers import Scripted, call, completion, echo_player, failure
+from worlds import EchoReader, make_echo
 
 from memgym_envs import ModelReasoner, models
 from memgym_envs.harness.episodes import play
-from memgym_envs.models import ContextOverflow, ModelError, ModelUnavailable
+from memgym_envs.memory_spaces.model import RateLimited
+from memgym_envs.models import ContextOverflow, ModelError, ModelUnavailable, RequestRefused
 from memgym_envs.wrappers import FixedReasoner, ManagedMemory
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -44,13 +45,16 @@ def test_passing_faults_are_retried_with_backoff(server):
 @pytest.mark.parametrize(
     ("answer", "kind", "advice"),
     [
-        (failure(401, "bad key sk-secret"), ModelUnavailable, "OPENAI_API_KEY"),
+        (failure(401, "bad key sk-secret"), ModelUnavailable, "MY_API_KEY"),
         (failure(404, "no such model"), ModelUnavailable, "/v1"),
         (failure(429, "insufficient_quota"), ModelUnavailable, "credit"),
         (failure(400, "auto tool choice requires a parser"), ModelUnavailable, "--text-actions"),
         ((200, "<html>a login page</html>"), ModelUnavailable, "no chat completion"),
         (failure(500, "crashed"), ModelError, "crashed"),
-        (failure(429, "too many tokens per minute"), ModelError, "per minute"),
+        (failure(429, "too many tokens per minute"), RateLimited, "per minute"),
+        (failure(429, "Request too large for m on tokens per min"), ContextOverflow, "large"),
+        (failure(400, "stopped by the content filter"), RequestRefused, "filter"),
+        (failure(403, "Your input was flagged by moderation"), RequestRefused, "flagged"),
         (failure(400, "maximum context length is 8192 tokens"), ContextOverflow, "8192"),
         (failure(400, "prompt is too long: 9 tokens > 8"), ContextOverflow, "too long"),
     ],
@@ -182,3 +186,59 @@ def test_a_fixed_reasoners_failure_truncates_the_episode(server):
     env.reset(seed=0)
     _, _, terminated, truncated, info = env.step([])
     assert (terminated, truncated, info["end_reason"]) == (False, True, "model_error")
+
+
+def rude_player(body):
+    """It sends one odd command, which the server can't bear to be shown again."""
+    if "kaboom" in json.dumps(body):
+        return None
+    return completion(None, calls=[call("action", {"command": "kaboom"})])
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [
+        (failure(500, "crashed"), "model_refused"),
+        ((None, None), "model_refused"),
+        (failure(400, "stopped by the content filter"), "model_refused"),
+        (failure(400, "context_length_exceeded"), "model_refused"),
+        (failure(429, "slow down"), "model_error"),
+    ],
+)
+def test_a_failure_that_the_policys_own_text_causes_is_scored(server, answer, ending):
+    server.answer = lambda body: rude_player(body) or answer
+    result = played(server)
+    assert (result["end_reason"], result["score"]) == (ending, 0)
+
+
+def test_an_outage_is_not_hidden_by_the_cache_and_a_passing_one_costs_nothing(server, tmp_path):
+    def ending(**options):
+        env = ManagedMemory(make_echo(budget=8000), "none")
+        reasoner = ModelReasoner(load(server, retries=0, **options), env)
+        server.bodies.clear()
+        return play(env, reasoner, *env.reset(seed=0))["end_reason"]
+
+    server.answer = lambda body: failure(500, "down") if server.bodies[2:] else echo_player(body)
+    assert ending(cache=tmp_path) == "model_error"
+    server.answer = lambda b: failure(500, "down") if len(server.bodies) == 3 else echo_player(b)
+    with pytest.warns(UserWarning, match="counts under half"):
+        assert ending() == "solved"
+
+
+def test_a_writer_that_the_policys_text_breaks_gives_way_to_extraction():
+    writer = Scripted(lambda asked: ModelError("crashed") if "Step" in asked else "It is empty.")
+    env = ManagedMemory(make_echo(), "summary", writer)
+    result = play(env, EchoReader(), *env.reset(seed=0))
+    assert result["end_reason"] == "solved" and result["writer_fallbacks"] > 0
+
+
+@pytest.mark.parametrize("ending", ["model_error", "sandbox_error"])
+def test_a_policy_cannot_name_an_unscored_ending(env, ending):
+    _, _, terminated, _, info = env.step({"calls": [{"error": "Oops.", "ending": ending}]})
+    assert terminated and info["end_reason"] == "model_refused"
+
+
+def test_a_lone_surrogate_passes_neither_way(server):
+    server.queued = [completion("half \ud83d")]
+    assert load(server).chat([{"role": "user", "content": "an \udc00"}]).text == "half ?"
+    assert server.bodies[0]["messages"][0]["content"] == "an ?"

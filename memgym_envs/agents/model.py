@@ -6,7 +6,15 @@ from typing import Any, cast
 
 from memgym_envs.memory_spaces.conversation import split_steps
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.model import ContextOverflow, Model, Reply, Tools
+from memgym_envs.memory_spaces.model import (
+    ContextOverflow,
+    Model,
+    ModelError,
+    Reply,
+    RequestRefused,
+    Tools,
+    with_control,
+)
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
 from memgym_envs.wrappers.chat import describe_own_tools, reply_action
@@ -17,15 +25,24 @@ def chat_within_window(
 ) -> tuple[Reply, bool]:
     """Halves the history until the model takes it. Also returns whether any was left out."""
     opening, *steps = split_steps(messages)
-    kept = len(steps)
-    while True:
-        prompt = opening + [message for step in steps[len(steps) - kept :] for message in step]
-        try:
-            return model.chat(prompt, tools=tools), kept < len(steps)
-        except ContextOverflow:
-            if kept <= 1:
-                raise
-            kept //= 2
+
+    def halving() -> tuple[Reply, bool]:
+        kept = len(steps)
+        while True:
+            prompt = opening + [message for step in steps[len(steps) - kept :] for message in step]
+            try:
+                return model.chat(prompt, tools=tools), kept < len(steps)
+            except ContextOverflow:
+                if kept <= 1:
+                    raise
+                kept //= 2
+
+    if steps:
+        return with_control(halving, lambda: model.chat(opening, tools=tools))
+    try:
+        return halving()
+    except RequestRefused as refusal:  # the policy has yet to write anything
+        raise ModelError(str(refusal)) from None
 
 
 class ModelReasoner:

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.model import Reply, Tools
+from memgym_envs.memory_spaces.credentials import redacted
+from memgym_envs.memory_spaces.messages import Message, well_formed
+from memgym_envs.memory_spaces.model import IS_CONTROL, Reply, Tools
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models.backend import Backend, Request
 from memgym_envs.models.cache import Cache
@@ -81,6 +82,7 @@ class Client:
         request = Request(messages, tools, max_tokens or self.max_tokens, self.temperature)
         for attempt in range(TRIES_WHEN_EMPTY):
             reply = self._complete(request, attempt)
+            reply = reply._replace(message=well_formed(reply.message))
             empty = not reply.text and not reply.message.get("tool_calls")
             self._count(role, reply, empty)
             if not empty:
@@ -99,12 +101,12 @@ class Client:
     def _complete(self, request: Request, attempt: int) -> Reply:
         asked = [self.name, self._backend.address, self._branch, attempt, request]
         key = hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
-        if self._cache and (cached := self._cache.get(key)):
+        if self._cache and not IS_CONTROL.get() and (cached := self._cache.get(key)):
             return cached
         with self.spending.holding(request.prompt_tokens + request.max_tokens):
             reply = self._backend.complete(request._replace(seed=int(key[:7], 16)))
             self.spending.add(reply.prompt_tokens + reply.completion_tokens)
-        if self._cache:
+        if self._cache and not IS_CONTROL.get():
             self._cache.put(key, reply)
         return reply
 
@@ -138,8 +140,10 @@ def load(
     """`NAME` or `NAME@URL` at an OpenAI-compatible endpoint, or `hf:ID` or `hf:FOLDER` locally."""
     backend: Backend
     if model[:3].lower() == "hf:":
+        if redacted(model) != model:
+            raise ValueError("After hf: comes a Hub id or a folder. A Hub token goes in HF_TOKEN.")
         backend = Local(model[3:])
     else:
-        name, *url = re.split(r"@(?=https?://)", model.strip(), maxsplit=1)
+        name, *url = re.split(r"(?i)@(?=https?://)", model.strip(), maxsplit=1)
         backend = Endpoint(name, url[0] if url else base_url, api_key, retries, timeout)
     return Client(backend, temperature=temperature, max_tokens=max_tokens, cache=cache, cap=cap)

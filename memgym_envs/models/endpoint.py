@@ -1,19 +1,30 @@
 """A model behind an OpenAI-compatible endpoint. The `openai` package retries, with backoff."""
 
+import base64
+import contextlib
 import os
 import re
 import warnings
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from memgym_envs.memory_spaces.credentials import HIDDEN
 from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of
-from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, ModelUnavailable, Reply
+from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of, well_formed
+from memgym_envs.memory_spaces.model import (
+    ContextOverflow,
+    ModelError,
+    ModelUnavailable,
+    RateLimited,
+    Reply,
+    RequestRefused,
+)
 from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.models import keys
 from memgym_envs.models.backend import Request, alternating, with_sound_calls
 
-_OPENAI = "https://api.openai.com/v1"
+_OPENAI = f"{keys.OPENAI}/v1"
 # As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.
 _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
@@ -24,7 +35,22 @@ _REFUSED = re.compile(
     r"unsupported|not support|unrecognized|unknown|unexpected|not permitted|deprecated",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(r"filter|moderat|flagged|(content|usage).polic", re.IGNORECASE)
 _OPTIONAL = ("max_tokens", "temperature", "seed")
+
+
+def _checked_url(name: str, url: str) -> SplitResult:
+    """No complaint quotes the name or the URL, in which a password may stand anywhere."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url.strip())
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_split_early = "@" in parts.fragment + parts.query or re.search(r"[^/]@", parts.path)
+        if name and is_url and not is_split_early and not re.search("@.*[:@]|://", name):
+            return parts
+    raise ValueError(
+        "A model is NAME or NAME@URL, with a URL such as http://localhost:8000/v1. In a password, "
+        "write / as %2F, ? as %3F and # as %23."
+    )
 
 
 class Endpoint:
@@ -33,22 +59,29 @@ class Endpoint:
     def __init__(
         self, name: str, url: str | None, key: str | None, retries: int, timeout: float
     ) -> None:
-        url = url or os.environ.get("OPENAI_BASE_URL") or _OPENAI
-        parts = urlsplit(url)
-        if not name or parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("A model needs a name, and a URL such as http://localhost:8000/v1.")
+        parts = _checked_url(name, url or os.environ.get("OPENAI_BASE_URL") or _OPENAI)
         self.name = name
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        key = (key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        key = (key or keys.key_for(self.address)).strip()
         if not key and self.address == _OPENAI:
             raise ModelUnavailable(
                 f"To reach {name} at OpenAI, set OPENAI_API_KEY. For another server, write "
                 f"{name}@http://HOST:PORT/v1, and for a model on this machine hf:{name}."
             )
-        self._secrets = [secret for secret in (key, parts.password) if secret]
+        if not (key.isascii() and key.isprintable()):  # the library's complaint would quote it
+            raise ValueError(f"The key for {self.address} has a line break or an odd character.")
+        # The user and password go as a header, since libraries log a request's URL.
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        login = base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
+        query = dict(parse_qsl(parts.query))
+        secrets = {key, login, password or user, parts.password or "", *query.values()}
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._headers = {"Authorization": f"Basic {login}"} if login else {}
+        self._is_openais = "OPENAI" in keys.names_for(self.address)
         self._options = {
-            "base_url": url,
+            "base_url": self.address,
             "api_key": key or "none",
+            "default_query": query,
             "max_retries": retries,
             "timeout": timeout,
         }
@@ -58,7 +91,15 @@ class Endpoint:
 
     @cached_property
     def _client(self) -> Any:
-        return require("openai", "llm").OpenAI(**self._options)
+        openai, headers = require("openai", "llm"), dict[str, Any]()
+        if not self._is_openais:  # the library would send these to any host
+            custom = re.findall(r"(?m)^\s*(\S+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""))
+            withheld = (each for each in custom if each.lower() != "authorization")
+            headers = dict.fromkeys(
+                ["OpenAI-Organization", "OpenAI-Project", *withheld], openai.Omit()
+            )
+            headers["Authorization"] = f"Bearer {self._options['api_key']}"
+        return openai.OpenAI(**self._options, default_headers=headers | self._headers)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_client"}
@@ -90,7 +131,7 @@ class Endpoint:
         if "max_tokens" in self._refused:
             body["max_completion_tokens"] = request.max_tokens
         body["tools"] = request.tools or None
-        return {name: value for name, value in body.items() if value is not None}
+        return well_formed({name: value for name, value in body.items() if value is not None})
 
     def _adapt(self, error: Any, body: dict[str, Any]) -> bool:
         """Whether the server refused something that the request can do without."""
@@ -112,13 +153,20 @@ class Endpoint:
     def _explained(self, error: Any) -> Exception:
         status, text = getattr(error, "status_code", None), str(error)
         problem = f"{self.name} at {self.address} failed: {self._quoted(text)}"
+        if status in (400, 403, 422) and _FILTERED.search(text):
+            return RequestRefused(problem)
         if status in (401, 402, 403) or "insufficient_quota" in text:
-            return ModelUnavailable(f"{problem}\nCheck OPENAI_API_KEY, and the account's credit.")
+            advice = keys.advice(self.address)
+            return ModelUnavailable(f"{problem}\n{advice}, and the account's credit.")
         if status == 404:
             return ModelUnavailable(f"{problem}\nCheck the model's name. Most URLs end in /v1.")
-        if status == 413 or (status != 429 and _OVERFLOW.search(text)):
+        if status == 429:  # no wait helps a request that is over the whole allowance
+            return (ContextOverflow if "Request too large" in text else RateLimited)(problem)
+        if status == 413 or _OVERFLOW.search(text):
             return ContextOverflow(problem)
-        if self._has_answered or status == 429 or (status or 0) >= 500 or "filter" in text:
+        if self._has_answered and status in (400, 422):
+            return RequestRefused(problem)
+        if self._has_answered or (status or 0) >= 500:
             return ModelError(problem)
         if "tool" in text:
             return ModelUnavailable(f"{problem}\nIf it takes no tools, use --text-actions.")
@@ -126,7 +174,7 @@ class Endpoint:
 
     def _quoted(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
+            text = text.replace(secret, HIDDEN)
         return text[:400]
 
     def _reply(self, data: dict[str, Any], request: Request) -> Reply:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from memgym_envs.memory_spaces.access import refusal
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.messages import well_formed
 from memgym_envs.training.seat import Seat, Setup, Shown, Start
 from memgym_envs.wrappers.record import plain_value
 
@@ -31,9 +32,8 @@ class Prompt(server.Observation):  # type: ignore[misc,name-defined]
 
 
 def _sendable(value: Any) -> Any:
-    """Without NumPy's types, and without lone surrogates, which UTF-8 cannot carry."""
-    text = json.dumps(value, default=plain_value, ensure_ascii=False)
-    return json.loads(text.encode(errors="replace"))
+    """Without NumPy's types."""
+    return well_formed(json.loads(json.dumps(value, default=plain_value)))
 
 
 class Session(server.Environment):  # type: ignore[misc,name-defined]
