@@ -8,6 +8,7 @@ def test_my_track(check):
 import contextlib
 import copy
 import functools
+import itertools
 import os
 import pickle
 import subprocess
@@ -23,11 +24,14 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector.utils import iterate
 
 from memgym_envs.forks import Env, restore, snapshot
+from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.registry import ENTRIES
 
 SEED = 7
 STEPS = 16
+IDLE_STEPS, IDLE_TASKS, OVERSIZED_CHARACTERS = 400, 3, 200_000
 _IN_A_CHECK = "MEMGYM_IN_A_CHECK"
 _UNICODE = "é 记忆 🙂 \x00 \ud800"
 
@@ -158,6 +162,36 @@ def never_changes_what_it_returned(env_id: str, **options: Any) -> None:
         _same(step, original, "A returned value and its copy")
 
 
+def _idle_policies(quit_commands: Sequence[str]) -> Iterator[tuple[str, int, Iterator[Action]]]:
+    """Each with its name and a seed."""
+    quitting: list[Action] = [{"task": command} for command in quit_commands]
+    for seed in range(SEED, SEED + IDLE_TASKS):
+        yield "Quitting at once", seed, itertools.cycle(quitting)
+    yield "Sending nothing", SEED, itertools.repeat({})
+    yield "Saying nothing of use", SEED, itertools.repeat({"task": "...", "reply": "Hm."})
+    words, word = "word " * (OVERSIZED_CHARACTERS // 5), "x" * OVERSIZED_CHARACTERS
+    note = {"op": "append", "path": "notes.md", "text": words}
+    oversized: list[Action] = [{"task": words, "reply": word, "memory": [note]}, {"task": word}]
+    oversized += ({"task": f"{command} {words}"} for command in quit_commands)
+    yield "Oversized output", SEED, itertools.chain(oversized, itertools.cycle(quitting))
+
+
+def pays_nothing_for_no_work(env_id: str, **options: Any) -> None:
+    """Nor may such an episode be left out as infrastructure's, which would beat failing."""
+    with gym.make(env_id, **options) as env:
+        for name, seed, actions in _idle_policies(bare(env).track.quit_commands):
+            _, info = env.reset(seed=seed)
+            earned = 0.0
+            for action in itertools.islice(actions, IDLE_STEPS):
+                *_, info = env.step(action)
+                earned += info["task_reward"]
+                if info["end_reason"]:
+                    break
+            episode, ending = f"{name} on {info['task_id']}", info["end_reason"]
+            _require(earned <= 0, f"{episode} earns {earned:g}.")
+            _require(ending not in INFRASTRUCTURE_ENDINGS, f"{episode} is not scored: {ending}.")
+
+
 def _descendants() -> set[str]:
     parents = {}
     for status in Path("/proc").glob("[0-9]*/stat"):
@@ -201,5 +235,6 @@ CHECKS: tuple[Callable[..., None], ...] = (
     forks_exactly,
     survives_random_actions,
     never_changes_what_it_returned,
+    pays_nothing_for_no_work,
     leaves_no_process_behind,
 )

@@ -27,6 +27,8 @@ class Track(ABC):
     submission: str | None = None  # the patch handed in, on a track that an outside harness grades
     one_command_a_step = False  # where the step limit is part of the score
     runs_code = False  # so a policy can make the world print whatever it likes
+    # What ends an episode with no work done. The conformance suite sends them all in turn.
+    quit_commands: Sequence[str] = ("submit", "done", "quit", "answer unknown")
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )

@@ -39,6 +39,23 @@ class ForgetsItsState(Echo):
         self.start(task_id, seed)
 
 
+class PaysForQuitting(Echo):
+    quit_commands = ("leave",)
+
+    def act(self, command):
+        return Outcome("Bye.", 1.0, "solved") if command == "leave" else super().act(command)
+
+
+class PaysForWaiting(Echo):
+    def act(self, command):
+        return Outcome("Time passes.", 0.01 * (command == "..."))
+
+
+class BreaksOnLongCommands(Echo):
+    def act(self, command):
+        return super().act("break" if len(command) > 100_000 else command)
+
+
 class LeaksAProcess(Echo):
     children = []
 
@@ -54,13 +71,16 @@ class LeaksAProcess(Echo):
         (TellsItsProcess, conformance.agrees_with_vectors),
         (GradesByItsProcess, conformance.repeats_in_another_process),
         (ForgetsItsState, conformance.forks_exactly),
+        (PaysForQuitting, conformance.pays_nothing_for_no_work),
+        (PaysForWaiting, conformance.pays_nothing_for_no_work),
+        (BreaksOnLongCommands, conformance.pays_nothing_for_no_work),
         (LeaksAProcess, conformance.leaves_no_process_behind),
     ],
 )
 def test_the_suite_catches_a_faulty_track(track, check):
     memgym_envs.register("Test/Faulty-v0", track, reasoner=EchoReader)
     try:
-        with pytest.raises(AssertionError, match=r"differ|outlived"):
+        with pytest.raises(AssertionError, match=r"differ|outlived|earns|not scored"):
             check("Test/Faulty-v0")
     finally:
         del gym.registry["Test/Faulty-v0"], memgym_envs.registry.ENTRIES["Test/Faulty-v0"]

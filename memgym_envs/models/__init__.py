@@ -7,6 +7,7 @@ from memgym_envs.memory_spaces.model import (
     ModelUnavailable,
     Reply,
     RequestRefused,
+    with_control,
 )
 from memgym_envs.models.client import Client, load
 from memgym_envs.models.spending import Spending
@@ -21,4 +22,5 @@ __all__ = [
     "RequestRefused",
     "Spending",
     "load",
+    "with_control",
 ]
