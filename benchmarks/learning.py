@@ -95,7 +95,10 @@ def episodes_to(level, along, curve):
 def compared(track, runs, fixed, axes):
     """Draws one learner's runs on one track, and returns each reward's figures."""
     along, figures = np.linspace(0, EPISODES[track], CHECKPOINTS + 1), {}
-    level = (fixed["untrained"] + fixed["summaries"]) / 2
+    levels = {
+        "halfway": (fixed["untrained"] + fixed["summaries"]) / 2,
+        "the unshaped score": np.mean([run["curve"][-1] for run in runs[PLAIN]]) - 1e-9,
+    }
     axes.axhline(fixed["summaries"], color="grey", ls=":", label="faithful notes on every page")
     for colour, (reward, own) in zip(("C7", "C1", "C0"), runs.items(), strict=True):
         curves = np.array([[fixed["untrained"], *run["curve"]] for run in own])
@@ -104,7 +107,7 @@ def compared(track, runs, fixed, axes):
         figures[reward] = {
             "score": round(curves[:, -1].mean(), 3),
             "range": [round(pick(curves[:, -1]), 2) for pick in (min, max)],
-            "episodes to halfway": episodes_to(level, along, curves.mean(0)),
+            **{f"to {k}": episodes_to(level, along, curves.mean(0)) for k, level in levels.items()},
             "gives up": round(np.mean([run["policy"] for run in own], axis=(0, 1))[-1], 4),
         }
     axes.spines[["top", "right"]].set_visible(False)
@@ -129,9 +132,10 @@ def memory_policies(kept, seeds, out):
             found = compared(track, runs, fixed, axes)
             axes.set(title=name, xlabel="Training episodes", ylabel="Score on test tasks")
             figures |= {f"{name}, {reward}": each for reward, each in found.items()}
-            plain, shaped = (found[r]["episodes to halfway"] for r in (PLAIN, "MEMRM"))
-            is_faster = shaped is not None and 2 * shaped <= (plain or EPISODES[track])
-            targets[f"{name}: half the episodes"] = is_faster
+            for level in ("to halfway", "to the unshaped score"):
+                plain, shaped = (found[r][level] for r in (PLAIN, "MEMRM"))
+                is_faster = shaped is not None and 2 * shaped <= (plain or EPISODES[track])
+                targets[f"{name}: half the episodes {level}"] = is_faster
             targets[f"{name}: ends no worse"] = bool(
                 found["MEMRM"]["score"] >= found[PLAIN]["score"]
             )
