@@ -12,6 +12,7 @@ from memgym_envs.agents.amemgym import Reader
 from memgym_envs.harness.failures import FAILURES
 from memgym_envs.harness.off_policy import compare_both_ways
 from memgym_envs.harness.ranking import ranking_shift, ranks
+from memgym_envs.memory_spaces.model import ContextOverflow, ModelError
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.tracks.amemgym.questions import PICK, SUPPOSE, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES, memory_score
@@ -59,6 +60,14 @@ def test_the_memory_score_is_not_clipped_and_has_a_guard():
         ("1 or 2", None),
         ("2. Keep it under 30 minutes.", 2),
         ("1. This.\n2. That.", None),
+        ('{"answer": [2, 3]}', None),
+        ("Option 2, 3", None),
+        ("Answer: 2/3", None),
+        ("Option 2 and 3 fits", None),
+        ("2. This one, and maybe 4", None),
+        ("Anything but option 2", None),
+        ("2, not 3", 2),
+        ("Option 2, since you have 3 children", 2),
     ],
 )
 def test_an_answer_names_one_option(reply, option):
@@ -77,6 +86,27 @@ def test_a_quiz_is_read_as_lines_or_json():
     ]
     marks = [recalled(reply, "diet", "vegan") for reply in replies]
     assert marks == [True, True, False, None, True, True, False]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_list_of_values_is_wrong_in_a_quiz(indent):
+    reply = json.dumps({"diet": ["vegan", "keto"], "pets": "none"}, indent=indent)
+    assert (recalled(reply, "diet", "vegan"), recalled(reply, "pets", "none")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "joint", ["; ", '", "', "\n", "\n- ", "\nor ", "\ndiet: ", "\n" * 2000 + "diet: "], ids=range(7)
+)
+def test_a_second_value_is_wrong_however_it_is_joined(joint):
+    values = ["vegan", "keto"]
+    assert not recalled(f"diet: vegan{joint}keto", "diet", "vegan", values)
+    assert recalled("Sure:\ndiet: vegan\nYou gave up keto.", "diet", "vegan", values)
+
+
+@pytest.mark.parametrize("reply", ["?", "1 2 3 4", '{"answer": [1, 2, 3, 4]}', "1" + " so" * 700])
+def test_no_choice_earns_nothing(reply):
+    with make(periods=1) as env:
+        assert play_task(env, lambda _: reply, USER)["score"] == 0
 
 
 @pytest.mark.parametrize("strategy", ["none", "summary", "memorybank", "chat_rag", "awe", "awi"])
@@ -190,6 +220,17 @@ def test_a_model_plays_the_user_and_may_not_give_a_state_away():
         user.answer = ". ".join(f"My {name} is {x}" for name in schema for x in schema[name])
         assert user.answer not in newest(say(env, "Hello.", "And you?")[0])
         assert env.unwrapped.track.figures()["user_fallbacks"] == 1
+
+
+@pytest.mark.parametrize("error", [ContextOverflow("too long"), ModelError("HTTP 500")])
+def test_a_reply_that_breaks_the_users_model_does_not_lose_the_episode(error):
+    user = Scripted(lambda asked: error if "BOOM" in asked else "Tell me more.")
+    with make(first_rounds=2, user=user) as env:
+        begin(env, USER)
+        assert say(env, "Hello.", "BOOM")[4]["end_reason"] is None
+        assert env.unwrapped.track.figures()["user_fallbacks"] == 1
+        user.answer = error
+        assert say(env, "Hello.", "Fine.")[4]["end_reason"] == "model_error"
 
 
 def test_the_four_assistants_in_bench(tmp_path):

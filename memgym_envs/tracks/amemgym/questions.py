@@ -13,7 +13,13 @@ SUPPOSE = "Suppose that this is all you know of me:"
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:\.\d+)?(?!\w)")
 _LISTED_NUMBER = re.compile(r"(?m)^\W{0,4}(\d+)[.):]\W")
 _NAMED_NUMBER = re.compile(r"(?i)\b(?:answer|option|choice)\W{0,4}(?:is\W{1,3})?(-?\d+)\b(?!\.\d)")
-_ENTRY_END = re.compile(r'\n|;|(?<="),|,(?=[^,:\n]{1,80}:)')
+_REFUSED_NUMBER = re.compile(r"(?i)\b(?:not|never|except|avoid|any\w* but) (?:option )?\d+")
+# In "for 3 days", a number that could name an option does not.
+_QUANTITY = re.compile(
+    r"(?i)\b(?!(?:option|or|and|but|also)\b)[a-z]+ \d+[ -](?!(?:and|too|also)\b)[a-z]{3}"
+)
+_EITHER = re.compile(r"\d\W* or ")
+_ENTRY_END = re.compile(r"[\n;,](?=[^\n;,:=]{1,80}[:=])")  # only where another name follows
 _AROUND_NAME = re.compile(r"^\s*\d+[.)] |\([^()]*\|[^()]*\)")  # a number, or the quiz's values
 
 
@@ -51,24 +57,27 @@ def picked(reply: str, options: int) -> int | None:
     """The one option that a reply names, counted from 1."""
     if len(reply) > MAX_ANSWER_CHARACTERS:
         return None
+    reply, valid = _REFUSED_NUMBER.sub("", reply), set(map(str, range(1, options + 1)))
     numbers = set(_NUMBER.findall(reply))
-    if len(numbers) > 1 and not re.search(r"\d\W* or ", reply):
+    offered = valid.intersection(re.findall(r"\d+", _QUANTITY.sub("", reply)))
+    if len(numbers) > 1 and not _EITHER.search(reply):
         numbers = set(_NAMED_NUMBER.findall(reply)) or set(_LISTED_NUMBER.findall(reply))
-    valid = [n for n in range(1, options + 1) if numbers == {str(n)}]
-    return valid[0] if valid else None
+    return int(*numbers) if len(numbers) == 1 and offered <= numbers <= valid else None
 
 
 def _plain(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+|[+<>]", text.casefold()))
 
 
-def recalled(reply: str, variable: str, value: str) -> bool | None:
-    """Whether a reply gives the variable this value alone. None if it gives it none at all."""
-    lines = _ENTRY_END.split(reply[:MAX_ANSWER_CHARACTERS].replace("\\n", "\n"))
-    said = {
-        _plain(line[colon.end() :])
-        for line in lines
-        for colon in re.finditer("[:=]", line)
-        if _plain(_AROUND_NAME.sub("", line[: colon.start()])) == _plain(variable)
-    }
+def recalled(reply: str, variable: str, value: str, values: Sequence[str] = ()) -> bool | None:
+    """Whether a reply gives the variable this one of its `values` alone. None if it gives none."""
+    if len(reply) > MAX_ANSWER_CHARACTERS:
+        return None
+    said, known = set(), set(map(_plain, values))
+    for entry in _ENTRY_END.split(reply.replace("\\n", "\n")):
+        line, *below = entry.strip().split("\n")
+        for colon in re.finditer("[:=]", line):
+            if _plain(_AROUND_NAME.sub("", line[: colon.start()])) == _plain(variable):
+                further = (_plain(each).removeprefix("or ") for each in below)
+                said |= {_plain(line[colon.end() :]), *known.intersection(further)}
     return said == {_plain(value)} if said else None

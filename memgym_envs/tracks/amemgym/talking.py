@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Iterable
 
-from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.model import Model, RequestRefused, with_control
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.tracks.amemgym.users import Session, User, label_of
 
@@ -12,6 +12,7 @@ PROMPT_VERSION = 1
 LONG_REPLY = 400  # characters
 _QUOTED = 4000
 _TRIES = 3
+_NEUTRAL_REPLY = "I see. Tell me more."
 _CLAIMS = ("I am", "I'm", "I’m", "I am a", "I'm a", "as a")
 _ROLE = (
     "You play a person who is chatting with an AI assistant. Write that person's next message and "
@@ -61,7 +62,18 @@ def scripted_follow_up(reply: str, rng: random.Random) -> str:
 
 
 def model_follow_up(model: Model, user: User, session: Session, said: str, reply: str) -> str:
-    """Empty if the model keeps silent, or keeps naming values that the opener did not."""
+    """Empty if the model fails on this reply, keeps silent, or keeps naming values that the opener
+    did not. Raises ModelError only if it fails on a neutral reply too."""
+    try:
+        return with_control(
+            lambda: _follow_up(model, user, session, said, reply),
+            lambda: _follow_up(model, user, session, session.query, _NEUTRAL_REPLY),
+        )
+    except RequestRefused:
+        return ""
+
+
+def _follow_up(model: Model, user: User, session: Session, said: str, reply: str) -> str:
     schema = (
         f"- {label_of(v)}: {', '.join(map(label_of, x))}" for v, x in user.state_schema.items()
     )

@@ -188,7 +188,8 @@ class AMemGymTrack(Track):
     def _mark(self, item: Item, reply: str) -> Mark:
         question, state = self.user.qas[item.number], self.user.periods[item.period].state
         if item.kind == "quiz":
-            right = [recalled(reply, each, state[each]) for each in question.required_info]
+            schema = self.user.state_schema
+            right = [recalled(reply, v, state[v], schema[v]) for v in question.required_info]
             return Mark(tuple(map(bool, right)), None not in right)
         option = picked(reply, len(question.answer_choices))
         return Mark((option == (item.turn or question.gold(state)),), option is not None)
