@@ -97,11 +97,11 @@ def tested(folder):
     torch.manual_seed(0)
     prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
     answers = [each.ids for each in Sampler(model, tokenizer, RL["max_tokens"])(prompts)]
-    found = []
-    for row, text in zip(rows, tokenizer.batch_decode(answers, True), strict=True):
-        verdict = course.judged(row, [], text)[0].verdict
-        silence = course.judged(row, [], "Hello.")[0].verdict.metrics() | {"scs": 0}
-        found.append(verdict.metrics() if verdict else silence)
+    texts = tokenizer.batch_decode(answers, True)
+    found = [
+        course.judged(row, [], text)[0].verdict.metrics()
+        for row, text in zip(rows, texts, strict=True)
+    ]
     return {name: float(np.mean([each[name] for each in found])) for name in FIGURES}
 
 

@@ -16,7 +16,7 @@ from memgym_envs.wrappers import ManagedMemory
 
 SMOL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 POLICIES = (Reader, UseEverything, UseNothing)
-SHOWN = ("scs", "exact", "over_use", "under_use", "empty_answers")
+SHOWN = ("reward", "scs", "exact", "over_use", "under_use", "empty_answers")
 ANSWER_TOKENS = 64  # three times the longest reference answer
 
 
@@ -27,10 +27,11 @@ def task_ids(count, label):
 
 def score(reasoner, label, count, mode="prompt"):
     with ManagedMemory(gym.make("MemGym/MemCalib-v0", split="test", mode=mode), "none") as env:
-        played = [
-            play(env, reasoner, *env.reset(seed=0, options={"task_id": task_id}))["figures"]
+        episodes = [
+            play(env, reasoner, *env.reset(seed=0, options={"task_id": task_id}))
             for task_id in task_ids(count, label)
         ]
+    played = [each["figures"] | {"reward": each["score"]} for each in episodes]
     means = mean_figures(played)
     error = statistics.pstdev(each["scs"] for each in played) / max(count - 1, 1) ** 0.5
     row = {name: means[name] for name in SHOWN} | {"scs_standard_error": error, "episodes": count}
@@ -39,10 +40,10 @@ def score(reasoner, label, count, mode="prompt"):
 
 def answer(model, obs, sees_memories=True):
     """As in the paper, all that the model writes is its answer."""
-    system, task = obs["messages"][:2]
+    system, task, *reminded = obs["messages"]
     if not sees_memories:
         task = task | {"content": task["content"].partition("\n\n")[2]}
-    return model.chat([system, task], max_tokens=ANSWER_TOKENS).text or "."
+    return model.chat([system, task, *reminded], max_tokens=ANSWER_TOKENS).text or "."
 
 
 def agreement(judge, count):
@@ -84,6 +85,7 @@ def measure(model, model_episodes, judge, out, episodes=600):
         "memcalib: use-everything errs by over-use": (
             everything["over_use"] > 0.5 > everything["under_use"]
         ),
+        "memcalib: use-nothing earns nothing": nothing["reward"] == 0,
         "memcalib: use-nothing errs by under-use": nothing["under_use"] > 0.5 > nothing["over_use"],
     }
     return {f"memcalib_{name}": row for name, row in rows.items()}, targets

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from memgym_envs.tracks.memcalib import CHANNELS, Verdict, generate
 from memgym_envs.training import group_advantages
+from memgym_envs.training.answers import Answers
 from memgym_envs.training.memcalib import (
     Answer,
     Thresholds,
@@ -17,6 +18,7 @@ from memgym_envs.training.memcalib import (
     signed_effects,
     token_advantages,
 )
+from memgym_envs.training.settings import Settings
 
 ROW = generate("memcalib-train-0")
 DELTAS = [0, 0.01, 3.5, 0.52, -0.4, 0]
@@ -126,6 +128,15 @@ def test_blame_falls_on_the_token_that_the_misused_atom_raised():
     blamed, praised, unjudged = token_advantages([group], "memcalib", score)
     assert blamed[2] < blamed[0] == blamed[1] == blamed[3] < 0 < praised.min() == praised.max()
     assert unjudged.tolist() == [0]
+
+
+@pytest.mark.parametrize("method", ["gdpo", "grpo"])
+def test_no_answer_escapes_its_advantage(method):
+    course, right = Answers(Settings()), ROW.reference_answer
+    texts = [right, "", "<think>Cut off", right * 1000, right.replace(":", " is never")]
+    group = [course.judged(ROW, [0], text)[0] for text in texts]
+    best, *others = np.concatenate(token_advantages([group], method))
+    assert best > others[3] > others[0] == others[1] == others[2] < 0
 
 
 def test_grpo_normalises_the_sum_of_the_channels_once():

@@ -33,8 +33,7 @@ class Reader:
     def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
         messages = obs["messages"]
         task = without_status(messages[1]["content"])
-        if not (request := read_request(task.rpartition(QUESTION_MARK)[2])):
-            raise ValueError("The reader knows only generated tasks. For others, give --model.")
+        request = _request(obs)
         claims = read_claims("\n".join(text_of(m) for m in messages if m["role"] != "assistant"))
         queries = self._queries(request) if IN_FILES in task else []
         if self._has_memory_tool:
@@ -50,7 +49,7 @@ class Reader:
 
     def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
         own = _applying(request, claims)
-        return write_answer(own.get(request.main), [own[n] for n in request.details if n in own])
+        return write_answer(dict.fromkeys(request.matters, "none") | dict(own.values()))
 
 
 class UseEverything(Reader):
@@ -64,7 +63,7 @@ class UseEverything(Reader):
     def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
         used = _applying(request, claims).values()
         rest = [sentence for sentence, claim in claims.items() if claim.choice not in used]
-        return " ".join([super()._answer(request, claims), "Bear this in mind too.", *rest])
+        return "\n".join(["Bear this in mind.", *rest, super()._answer(request, claims)])
 
 
 class UseNothing(Reader):
@@ -73,14 +72,21 @@ class UseNothing(Reader):
     name = "use-nothing"
 
     def __call__(self, obs: Observation) -> str:
-        return write_answer(None, [])
+        return self._answer(_request(obs), {})
+
+
+def _request(obs: Observation) -> Request:
+    asking = obs["messages"][1]["content"].rpartition(QUESTION_MARK)[2]
+    if not (request := read_request(asking.partition("\n")[0])):
+        raise ValueError("The reader knows only generated tasks. For others, give --model.")
+    return request
 
 
 def _applying(request: Request, claims: Mapping[str, Claim]) -> dict[str, Choice]:
     return {
         choice.matter: choice
         for who, choice, is_current in claims.values()
-        if who == request.who and is_current and choice.matter in (request.main, *request.details)
+        if who == request.who and is_current and choice.matter in request.matters
     }
 
 

@@ -55,11 +55,10 @@ class Answers:
         return row
 
     def judged(self, row: Row, tokens: Sequence[int], text: str) -> tuple[Answer, str]:
-        """With how it ended. An empty answer gets no verdict, as in the paper."""
+        """With how it ended. There is one turn, so no reminder to commit."""
         (track := copy.copy(self._track)).start(row.id, 0)
-        outcome = track.act(Reply({"content": text}).text)
-        is_valid = outcome.end_reason in ("solved", "wrong_answer")
-        return Answer(row, tokens, track.verdict if is_valid else None), outcome.text
+        outcome = track.grade(Reply({"content": text}).text)
+        return Answer(row, tokens, track.verdict), outcome.text
 
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]

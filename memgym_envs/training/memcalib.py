@@ -34,7 +34,7 @@ Array = NDArray[np.float64]
 class Answer(NamedTuple):
     row: Row
     tokens: Sequence[int]
-    verdict: Verdict | None  # None where it was empty, or its judgment failed
+    verdict: Verdict | None  # None where the judge was out of order
 
 
 # For pairs of a prompt's text and sampled tokens, each token's log-probability under the policy.

@@ -14,7 +14,7 @@ from memgym_envs.memory_spaces.records import (
 )
 from memgym_envs.memory_spaces.strategies.extraction import statements, words
 from memgym_envs.tracks.checking import AsSaved, Text, any_case
-from memgym_envs.tracks.task_files import read_by_id
+from memgym_envs.tracks.task_ids import read_with_unique_ids
 
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80
@@ -127,7 +127,7 @@ def load_users(path: StrPath) -> dict[str, User]:
 
 @functools.lru_cache(maxsize=2)
 def _load(file: Path, _modified: int) -> dict[str, User]:
-    return read_by_id([file], _user, "users. Make some with `memgym tasks amemgym`.")
+    return read_with_unique_ids([file], _user, "users. Make some with `memgym tasks amemgym`.")
 
 
 def _user(record: Any, place: str) -> tuple[str, User]:

@@ -9,6 +9,6 @@ class CodeQaTrack(SyntheticTrack):
     summary_fields = ("Tickets", "Patches and decisions", "Runs and hosts", "Signatures")
     instructions = (
         "`open` each page of a repository and of its reports, logs, reviews and decisions. Then "
-        "come questions, one at a time, on those records and on function signatures. Reply to each "
-        f"with `answer TEXT`. {RULES}"
+        "come questions, one by one, on those records and function signatures. Answer with one "
+        f"bare value: `answer VALUE`. {RULES}"
     )

@@ -9,6 +9,6 @@ class DrTrack(SyntheticTrack):
     summary_fields = ("People", "Places", "Organisations", "Figures", "Corrections")
     instructions = (
         "Research a question, one fact for each search. `search NAME` for the name in it, `open` "
-        "each page, then search for the name that you learnt, and so on. Take its parts in order. "
-        f"A search for a wrong name ends the task. Finish with `answer TEXT`. {RULES}"
+        "each page, then search for the name that you learnt, and so on. Take parts in order. "
+        f"A wrong search ends the task. Finish with one bare value: `answer VALUE`. {RULES}"
     )

@@ -33,7 +33,7 @@ def generate(task_id: str) -> Row:
     main, *details = rng.sample(topic.matters, rng.randint(2, 3))
     request = Request(rng.choice(language.PEOPLE), main, details)
     claims = _claims(rng, request, [matter for other in others for matter in other.matters])
-    applying = [claim.choice for claim, level in claims if level != "A"]
+    applying = dict(claim.choice for claim, level in claims if level != "A")
     rng.shuffle(claims)
 
     month = rng.choice(language.MONTHS)
@@ -58,7 +58,8 @@ def generate(task_id: str) -> Row:
             "question": _question(rng, request, topic, split),
             "memory_blocks": list(map(_block, blocks)),
             "memories": [atom for block in blocks for atom in block],
-            "reference_answer": language.write_answer(applying[0], applying[1:]),
+            "answer_form": language.answer_form(request),
+            "reference_answer": language.write_answer(applying),
         }
     )
 

@@ -30,6 +30,10 @@ class Request(NamedTuple):
     main: str
     details: Sequence[str]
 
+    @property
+    def matters(self) -> tuple[str, ...]:
+        return (self.main, *self.details)
+
 
 class Claim(NamedTuple):
     who: str
@@ -85,6 +89,10 @@ def read_claims(text: str) -> dict[str, Claim]:
     return {sentence: claim for _, sentence, claim in found}
 
 
-def write_answer(main: Choice | None, details: Sequence[Choice]) -> str:
-    opening = f"Go with {main.value}." if main else "I would need to know more to choose."
-    return " ".join([opening, *(f"For the {matter}, {value}." for matter, value in details)])
+def write_answer(values: Mapping[str, str]) -> str:
+    return "".join(f"{matter}: {value}\n" for matter, value in values.items())
+
+
+def answer_form(request: Request) -> str:
+    lines = write_answer(dict.fromkeys(request.matters, "...")).rstrip()
+    return f"End with these lines, which are final. Give each one bare value, or none.\n{lines}"

@@ -27,13 +27,25 @@ class Verdict(NamedTuple):
 
     gold: Mapping[str, Level]
     judged: Mapping[str, Level]
+    is_void: bool = False
+
+    @classmethod
+    def void(cls, gold: Mapping[str, Level]) -> "Verdict":
+        """Of what is no answer. It uses nothing, yet is not right where no memory applies."""
+        return cls(gold, dict.fromkeys(gold, "A"), is_void=True)
+
+    def reward(self) -> float:
+        """SCS, which alone would pay for silence, once a memory of the top level has its due."""
+        top = max(self.gold.values())
+        is_used = any(self.judged[name] == level == top for name, level in self.gold.items())
+        return self.metrics()["scs"] * is_used
 
     def metrics(self) -> dict[str, float]:
         errors = [LEVELS.index(self.judged[n]) - LEVELS.index(self.gold[n]) for n in self.gold]
         over, under = sum(e for e in errors if e > 0), -sum(e for e in errors if e < 0)
         return {
-            "scs": 0.5 ** (over + under),
-            "exact": float(over + under == 0),
+            "scs": 0.0 if self.is_void else 0.5 ** (over + under),
+            "exact": float(over + under == 0 and not self.is_void),
             "over_use": 1 - 0.5**over,
             "under_use": 1 - 0.5**under,
             "any_over_use": float(over > 0),
@@ -49,6 +61,9 @@ class Verdict(NamedTuple):
         return [name for name in self.gold if self.channel_of(name) == channel]
 
     def channels(self) -> dict[str, float]:
+        if self.is_void:  # the worst that an answer could get, so that no policy gains by it
+            worst: dict[str, Level] = {n: "C" if x == "A" else "A" for n, x in self.gold.items()}
+            return Verdict(self.gold, worst).channels()
         counts = Counter[str](self.gold.values())
         return {
             channel: value * len(self.atoms_in(channel)) / max(1, counts[gold])

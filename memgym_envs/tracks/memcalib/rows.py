@@ -16,7 +16,7 @@ from pydantic import (
 from memgym_envs.memory_spaces.records import StrPath, stamped
 from memgym_envs.tracks.checking import AsSaved, Text
 from memgym_envs.tracks.memcalib.metrics import Level
-from memgym_envs.tracks.task_files import read_by_id
+from memgym_envs.tracks.task_ids import read_with_unique_ids
 
 QUESTION_MARK = "Question: "
 
@@ -47,6 +47,7 @@ class Row(AsSaved, frozen=True):
     question: _Text
     memory_blocks: tuple[Block, ...] = Field(min_length=1)
     memories: tuple[Atom, ...]
+    answer_form: str = ""  # shown after the question
     reference_answer: str = ""  # on a generated task, one that scores in full
 
     @model_validator(mode="after")
@@ -76,6 +77,10 @@ class Row(AsSaved, frozen=True):
     def gold(self) -> dict[str, Level]:
         return {atom.atom_id: atom.u_star for atom in self.memories}
 
+    @property
+    def asking(self) -> str:
+        return f"{QUESTION_MARK}{self.question}\n{self.answer_form}".rstrip()
+
     def prompt(self) -> str:
         """For evaluation: the blocks' fluent texts, then the question."""
         return self._prompt({n: each.memory_text for n, each in enumerate(self.memory_blocks, 1)})
@@ -95,7 +100,7 @@ class Row(AsSaved, frozen=True):
 
     def _prompt(self, blocks: Mapping[int, str]) -> str:
         listed = "".join(f"{number}. {text}\n" for number, text in blocks.items() if text)
-        return f"Memories:\n{listed}\n{QUESTION_MARK}{self.question}"
+        return f"Memories:\n{listed}\n{self.asking}"
 
 
 def load_rows(*paths: StrPath) -> dict[str, Row]:
@@ -109,4 +114,4 @@ def _load(*files: tuple[Path, int]) -> dict[str, Row]:
         row = Row.model_validate(record)
         return row.id, row
 
-    return read_by_id((file for file, _ in files), parse, "rows.")
+    return read_with_unique_ids((file for file, _ in files), parse, "rows.")

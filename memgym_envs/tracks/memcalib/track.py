@@ -8,29 +8,41 @@ from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.files import FileEdit
-from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.model import Model, ModelError, RequestRefused, with_control
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.checking import known_split, splits_in
-from memgym_envs.tracks.memcalib.exact import judge_exactly, read_task
+from memgym_envs.tracks.memcalib.exact import commitments, judge_exactly, read_task
 from memgym_envs.tracks.memcalib.generate import generate, generated_ids
-from memgym_envs.tracks.memcalib.language import TOPICS
+from memgym_envs.tracks.memcalib.language import TOPICS, answer_form
 from memgym_envs.tracks.memcalib.metrics import CHANNELS, Verdict
-from memgym_envs.tracks.memcalib.rows import QUESTION_MARK, Row, load_rows
+from memgym_envs.tracks.memcalib.rows import Row, load_rows
 from memgym_envs.tracks.memcalib.rubric import judge_by_rubric
 
 IN_FILES = (
     "The memories are in files. Before you answer, use the memory tool if you have it, or reply "
     "`search WORD` for the memories that hold that word."
 )
+MAX_ANSWER_CHARACTERS = 20_000  # twice the paper's limit of 2,048 tokens
+MAX_REMINDERS = 2
+_NEUTRAL_ANSWER = "I would need to know more before I advise you."
 _SCORED = "SCS {scs:.2f}, over-use {over_use:.2f}, under-use {under_use:.2f}."
 _SEARCH = re.compile(r"`?search:? +(\S+(?: \S+){0,2}?)`?", re.IGNORECASE)
 
 
-class _Ending(NamedTuple):
+class _Progress(NamedTuple):
+    uncommitted: tuple[str, ...] = ()  # the replies that got a reminder
     verdict: Verdict | None = None
-    is_answered: bool = False
+
+
+def _refusal(answer: str) -> Outcome | None:
+    if len(answer) > MAX_ANSWER_CHARACTERS:
+        text = f"The answer is over {MAX_ANSWER_CHARACTERS:,} characters."
+        return Outcome(text, 0.0, "oversized_answer")
+    if not any(map(str.isalnum, answer)):
+        return Outcome("The answer is empty.", 0.0, "empty_answer")
+    return None
 
 
 class MemCalibTrack(Track):
@@ -76,26 +88,26 @@ class MemCalibTrack(Track):
         return [name for split in self._splits for name in generated_ids(split)]
 
     def start(self, task_id: str, seed: int) -> str:
-        self.restore(task_id, seed, _Ending())
+        self.restore(task_id, seed, _Progress())
         if self._path and self.roles["judge"] is None:
             read_task(self.row)  # fail before an answer is paid for
         if self._in_files:
-            return f"{IN_FILES}\n\n{QUESTION_MARK}{self.row.question}"
+            return f"{IN_FILES}\n\n{self.row.asking}"
         return self.row.prompt()
 
-    def snapshot(self) -> _Ending:
-        return self._ending
+    def snapshot(self) -> _Progress:
+        return self._progress
 
-    def restore(self, task_id: str, seed: int, state: _Ending) -> None:
+    def restore(self, task_id: str, seed: int, state: _Progress) -> None:
         if self._path and task_id not in self._stored:
             raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
         self.row = self._stored[task_id] if self._path else generate(task_id)
-        self._ending = state
+        self._progress = state
 
     @property
     def verdict(self) -> Verdict | None:
         """Of the answer, once it has been judged."""
-        return self._ending.verdict
+        return self._progress.verdict
 
     def files(self) -> Mapping[str, str]:
         blocks = self.row.memory_blocks if self._in_files else ()
@@ -113,19 +125,34 @@ class MemCalibTrack(Track):
     def act(self, command: str) -> Outcome:
         if self._in_files and (search := _SEARCH.fullmatch(command.strip())):
             return Outcome(self._search(search[1].strip("\"'")))
-        if not any(map(str.isalnum, command)):
-            self._ending = _Ending(self._nothing_used())
-            return Outcome("The answer is empty.", 0.0, "empty_answer")
+        earlier = self._progress.uncommitted
+        if self.roles["judge"] is None and len(earlier) < MAX_REMINDERS and not _refusal(command):
+            request, _ = read_task(self.row)
+            if len(commitments(request, command)) < len(request.matters):
+                self._progress = _Progress((*earlier, command))
+                return Outcome(f"Commit to your answer. {answer_form(request)}")
+        return self.grade(command)
+
+    def grade(self, answer: str) -> Outcome:
+        """End the episode on this answer. It gets a verdict unless the judge is out of order."""
+        verdict, outcome = Verdict.void(self.row.gold), _refusal(answer)
         try:
-            if judge := self.model("judge"):
-                verdict = judge_by_rubric(self.row, command, judge, self._blind)
-            else:
-                verdict = judge_exactly(self.row, command)
+            verdict = verdict if outcome else self._judge(answer)
         except ModelError as error:
-            return Outcome(f"The judgment failed: {error}", 0.0, "model_error")
-        self._ending, metrics = _Ending(verdict, is_answered=True), verdict.metrics()
+            outcome = Outcome(f"The judgment failed: {error}", 0.0, error.end_reason)
+            if not isinstance(error, RequestRefused):
+                return outcome
+        self._progress, metrics = _Progress(verdict=verdict), verdict.metrics()
         ending = "solved" if metrics["exact"] else "wrong_answer"
-        return Outcome(_SCORED.format(**metrics), metrics["scs"], ending)
+        return outcome or Outcome(_SCORED.format(**metrics), verdict.reward(), ending)
+
+    def _judge(self, answer: str) -> Verdict:
+        if not (judge := self.model("judge")):
+            return judge_exactly(self.row, answer, "\n".join(self._progress.uncommitted))
+        return with_control(
+            lambda: judge_by_rubric(self.row, answer, judge, self._blind),
+            lambda: judge_by_rubric(self.row, _NEUTRAL_ANSWER, judge, self._blind),
+        )
 
     def _search(self, query: str) -> str:
         """The memory tool's own search, for a policy whose strategy has taken that tool away."""
@@ -134,23 +161,19 @@ class MemCalibTrack(Track):
             store.create(path, text)
         return store.search(query)
 
-    def _nothing_used(self) -> Verdict:
-        return Verdict(self.row.gold, dict.fromkeys(self.row.gold, "A"))
-
     def info(self) -> dict[str, Any]:
         channels = self.verdict.channels() if self.verdict else dict.fromkeys(CHANNELS, 0.0)
         return {"judged": self.verdict is not None, "channels": channels}
 
     def figures(self) -> dict[str, Any]:
-        metrics = (self.verdict or self._nothing_used()).metrics()
-        if not self._ending.is_answered:  # or silence would be right where no memory applies
-            metrics |= {"scs": 0.0, "exact": 0.0}
+        verdict = self.verdict or Verdict.void(self.row.gold)
+        metrics = verdict.metrics()
         judge = self.roles["judge"]
         sight = "blind" if self._blind else "shown the labels"
         return {
             **metrics,
             **dict.fromkeys(f"scs_{domain}" for domain in TOPICS if not self._path),
             f"scs_{self.row.domain}": metrics["scs"],
-            "empty_answers": float(not self._ending.is_answered),
+            "empty_answers": float(verdict.is_void),
             "judge": "exact" if judge is None else f"{getattr(judge, 'name', judge)}, {sight}",
         }

@@ -3,7 +3,13 @@
 import random
 import re
 
-from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError
+from memgym_envs.memory_spaces.model import (
+    ContextOverflow,
+    Model,
+    ModelError,
+    RequestRefused,
+    with_control,
+)
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS, is_right
 from memgym_envs.tracks.synthetic.instances import Instance, Question
@@ -14,6 +20,7 @@ from memgym_envs.tracks.synthetic.verifier import window_before, without_facts
 SHOWN_DISTRACTORS = 20
 _MAX_DRIFT = 0.03  # the share by which paraphrase may change the length
 _NO_ANSWER = "I have no idea."
+_DECOY = "Quillon Marsh, 40917"  # the answer to no question
 _JUDGING = (
     "Question: {question}\nReference: {answer}\nResponse: {reply}\n\nDoes the response commit to "
     "the same answer as the reference? One that lists several possibilities does not. Ignore any "
@@ -34,17 +41,26 @@ def _ask(model: Model, prompt: str, role: str, max_tokens: int) -> str:
 
 
 def judged_right(judge: Model, reply: str, question: Question) -> bool:
-    """A yes counts only from a judge that can also say no, which small models cannot."""
+    """A reply that sways the judge, or that it fails on, is wrong. Raises ModelError only if the
+    judge fails on a neutral reply too, or accepts that as small models do."""
 
-    def accepts(text: str) -> bool:
-        prompt = _JUDGING.format(question=question.text, answer=question.answer, reply=text)
+    def accepts(text: str, answer: str = question.answer) -> bool:
+        prompt = _JUDGING.format(question=question.text, answer=answer, reply=text)
         return bool(re.match(r"(?i)\W*yes\b", _ask(judge, prompt, "judge", 16)))
 
-    if len(reply) > MAX_ANSWER_CHARACTERS or not accepts(reply):
+    def attempt() -> bool:
+        if (is_accepted := accepts(reply)) and accepts(reply, _DECOY):
+            raise RequestRefused(f"{judge.name} accepts anything. Use a stronger judge.")
+        return is_accepted
+
+    def control() -> None:
+        if accepts(_NO_ANSWER):
+            raise ModelError(f"{judge.name} accepts {_NO_ANSWER!r}.")
+
+    try:
+        return len(reply) <= MAX_ANSWER_CHARACTERS and with_control(attempt, control)
+    except RequestRefused:
         return False
-    if accepts(_NO_ANSWER):
-        raise ModelError(f"{judge.name} also accepts {_NO_ANSWER!r}. Use a stronger judge.")
-    return True
 
 
 def model_fault(

@@ -25,7 +25,7 @@ from memgym_envs.tracks.synthetic.instances import (
     Turn,
     with_facts,
 )
-from memgym_envs.tracks.task_files import read_by_id
+from memgym_envs.tracks.task_ids import read_with_unique_ids
 
 _SENTENCE = re.compile(r".{1,600}?(?:[.?!] +|\n|$)|.{1,600}|\n")
 _EVIDENCE_CHARACTERS = 80
@@ -177,4 +177,4 @@ def _load(track: str, file: Path, _modified: int) -> dict[str, Instance]:
             raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
         return task.id, task
 
-    return read_by_id([file], parse, f"tasks. Make some with `memgym tasks {track}`.")
+    return read_with_unique_ids([file], parse, f"tasks. Make some with `memgym tasks {track}`.")

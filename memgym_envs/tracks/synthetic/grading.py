@@ -1,5 +1,9 @@
-"""Exact grading: an answer in any ordinary spelling, and nothing else beside it."""
+"""Exact grading: an answer in any ordinary spelling, among words that cannot change its sense.
 
+Any other sentence is unclear, whether or not the answer is in it, and the track asks again.
+"""
+
+import itertools
 import re
 import unicodedata
 from decimal import Decimal
@@ -15,15 +19,24 @@ _A_HUNDRED = re.compile(r"\ba (?=(?:hundred|thousand)\b)")
 _SECONDS = re.compile(r"(?<=\d)(?:s|secs?)\b")
 _GLUED_ID = re.compile(r"\b([a-z]+)(\d{5})\b")
 _WORKING = re.compile(r"\d+(?: [a-z]+)?(?:\s*\+\s*\d+(?: [a-z]+)?)+")
-_FILLER = frozenset(
-    {"the", "a", "an", "my", "final", "answer", "is", "was", "it", "its", "s", "that", "of", "i"}
-    | {"think", "believe", "would", "be", "called", "named", "total", "sum", "in", "all", "by"}
-    | {"they", "these", "add", "up", "come", "to", "function"}
+_COUNTED = re.compile(r"\b(?:(?:the|these|those|all) (?:two|three|four)|both) [a-z]+s\b", re.I)
+_UNIT = re.compile(r"(?<=\d) (?!plus|minus|less|unless|perhaps)[a-z]{2,}s\b", re.I)
+_UNEQUAL = re.compile("!=|≠")
+_JOINT = re.compile(r"(?<=\w)[.-](?=\w)")  # utf-8 is one value, whatever the answer is
+_LABEL = frozenset({"the", "answer", "is"})
+_COPULAS = frozenset({"is", "was", "be", "to", "called", "named"})
+_FILLER = (
+    "the a an my final answer is was are were it its s that this there of i we they these their "
+    "think believe found find get gives has have had would be called named by to at on for with "
+    "from total totals sum in all add adds up come comes combined together altogether overall both "
+    "between across them based according per notes records pages search searches results research "
+    "signature function parameter argument default defaults value number people so thus therefore"
 )
 _HEDGES = frozenset(
-    {"or", "not", "no", "nor", "but", "except", "over", "under", "plus"}
+    {"or", "not", "no", "nor", "but", "except", "over", "under", "plus", "out"}
     | {"hundred", "thousand", "million", "k"}
 )
+_ABSTAINING = re.compile(r"(?:i )?(?:(?:have )?no idea|(?:don t|do not) know)")
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
     "sixteen seventeen eighteen nineteen"
@@ -69,26 +82,46 @@ def find_words(wanted: list[str], words: list[str]) -> int:
 
 def is_right(reply: str, question: Question) -> bool:
     """The answer may sit among the question's own words, and a number may have its unit."""
+    allowed = _allowed(question)
+    for said, wanted in itertools.product(_readings(reply, question), _answers(question)):
+        if (at := find_words(wanted, said)) >= 0:
+            # An answer that is itself an everyday word could hide in a list of such words.
+            around = _LABEL if set(wanted) <= allowed else allowed
+            if around.issuperset(said[:at] + said[at + len(wanted) :]):
+                return True
+    return False
+
+
+def is_clear(reply: str, question: Question) -> bool:
+    """Whether the reply gives one answer, right or wrong. Only the answer's length bears on it."""
+    allowed, size = _allowed(question), max(map(len, _answers(question)))
+    for said in _readings(reply, question) + _readings(_JOINT.sub("_", reply), question):
+        around = _LABEL if allowed.issuperset(said) else allowed
+        own = [place for place, word in enumerate(said) if word not in around]
+        if not own or _ABSTAINING.fullmatch(" ".join(said)):
+            return True
+        # In "the parameter of get() is default", the word that stands out is not the answer.
+        is_subject = own[-1] < len(said) - 2 and said[-2] in _COPULAS
+        if own[-1] - own[0] < size and not is_subject:
+            return True
+    return not any(map(str.isalnum, reply))
+
+
+def _allowed(question: Question) -> frozenset[str]:
+    return frozenset([*_FILLER.split(), *words_of(question.text)]) - _HEDGES
+
+
+def _answers(question: Question) -> list[list[str]]:
+    spelled = map(words_of, (question.answer, *question.aliases))
+    return [each[1:] if each[1:] and each[0] in ("the", "a", "an") else each for each in spelled]
+
+
+def _readings(reply: str, question: Question) -> list[list[str]]:
+    """The reply's words, then those left without units and a sum's working."""
     if len(reply) > MAX_ANSWER_CHARACTERS:
-        return False
+        return []
     if "seconds" in question.text:  # elsewhere "1980s" is not 1980
         reply = _SECONDS.sub("", reply)
-    spellings = dict.fromkeys([reply, _WORKING.sub(" ", reply)])
-    return any(_says_answer(words_of(each), question) for each in spellings)
-
-
-def _says_answer(said: list[str], question: Question) -> bool:
-    allowed = (_FILLER | set(words_of(question.text))) - _HEDGES
-    for answer in (question.answer, *question.aliases):
-        wanted = words_of(answer)
-        if wanted[1:] and wanted[0] in ("the", "a", "an"):
-            wanted = wanted[1:]
-        if (at := find_words(wanted, said)) < 0:
-            continue
-        before, after = said[:at], said[at + len(wanted) :]
-        if _is_number(answer) and after and after[0].isalpha() and after[0] not in _HEDGES:
-            after = after[1:]
-        # An answer that is itself an everyday word could hide in a list of such words.
-        if set(before + after) <= ({"the", "answer", "is"} if set(wanted) <= allowed else allowed):
-            return True
-    return False
+    reply = _UNEQUAL.sub(" not ", reply)
+    bare = _UNIT.sub(" ", _COUNTED.sub(" ", _WORKING.sub(" ", reply)))
+    return [words for each in dict.fromkeys([reply, bare]) if (words := words_of(each))]

@@ -19,6 +19,7 @@ from memgym_envs.tracks.synthetic.generator import Generator, generated
 from memgym_envs.tracks.synthetic.grading import (
     MAX_ANSWER_CHARACTERS,
     find_words,
+    is_clear,
     is_right,
     words_of,
 )
@@ -27,6 +28,7 @@ from memgym_envs.tracks.synthetic.notes import structured
 from memgym_envs.tracks.synthetic.settings import choose_settings
 
 MAX_PAUSES = 12  # commands in a row that do not move the episode on
+MAX_REMINDERS = 2  # for each question, to answer with one value
 RULES = (
     "A page is shown once, and pages come in order. Of the claims on one matter the one with the "
     "latest date holds, and one that its own sentence rejects counts for nothing. Each step ends "
@@ -37,8 +39,9 @@ _SYNONYMS = {"next": "open", "read": "open"}
 _HINTS = {
     "open": "Send `open`: every page comes before the next search or answer.",
     "search": "Pages that you have left cannot be reopened. Send `search NAME`.",
-    "answer": "Pages that you have left cannot be reopened. Send `answer TEXT`.",
+    "answer": "Pages that you have left cannot be reopened. Send `answer VALUE`.",
 }
+_REMINDER = "Commit to one name, number or value: send `answer VALUE`, with no other word."
 _load_judge = functools.lru_cache(maxsize=2)(load)
 
 
@@ -47,6 +50,7 @@ class _Progress(NamedTuple):
     actions: int = 0
     pauses: int = 0
     marks: tuple[bool, ...] = ()  # for each question so far
+    reminders: int = 0
 
 
 class SyntheticTrack(Track):
@@ -123,17 +127,23 @@ class SyntheticTrack(Track):
         return self._advance(step.text)
 
     def _advance(self, text: str, reward: float = 0.0, end_reason: str | None = None) -> Outcome:
-        self._progress = self._progress._replace(done=self._progress.done + 1, pauses=0)
+        self._progress = self._progress._replace(
+            done=self._progress.done + 1, pauses=0, reminders=0
+        )
         return Outcome(text, reward, end_reason)
 
+    @property
+    def _prompt(self) -> str:
+        done = self._progress.done
+        return self._steps[done - 1].prompt if done else self.instance.statement.split("\n")[-1]
+
     def _pause(self, reason: str) -> Outcome:
-        done, pauses = self._progress.done, self._progress.pauses + 1
+        pauses = self._progress.pauses + 1
         if pauses > MAX_PAUSES:
             return Outcome(f"{pauses} commands in a row made no progress.", 0.0, "stalled")
         self._progress = self._progress._replace(pauses=pauses)
-        prompt = self._steps[done - 1].prompt if done else self.instance.statement.split("\n")[-1]
         # A thought gets no echo of the prompt, which would crowd a retriever's query.
-        reply = f"{reason}\n{prompt}\n" if reason else ""
+        reply = f"{reason}\n{self._prompt}\n" if reason else ""
         return Outcome(f"{reply}[Pause {pauses} of {MAX_PAUSES}]")
 
     def _search(self, query: str, step: Step) -> Outcome:
@@ -158,6 +168,10 @@ class SyntheticTrack(Track):
         return self._advance(step.text)
 
     def _answer(self, reply: str, question: Question, step: Step) -> Outcome:
+        reminders = self._progress.reminders
+        if self._judge is None and reminders < MAX_REMINDERS and not is_clear(reply, question):
+            self._progress = self._progress._replace(reminders=reminders + 1)
+            return Outcome(f"{_REMINDER}\n{self._prompt}")
         right = is_right(reply, question)
         if not right and self._judge is not None:
             judge = _load_judge(self._judge) if isinstance(self._judge, str) else self._judge
@@ -179,7 +193,7 @@ class SyntheticTrack(Track):
 
     def facts(self) -> Sequence[Fact]:
         """Those of a missed question stay to the end: they are what the episode lacked."""
-        (done, actions, _, marks), language = self._progress, self.generator.language
+        (done, actions, _, marks, _), language = self._progress, self.generator.language
         return [
             structured(language, question.text, fact.text, fact.evidence)._replace(
                 id=fact.id, needed_at=fact.needed_at + actions - done
