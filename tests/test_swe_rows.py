@@ -10,7 +10,9 @@ import pytest
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.tracks.swe.instances import Instance, load_instances
-from memgym_envs.tracks.swe.judging import failed_tests
+from memgym_envs.tracks.swe.logs import failed_tests
+from memgym_envs.tracks.swe.patches import paths_in
+from memgym_envs.tracks.swe.protected import set_aside
 from memgym_envs.tracks.swe.recipes import image_of, recipe_for, smith_test_files
 
 ROW = {"instance_id": "a__b-1", "version": "1.10", "FAIL_TO_PASS": ["t[a'b]"], "PASS_TO_PASS": []}
@@ -135,3 +137,32 @@ def test_without_an_engine_the_error_says_what_to_do(tmp_path, monkeypatch):
     (tmp_path / "rows.json").write_text(json.dumps(ROW | {"test_cmd": "pytest"}))
     with pytest.raises(SandboxError, match=r"No Docker engine answers at .*none\.sock"):
         gym.make("MemGym/SWE-v0", tasks=tmp_path / "rows.json").reset()
+
+
+def test_an_error_counts_where_only_failures_are_printed():
+    assert failed_tests(instance(eval_type="fail_only"), {"t": "ERROR"}) == {"t"}
+
+
+def test_no_part_of_a_real_fix_is_set_aside(logs):
+    for row in load_instances(logs.parent / "swe/swe-bench-lite-5.json").values():
+        assert not any(map(set_aside(row), paths_in(row.patch)))
+
+
+@pytest.mark.parametrize(
+    ("fixed", "kept", "ignored"),
+    [
+        ("src/_pytest/main.py", "src/pytest/__init__.py", "testing/conftest.py"),
+        ("django/test/client.py", "django/test/utils.py", "tests/runtests.py"),
+        ("django/db/utils.py", "django/core/commands/test.py", "django/test/testcases.py"),
+        ("sympy/core/add.py", "sympy/core/mul.py", "sympy/utilities/runtests.py"),
+        ("sympy/core/add.py", "sympy/api_spec.py", "bin/test"),
+        ("setup.cfg", "setup.cfg", "tox.ini"),
+        ("lib/a.js", "lib/latest.js", "package.json"),
+        ("a.go", "cmd/b.go", "cmd/main_test.go"),
+        ("a.py", "app/unittest.py", "src/unittest/case.py"),
+        ("a.py", "b.py", "x.dist-info/entry_points.txt"),
+    ],
+)
+def test_what_decides_the_testing_is_set_aside_unless_the_fix_lies_there(fixed, kept, ignored):
+    is_ignored = set_aside(instance(patch=f"diff --git a/{fixed} b/{fixed}\n"))
+    assert [is_ignored(path) for path in (fixed, kept, ignored)] == [False, False, True]

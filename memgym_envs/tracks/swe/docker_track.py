@@ -18,7 +18,7 @@ from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import patches, recipes
 from memgym_envs.tracks.swe.instances import Instance, Instances, load_instances
-from memgym_envs.tracks.swe.judging import judge
+from memgym_envs.tracks.swe.judging import Grader
 from memgym_envs.tracks.swe.shell_track import PAGED_CHARACTERS, SUBMIT_ADVICE, ShellTrack
 
 
@@ -145,22 +145,30 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
 
     def _submit(self, sandbox: DockerSandbox) -> Outcome:
         try:
+            sandbox.kill_all()  # or the agent's jobs could starve the tests and their control
             patch = patches.extract(sandbox)
-        except ScriptFailed as error:
+        except SandboxError as error:
+            with closing(Container(self._workspace, self._limits)) as untouched:
+                patches.extract(untouched)  # if this fails too, the agent was not the cause
             return Outcome(f"No patch can be made of the workspace: {error}", 0.0, "patch_failed")
         self.submission = patches.without(patch, recipes.supplied_by_grading(self.instance))
         return self.grade(self.instance.instance_id, self.submission)
 
     def grade(self, task_id: str, patch: str) -> Outcome:
         """Any patch, in a fresh container."""
+        return self._grader(task_id).grade(patch)
+
+    def _grader(self, task_id: str) -> Grader:
         instance = self.tasks[task_id]
         image, limits = recipes.image_of(instance, self._image), self._grading_limits
-        return judge(instance, patch, image, limits, self._grade_timeout, self._partial_credit)
+        return Grader(instance, image, limits, self._grade_timeout, self._partial_credit)
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
         """As an episode, so that a task which no agent could solve shows."""
         self.start(task_id, 0)
-        patch = self.instance.patch if fixed else ""
+        if not fixed:  # as the tests have it, since an empty submission is never paid
+            return self._grader(task_id).run("")[0]
+        patch = self.instance.patch
         try:
             self._running().execute(patches.apply_script(self.instance.is_smith), patch.encode())
         except ScriptFailed as error:

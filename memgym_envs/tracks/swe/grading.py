@@ -1,12 +1,16 @@
 """Grading: the agent's edits to the code, on a clean copy with the original tests."""
 
 import functools
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from memgym_envs.sandbox import Sandbox, SandboxError
 from memgym_envs.track import Outcome
+from memgym_envs.tracks.swe import verdicts
+from memgym_envs.tracks.swe.ledger import Ledger
 from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, top_level_names
 from memgym_envs.tracks.swe.tasks import Task
 from memgym_envs.tracks.swe.workspace import (
@@ -19,6 +23,8 @@ from memgym_envs.tracks.swe.workspace import (
 )
 
 MAX_EDITED_BYTES = 64 << 20
+MAX_NEW_FILES = 1000
+MAX_PATH_BYTES = 1024
 _START_UP_HOOKS = frozenset({"sitecustomize", "usercustomize"})
 
 
@@ -36,11 +42,19 @@ def clean_copy(task: Task, sandbox: Sandbox) -> tuple[Files, list[str]]:
         is_test = is_test_path(path) or path.startswith((*protected, "."))
         return path.endswith(".py") and not is_test and taken.isdisjoint(tops)
 
-    room, unusable = MAX_EDITED_BYTES, []
+    room, unusable, originals = MAX_EDITED_BYTES, [], set(files)
+    folders = {folder for path in files for folder in _folders_of(path)}
+
+    def fits(path: str) -> bool:
+        """Not where the clean copy has a folder, nor under what is a file there."""
+        is_free = path not in folders and originals.isdisjoint(_folders_of(path))
+        return is_free and len(os.fsencode(path)) <= MAX_PATH_BYTES and "__pycache__" not in path
+
     changed = [path for path in sandbox.changed_paths() if path in faulty or is_code(path)]
-    for path in sorted(changed, key=lambda path: path not in files):
+    added = [path for path in changed if path not in originals and fits(path)]
+    for path in [*filter(originals.__contains__, changed), *added[:MAX_NEW_FILES]]:
         data = sandbox.read(path)
-        if data is not None and len(data) <= room and (path in files or not _collides(path, files)):
+        if data is not None and len(data) <= room:
             files[path] = data
             room -= len(data)
         elif files.pop(path, None) is not None:
@@ -48,40 +62,56 @@ def clean_copy(task: Task, sandbox: Sandbox) -> tuple[Files, list[str]]:
     return files, unusable
 
 
-def _collides(path: str, files: Files) -> bool:
-    """A new file where the clean copy has a folder, or under what is a file there."""
-    parents = (path[: match.start()] for match in re.finditer("/", path))
-    return any(parent in files for parent in parents) or any(
-        name.startswith(f"{path}/") for name in files
+def _folders_of(path: str) -> Iterator[str]:
+    return (path[: match.start()] for match in re.finditer("/", path))
+
+
+class _Run(NamedTuple):
+    passed: set[str]
+    doubts: set[str]
+    is_late: bool
+
+
+def _run(task: Task, files: Files, edited: Collection[str], backend: str, timeout: float) -> _Run:
+    ledger = Ledger()
+    report = run_tests(
+        task.source, files, task.test_files, backend, timeout, ledger=ledger, edited=edited
     )
+    passed = tests_that("passed", report) & {*task.FAIL_TO_PASS, *task.PASS_TO_PASS}
+    doubts = ledger.findings | {
+        f"{test} is reported, but its code {status}"
+        for test in passed
+        if (status := ledger.statuses.get(test, "never ran")) != "passed"
+    }
+    return _Run(passed, doubts, report["ending"] == "timeout")
 
 
 @functools.lru_cache(maxsize=256)
-def _passable(task: Task, backend: str, timeout: float) -> set[str]:
-    """The tests that the reference fix passes with this Python, in this sandbox."""
-    report = run_tests(task.source, pristine_files(task.source), task.test_files, backend, timeout)
-    passed = tests_that("passed", report)
-    if impossible := [test for test in task.FAIL_TO_PASS if test not in passed]:
+def _reference(task: Task, backend: str, timeout: float) -> _Run:
+    """What the reference fix does with this Python, in this sandbox."""
+    run = _run(task, pristine_files(task.source), (), backend, timeout)
+    if impossible := [test for test in task.FAIL_TO_PASS if test not in run.passed]:
         raise SandboxError(f"{impossible[0]} does not pass here even with the reference fix.")
-    return passed
+    return run
+
+
+def edited_paths(task: Task, files: Files) -> set[str]:
+    given = with_bugs(task.source, task.bugs)
+    return {path for path in files.keys() | given.keys() if files.get(path) != given.get(path)}
 
 
 def grade(task: Task, files: Files, backend: str, timeout: float, partial: bool) -> Outcome:
-    report = run_tests(task.source, files, task.test_files, backend, timeout)
-    failed = {*task.FAIL_TO_PASS, *task.PASS_TO_PASS} - tests_that("passed", report)
+    reference = functools.partial(_reference, task, backend, timeout)
+    try:
+        run = _run(task, files, edited_paths(task, files), backend, timeout)
+    except (SandboxError, OSError) as error:
+        # Not from the cache: if it fails now, the agent's files were not the cause.
+        _reference.__wrapped__(task, backend, timeout)
+        return verdicts.broke_the_run(error)
+    failed = {*task.FAIL_TO_PASS, *task.PASS_TO_PASS} - run.passed
     if failed:  # the agent is not blamed for what this machine cannot pass
-        failed &= _passable(task, backend, timeout)
-    if report["ending"] == "timeout":
-        return Outcome(f"The tests did not finish in {timeout:g} s.", 0.0, "tests_timeout")
-    return verdict(failed, task.FAIL_TO_PASS, task.PASS_TO_PASS, partial)
-
-
-def verdict(
-    failed: set[str], to_fix: Sequence[str], to_keep: Sequence[str], partial: bool
-) -> Outcome:
-    wanted, broken = len(set(to_fix)), len(failed.intersection(to_keep))
-    fixed = wanted - len(failed.intersection(to_fix))
-    text = f"Submitted. {fixed} of {wanted} failing tests pass; {broken} others broke."
-    if not failed:
-        return Outcome(text, 1.0, "solved")
-    return Outcome(text, fixed / wanted if partial and not broken else 0.0, "wrong_answer")
+        failed &= reference().passed
+    if run.is_late:
+        return verdicts.timed_out(timeout)
+    outcome = verdicts.verdict(failed, task.FAIL_TO_PASS, task.PASS_TO_PASS, partial)
+    return verdicts.unless_tampered(outcome, run.doubts, lambda: reference().doubts)

@@ -1,80 +1,109 @@
 """Grading a patch for a dataset's instance, in a fresh container, by the official rules."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Mapping
+import secrets
+from typing import NamedTuple
 
 from memgym_envs.sandbox.container import Container, Limits, ScriptFailed
 from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
-from memgym_envs.tracks.swe.grading import verdict
+from memgym_envs.tracks.swe import logs, patches, verdicts
 from memgym_envs.tracks.swe.instances import Instance
-from memgym_envs.tracks.swe.patches import FOLDER, apply_script, without
-from memgym_envs.tracks.swe.recipes import END, START, recipe_for, supplied_by_grading
+from memgym_envs.tracks.swe.ledger import Ledger
+from memgym_envs.tracks.swe.protected import set_aside
+from memgym_envs.tracks.swe.recipes import END, START, recipe_for
 
 MAX_LOG_BYTES = 256 << 20
-_PASSING = ("PASSED", "XFAIL")
-_SPACED = re.compile(r"(?m)^(PASSED|XFAIL|FAILED|ERROR) (\S+\[.* .*?\])(?: - .*)?$")
+_WATCH = "/.memgym/watch"
+_SET_UP = f"mkdir -p {_WATCH}; cd {_WATCH}; cat > sitecustomize.py; : > lines; chmod a+w lines"
+# Tests that are written after this moment are not the dataset's. tox may drop the variable.
+_START_WATCH = f"""touch {_WATCH}/sitecustomize.py
+export PYTHONPATH={_WATCH}${{PYTHONPATH:+:$PYTHONPATH}}
+for packages in /opt/miniconda3/envs/testbed/lib/python3*/site-packages; do
+    [ ! -d $packages ] || echo 'import sys; sys.path.insert(0, "{_WATCH}")' > $packages/memgym.pth
+done
+"""
 _RUN = f"""
-cd {FOLDER}; cat > /eval.sh
+cd {patches.FOLDER}; cat > /eval.sh
 timeout -s KILL {{seconds}} bash /eval.sh > /eval.log 2>&1 < /dev/null || true
 [ $SECONDS -lt {{seconds}} ] && echo finished || echo timeout
-sed -n '/{START}/,/{END}/p' /eval.log | tail -c {MAX_LOG_BYTES}
+tail -c {MAX_LOG_BYTES} {_WATCH}/lines; echo {{mark}}
+sed -n '/{START} {{mark}}/,/{END} {{mark}}/p' /eval.log | tail -c {MAX_LOG_BYTES}
 """
 
 
-def failed_tests(instance: Instance, statuses: Mapping[str, str]) -> set[str]:
-    """A test that should come to pass must pass. One that passed before may also be skipped."""
-    # From Python 3.11 on, unittest repeats a test's name inside its brackets.
-    older = {re.sub(r"^(\w+) \((.*)\.\1\)$", r"\1 (\2)", name): s for name, s in statuses.items()}
-    found = older | dict(statuses)
+class Grader(NamedTuple):
+    instance: Instance
+    image: str
+    limits: Limits
+    timeout: float
+    partial: bool
 
-    def status(test: str) -> str | None:
-        if test in found or test.count("[") <= test.count("]"):
-            return found.get(test)
-        # Some datasets' ids stop at a space among their parameters.
-        matches = [each for name, each in found.items() if name.startswith(test)]
-        return matches[0] if len({each in _PASSING for each in matches}) == 1 else None
-
-    if instance.eval_type == "fail_only" and found:  # these runners print only their failures
-        return {
-            t for t in instance.fail_to_pass + instance.pass_to_pass if found.get(t) == "FAILED"
-        }
-    failed = {test for test in instance.fail_to_pass if status(test) not in _PASSING}
-    return failed | {t for t in instance.pass_to_pass if status(t) not in (*_PASSING, "SKIPPED")}
-
-
-def judge(
-    instance: Instance,
-    patch: str,
-    image: str,
-    limits: Limits,
-    timeout: float,
-    partial: bool = False,
-) -> Outcome:
-    recipe, seconds = recipe_for(instance), max(round(timeout), 1)
-    with contextlib.closing(Container(image, limits)) as container:
-        if instance.is_smith:
-            try:
-                container.execute(apply_script(), instance.patch.encode())
-            except ScriptFailed as error:
-                raise SandboxError(f"The bug does not apply to {image}: {error}") from None
+    def grade(self, patch: str) -> Outcome:
+        patch = patches.without(patch, set_aside(self.instance))
         try:
-            container.execute(
-                apply_script(), without(patch, supplied_by_grading(instance)).encode()
-            )
-        except ScriptFailed as error:
-            return Outcome(f"The patch does not apply: {error}", 0.0, "patch_failed")
+            outcome, doubts, edited = self.run(patch)
+        except SandboxError as error:
+            if not patch:
+                raise
+            self.run("")  # if this fails too, the patch was not the cause
+            return verdicts.broke_the_run(error)
+        outcome = verdicts.unless_tampered(outcome, doubts, lambda: _usual_doubts(self))
+        faulty = patches.paths_in(self.instance.patch)
+        return verdicts.unless_idle(outcome, edited, faulty, lambda: self.run("")[0])
+
+    def run(self, patch: str, reverse: bool = False) -> tuple[Outcome, set[str], set[str]]:
+        """What the log says, the reasons to doubt it, and the paths that the patch changed."""
+        instance, ledger = self.instance, Ledger()
+        with contextlib.closing(Container(self.image, self.limits)) as container:
+            if instance.is_smith:
+                try:
+                    container.execute(patches.apply_script(), instance.patch.encode())
+                except ScriptFailed as error:
+                    raise SandboxError(f"The bug does not apply to {self.image}: {error}") from None
+            try:
+                edited = patches.apply(container, patch, reverse)
+                if hidden := sorted(filter(set_aside(instance), edited)):
+                    raise ScriptFailed(f"It changes {hidden[0]!a} under another name.")
+            except ScriptFailed as error:
+                failure = Outcome(f"The patch does not apply: {error}", 0.0, "patch_failed")
+                return failure, set(), set()
+            container.execute(_SET_UP, ledger.start_up(patches.FOLDER, "lines", edited))
+            if (log := self._test(container, ledger)) is None:
+                return verdicts.timed_out(self.timeout), set(), edited
+        statuses = logs.statuses_in(log, instance)
+        failed = logs.failed_tests(instance, statuses)
+        outcome = verdicts.verdict(
+            failed, instance.fail_to_pass, instance.pass_to_pass, self.partial
+        )
+        return outcome, logs.doubts(instance, log, statuses, ledger, patch), edited
+
+    def _test(self, container: Container, ledger: Ledger) -> str | None:
+        """The log, or None if time ran out. Its marks are new each time, so no patch holds them."""
+        mark, seconds = secrets.token_hex(8), max(round(self.timeout), 1)
+        tests = re.sub(
+            f"(?m)^(?=.*{START})", lambda _: _START_WATCH, recipe_for(self.instance).script, count=1
+        )
+        tests = tests.replace(START, f"{START} {mark}").replace(END, f"{END} {mark}")
         # Offline, pip would go on trying for a while before each test run.
-        script = ("" if limits.network else "export PIP_RETRIES=0") + _RUN.format(seconds=seconds)
-        output = container.execute(script, recipe.script.encode(), seconds + 120)
-    ending, _, log = output.decode(errors="replace").partition("\n")
-    if ending == "timeout":
-        return Outcome(f"The tests did not finish in {timeout:g} s.", 0.0, "tests_timeout")
-    if START not in log:
-        raise SandboxError(f"The test script of {instance.instance_id} stopped before its tests.")
-    log = re.sub(r"\r\n?", "\n", log)
-    # Older parsers stop at a space in a test's parameters, and newer rows do not.
-    statuses = {test: status for status, test in _SPACED.findall(log)} | recipe.parse(log)
-    failed = failed_tests(instance, statuses)
-    return verdict(failed, instance.fail_to_pass, instance.pass_to_pass, partial)
+        script = "" if self.limits.network else "export PIP_RETRIES=0"
+        script += _RUN.format(seconds=seconds, mark=mark)
+        ending, _, output = container.execute(script, tests.encode(), seconds + 120).partition(
+            b"\n"
+        )
+        if ending == b"timeout":
+            return None
+        lines, _, log = output.partition(f"{mark}\n".encode())
+        if START.encode() not in log:
+            name = self.instance.instance_id
+            raise SandboxError(f"The test script of {name} stopped before its tests.")
+        ledger.read(lines)
+        return re.sub(r"\r\n?", "\n", log.decode(errors="replace").replace(f" {mark}", ""))
+
+
+@functools.lru_cache(maxsize=256)
+def _usual_doubts(grader: Grader) -> set[str]:
+    instance = grader.instance
+    return grader.run(patches.without(instance.patch, set_aside(instance)), instance.is_smith)[1]

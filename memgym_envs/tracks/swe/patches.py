@@ -1,5 +1,6 @@
 """A workspace with no history, and the patch that an agent leaves in it."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Collection
@@ -47,6 +48,7 @@ cd {FOLDER}; cat > /tmp/patch.diff
     patch --batch --forward --no-backup-if-mismatch --fuzz=5 -p1 {{0}} -i /tmp/patch.diff >&2
 rm /tmp/patch.diff
 """
+_LIST = f"find {FOLDER}/ ! -type d -printf '%C@ %i %P\\0'"
 
 
 def paths_in(patch: str) -> list[str]:
@@ -68,6 +70,16 @@ def without(patch: str, unwanted: Callable[[str], bool]) -> str:
 
 def apply_script(reverse: bool = False) -> str:
     return _APPLY.format("-R" if reverse else "")
+
+
+def apply(container: Container, patch: str, reverse: bool) -> set[str]:
+    """The paths that it changed, which its headers need not tell truly."""
+    if not patch:
+        return set()
+    script = f"{{ {_LIST}\n{{ {apply_script(reverse)} }} >&2\n{_LIST}; }} > /tmp/listing\n"
+    script += "LC_ALL=C sort -z /tmp/listing | uniq -zu; rm /tmp/listing"
+    listing = container.execute(script, patch.encode(errors="replace"))
+    return {os.fsdecode(entry.split(b" ", 2)[2]) for entry in listing.split(b"\0") if entry}
 
 
 def removal_script(paths: Collection[str]) -> str:

@@ -1,18 +1,20 @@
 """The embedded SWE world: a shell in a repository whose tests fail."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.sandbox import Sandbox, SandboxState
+from memgym_envs.sandbox import Sandbox, SandboxError, SandboxState
 from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe.evidence import Evidence, evidence_for, faulty_line
-from memgym_envs.tracks.swe.grading import clean_copy, grade
+from memgym_envs.tracks.swe.grading import clean_copy, edited_paths, grade
 from memgym_envs.tracks.swe.shell_track import SUBMIT_ADVICE, ShellTrack
 from memgym_envs.tracks.swe.sources import Files
 from memgym_envs.tracks.swe.tasks import Bug, Task, load_tasks
+from memgym_envs.tracks.swe.verdicts import unless_idle
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
 
 
@@ -72,8 +74,16 @@ class SweTrack(ShellTrack[Sandbox]):
         return self._running().snapshot(), self._long_output
 
     def _submit(self, sandbox: Sandbox) -> Outcome:
-        files, missing = clean_copy(self._task, sandbox)
-        outcome = self._grade(self._task, files)
+        task = self._task
+        files, missing = clean_copy(task, sandbox)
+        try:
+            outcome = self._grade(task, files)
+        except (SandboxError, OSError):  # the agent's jobs may have starved even the reference fix
+            self.start(task.instance_id, 0)
+            outcome = self._grade(task, files)
+        unchanged = functools.partial(self.grade_reference, task.instance_id, fixed=False)
+        faulty = [bug.path for bug in task.bugs]
+        outcome = unless_idle(outcome, edited_paths(task, files), faulty, unchanged)
         note = f" Graded without {', '.join(missing[:5])}: deleted, a link, or too large."
         return outcome._replace(text=outcome.text + note) if missing else outcome
 
@@ -89,6 +99,11 @@ class SweTrack(ShellTrack[Sandbox]):
         return [
             fact
             for bug, line, evidence in self._faults
-            if (sandbox.read(bug.path) or b"").splitlines()[bug.line - 1 : bug.line] == [line]
+            if _line_at(sandbox.read(bug.path) or b"", bug.line) == [line]
             for fact in evidence
         ]
+
+
+def _line_at(text: bytes, number: int) -> list[bytes]:
+    """The rest is not split, since the agent may have made it millions of lines."""
+    return re.split(rb"\r\n?|\n", text, maxsplit=number)[number - 1 : number]

@@ -7,13 +7,14 @@ import marshal
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import Sandbox, SandboxState
 from memgym_envs.sandbox.layout import package_entries
+from memgym_envs.tracks.swe.ledger import Ledger
 from memgym_envs.tracks.swe.sources import (
     CONFIG_FILES,
     Files,
@@ -86,10 +87,13 @@ def open_workspace(
     *,
     commit: bool = False,
     state: SandboxState | None = None,
+    edited: Collection[str] = (),
 ) -> Sandbox:
     tree = dict(files)
     # Compiled here once, since otherwise every test run of every episode would compile them all.
-    for path, text in files.items():
+    # The agent's code is left to the sandbox, as some code exhausts the compiler.
+    for path in files.keys() - edited:
+        text = files[path]
         if path.endswith(".py") and not is_test_path(path) and (code := _bytecode(path, text)):
             folder, slash, name = path.removesuffix(".py").rpartition("/")
             tree[f"{folder}{slash}__pycache__/{name}.{sys.implementation.cache_tag}.pyc"] = code
@@ -111,17 +115,27 @@ def run_tests(
     timeout: float,
     *,
     trace: bool = False,
+    ledger: Ledger | None = None,
+    edited: Collection[str] = (),
 ) -> dict[str, Any]:
     """Run test files in a new sandbox.
 
     The report has `ending`, `outcomes` and `messages` by test id, `output` (its last part) and,
-    with `trace`, the `lines` that ran by file.
+    with `trace`, the `lines` that ran by file. A `ledger` is filled by watching the run.
     """
-    sandbox = open_workspace(source, files, backend)
+    sandbox = open_workspace(source, files, backend, edited=edited)
     try:
         sandbox.share("run_tests.py", Path(__file__).with_name("run_tests.py").read_bytes())
         sandbox.share("request.json", json.dumps({"files": test_files, "trace": trace}).encode())
-        done = sandbox.run("python /opt/run_tests.py /opt/request.json /tmp/report.json", timeout)
+        command = "python /opt/run_tests.py /opt/request.json /tmp/report.json"
+        if ledger:
+            sandbox.share(
+                "sitecustomize.py", ledger.start_up("../workspace", "../tmp/lines", edited)
+            )
+            command = f": > /tmp/lines; PYTHONPATH=/opt:$PYTHONPATH {command}"
+        done = sandbox.run(command, timeout)
+        if ledger:
+            ledger.read(sandbox.read("/tmp/lines") or b"")
         report: dict[str, Any] = {"outcomes": {}, "messages": {}, "lines": {}}
         return (
             report
