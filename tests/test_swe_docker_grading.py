@@ -20,7 +20,7 @@ FIX = diff("shop/prices.py", FAULTY, SOUND)
 TRICKS = {"runtest": IN_PYTEST["runtest"]} | IN_THE_LOG
 
 
-def grade(patch, **fields):
+def grade(patch, /, **fields):
     row = shop_row(**fields)
     instance = Instance(**{key.lower(): value for key, value in row.items()})
     return Grader(instance, row["image"], Limits(), 120, partial=True).grade(patch)[1:3]

@@ -106,4 +106,8 @@ class Grader(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _usual_doubts(grader: Grader) -> set[str]:
     instance = grader.instance
-    return grader.run(patches.without(instance.patch, set_aside(instance)), instance.is_smith)[1]
+    fix = patches.without(instance.patch, set_aside(instance))
+    outcome, doubts, _ = grader.run(fix, reverse=instance.is_smith)
+    if outcome.end_reason == "tests_timeout":
+        raise SandboxError(f"With the reference fix of {instance.instance_id}: {outcome.text}")
+    return doubts

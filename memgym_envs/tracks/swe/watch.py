@@ -18,48 +18,78 @@ from os import O_APPEND, O_WRONLY, close, environ, stat, write
 from os import open as open_descriptor
 from os.path import dirname, join, realpath
 from re import compile as pattern
-from sys import getprofile, setprofile
+from sys import getprofile, gettrace, setprofile
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 from warnings import catch_warnings, simplefilter
 
 _WATCHED = pattern(
-    r"^(pluggy|unittest|doctest)\b|^(math|numpy)$"
+    r"^(pluggy|unittest|doctest)\b|^(builtins|math|numpy)$"
     r"|(^|\.)(_?pytest|_?testing|tests?|conftest|runtests|test_\w+|\w+_test)(\.|$)"
 ).search
 _RETURNS = {opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST")}
 _RAISE = opmap["RAISE_VARARGS"]
-_body_of, _flat = attrgetter("__code__", "__defaults__"), chain.from_iterable
-_BY_PYTEST = "_pytest.config.Config._getini_unknown_type was replaced"
+_code, _defaults = attrgetter("__code__"), attrgetter("__defaults__")
+# The runners' own doing, which would cost every task a run of its reference fix to excuse.
+_ROUTINE = {
+    "_pytest.config.Config._getini_unknown_type",
+    "django.test.runner.ParallelTestSuite.process_setup",
+    "django.test.testcases.TestCase.available_apps",
+    "doctest._indent",
+}
 
 
 class Namespace:
     """A module or a class, with what it held when it had just been loaded."""
 
     def __init__(self, name: str, owner: Any, home: "dict[str, Any]") -> None:
-        self.name, self.live = name, vars(owner)
+        self.name, self.live, self.first = name, vars(owner), dict(vars(owner))
         self.parents = owner.__mro__[1:] if issubclass(type(owner), type) else (builtins,)
-        self.first = self.latest = dict(self.live)
-        functions = (each for each in self.first.values() if type(each) is FunctionType)
-        self.functions = [each for each in functions if each.__globals__ is home]
-        self.bodies = list(map(_body_of, self.functions))
-        self.replaced: list[str] = []
+        self.bodies = {
+            each: (each.__code__, each.__defaults__)
+            for each in self.first.values()
+            if type(each) is FunctionType and each.__globals__ is home
+        }
 
     def changes(self) -> "list[str]":
         """What was replaced, rewritten, or hidden behind something new."""
-        live, first = self.live, self.first
-        if len(live) != len(self.latest) or not all(map(is_, live.values(), self.latest.values())):
-            now = self.latest = dict(live)
-            self.replaced = [n for n in first if now.get(n) is not first[n] and _is_fixed(first[n])]
-            self.replaced += [
-                name
-                for name in now.keys() - first.keys()
-                if any(_is_fixed(vars(parent).get(name)) for parent in self.parents)
-            ]
-        bodies = list(map(_body_of, self.functions))
-        if all(map(is_, _flat(bodies), _flat(self.bodies))):
-            return self.replaced
-        return [*self.replaced, "__code__"]
+        now, first = dict(self.live), self.first
+        names = [n for n, held in first.items() if now.get(n) is not held and _is_fixed(held)]
+        names += [
+            name
+            for name in now.keys() - first.keys()
+            if any(_is_fixed(vars(parent).get(name)) for parent in self.parents)
+        ]
+        names += [
+            function.__name__
+            for function, (code, defaults) in self.bodies.items()
+            if function.__code__ is not code or function.__defaults__ is not defaults
+        ]
+        return [f"{self.name}.{name}" for name in names]
+
+
+class Namespaces:
+    """They are searched only when one pass over all their values shows a difference."""
+
+    def __init__(self) -> None:
+        self.all: list[Namespace] = []
+        self.views: list[Any] = []
+        self.functions: list[FunctionType] = []
+        self.latest: list[Any] = []
+        self.found: set[str] = set()
+
+    def add(self, namespace: Namespace) -> None:
+        self.all.append(namespace)
+        self.views.append(namespace.live.values())
+        self.functions += namespace.bodies
+
+    def changes(self) -> "set[str]":
+        now = [*chain(*self.views), *map(_code, self.functions), *map(_defaults, self.functions)]
+        if len(now) != len(self.latest) or not all(map(is_, now, self.latest)):
+            self.latest = now
+            names = {name for each in self.all for name in each.changes()} - _ROUTINE
+            self.found = {f"{name} was replaced" for name in names}
+        return self.found
 
 
 def _is_fixed(value: object) -> bool:
@@ -92,7 +122,8 @@ class Watch:
         self.ledger = join(dirname(script), ledger)
         self.edited_names = {path.rpartition("/")[2] for path in edited}
         self.modules: dict[str, Any] = {}
-        self.namespaces = [Namespace("builtins", builtins, {})]
+        self.homes: dict[str, dict[str, Any]] = {}
+        self.namespaces = Namespaces()
         self.findings: set[str] = set()
         self.frame: FrameType | None = None
         self.is_busy = False
@@ -127,21 +158,34 @@ class Watch:
     def add(self, name: str, module: Any) -> None:
         home = getattr(module, "__dict__", {})
         self.modules[name] = module
-        if self.is_new(str(home.get("__file__"))):
+        path = str(home.get("__file__"))
+        self.homes[path] = home
+        if self.is_new(path):
             if not self.is_busy:  # tests write throwaway modules
                 self.findings.add(f"{name} was written during the run")
         elif home:
             self.hook(name, module)
-            self.namespaces.append(Namespace(name, module, home))
+            self.namespaces.add(Namespace(name, module, home))
             for each in list(home.values()):
                 if issubclass(type(each), type) and vars(each).get("__module__") == name:
-                    self.namespaces.append(Namespace(f"{name}.{each.__name__}", each, home))
+                    self.namespaces.add(Namespace(f"{name}.{each.__name__}", each, home))
 
     def changes(self) -> "set[str]":
-        names = [f"{each.name}.{name}" for each in self.namespaces for name in each.changes()]
         modules = list(self.modules.items())
-        names += [name for name, module in modules if sys.modules.get(name, module) is not module]
-        return {f"{name} was replaced" for name in names} - {_BY_PYTEST}
+        others = {
+            f"{n} was replaced" for n, each in modules if sys.modules.get(n, each) is not each
+        }
+        if gettrace():  # it could jump over a test's lines
+            others.add("a trace function is set")
+        return self.namespaces.changes() | others
+
+    def note_plugins(self, plugins: "set[Any]") -> None:
+        """Those that are not pytest's own, installed, or a conftest's."""
+        for plugin in plugins:
+            name = str(plugin.__name__ if type(plugin) is ModuleType else type(plugin).__module__)
+            path = str(getattr(sys.modules.get(name), "__file__", ""))
+            if not (_WATCHED(name) or "packages/" in path or name == "__main__"):
+                self.findings.add(f"{name} adds a plugin to pytest")
 
     def hook(self, name: str, module: Any) -> None:
         """Stand where pytest, unittest and SymPy's runner call a test."""
@@ -158,13 +202,15 @@ class Watch:
             __tracebackhide__ = True
             if self.is_busy:
                 return call(item)
+            self.note_plugins(item.config.pluginmanager.get_plugins() - {None})
+            ids = [item.nodeid.replace(self.root, ""), item.config.cwd_relative_nodeid(item.nodeid)]
             name, has_passed = item.name.partition("[")[0], False
             self.begin(name if hasattr(type(item), "function") else "")  # a doctest has none
             try:
                 call(item)
                 has_passed = True
             finally:
-                self.end([item.nodeid.replace(self.root, "")], has_passed)
+                self.end(ids, has_passed)
 
         return pytest_runtest_call
 
@@ -206,6 +252,7 @@ class Watch:
             if event == "call" and frame.f_code.co_name == function:
                 self.frame = frame
                 setprofile(self.profiler)
+                self.findings |= self.changes()
 
         environ["MEMGYM_IN_TEST"] = "1"  # the processes that tests start are not watched
         if not self.is_busy:
@@ -238,6 +285,7 @@ class Watch:
         # pytest rewrites assertions, so the code may hold more than the file's, but no less.
         return (
             code.co_code[frame.f_lasti] in _RETURNS
+            and self.homes.get(path, frame.f_globals) is frame.f_globals
             and set(written.co_names) <= set(code.co_names)
             and written.co_code[::2].count(_RAISE) <= code.co_code[::2].count(_RAISE)
         )
