@@ -73,7 +73,7 @@ class _Run(NamedTuple):
 
 
 def _run(task: Task, files: Files, edited: Collection[str], backend: str, timeout: float) -> _Run:
-    ledger = Ledger()
+    ledger = Ledger(task.FAIL_TO_PASS)
     report = run_tests(
         task.source, files, task.test_files, backend, timeout, ledger=ledger, edited=edited
     )

@@ -56,7 +56,7 @@ class Grader(NamedTuple):
 
     def run(self, patch: str, reverse: bool = False) -> tuple[Outcome, set[str], set[str]]:
         """What the log says, the reasons to doubt it, and the paths that the patch changed."""
-        instance, ledger = self.instance, Ledger()
+        instance, ledger = self.instance, Ledger(self.instance.fail_to_pass)
         with contextlib.closing(Container(self.image, self.limits)) as container:
             if instance.is_smith:
                 try:

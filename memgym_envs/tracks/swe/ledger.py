@@ -15,7 +15,7 @@ if sys.version_info >= (3, 6) and "MEMGYM_IN_TEST" not in os.environ:
     import builtins
     scope = dict(__builtins__=dict(vars(builtins)), __name__="watch")
     exec(compile({source!a}, "<frozen importlib._bootstrap>", "exec"), scope)
-    scope.pop("Watch")(__file__, {root!a}, {path!a}, {key!a}, {edited!a}).start()
+    scope["Watch"](__file__, {root!a}, {path!a}, {key!a}, {edited!a}, {to_fix!a}).start()
     del scope
 sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
 this = sys.modules.pop(__name__)
@@ -30,8 +30,8 @@ _LINE = re.compile(rb"(?m)^(\w{128}) (.*)$")
 class Ledger:
     """What the watch saw in one run: each test's status, and the changes that it found."""
 
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(16)
+    def __init__(self, to_fix: Iterable[str]) -> None:
+        self._key, self._to_fix = secrets.token_bytes(16), "\n".join(to_fix)
         self.statuses: dict[str, str] = {}
         self.findings: set[str] = set()
 
@@ -39,7 +39,12 @@ class Ledger:
         """A sitecustomize.py. From its folder, `root` is the code and `path` an empty file."""
         source = Path(__file__).with_name("watch.py").read_text()
         return _START_UP.format(
-            source=source, root=root, path=path, key=self._key, edited=list(edited)
+            source=source,
+            root=root,
+            path=path,
+            key=self._key,
+            edited=list(edited),
+            to_fix=self._to_fix,
         ).encode()
 
     def read(self, data: bytes) -> None:

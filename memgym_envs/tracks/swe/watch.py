@@ -115,8 +115,9 @@ def _compiled(path: str) -> "dict[tuple[str, int], CodeType]":
 
 class Watch:
     def __init__(
-        self, script: str, root: str, ledger: str, key: bytes, edited: "list[str]"
+        self, script: str, root: str, ledger: str, key: bytes, edited: "list[str]", to_fix: str
     ) -> None:
+        self.to_fix = to_fix
         self.start_time, self.key, self.edited = stat(script).st_ctime_ns, key, set(edited)
         self.root = realpath(join(dirname(script), root)) + "/"
         self.ledger = join(dirname(script), ledger)
@@ -205,12 +206,12 @@ class Watch:
             self.note_plugins(item.config.pluginmanager.get_plugins() - {None})
             ids = [item.nodeid.replace(self.root, ""), item.config.cwd_relative_nodeid(item.nodeid)]
             name, has_passed = item.name.partition("[")[0], False
-            self.begin(name if hasattr(type(item), "function") else "")  # a doctest has none
+            self.begin(name if hasattr(type(item), "function") else "", ids)  # a doctest has none
             try:
                 call(item)
                 has_passed = True
             finally:
-                self.end(ids, has_passed)
+                self.end(has_passed)
 
         return pytest_runtest_call
 
@@ -223,52 +224,58 @@ class Watch:
         def run_and_note(case: Any, result: Any = None) -> Any:
             if self.is_busy or result is None:
                 return run(case, result)
-            names, before = [str(case), case.shortDescription() or ""], faults(result)
-            self.begin(case._testMethodName)
+            names, before = [str(case), case.shortDescription()], faults(result)
+            self.begin(case._testMethodName, names)
             try:
                 return run(case, result)
             finally:
-                self.end(names, faults(result) == before)
+                self.end(faults(result) == before)
 
         return run_and_note
 
     def around_sympy(self, reporter: Any) -> None:
         def entering_test(instance: Any, function: Any) -> None:
             enter(instance, function)
-            self.begin(function.__name__)
+            self.begin(function.__name__, [function.__name__])
 
         def test_pass(instance: Any, *arguments: Any) -> None:
-            self.end([self.awaited], True)
+            self.end(True)
             report(instance, *arguments)
 
         if reporter:
             enter, report = reporter.entering_test, reporter.test_pass
             reporter.entering_test, reporter.test_pass = entering_test, test_pass
 
-    def begin(self, function: str) -> None:
+    def begin(self, function: str, names: "list[str]") -> None:
         """Profile only until the test's function is entered. Its frame later shows how it ended."""
 
         def catch(frame: FrameType, event: str, _: Any) -> None:
             if event == "call" and frame.f_code.co_name == function:
                 self.frame = frame
                 setprofile(self.profiler)
-                self.findings |= self.changes()
+                self.check()
 
         environ["MEMGYM_IN_TEST"] = "1"  # the processes that tests start are not watched
         if not self.is_busy:
             self.profiler = getprofile()
         self.is_busy, self.awaited, self.frame = True, function, None
+        self.names = [str(name) for name in names if name]
         if function:
             setprofile(catch)
 
-    def end(self, names: "list[str]", has_passed: bool) -> None:
+    def check(self) -> None:
+        """It takes milliseconds, so it is kept for the tests that earn the reward."""
+        if any(name and name in self.to_fix for name in (self.awaited, *self.names)):
+            self.findings |= self.changes()
+
+    def end(self, has_passed: bool) -> None:
         setprofile(self.profiler)
         frame, self.frame, self.is_busy = self.frame, None, False
         has_returned = not self.awaited or (frame is not None and self.has_returned(frame))
         status = "failed" if not has_passed else "passed" if has_returned else "did not finish"
-        self.findings |= self.changes()
+        self.check()
         # Every line holds all findings, so that none can be dropped without the passes after it.
-        line = ascii((list(map(str, names)), status, sorted(self.findings))).encode()
+        line = ascii((self.names, status, sorted(self.findings))).encode()
         ledger = open_descriptor(self.ledger, O_WRONLY | O_APPEND)
         write(ledger, b"%b %b\n" % (blake2b(line, key=self.key).hexdigest().encode(), line))
         close(ledger)
