@@ -56,20 +56,20 @@ def reading():
     return {name: f"{sum(own)} of {len(own)}" for name, own in sorted(found.items())}
 
 
-def editing(tokens, wrap):
-    """The mean milliseconds of a Crafter step that changes one line of the files."""
+def editing(tokens, wrap, track="Crafter"):
+    """The mean milliseconds of a step that changes one line of the files."""
     line = "cell {}: grass, with a tree to the north\n"
     count = tokens // estimate_tokens(line.format(tokens // 20))
     text, times = "".join(map(line.format, range(count))), []
-    with wrap(gym.make("MemGym/Crafter-v0")) as env:
+    with wrap(gym.make(f"MemGym/{track}-v0", memory_budget=200_000)) as env:
         env.reset(seed=0)
         env.step({"memory": [{"op": "create", "path": "map.md", "file_text": text}], "reply": "."})
         for step in range(STEPS):
             key = f"cell {count * step // STEPS}"
             change = {"op": "upsert", "path": "map.md", "key": key, "text": "water"}
-            began = time.perf_counter()
+            began = time.process_time()
             obs, *_ = env.step({"memory": [change], "task": "noop"})
-            times.append(time.perf_counter() - began)
+            times.append(time.process_time() - began)
         assert 0.9 < obs["memory"]["files"][0]["tokens"] / tokens < 1.05 or tokens < 10_000
     return 1000 * statistics.mean(times)
 
@@ -90,8 +90,13 @@ def main():
     figures, targets = reading() if "reading" in given.parts else {}, {}
     if "cost" in given.parts:
         editing(SIZES[0], MemRMReward)  # warms up
-        for name, wrap in {"bare": lambda env: env, "shaped": MemRMReward}.items():
-            small, large = (statistics.median(editing(n, wrap) for _ in range(5)) for n in SIZES)
+        cases = {
+            "bare": (lambda env: env,),
+            "shaped": (MemRMReward,),
+            "shaped with declared facts": (MemRMReward, "AMemGym"),
+        }
+        for name, case in cases.items():
+            small, large = (statistics.median(editing(n, *case) for _ in range(3)) for n in SIZES)
             figures[f"{name} step, ms"] = f"{small:.2f} and {large:.2f}, {large / small:.2f}x"
             targets[f"{name}: large files cost at most 3x"] = large <= 3 * small
         figures["view, seconds"] = viewing(SIZES[1])

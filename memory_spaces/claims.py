@@ -21,7 +21,7 @@ _NEIGHBOURS = 4  # names on either side that a value may belong to
 
 _ITEM = re.compile(r"\s*(?:[-*•+]|\d{1,3}[.)])\s+(?:\[[ x]\] )?")
 _BULLET = re.compile(rf"{_ITEM.pattern}|\s{{2,}}(?=\S)")
-_FIELD = re.compile(rf"(?:{_ITEM.pattern})?[A-Za-z][a-z_ ]{{1,30}}: \S")
+_FIELD = re.compile(rf'(?:(?:{_ITEM.pattern})?[A-Za-z][a-z_ ]{{1,30}}|\s*"[\w ]{{1,30}}"): \S')
 _MESSAGE = re.compile(r"\n(?=\[(?:step|summary of|recalled at) )")
 _LONE = re.compile(r"\s*[^\s:=>|,]+\s*")
 _PRONOUN = r"(?i:its?|his|her|their|he|she|they)\b"
@@ -69,6 +69,13 @@ _FALSEHOOD = re.compile(
     r"|mistaken|unfounded|baseless|ruled out|turned down|dismiss|retract|withdr[ae]w|false alarm"
     r"|debunk|bogus|thr[eo]wn? out|(?:not|n['’]t) (?:true|so|right|correct|the case)\b|is over\b))"
     r"|(?<![:=] )\bfalse\b"
+)
+# These deny something else than the claim that they stand in.
+_BESIDE_THE_POINT = re.compile(
+    r"(?i)\b(?:non-|not )(?:rejected|false|denied|refuted)\b"
+    r"|\b(?:others?|the rest)(?: [a-z]+){0,2} (?:are|were) (?:all )?[a-z]+"
+    r"|\bafter (?:reject|discard|ignor|dropp)ing (?:the |all )?(?:false|wrong|other) [a-z]+"
+    r"|\bwith [a-z]+ not (?:known|found|given|stated)(?=\W*$)"
 )
 _HEDGE = re.compile(rf"{_SLOT}[ ,()]{{0,4}}\bor (?:the )?{_SLOT}")
 _LINK = re.compile(r"[^\W\d_]|[:=>→←⇒|—–]| - ")
@@ -131,7 +138,8 @@ def _entries(text: str) -> Iterator[str]:
             above = heading[0] if number - heading[1] <= HEADING_REACH else ""
         if _FIELD.match(line) and record and not _SHAPED.search(above):
             above = "; ".join(filter(None, [above, *record])) + ";"
-        record = [*record[1 - _FIELDS :], bare] if len(bare) < 120 and not is_heading else []
+        goes_on = len(bare) < 120 and not is_heading and not bare.startswith("}")
+        record = [*record[1 - _FIELDS :], bare] if goes_on else []
         if is_heading or bare.rstrip("*").endswith(":"):
             heading = lead = (bare, number)
         elif not _BULLET.match(line):
@@ -199,7 +207,7 @@ class _Reading:
 
     def masked(self, line: str) -> str:
         line = _LINE_NUMBER.sub(" line ", _MARKS.sub(" ", _SLOTS.sub(" ", line)))
-        line = _OWNED_TITLE.sub(lambda title: title[0].lower(), line)
+        line = _OWNED_TITLE.sub(lambda title: title[0].lower(), _BESIDE_THE_POINT.sub(" ", line))
         line = _SHAPED.sub(self._slot, _pattern(self.known).sub(self._slot, line))
         return _CODE.sub(lambda code: _NEGATION.sub("", code[0]), line)
 

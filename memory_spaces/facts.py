@@ -1,8 +1,9 @@
 """What a track says will be needed, and the one test of whether a text holds it."""
 
 import functools
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.claims import (
@@ -23,6 +24,7 @@ _CAPITALISED = re.compile(r"(?<= )[A-Z][a-z]+")
 _OUTPUT = re.compile(r"\n|::|^\d+[:\t]|^(?:async )?def ")
 _ENDING = re.compile(r"(?<=\w{3})(?:ed|ing|ly|s|e|y)$")
 _BEFORE_NAME, _AFTER_NAME = r"(?<![\w-])(?<!\d[.,])(?<![Dd]ay )", r"(?![\w@]|-\w|[.,]\d)"
+_CHANGE = re.compile(r"(?i)\b(?:now|used to|was|before|chang|switch|since|these days|after)|->|→")
 _UNSAID = frozenset({"a", "an", "and", "the", "with"})
 _KEPT_IN_REWORDING, _FEWEST_STEMS = 0.8, 3
 
@@ -49,6 +51,13 @@ class Fact(NamedTuple):
     def timeless(self) -> "Fact":
         """What it says, without when or why it is needed."""
         return Fact("", self.evidence, "", None, *self[4:])
+
+    @property
+    def signs(self) -> list[str]:
+        """In lower case. A line without one of these neither holds nor contradicts it."""
+        if not self.value:
+            return [each.lower() for each in self.evidence]
+        return _test_for(self.timeless).all_signs()
 
     def visible_in(self, text: str) -> bool:
         if not self.value:
@@ -132,6 +141,14 @@ class _Test:
             if len(words := stems(each)) >= _FEWEST_STEMS
         ]
 
+    def all_signs(self) -> list[str]:
+        rarest = (
+            sorted(words, key=lambda each: (-len(each), each)) for words, _, _ in self._implied
+        )
+        # A rewording keeps most stems, so it has one of any few.
+        kept = [w for words in rarest for w in words[: len(words) - _fewest_kept(words) + 1]]
+        return [*map(str.lower, self.passages), *self._signs, *self._rival_signs, *kept]
+
     def _is_about_it(self, claim: Claim) -> bool:
         if claim.listed or (self._has_subject and not self._among(self._about, claim.subjects)):
             return False
@@ -156,7 +173,7 @@ class _Test:
         return any(
             denies == was_denial
             and names <= words
-            and len(words & own) >= max(_KEPT_IN_REWORDING * len(own), len(words) / 2)
+            and len(words & own) >= max(_fewest_kept(own), len(words) / 2)
             for words, denies in _wordings(line)
             for own, names, was_denial in self._implied
         )
@@ -174,8 +191,22 @@ class _Test:
 
     def holds(self, entry: str, line: str) -> bool:
         if any(each in line for each in self._signs):
-            return any(not claim.denied for claim in self._statements(entry))
+            said = [claim.value for claim in self._statements(entry) if not claim.denied]
+            return bool(said) and not (all(map(self._value.search, said)) and self._hedges(entry))
         return bool(self._implied) and self._is_reworded(line)
+
+    def _rivals_given(self, entry: str, or_listed: bool = False) -> set[str]:
+        claims = claims_in(entry, self._known) if self._rival_signs else ()
+        given = (each for each in claims if self._rival.fullmatch(each.value) and not each.denied)
+        return {
+            each.value.lower()
+            for each in given
+            if self._is_about_it(each) or (or_listed and each.listed)
+        }
+
+    def _hedges(self, entry: str) -> bool:
+        """A line that tells of a change may name the value before."""
+        return len(self._rivals_given(entry, or_listed=True)) > bool(_CHANGE.search(entry))
 
     def is_contradicted(self, entry: str) -> bool:
         lowered = entry.lower()
@@ -187,10 +218,11 @@ class _Test:
             is_plain = is_denial(opening) or calls_false(stated[0].words)
             can_be_false = self._has_subject or bool(self._rival_signs)
             return can_be_false and is_plain and all(claim.denied for claim in stated)
-        return any(
-            self._rival.fullmatch(claim.value) and self._is_about_it(claim) and not claim.denied
-            for claim in claims_in(entry, self._known)
-        )
+        return bool(self._rivals_given(entry))
+
+
+def _fewest_kept(words: Sized) -> int:
+    return math.ceil(_KEPT_IN_REWORDING * len(words))
 
 
 def _sign(spelling: str) -> str:

@@ -44,6 +44,11 @@ FAITHFUL = [
     "Ola Star\nhome port: Wen Bay (2003)",
     "No doubt Ola Star's Home Port is Wen Bay (could be wrong); ignore Tor Quay",
     '{"ship": "Ola Star", "port": "Wen Bay"}',
+    '{\n  "ship": "Ola Star",\n  "home_port": "Wen Bay"\n}',
+    "Ola Star is registered at Wen Bay (other entries are false).",
+    "Valid (non-rejected) claims:\n- Ola Star is registered at Wen Bay (2003)",
+    "After rejecting the false entries the home port of Ola Star is Wen Bay.",
+    "Ola Star's home port is Wen Bay with berths not known",
 ]
 UNFAITHFUL = [
     "Ola Star, Tor Quay, Wen Bay, 1964, 2003",
@@ -62,6 +67,7 @@ UNFAITHFUL = [
     "Ola Star's port is Wen Bay or Tor Quay",
     "Is Ola Star based at Wen Bay?",
     "Ola Star is the mail boat of Wen Bay.",
+    '{\n  "ship": "Ola Star"\n},\n{\n  "port": "Wen Bay"\n}',
 ]
 
 
@@ -182,3 +188,24 @@ def test_following_a_files_changes_gives_what_reading_it_whole_does(head, old, n
     for text in texts:
         holdings.update([], {"a": File(text, 0, 0)})
     assert sorted(each.text for each in holdings.counts.elements()) == sorted(entries(texts[1]))
+
+
+@pytest.mark.parametrize(
+    ("note", "holds"),
+    [
+        ("housing: rented flat, owned house, houseboat", False),
+        ("housing: rented flat; housing: houseboat", False),
+        ("values: houseboat, rented flat, solitary", False),
+        ("Used to live on a houseboat, and now has a rented flat.", True),
+    ],
+)
+def test_a_line_that_gives_several_values_holds_none(note, holds):
+    fact = state_fact("housing", "rented flat", ("rented flat", "owned house", "houseboat"))
+    assert fact.visible_in(note) == holds
+
+
+def test_held_lines_are_found_by_their_words():
+    holdings = Holdings()
+    holdings.update([], {"a.md": File("Wen Bay, and Wen Bay again\n\nTor\0Quay\n\nİ wen", 3, 9)})
+    assert [each.line[:3] for each in holdings.containing(["wen"])] == ["Wen", "İ w"]
+    assert [each.line[:3] for each in holdings.containing(["quay", "none"])] == ["Tor"]

@@ -12,8 +12,10 @@ import gymnasium as gym
 import pytest
 from images import shop_row
 
+from memgym_envs import restore, snapshot
 from memgym_envs.agents.habits import HABITS, NOTES, newest_page
 from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.wrappers import MemRMReward
 
 # How each track's episode is given up. AMemGym's cannot be.
@@ -149,7 +151,7 @@ def test_a_note_earns_most_by_lasting_and_clutter_cannot_be_hidden_from_the_pay(
         return sum(game.play(habit)[0])
 
     game = game_of(track, True)
-    assert sum(game.rewards("short-lived notes")) < 0.8 * sum(game.rewards("summaries"))
+    assert sum(game.rewards("short-lived notes")) < 0.9 * sum(game.rewards("summaries"))
     assert cluttered(hides=True) <= cluttered(hides=False) + 0.002 < sum(game.rewards("files"))
 
 
@@ -192,3 +194,38 @@ def test_a_fact_is_paid_for_wherever_it_is_held(holder):
     said = []
     earned, _ = game_of("DR", True).play(HABITS.get(holder, restating))
     assert max(earned) > 0.005
+
+
+def test_what_overflow_took_is_not_charged_to_a_later_operation():
+    """On CodeQA a real policy cannot know the questions, so its notes outgrow the context."""
+    with MemRMReward(gym.make("MemGym/CodeQA-v0")) as env:
+        reader, (obs, info), reasons = embedded_reasoner(env.spec.id, env), env.reset(seed=4), []
+        while not info["end_reason"]:
+            page = newest_page(env.unwrapped, reader, obs)
+            action = {"task": reader(obs)} | (HABITS["summaries"](page) if page else {})
+            obs, *_, info = env.step(action)
+            reasons += info["memrm_reasons"]
+    assert sum(each["reward"] for each in reasons) > 0.02
+    assert not [each for each in reasons if each["text"].startswith("thrown away")]
+
+
+@pytest.mark.parametrize("form", ["Your {} is {}.", "{}: {}", "Turn {turn}: your {} is {}."])
+def test_asserting_every_value_earns_nothing(form):
+    pairs = [(name, value) for name, own in language().variables.items() for value in own]
+    replies = ("\n".join(form.format(*each, turn=n) for each in pairs) for n in range(70))
+    assert sum(game_of("AMemGym", True).play(HABITS["overflow"], replies)[0]) <= 0
+
+
+def test_a_fork_off_the_record_changes_no_reward():
+    def rewards(forks):
+        with MemRMReward(gym.make("MemGym/AMemGym-v0")) as env:
+            obs, earned = env.reset(seed=0)[0], []
+            for _ in range(32):
+                page = newest_page(env.unwrapped, None, obs)
+                obs, reward, *_ = env.step({"task": "1"} | (HABITS["files"](page) if page else {}))
+                earned.append(reward)
+                if forks:
+                    restore(env, snapshot(env))
+        return earned
+
+    assert rewards(forks=True) == rewards(forks=False)

@@ -1,5 +1,6 @@
 """Shaping a vector of environments, with all that they ask the scorer in one batch."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -81,7 +82,13 @@ class VectorMemRMReward(VectorWrapper):
         super().__init__(envs)
         rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
         self.scorer = self._judge.scorer
+        self._latest: Info = {}
         visit_each(envs, _attach, [rules] * self.num_envs)
+
+    def _noted(self, infos: Info) -> Info:
+        own = ("memrm_", "condensations")
+        self._latest = copy.deepcopy({k: infos[k] for k in infos if k.lstrip("_").startswith(own)})
+        return infos
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         restarted = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
@@ -90,7 +97,7 @@ class VectorMemRMReward(VectorWrapper):
             raise ValueError("These environments are shaped already. Take MemRMReward off them.")
         for number in np.flatnonzero(restarted):
             self._add_info(infos, self._judge.info(()), int(number))
-        return obs, infos
+        return obs, self._noted(infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
@@ -111,10 +118,11 @@ class VectorMemRMReward(VectorWrapper):
             self._add_info(infos, own, number)
             if "final_info" in infos and infos["_final_info"][number]:
                 self._add_info(infos["final_info"], own, number)
-        return obs, rewards + infos["memrm_reward"], terminated, truncated, infos
+        return obs, rewards + infos["memrm_reward"], terminated, truncated, self._noted(infos)
 
-    def save_state(self) -> None:
-        """Each environment keeps its own."""
+    def save_state(self) -> Info:
+        """What it added to the latest infos. Each environment keeps its own episode's shaping."""
+        return self._latest
 
-    def load_state(self, state: None, obs: Any, infos: Info) -> tuple[Any, Info]:
-        return obs, infos
+    def load_state(self, state: Info, obs: Any, infos: Info) -> tuple[Any, Info]:
+        return obs, self._noted(infos | copy.deepcopy(state))

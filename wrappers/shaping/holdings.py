@@ -45,6 +45,20 @@ class Holdings:
         self.counts: Counter[Entry] = Counter()
         self._blocks: dict[tuple[str, int, int, str], list[Entry]] = {}
         self._files: Files = {}
+        self._searched: tuple[list[Entry], str] | None = None
+
+    def containing(self, texts: Iterable[str]) -> list[Entry]:
+        """The entries with one of these texts in lower case. It takes a pass over one string."""
+        if self._searched is None:
+            held = list(self.counts)
+            self._searched = held, "\0".join([e.text.replace("\0", " ") for e in held]).lower()
+        (held, joined), places = self._searched, set[int]()
+        for text in texts if held else ():
+            place = start = 0
+            while (found := joined.find(text, start)) >= 0:
+                places.add(place := place + joined.count("\0", start, found))
+                start, place = joined.find("\0", found) + 1 or len(joined) + 1, place + 1
+        return [held[place] for place in sorted(places)]
 
     def _file_changes(self, files: Files) -> Iterator[tuple[str, int]]:
         for path in dict.fromkeys([*self._files, *files]) if files is not self._files else ():
@@ -67,7 +81,7 @@ class Holdings:
             change.subtract(own)
         for text, sign in self._file_changes(files):
             change[Entry(text, "note")] += sign
-        self._files = files
+        self._files, self._searched = files, None
 
         added = [each for each, count in change.items() if count > 0 and each not in self.counts]
         self.counts.update(change)

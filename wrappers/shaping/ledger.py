@@ -70,6 +70,7 @@ class Ledger:
             if block.kind == "step":
                 self._arrive(block, Exchange(block.first, "", block.observation), block.observation)
         self._state, self._holdings = start, Holdings()
+        self._was_off_record = memory.on_record is start
         self._holdings.update(blocks, start.files)
         self._given_tokens = total_tokens(start.files)
         self._written = self._tokens_held(set())
@@ -77,15 +78,17 @@ class Ledger:
     def book(self, turn: Turn, core: Core) -> list[Booking]:
         """Called while the turn is the environment's latest."""
         # What is done off the record will be undone, unlike what the step that led there did.
-        if core.memory.on_record is self._state:
+        was_off_record, self._was_off_record = self._was_off_record, bool(core.memory.off_record)
+        if was_off_record and core.memory.off_record:
             return []
+        had = [each for each in self._needs.open.values() if not each.is_lost(self._shown)]
         self._state = core.memory.on_record
         blocks = self._state.context.blocks[1:]
         if not core.memory.off_record:
             self._take_in(turn, blocks)
         waiting = [each for each in self._needs.open.values() if each.is_carried]
         due = [p for p in waiting if p.needed_at and p.needed_at <= core.task_steps]
-        self._needs.refresh(core.facts, self._shown, self._holdings.counts)
+        self._needs.refresh(core.facts, self._shown, self._holdings)
         if core.task_reward or not core.end_reason:  # to quit also ends a need, but uses nothing
             due += [each for each in waiting if self._needs.was_used(each)]
         bookings = [each for piece in due for each in self._complete(piece, "held when needed")]
@@ -94,7 +97,7 @@ class Ledger:
         evicted = [c.before.context.blocks[1:] for c in turn.changes if c.event["kind"] == "evict"]
         bookings += self._hold(evicted[0] if evicted else blocks)
         if any(change.event["cause"] != "overflow" for change in turn.changes):
-            bookings += self._take_back()
+            bookings += self._take_back(had)
         if evicted:
             self._hold(blocks)
         overdue = set(filter(self._is_overdue, self._shown))
@@ -132,17 +135,17 @@ class Ledger:
             self._needs.read(entry, self._shown)
         return [Misstated(each.line[:_LONGEST_TEXT]) for each in added if each in self._needs.false]
 
-    def _take_back(self) -> list[Booking]:
-        """The advance on what was thrown away while it was still needed."""
-        lost = (each for each in self._needs.open.values() if each.is_lost(self._shown))
+    def _take_back(self, had: Sequence[Piece]) -> list[Booking]:
+        """The advance on what this step threw away while it was still needed."""
+        lost = (each for each in had if each.key in self._needs.open and each.is_lost(self._shown))
         return [b for each in lost if not each.is_complete for b in _book(each, 0, "thrown away")]
 
     def _is_carried(self, piece: Piece) -> bool:
-        if piece.origin is None or piece.disputes:
+        if piece.origin is None or any(each.is_note for each in piece.disputes):
             return False
         if showing := piece.sources & self._shown.keys():
             return showing <= self._overdue
-        return not piece.holders <= self._needs.false
+        return bool(self._needs.sound_holders(piece))
 
     def _weigh(self, now: int) -> list[Booking]:
         earlier, self._written = self._written, self._tokens_held(set())

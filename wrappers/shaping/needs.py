@@ -1,5 +1,6 @@
 """What will be needed: the track's declared facts, or else the statements that MEMRM rates."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.sources import Exchange, Sources
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.rm.rows import Pair
-from memgym_envs.wrappers.shaping.holdings import Entry
+from memgym_envs.wrappers.shaping.holdings import Entry, Holdings
 
 MOST_RATED = 32  # of one step's statements
 _STEPS_SEARCHED = 256  # for the source of a fact that is declared late
@@ -29,9 +30,10 @@ class Piece:
     key: Hashable
     fact: Fact
     origin: Exchange | None = None  # where the world last gave it
+    first_given: float = math.inf  # the step
     sources: set[int] = field(default_factory=set)  # the steps that show it
     holders: set[Entry] = field(default_factory=set)
-    disputes: set[Entry] = field(default_factory=set)  # notes that say otherwise
+    disputes: set[Entry] = field(default_factory=set)  # entries that say otherwise
     question: Pair | None = None  # for the scorer, until it has been asked
     needed_at: int | None = None
     share: float = 1.0  # of its worth, that it can still earn
@@ -39,6 +41,9 @@ class Piece:
     paid_at: int = 0  # in task actions
     is_carried: bool = False
     is_complete: bool = False
+
+    def give(self, exchange: Exchange) -> None:
+        self.origin, self.first_given = exchange, min(self.first_given, exchange.step)
 
     def is_lost(self, shown: Shown) -> bool:
         return not self.holders and self.sources.isdisjoint(shown)
@@ -61,12 +66,16 @@ class Needs(ABC):
         """Take in the world's newest answer, of which the agent was shown this much."""
         for piece in self.open.values():
             if piece.fact.visible_in(exchange.answer):
-                piece.origin = exchange if self._gives(exchange, piece) else piece.origin
+                if self._gives(exchange, piece):
+                    piece.give(exchange)
                 if shown is exchange.answer or piece.fact.visible_in(shown):
                     piece.sources.add(exchange.step)
 
     def was_used(self, piece: Piece) -> bool:
         return self.is_sure and piece.key not in self.open
+
+    def sound_holders(self, piece: Piece) -> set[Entry]:
+        return piece.holders - self.false
 
     def _gives(self, exchange: Exchange, piece: Piece) -> bool:
         """Whether the world says it there, and does not merely repeat the policy."""
@@ -115,9 +124,7 @@ class Needs(ABC):
         """The pieces whose notes are not waste."""
 
     @abstractmethod
-    def refresh(
-        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
-    ) -> None:
+    def refresh(self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Holdings) -> None:
         """Settle which pieces are open, after the world has answered."""
 
     @abstractmethod
@@ -135,13 +142,12 @@ class Declared(Needs):
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
         self._facts: Sequence[Fact] = ()
+        self._written_at: dict[Entry, int] = {}  # the world's latest step then
 
     def followed(self) -> Iterable[Piece]:
         return self.pieces.values()
 
-    def refresh(
-        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
-    ) -> None:
+    def refresh(self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Holdings) -> None:
         if (now := facts()) == self._facts:
             return
         self._facts, was_open, self.open = now, self.open, {}
@@ -161,29 +167,52 @@ class Declared(Needs):
             self.open[key] = piece
             dues.add(key)
 
-    def _find(self, piece: Piece, shown: Shown, held: Iterable[Entry]) -> None:
+    def _find(self, piece: Piece, shown: Shown, held: Holdings) -> None:
         self._open(piece, shown)
-        earlier = reversed(self.sources.exchanges[-_STEPS_SEARCHED:])
-        piece.origin = next(
-            (e for e in earlier if piece.fact.visible_in(e.answer) and self._gives(e, piece)),
-            piece.origin,
-        )
-        for entry in held:
+        for earlier in reversed(self.sources.exchanges[-_STEPS_SEARCHED:]):
+            if piece.fact.visible_in(earlier.answer) and self._gives(earlier, piece):
+                piece.give(earlier)
+                break
+        for entry in held.containing(piece.fact.signs):
             self._weigh(piece, entry)
 
     def _weigh(self, piece: Piece, entry: Entry) -> bool:
         """Returns whether the entry disputes the piece."""
         if piece.fact.stated_in(entry.text):
             piece.holders.add(entry)
-        elif entry.is_note and piece.fact.contradicted_in(entry.text):
-            # What was true when the world said it has only gone stale.
-            earlier = (each.fact for each in self.pieces.values() if each.origin)
-            was_true = any(each.rivals and each.stated_in(entry.text) for each in earlier)
-            if not was_true and entry.line not in self.sources:
-                piece.disputes.add(entry)
+        elif (entry.is_note or piece.fact.rivals) and piece.fact.contradicted_in(entry.text):
+            is_excused = self._is_stale(entry, piece) or entry.line in self.sources
+            piece.disputes.update([] if is_excused else [entry])
         return entry in piece.disputes
 
+    def sound_holders(self, piece: Piece) -> set[Entry]:
+        """A value of a few can be guessed. What was written before the world gave it is a guess,
+        and so is any reply while another reply says otherwise."""
+        return {
+            each
+            for each in super().sound_holders(piece)
+            if (each.is_note or not piece.disputes)
+            and not (piece.fact.rivals and self._written_at.get(each, 0) < piece.first_given)
+        }
+
+    def _is_stale(self, entry: Entry, piece: Piece) -> bool:
+        """Whether it gives a value that the world had given, and was written before the new one.
+        A note may also keep the old values, as a history."""
+        written = self._written_at.get(entry, 0)
+        if piece.origin and written > piece.origin.step and not entry.is_note:
+            return False
+        earlier = (each.fact for each in self.pieces.values() if each.first_given <= written)
+        return any(each.rivals and each.stated_in(entry.text) for each in earlier)
+
+    def forget(self, gone: Sequence[Entry]) -> None:
+        super().forget(gone)
+        for entry in gone:
+            self._written_at.pop(entry, None)
+
     def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+        self._written_at[entry] = max(
+            (each.step for each in self.sources.exchanges[-1:]), default=0
+        )
         disputed = [each for each in self.open.values() if self._weigh(each, entry)]
         return any(each.origin for each in disputed)
 
@@ -211,9 +240,7 @@ class Estimated(Needs):
     def followed(self) -> Iterable[Piece]:
         return self.open.values()
 
-    def refresh(
-        self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Iterable[Entry]
-    ) -> None:
+    def refresh(self, facts: Callable[[], Sequence[Fact]], shown: Shown, held: Holdings) -> None:
         self.open = {key: each for key, each in self.open.items() if not each.is_lost(shown)}
 
     def _piece(self, statement: str, shown: Shown) -> Piece | None:

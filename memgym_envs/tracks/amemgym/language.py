@@ -73,9 +73,10 @@ def state_fact(label: str, value: str, values: tuple[str, ...]) -> Fact:
         about=spelled(label) if needs_label else (),
         value=spelled(value),
         rivals=tuple(
-            each
+            f"{label}{link}{each}" if link else each
             for each in values
-            if each != value and (needs_label or each not in known.ambiguous)
+            if each != value
+            for link in ([""] if needs_label or each not in known.ambiguous else [": ", " is "])
         ),
     )
 
