@@ -9,6 +9,8 @@ from typing import Any
 
 from memgym_envs.memory_spaces.records import check_version, read_records
 
+_HEAD = {"format": "memgym-journal", "version": 1}
+
 
 def append_record(path: Path, record: dict[str, Any]) -> None:
     line = json.dumps(record).encode() + b"\n"
@@ -23,10 +25,42 @@ def write_atomically(path: Path, data: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:
-        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        partial.write_bytes(data.encode(errors="replace") if isinstance(data, str) else data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def holds_only(path: Path, kind: str) -> bool:
+    """Whether records of this format may be appended: it is new, or starts as they do."""
+    if not path.is_file():
+        return True
+    start = json.dumps({"format": kind}).encode()[:-1]
+    with path.open("rb") as file:
+        return start.startswith(file.read(len(start)))
+
+
+def is_journal(path: Path) -> bool:
+    return holds_only(path, "memgym-journal")
+
+
+def append_entry(path: Path, key: str, value: Any) -> None:
+    append_record(path, _HEAD | {"key": key, "value": value})
+
+
+def read_entries(path: Path) -> dict[str, Any]:
+    """The last value of each key in a journal."""
+    entries = {}
+    for place, record in read_records(path, torn_tail=True) if path.exists() else ():
+        check_version(record, "memgym-journal", 1, place)
+        entries[record["key"]] = record["value"]
+    return entries
+
+
+def drop_torn_line(path: Path) -> None:
+    """What a kill left of a journal's last line would spoil the next one."""
+    if path.exists() and is_journal(path) and not (data := path.read_bytes()).endswith(b"\n"):
+        os.truncate(path, data.rfind(b"\n") + 1)
 
 
 class Journal:
@@ -34,15 +68,10 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.done: dict[str, Any] = {}
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists():
-            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
-            for place, record in read_records(path):
-                check_version(record, "memgym-journal", 1, place)
-                self.done[record["key"]] = record["value"]
+        drop_torn_line(path)
+        self.done = read_entries(path)
 
     def add(self, key: str, value: Any) -> None:
         self.done[key] = value
-        record = {"format": "memgym-journal", "version": 1, "key": key, "value": value}
-        append_record(self.path, record)
+        append_entry(self.path, key, value)
