@@ -19,8 +19,10 @@ from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
 from memgym_envs.harness.parallel import Portable, in_parallel
 from memgym_envs.harness.seating import make_env, name_for, reasoner_for
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.manifest import Manifest
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.settings import described
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 from memgym_envs.wrappers.record import new_recording
 
@@ -78,6 +80,7 @@ class Recording(NamedTuple):
     folder: Path
     seeds: range | None = None  # of the episodes to keep, if not all
     pictures: bool = False
+    manifest: Manifest | None = None  # where each file is noted as the run's own
 
 
 def play_episode(
@@ -109,6 +112,8 @@ def play_episode(
         except ModelError as error:  # of a simulated user, who speaks first
             figures = {"score": 0.0, "end_reason": "model_error", "error": str(error)[:500]}
         else:
+            if record and record.manifest and recorder and recorder.path:
+                record.manifest.note(recorder.path)
             figures = play(env, sharing or reasoner, *start)
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
     return {
@@ -133,7 +138,7 @@ def _played(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
 def _played_afar(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
     """Another machine's disk is not ours, so the recording comes back as text."""
     with tempfile.TemporaryDirectory() as folder:
-        record = settings["record"]._replace(folder=Path(folder))
+        record = settings["record"]._replace(folder=Path(folder), manifest=None)
         episode = _played(order, **settings | {"record": record})
         name = episode["recording"]
         return episode | {"recording": name and Path(folder, name).read_text()}
@@ -177,6 +182,8 @@ def run_jobs(
             with file:
                 file.write(episode["recording"].encode())
             episode["recording"] = os.path.relpath(path, record.folder)
+        if record and record.manifest and episode["recording"]:
+            record.manifest.note_whole(record.folder / episode["recording"])
         if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
             journal.add(keys[job], episode)
 
@@ -191,12 +198,3 @@ def run_jobs(
             apart = processes and not ray and min(workers, len(orders)) > 1
             in_parallel(work, orders, workers, lambda: progress(next(finished)), apart, keep)
     return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]
-
-
-def described(value: Any) -> Any:
-    """For JSON: an argument that is no plain data, without the address that differs each run."""
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else re.sub(r" at 0x\w+", "", repr(value))
-    )
