@@ -9,6 +9,7 @@ from memgym_envs.memory_spaces.records import FormatError, StrPath, check_versio
 
 FORMAT, VERSION = "memgym-rm-rows", 1
 FILE_NAME = "rows.jsonl"
+MAX_DEPTH = 100  # of a message
 SPLITS = ("train", "calibration", "test")
 # The rewrites that a count of lost literals gets wrong. Only the first keeps the meaning.
 FOOLING = ("paraphrase", "identifiers", "negate", "stale", "swap")
@@ -56,6 +57,27 @@ def checked_pair(pair: Any) -> Pair:
     return sides[0], sides[1]
 
 
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        held = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [v for each in held for v in each if isinstance(v, dict | list)]):
+            return False
+    return True
+
+
+def fault_in(message: Mapping[str, Any]) -> str:
+    """Why a scorer could not read a message that came from outside, or nothing."""
+    if not isinstance(message.get("role", ""), str):
+        return '"role" must be a text'
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list) or not all(
+        isinstance(call, dict) and isinstance(call.get("function") or call, dict) for call in calls
+    ):
+        return '"tool_calls" must be a list of {"function": {"name": ..., "arguments": ...}}'
+    return f"a message may be nested {MAX_DEPTH} levels deep" if _is_too_deep(message) else ""
+
+
 def repository_or_task(task: str) -> str:
     """The SWE datasets name a task owner__repository-number."""
     return task.partition("__")[0]
@@ -63,7 +85,7 @@ def repository_or_task(task: str) -> str:
 
 def split_of(task: str, is_test: bool | None = None) -> str:
     """A fifth of the tasks test, unless the caller knows. A sixth of the rest calibrate."""
-    rest, fifth = divmod(zlib.crc32(repository_or_task(task).encode()), 5)
+    rest, fifth = divmod(zlib.crc32(repository_or_task(task).encode(errors="replace")), 5)
     if fifth == 0 if is_test is None else is_test:
         return "test"
     return "calibration" if rest % 6 == 0 else "train"

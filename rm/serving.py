@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from memgym_envs.memory_spaces.access import check_address, refusal
 from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
 from memgym_envs.rm.remote import TOKEN_VARIABLE
-from memgym_envs.rm.rows import Pair, checked_pair
+from memgym_envs.rm.rows import Pair, checked_pair, fault_in
 
 MAX_REQUEST_BYTES = 256 << 20
 MAX_PAIRS_IN_A_BATCH = 512
@@ -87,13 +87,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _score(self) -> dict[str, Any]:
         length = self.headers.get("Content-Length", "")
-        if not length.isdecimal() or int(length[:20]) > MAX_REQUEST_BYTES:
+        if not length.isdecimal():
+            raise _Refused(400, "Send a body, with its Content-Length.")
+        if int(length[:20]) > MAX_REQUEST_BYTES:
             raise _Refused(413, f"Send a Content-Length of at most {MAX_REQUEST_BYTES >> 20} MiB.")
         try:
             request = json.loads(self.rfile.read(int(length)))
+            if not isinstance(request["pairs"], list):
+                raise TypeError
             pairs = [checked_pair(pair) for pair in request["pairs"]]
         except (ValueError, TypeError, KeyError, RecursionError):
             raise _Refused(400, 'Send {"pairs": [[messages_before, messages_after]]}.') from None
+        for number, (before, after) in enumerate(pairs, 1):
+            if fault := next(filter(None, map(fault_in, (*before, *after))), ""):
+                raise _Refused(400, f"In pair {number}, {fault}.")
         reply: dict[str, Any] = {"p_safe": self.server.batcher.score(pairs)}
         if request.get("trust"):
             reply["trusted"] = trusted(self.server.scorer, pairs, reply["p_safe"])

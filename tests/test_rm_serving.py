@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import json
 import os
 import subprocess
 import sys
@@ -120,3 +121,27 @@ def test_bad_requests_are_refused(body, headers, status):
         with contextlib.closing(connection):
             connection.request("POST", "/score", body, headers)
             assert connection.getresponse().status == status
+
+
+JUNK = [None, 7, True, "x\ud83d", [], [7], [None], [[]], {}, {"a": 1}, [{"type": 1, "text": 2}]]
+
+
+def test_no_shape_of_message_fails_the_server():
+    deep = json.loads("[" * 500 + "]" * 500)
+    messages = [
+        {name: junk} for name in ("role", "content", "tool_calls") for junk in [*JUNK, deep]
+    ]
+    messages += [{"tool_calls": [{"function": junk}]} for junk in JUNK]
+    messages += [{"tool_calls": [{"function": {"name": j, "arguments": j}}]} for j in JUNK]
+    refused = 0
+    with serving(rm.load()) as server:
+        for message in messages:
+            before = [{"role": "user", "content": "QX7431"}, {"role": "assistant"} | message]
+            pairs = [[before, before[:1]], [before, before[1:]]]
+            connection = http.client.HTTPConnection("127.0.0.1", server.server_port)
+            with contextlib.closing(connection):
+                connection.request("POST", "/score", json.dumps({"pairs": pairs, "trust": True}))
+                status, reply = (answer := connection.getresponse()).status, json.load(answer)
+            assert status == 200 or (status == 400 and "In pair 1" in reply["error"]), message
+            refused += status == 400
+    assert 0 < refused < len(messages)
