@@ -1,10 +1,10 @@
 """Training a language model with LoRA to judge compressions."""
 
+import contextlib
 import hashlib
 import json
 import math
 import random
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,9 @@ import numpy as np
 from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.memory_spaces.outputs import Output, claim
 from memgym_envs.memory_spaces.protocols import Progress
+from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.rm.backbone import Backbone
 from memgym_envs.rm.batching import Batches
 from memgym_envs.rm.calibration import calibrate
@@ -139,7 +141,7 @@ class _Run:
             if fingerprint != self.fingerprint:
                 raise ValueError(
                     f"{self.path.parent} holds an unfinished run with other rows or settings. "
-                    "Repeat those to resume it, or delete that folder."
+                    "Repeat those to resume it, or discard it with --restart."
                 )
             for name, each in self.learnt.items():
                 each.data.copy_(file.get_tensor(f"{name}:value"))
@@ -158,18 +160,35 @@ def _card_in(folder: Path) -> dict[str, Any]:
 def train(
     material: Material,
     settings: Settings,
-    out: Path,
+    out: StrPath,
     device: str = "auto",
     progress: Progress = lambda *_: None,
 ) -> dict[str, Any]:
     """Writes a checkpoint to `out`, and returns its card. The same call resumes a killed run."""
-    if Path(settings.base).is_dir():
-        settings = settings.model_copy(update={"base": str(Path(settings.base).resolve())})
+    with claim(out, "rm train", with_whole_path(settings).model_dump()) as output:
+        return _train(material, with_whole_path(settings), output, device, progress)
+
+
+def with_whole_path(settings: Settings) -> Settings:
+    """The adapter names its base."""
+    base = Path(settings.base)
+    return settings.model_copy(update={"base": str(base.resolve())}) if base.is_dir() else settings
+
+
+def _train(
+    material: Material, settings: Settings, output: Output, device: str, progress: Progress
+) -> dict[str, Any]:
+    out = output.folder
+    if settings.base == str(out.resolve()) and (out / "config.json").exists():
+        raise ValueError(f"{out} holds the base model. Choose another --out.")
+    if output.restart:
+        (out / STATE).unlink(missing_ok=True)
     held_out = sample(material.calibration, settings.calibration_rows, settings.seed)
     if len({row.harmful for row in held_out}) < 2:
         raise ValueError(f"{len(held_out)} calibration rows have one label only. Use more.")
     run, saved = _Run(material.train, settings, device, out), time.monotonic()
-    if (finished := _card_in(out)).get("run", {}).get("fingerprint") == run.fingerprint:
+    finished = {} if output.restart else _card_in(out)
+    if finished.get("run", {}).get("fingerprint") == run.fingerprint:
         return finished
     while run.done < 1:
         run.take_step()
@@ -191,9 +210,13 @@ def train(
     card = card_for(seen, held_out, calibration, np.array(margins))
     card["run"] = {"steps": run.step, "minutes": round(run.seconds / 60, 1), "losses": run.losses}
     card["run"] |= {"device": run.backbone.device, "fingerprint": run.fingerprint}
-    (out / SETTINGS_FILE).unlink(missing_ok=True)  # an earlier scorer's, which no longer fits
-    run.adapted.save_pretrained(out, save_embedding_layers=False)
-    write_card(out, card, calibration, settings.model_dump())
-    save_settings(out, settings, calibration, card)  # last, since it marks a whole checkpoint
-    shutil.rmtree(run.path.parent)
+    run.adapted.save_pretrained(output.staged, save_embedding_layers=False)
+    write_card(output.staged, card, calibration, settings.model_dump())
+    save_settings(output.staged, settings, calibration, card)
+    output.discard([out / SETTINGS_FILE])  # an earlier scorer's, which no longer fits
+    output.take(last=SETTINGS_FILE)  # it marks a whole checkpoint
+    output.finish()
+    run.path.unlink()
+    with contextlib.suppress(OSError):  # someone has put a file there
+        run.path.parent.rmdir()
     return card

@@ -35,8 +35,9 @@ PLOTS = {"reliability": draw_reliability, "risk-coverage": draw_risk_coverage}
 
 
 def save_plots(regimes: Mapping[str, Any], scorer: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     for name, draw in PLOTS.items():
         figure = require("matplotlib.figure", "rm").Figure((5.5, 4.5), layout="constrained")
         draw(axes := figure.subplots(), regimes)
-        axes.set_title(scorer[-50:], parse_math=False)
+        axes.set_title(scorer[-50:].encode(errors="replace").decode(), parse_math=False)
         figure.savefig(folder / f"{name}.png", dpi=110)

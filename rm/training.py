@@ -150,7 +150,9 @@ def train_on(material: Material, seed: int = 0, progress: Progress = lambda *_: 
 
 def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
     """For too few tasks to spare a split: it fits on all, and calibrates on folds by task."""
-    tasks = sorted({row.task for row in rows}, key=lambda task: zlib.crc32(task.encode()))
+    tasks = sorted(
+        {row.task for row in rows}, key=lambda task: zlib.crc32(task.encode(errors="replace"))
+    )
     if len(tasks) < FOLDS:
         raise ValueError(f"Training needs episodes of {FOLDS} tasks or more, and got {len(tasks)}.")
     if len({row.harmful for row in rows}) < 2:

@@ -208,7 +208,15 @@ def test_forking_changes_no_result(env, tmp_path, shop_tasks):
     if env != ECHO:
         options = {"budget": 900, "tasks": shop_tasks, "split": "all", "max_steps": 12}
     forked, whole = (
-        compare(env, ["window(steps=2)", "summary"], 2, tmp_path, options, fork=fork, noise=False)
+        compare(
+            env,
+            ["window(steps=2)", "summary"],
+            2,
+            tmp_path / str(fork),
+            options,
+            fork=fork,
+            noise=False,
+        )
         for fork in (True, False)
     )
     assert without_sharing(forked) == whole["episodes"]
@@ -365,6 +373,5 @@ def test_every_strategy_meets_the_same_samples_of_a_tracks_model(hosted, server,
 @pytest.mark.parametrize("fails_at", ["hello", "look"])
 def test_a_tracks_failed_model_loses_the_episode(hosted, fails_at, tmp_path):
     host = Scripted(lambda asked: ModelError("Down.") if asked == fails_at else "Hi.")
-    results = compare(hosted, [], 1, tmp_path, {"host": host}, noise=False)
-    assert [(row["score"], row["lost_episodes"]) for row in results["rows"]] == [(None, 1)] * 2
-    assert "Down." in (tmp_path / "results.md").read_text()
+    with pytest.raises(RuntimeError, match=r"All 2 episodes were lost.*Down\."):
+        compare(hosted, [], 1, tmp_path, {"host": host}, noise=False)

@@ -191,9 +191,8 @@ def test_failed_judgments_and_empty_answers_are_counted_and_shown(released, tmp_
     row, text = report("...", SOUND)
     assert (row["score"], row["figures"]["empty_answers"]) == (0, 1)
     assert "empty answers" in text
-    row, text = report(ANSWER, "I cannot say.")
-    assert (row["score"], row["lost_episodes"]) == (None, 1)
-    assert "no sound judgment" in text
+    with pytest.raises(RuntimeError, match=r"were lost.*no sound judgment"):
+        report(ANSWER, "I cannot say.")
 
 
 def judged(released, judge, answer):

@@ -86,7 +86,11 @@ def test_the_command_writes_the_tasks_that_the_environment_would_make(name, env_
     assert "Wrote 3 of 3 tasks" in CliRunner().invoke(app, words.split()).output
     report = json.loads((tmp_path / "made.report.json").read_text())
     assert (report["version"], report["written"], report["next_seed"]) == (1, 3, 10)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["made.jsonl", "made.report.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".memgym",
+        "made.jsonl",
+        "made.report.json",
+    ]
     stored = gym.make(env_id, tasks=out, split="test")
     fresh = gym.make(env_id, length=10_000, hops=3, split="test")
     for env in (stored, fresh):

@@ -49,9 +49,9 @@ def quick(base, **changes):
     )
 
 
-def run(settings, out, device="cpu", **options):
+def run(settings, out, device="cpu", about=(), **options):
     with contextlib.closing(Episodes(CHATTER, settings)) as course:
-        return train(course, settings, out, {}, device=device, **options)
+        return train(course, settings, out, dict(about), device=device, **options)
 
 
 def adapter(folder):
@@ -119,7 +119,7 @@ def test_a_killed_run_resumes_to_the_same_weights(base, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         run(settings, out := tmp_path / "cut", progress=kill)
-    (out / "checkpoint-2" / "trainer_state.json").write_text('{"global_st')  # torn
+    (out / "checkpoint-2" / "trainer_state.json").unlink()  # it is put in place last
     with pytest.raises(ValueError, match=r"seed was 0 and is 1.*--restart"):
         run(quick(base, seed=1), out)
     redone = []
@@ -130,8 +130,14 @@ def test_a_killed_run_resumes_to_the_same_weights(base, tmp_path):
     assert run(settings, out) == resumed
     with pytest.raises(ValueError, match="is a LoRA adapter"):
         run(quick(str(out)), tmp_path / "more")
+    with pytest.raises(ValueError, match="is an input"):
+        run(quick(base), out, restart=True, about={"start": out / "checkpoint-3"})
+    (notes := out / "checkpoint-3" / "notes.txt").write_text("mine")
+    (copied := out / "adapter_best.safetensors").write_text("mine")
     assert len(run(quick(base, rank=0, steps=1), out, restart=True)) == 1
-    assert not list(out.glob("adapter_*"))
+    assert (notes.read_text(), copied.read_text()) == ("mine", "mine")
+    assert list(notes.parent.iterdir()) == [notes] and not (out / "checkpoint-2").exists()
+    assert not list(out.glob("adapter_[cm]*"))
 
 
 def test_a_thinking_template_is_kept_steady_and_saved_as_it_was_used(base, tmp_path):

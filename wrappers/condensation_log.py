@@ -5,11 +5,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.durable import append_record
+from memgym_envs.memory_spaces.durable import append_record, holds_only
 from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 
+FORMAT = "memgym-condensation"
 logger = logging.getLogger("memgym_envs")
 _LINE = "%(task_id)s step %(step)d: %(kind)s by %(cause)s, %(tokens_before)d -> %(tokens_after)d"
 
@@ -25,6 +26,8 @@ class LogCondensation(MemoryWrapper):
         self.condensations: list[dict[str, Any]] = []
         self._path = None if path is None else Path(path)
         if self._path:
+            if not holds_only(self._path, FORMAT):
+                raise ValueError(f"{path} is no log of condensations. Choose another path.")
             self._path.parent.mkdir(parents=True, exist_ok=True)
 
     def reset(self, **options: Any) -> Start:
@@ -49,7 +52,7 @@ class LogCondensation(MemoryWrapper):
         self.condensations.append(entry)
         logger.info(_LINE, entry)
         if self._path:
-            append_record(self._path, {"format": "memgym-condensation", "version": 1, **entry})
+            append_record(self._path, {"format": FORMAT, "version": 1, **entry})
 
     def save_state(self) -> Any:
         return tuple(self.condensations)

@@ -7,12 +7,14 @@ import typer
 
 from memgym_envs import models
 from memgym_envs.cli import casting, common
+from memgym_envs.memory_spaces.outputs import Default
 
 
 def make(
-    out: Annotated[Path, typer.Option(help="JSON Lines, or one list if it ends in .json.")] = Path(
-        "amemgym-tasks.jsonl"
-    ),
+    out: Annotated[
+        Path | None,
+        common.out_option("JSON Lines, or one list if it ends in .json.", "amemgym-tasks.jsonl"),
+    ] = None,
     count: Annotated[int, typer.Option(min=1, max=1000, help="How many users.")] = 20,
     split: Annotated[str, typer.Option(help="train or test.")] = "train",
     seed: Annotated[int, typer.Option(min=0, help="The number of the first user.")] = 0,
@@ -23,6 +25,7 @@ def make(
     implied: Annotated[
         float | None, typer.Option(help="The share not said outright (0.7).")
     ] = None,
+    restart: common.Restart = False,
     model: casting.Model = None,
     personas: Annotated[Path | None, typer.Option(help="For --model: a file of people.")] = None,
     rewrites: Annotated[int, typer.Option(min=0, help="For --model: of each failed part.")] = 20,
@@ -37,7 +40,7 @@ def make(
     from memgym_envs.tracks.amemgym.making import make_users, read_personas
     from memgym_envs.tracks.task_files import report_path
 
-    common.check_task_file(out)
+    place = out or Default("amemgym-tasks.jsonl")
     if personas and not model:
         raise ValueError("--personas are for a model to write from. Give --model too.")
     if model and implied is not None:
@@ -45,20 +48,23 @@ def make(
     shape = choose_shape(
         periods=periods, questions=questions, states=states, changes=changes, implied=implied
     )
-    spending, cache = models.Spending(cap), cache or out.with_suffix(".cache")
+    spending, cache = models.Spending(cap), cache or Path(place).with_suffix(".cache")
     load = casting.loader(base_url, temperature, max_tokens, cache, spending)
     with common.progress_bar() as update:
         report = make_users(
             split := split.lower(),
             count,
-            out,
+            place,
             shape,
             seed=seed,
             personas=read_personas(personas) if personas else (),
             model=load(model) if model else None,
             rewrites=rewrites,
             progress=lambda done: update("users", done, count),
+            restart=restart,
+            inputs=personas,
         )
+    out = Path(place)
     casting.report_spending(spending)
     lines = ["Rejected {id} for its {part}: {fault}.".format(**each) for each in report["rejected"]]
     lines.append(f"The report is in {report_path(out)}.")
@@ -66,4 +72,4 @@ def make(
         raise RuntimeError("\n".join(["No user passed the checks. Try a stronger model.", *lines]))
     lines.append(f"Wrote {report['written']} of {count} users to {out}.")
     lines.append(f'Use them with gym.make("MemGym/AMemGym-v0", tasks="{out}", split="{split}").')
-    common.console.print(common.printable("\n".join(lines)), soft_wrap=True)
+    common.console.print("\n".join(lines), soft_wrap=True)

@@ -10,6 +10,7 @@ from memgym_envs.cli import casting, common
 from memgym_envs.cli.view import name_report
 from memgym_envs.harness.bench import compare
 from memgym_envs.harness.off_policy import compare_both_ways, report_both_ways
+from memgym_envs.memory_spaces.outputs import Default
 from memgym_envs.memory_spaces.strategies.naming import split_names
 from memgym_envs.models import Spending
 
@@ -21,7 +22,9 @@ def bench(
     ] = "none,full,window,mask,notes",
     episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
     trials: Annotated[int, typer.Option(min=1, help="Runs of each episode's task.")] = 1,
-    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("runs/bench"),
+    out: Annotated[
+        Path | None, common.out_option("The folder for the results.", "runs/bench")
+    ] = None,
     budget: Annotated[
         str, typer.Option(help="Context tokens; several, with commas, make a sweep.")
     ] = "",
@@ -38,7 +41,7 @@ def bench(
     fork: Annotated[
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
     ] = None,
-    restart: Annotated[bool, typer.Option(help="Discard an unfinished run in OUT.")] = False,
+    restart: common.Restart = False,
     off_policy: Annotated[
         str | None, typer.Option(help="AMemGym: rank again on this strategy's transcripts.")
     ] = None,
@@ -58,15 +61,17 @@ def bench(
     options = common.env_options(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
-    spending = Spending(cap)
-    load = casting.loader(base_url, temperature, max_tokens, cache or out / ".cache", spending)
+    spending, place = Spending(cap), out or Default("runs/bench")
+    load = casting.loader(
+        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
+    )
     run = partial(compare_both_ways, off_policy) if off_policy else compare
     with common.progress_bar() as update:
         results = run(
             env_ids,
             split_names(strategy, ","),
             episodes,
-            out,
+            place,
             options,
             seed=seed,
             workers=common.count_workers(workers, ray, cap),
@@ -88,9 +93,9 @@ def bench(
             writer=writer,
             load=load,
         )
-    common.print_report(report_both_ways(results), out)
+    common.print_report(report_both_ways(results), Path(place))
     casting.report_spending(spending)
-    name_report(out)
+    name_report(Path(place))
 
 
 def _budgets(text: str) -> list[int]:

@@ -7,6 +7,7 @@ import typer
 
 from memgym_envs.cli import common
 from memgym_envs.harness.checking import check_tasks
+from memgym_envs.memory_spaces.outputs import Default
 
 
 def check(
@@ -15,16 +16,19 @@ def check(
     ] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this id. Repeatable.")] = None,
     split: Annotated[str, typer.Option(help="Only this split.")] = "all",
-    out: Annotated[Path, typer.Option(help="The folder for check.json.")] = Path("runs/check"),
+    out: Annotated[
+        Path | None, common.out_option("The folder for check.json.", "runs/check")
+    ] = None,
     settings: common.Settings = None,
     workers: common.Workers = common.DEFAULT_WORKERS,
-    restart: Annotated[bool, typer.Option(help="Discard an unfinished check in OUT.")] = False,
+    restart: common.Restart = False,
 ) -> None:
     """Confirm that each SWE task's own fix passes and that no fix fails. A killed run resumes."""
+    place = out or Default("runs/check")
     with common.progress_bar() as update:
         results = check_tasks(
             common.env_options(settings, tasks=tasks, split=split),
-            out,
+            place,
             task or (),
             workers=workers,
             restart=restart,
@@ -33,7 +37,7 @@ def check(
     unsound = [result for result in results if not result["sound"]]
     lines = [f"{result['task_id']}: {result['problem']}" for result in unsound]
     lines.append(f"{len(results) - len(unsound)} of {len(results)} tasks are sound.")
-    lines.append(f"Wrote {out / 'check.json'}")
-    common.console.print(common.printable("\n".join(lines)), soft_wrap=True)
+    lines.append(f"Wrote {Path(place, 'check.json')}")
+    common.console.print("\n".join(lines), soft_wrap=True)
     if unsound:
         raise typer.Exit(1)

@@ -19,10 +19,18 @@ from memgym_envs.harness import cluster
 from memgym_envs.harness.tables import Section
 from memgym_envs.registry import ENTRIES
 
-# No markup: these print text that users, models and shells wrote.
-console = Console(markup=False, highlight=False, emoji=False)
-_wide = Console(markup=False, highlight=False, emoji=False, width=400)
-errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+class _Plain(Console):
+    """It prints text that users, models and shells wrote, so none of that is markup."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(printable(o) if isinstance(o, str) else o for o in objects), **options)
+
+
+console, _wide, errors = _Plain(), _Plain(width=400), _Plain(stderr=True)
 
 DEFAULT_WORKERS = min(8, os.cpu_count() or 1)
 Workers = Annotated[int, typer.Option(min=1, help="How many run at once.")]
@@ -32,6 +40,7 @@ ClusterWorkers = Annotated[
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: or auto, or local.")
 ]
+Restart = Annotated[bool, typer.Option(help="Discard the run that OUT holds.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")]
 Budget = Annotated[int | None, typer.Option(help="Context tokens. Each track has a default.")]
 Settings = Annotated[
@@ -56,7 +65,7 @@ def printable(text: str) -> str:
 def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        table.add_column(printable(heading), overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
     console.print(title, soft_wrap=True)
@@ -68,13 +77,13 @@ def print_sections(sections: Sequence[Section]) -> None:
     for section in sections:
         if not section.brief:
             continue
-        title = f"\n{printable(section.title)}"
+        title = f"\n{section.title}"
         if section.rows:
             print_table(title, section.headings, section.rows)
         else:
             console.print(title, soft_wrap=True)
         for note in section.notes:
-            console.print(printable(note), soft_wrap=True)
+            console.print(note, soft_wrap=True)
 
 
 def print_report(sections: Sequence[Section], out: Path) -> None:
@@ -96,7 +105,9 @@ def progress_bar(transient: bool = False) -> Iterator[Callable[[str, int, int], 
 
         def update(stage: str, done: int, total: int) -> None:
             nonlocal printed
-            bar.update(task, description=stage, completed=done, total=total, visible=True)
+            bar.update(
+                task, description=printable(stage), completed=done, total=total, visible=True
+            )
             if not errors.is_terminal and time.monotonic() > printed + 10:
                 errors.print(f"{stage} {done}/{total}")
                 printed = time.monotonic()
@@ -104,9 +115,8 @@ def progress_bar(transient: bool = False) -> Iterator[Callable[[str, int, int], 
         yield update
 
 
-def check_task_file(out: Path) -> None:
-    if out.is_dir():
-        raise ValueError(f"--out names a file, and {out} is a folder. Try {out / 'tasks.jsonl'}.")
+def out_option(text: str, default: str) -> Any:
+    return typer.Option(help=f"{text} Default: {default}, numbered if another run has it.")
 
 
 def find_env(name: str) -> str:

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs.cli import casting, common
-from memgym_envs.cli.train import Restart
 from memgym_envs.evolution import ledger, run
+from memgym_envs.memory_spaces.outputs import Default
+from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.strategies.naming import split_names
 from memgym_envs.models import Spending
 
@@ -23,16 +24,16 @@ Scaffold = Annotated[str | None, typer.Option(help="plain, tuned or a file.")]
 
 
 def reported(
-    loop: Callable[..., Any], out: Path, cap: int | None, *model: Any, **given: Any
+    loop: Callable[..., Any], out: StrPath, cap: int | None, *model: Any, **given: Any
 ) -> Any:
     spending = Spending(cap)
     base_url, temperature, max_tokens = model
-    load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
+    load = casting.loader(base_url, temperature, max_tokens, Path(out, ".cache"), spending)
     given = {name: value for name, value in given.items() if value is not None}
     with common.progress_bar() as update:
         found = loop(out, load=load, processes=True, progress=update, **given)
     common.print_sections(ledger.report(found))
-    common.console.print(f"\n{out / 'ledger.md'} has every version.", soft_wrap=True)
+    common.console.print(f"\n{Path(out, 'ledger.md')} has every version.", soft_wrap=True)
     casting.report_spending(spending)
     return found
 
@@ -56,12 +57,12 @@ def evolve(
     selection: Selection = 24,
     test: Test = 40,
     beside: Annotated[str, typer.Option(help="Strategies to test too, with commas.")] = "",
-    out: Annotated[Path | None, typer.Option(help="Default: runs/evolve-ENV.")] = None,
+    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/evolve-ENV")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
-    restart: Restart = False,
+    restart: common.Restart = False,
     model: casting.Model = None,
     base_url: casting.BaseUrl = None,
     writer: casting.Writer = None,
@@ -71,12 +72,12 @@ def evolve(
     cap: casting.Cap = None,
 ) -> None:
     """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
-    out = out or Path(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
+    place = out or Default(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
     subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
     subject |= {"assistant": assistant, "feedback": feedback}
     found = reported(
         partial(run.evolve, common.find_env(env), **subject),
-        *(out, cap, base_url, temperature, max_tokens),
+        *(place, cap, base_url, temperature, max_tokens),
         options=common.env_options(settings, budget=budget),
         rounds=rounds,
         review=review,
@@ -92,6 +93,7 @@ def evolve(
         workers=workers,
         restart=restart,
     )
+    out = Path(place)
     if "assistant" in found["settings"]:
         use = f"The last instructions in {out / 'best.json'} are the best."
     else:

@@ -10,6 +10,7 @@ from memgym_envs.cli.view import name_report
 from memgym_envs.harness import replaying
 from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.scripts import DEFAULT_BUDGET
+from memgym_envs.memory_spaces.outputs import Default
 from memgym_envs.memory_spaces.strategies.naming import split_names
 from memgym_envs.models import Spending
 
@@ -22,7 +23,9 @@ def replay(
         str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
     ] = "",
     budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = DEFAULT_BUDGET,
-    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("runs/replay"),
+    out: Annotated[
+        Path | None, common.out_option("The folder for the results.", "runs/replay")
+    ] = None,
     find: Annotated[
         list[str] | None, typer.Option(help="Say when this text entered and left. Repeatable.")
     ] = None,
@@ -37,6 +40,7 @@ def replay(
     control: Annotated[bool, typer.Option(help="Also ask with the recorded prompt.")] = False,
     sample: Annotated[int, typer.Option(min=0, help="Episodes to keep for the report.")] = 6,
     workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: common.Restart = False,
     model: casting.Model = None,
     base_url: casting.BaseUrl = None,
     writer: casting.Writer = None,
@@ -48,14 +52,16 @@ def replay(
     cache: casting.Cache = None,
 ) -> None:
     """Run memory strategies over recorded episodes, and show what they lose."""
-    spending = Spending(cap)
-    load = casting.loader(base_url, temperature, max_tokens, cache or out / ".cache", spending)
+    spending, place = Spending(cap), out or Default("runs/replay")
+    load = casting.loader(
+        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
+    )
     with common.progress_bar() as update:
         results = replaying.replay(
             files,
             split_names(strategy, ","),
             budget,
-            out,
+            place,
             embedder=embedder,
             text_actions=text_actions,
             ask=ask,
@@ -70,7 +76,8 @@ def replay(
             model=model,
             writer=writer,
             load=load,
+            restart=restart,
         )
-    common.print_report(replay_report(results), out)
+    common.print_report(replay_report(results), Path(place))
     casting.report_spending(spending)
-    name_report(out)
+    name_report(Path(place))

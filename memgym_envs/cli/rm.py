@@ -11,11 +11,11 @@ import typer
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label, rm_train
 from memgym_envs.memory_spaces.access import check_address
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.outputs import Default, claim
 from memgym_envs.rm import evaluation, paper, plots, serving
 from memgym_envs.rm.remote import TOKEN_VARIABLE
-from memgym_envs.rm.rows import SPLITS, in_split
+from memgym_envs.rm.rows import SPLITS, in_split, rows_file
 from memgym_envs.rm.selection import sample
 
 app = typer.Typer(
@@ -65,40 +65,53 @@ def evaluate(
     scorer: Annotated[
         str | None, typer.Option(help=f"{_SCORER} Default: lite, or the paper's for its rows.")
     ] = None,
-    out: Annotated[Path, typer.Option(help="For the report and the plots.")] = Path("runs/rm-eval"),
+    out: Annotated[
+        Path | None, common.out_option("For the report and the plots.", "runs/rm-eval")
+    ] = None,
     split: Annotated[
         str, typer.Option(help="Of our rows: test, calibration, train or all.")
     ] = "test",
     limit: Annotated[int | None, typer.Option(min=1, help="Score a sample of this size.")] = None,
     device: rm_train.Device = "auto",
     weights: Weights = None,
+    restart: common.Restart = False,
 ) -> None:
     """Measure a scorer beside the baselines. Run it again to resume."""
     require("matplotlib", "rm")
     if (split := split.lower()) not in (*SPLITS, "all"):
         raise ValueError(f"--split is one of {', '.join(SPLITS)} or all, not {split!r}.")
-    journal = Journal(out / ".journal.jsonl")
-    with common.progress_bar() as update:
-        if paper.is_paper_file(rows[0]):
-            name, theirs = scorer or paper.CHECKPOINT, sample(paper.read_paper_rows(*rows), limit)
-            scored = paper.score_paper_rows(theirs, name, device, weights, journal, update)
-        else:
-            ours = rm.read_rows(*rows)
-            if not (ours := ours if split == "all" else in_split(ours, split)):
-                raise ValueError(f"No row is in the {split} split. Use --split all.")
-            name = (judge := rm.load(scorer or "lite", device, weights)).name
-            scored = evaluation.score_rows(sample(ours, limit), judge, journal, update)
-    sections = evaluation.report(scored)
-    head = {"format": evaluation.FORMAT, "version": evaluation.VERSION, "scorer": name}
-    write_atomically(out / "evaluation.json", json.dumps(head | sections, indent=1) + "\n")
-    plots.save_plots(sections["regimes"], name, out)
+    files = [rows_file(each).resolve() for each in rows]
+    chosen = {"rows": files, "scorer": scorer, "split": split, "limit": limit, "weights": weights}
+    with claim(out or Default("runs/rm-eval"), "rm eval", chosen, restart=restart) as output:
+        with common.progress_bar() as update:
+            if paper.is_paper_file(rows[0]):
+                name, theirs = (
+                    scorer or paper.CHECKPOINT,
+                    sample(paper.read_paper_rows(*rows), limit),
+                )
+                scored = paper.score_paper_rows(
+                    theirs, name, device, weights, output.journal, update
+                )
+            else:
+                ours = rm.read_rows(*rows)
+                if not (ours := ours if split == "all" else in_split(ours, split)):
+                    raise ValueError(f"No row is in the {split} split. Use --split all.")
+                name = (judge := rm.load(scorer or "lite", device, weights)).name
+                scored = evaluation.score_rows(sample(ours, limit), judge, output.journal, update)
+        sections = evaluation.report(scored)
+        head = {"format": evaluation.FORMAT, "version": evaluation.VERSION, "scorer": name}
+        plots.save_plots(sections["regimes"], name, output.staged)
+        output.write({"evaluation.json": json.dumps(head | sections, indent=1) + "\n"})
+        output.finish()
     for section, slices in sections.items():
         if slices:
             _print_section(_TITLES[section], slices)
     notes = ["\nBaselines are AUROCs. Intervals are 95%, over tasks."]
     if list(sections["regimes"]) == [evaluation.IN_DISTRIBUTION]:
         notes.append("To see it fare on the unseen, train with --hold-out-track or -strategy.")
-    notes.append(f"Wrote {out / 'evaluation.json'}, reliability.png and risk-coverage.png")
+    notes.append(
+        f"Wrote {output.folder / 'evaluation.json'}, reliability.png and risk-coverage.png"
+    )
     common.console.print("\n".join(notes), soft_wrap=True)
 
 

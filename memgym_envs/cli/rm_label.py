@@ -13,8 +13,10 @@ from memgym_envs.cli import casting, common
 from memgym_envs.harness.cast import EXTRACTIVE, make_cast
 from memgym_envs.harness.labelling.recipes import EVERY_METHOD, KINDS, Recipe, choose_recipes
 from memgym_envs.harness.labelling.run import Record, label_logs, label_tracks, write_rows
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.harness.logs import log_files, stored_format
+from memgym_envs.memory_spaces.outputs import Default, claim
 from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.rm.rows import FORMAT
 
 ROWS = 20_000
 MODEL_TRIALS = 5
@@ -34,7 +36,7 @@ def _installed(recipes: Sequence[Recipe]) -> list[Recipe]:
         except (RuntimeError, OSError, ImportError) as error:
             missing.add(env_id)
             reason = str(error).partition(" was raised from")[0]
-            common.errors.print(common.printable(f"Leaving out {env_id}: {reason}"), soft_wrap=True)
+            common.errors.print(f"Leaving out {env_id}: {reason}", soft_wrap=True)
     return [recipe for recipe in recipes if recipe.env not in missing]
 
 
@@ -57,8 +59,20 @@ def _print_counts(records: Sequence[Record]) -> None:
     )
 
 
+def _warn_of_empty(recipes: Sequence[Recipe], played: dict[int, list[Record]]) -> None:
+    for place, own in played.items():
+        if not any(record["rows"] for record in own):
+            common.errors.print(
+                f"{recipes[place].env} gave no {recipes[place].kind} label in {len(own)} episodes: "
+                "it was never compressed, or the reasoner failed either way.",
+                soft_wrap=True,
+            )
+
+
 def label(
-    out: Annotated[Path, typer.Option(help="Its rows.jsonl is replaced.")] = Path("runs/rows"),
+    out: Annotated[
+        Path | None, common.out_option("The folder for rows.jsonl.", "runs/rows")
+    ] = None,
     rows: Annotated[int, typer.Option(min=0, help="At least this many from the tracks.")] = ROWS,
     env: Annotated[str, typer.Option(help="Environments, by commas. Default: all.")] = "",
     kind: Annotated[str, typer.Option(help=f"Of {', '.join(KINDS)}, by commas.")] = "",
@@ -83,6 +97,7 @@ def label(
     seed: common.Seed = 0,
     workers: common.ClusterWorkers = None,
     ray: common.Ray = None,
+    restart: common.Restart = False,
 ) -> None:
     """Label compressions by forking episodes. Run it again to resume."""
     envs = [common.find_env(name) for name in split_names(env, ",")]
@@ -97,32 +112,40 @@ def label(
     if trials == 2 or (is_sampled and trials == 1):
         raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
     workers = common.count_workers(workers, ray, cap)
-    spending = models.Spending(cap)
-    load = casting.loader(base_url, temperature, max_tokens, out / ".cache", spending)
+    spending, place = models.Spending(cap), out or Default("runs/rows")
+    load = casting.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
     cast = make_cast(model, writer, text_actions=text_actions, load=load)
 
-    records = list(label_logs(logs or [], drops, seed, test_tasks))
-    recipes = (recipes if envs else _installed(recipes)) if rows else []
-    with common.progress_bar() as update:
-        options: dict[str, Any] = {"seed": seed, "workers": workers, "trials": trials, "ray": ray}
-        journal = Journal(out / ".journal.jsonl")
-        played = label_tracks(recipes, rows, journal, models=cast, progress=update, **options)
-    for place, own in played.items():
-        records += own
-        if not any(record["rows"] for record in own):
-            common.errors.print(
-                f"{recipes[place].env} gave no {recipes[place].kind} label in {len(own)} episodes: "
-                "it was never compressed, or the reasoner failed either way.",
-                soft_wrap=True,
+    chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
+    chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "seed": seed}
+    chosen |= {"test_tasks": test_tasks, "rows": rows, **cast.settings()}
+    inputs = [
+        file for each in logs or () for file in log_files(each) if stored_format(file) != FORMAT
+    ]
+    with claim(place, "rm label", chosen, inputs, restart) as output:
+        records = list(label_logs(logs or [], drops, seed, test_tasks))
+        recipes = (recipes if envs else _installed(recipes)) if rows else []
+        with common.progress_bar() as update:
+            options: dict[str, Any] = {
+                "seed": seed,
+                "workers": workers,
+                "trials": trials,
+                "ray": ray,
+            }
+            played = label_tracks(
+                recipes, rows, output.journal, models=cast, progress=update, **options
             )
-    if not (count := sum(len(record["rows"]) for record in records)):
-        raise ValueError(
-            "There are no rows. Lower --budget, or give --logs of three turns or more."
+        records += (record for own in played.values() for record in own)
+        _warn_of_empty(recipes, played)
+        count = sum(len(record["rows"]) for record in records)
+        output.require_scored(
+            count, "There are no rows. Lower --budget, or give --logs of three turns or more."
         )
+        file = write_rows(output, records)
     _print_counts(records)
     undecided = sum(record.get("undecided", 0) for record in records)
     common.console.print(
-        f"\nWrote {count:,} rows to {write_rows(out, records)}. {undecided:,} were left undecided.",
+        f"\nWrote {count:,} rows to {file}. {undecided:,} were left undecided.",
         soft_wrap=True,
     )
     casting.report_spending(spending)

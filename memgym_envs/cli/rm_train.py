@@ -11,12 +11,13 @@ from memgym_envs import rm
 from memgym_envs.cli import common, rm_label
 from memgym_envs.harness.labelling import evidence
 from memgym_envs.harness.runs import Recording, plan, run_jobs
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.outputs import Default, Output, claim
 from memgym_envs.rm import lora, training
 from memgym_envs.rm.backbone import check_base
 from memgym_envs.rm.causal import Settings
-from memgym_envs.rm.lite import SHIPPED
+from memgym_envs.rm.lite import SHIPPED, Lite
+from memgym_envs.rm.rows import rows_file
 from memgym_envs.rm.scorers import SETTINGS_FILE
 from memgym_envs.rm.selection import choose_material
 from memgym_envs.tracks.checking import complaint
@@ -33,7 +34,9 @@ def train(
     rows: Annotated[list[Path] | None, typer.Argument(help="What memgym rm label wrote.")] = None,
     label: Annotated[bool, typer.Option(help="Make the rows first, in OUT/rows.")] = False,
     base: Annotated[str | None, _setting("base", "A causal language model, or lite.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Default: runs/memrm, or runs/lite.")] = None,
+    out: Annotated[
+        Path | None, common.out_option("The scorer's folder.", "runs/memrm or runs/lite")
+    ] = None,
     hold_out_track: Annotated[list[str] | None, typer.Option(help="Left out. Repeatable.")] = None,
     hold_out_strategy: Annotated[
         list[str] | None, typer.Option(help="A strategy or a perturbation, likewise.")
@@ -54,6 +57,7 @@ def train(
     ] = 80,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: common.Restart = False,
 ) -> None:
     """Train a scorer on ROWS, or with --label from nothing. Run it again to resume.
 
@@ -66,13 +70,18 @@ def train(
     }
     has_rows = bool(rows or label or base or hold_out_track or hold_out_strategy or given)
     is_lite = not has_rows or (base or "").lower() == "lite"
-    out = out or Path("runs/lite" if is_lite else "runs/memrm")
-    if (other := out / (SETTINGS_FILE if is_lite else SHIPPED.name)).exists():
+    place = out or Default("runs/lite" if is_lite else "runs/memrm")
+    if (other := Path(place) / (SETTINGS_FILE if is_lite else SHIPPED.name)).exists():
         raise ValueError(f"{other} is a scorer of the other kind. Choose another --out.")
-    require("sklearn", "rm")
-    require("torch", "rm")
+    command = "rm train --base lite" if is_lite else "rm train"
+    chosen: dict[str, Any] = {"rows": [rows_file(each).resolve() for each in rows or ()]}
+    chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "label": label}
+    chosen |= {"held_out": [hold_out_track, hold_out_strategy], "seed": seed}
+    chosen["swe_episodes"] = None if has_rows else swe_episodes
     if not has_rows:
-        _train_on_drops(logs or [], out, swe_episodes, drops, seed, workers)
+        with claim(place, command, chosen, restart=restart) as output:
+            _require_extra()
+            _train_on_drops(logs or [], output, swe_episodes, drops, seed, workers)
         return
     if is_lite and given:
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for a language model.")
@@ -80,22 +89,31 @@ def train(
         settings = Settings.model_validate({"base": base or _DEFAULTS.base, "seed": seed, **given})
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
-    if not is_lite:
-        check_base(settings.base, device)  # before any long labelling
-    if label or not rows:
-        rm_label.label(out / "rows", logs=logs, drops=drops, seed=seed, workers=workers)
-        rows = [*(rows or []), out / "rows"]
-    elif logs:
+    if logs and rows and not label:
         raise ValueError(
             "Turn logs into rows first: memgym rm label --rows 0 --logs LOGS --out runs/log-rows. "
             "Then name both folders."
         )
 
-    material = choose_material(rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ())
-    with common.progress_bar() as update:
-        if is_lite:
-            (model := training.train_on(material, seed, update)).save(out / SHIPPED.name)
-        card = model.card if is_lite else lora.train(material, settings, out, device, update)
+    chosen |= {} if is_lite else lora.with_whole_path(settings).model_dump()
+    with claim(place, command, chosen, restart=restart) as output:
+        _require_extra()
+        if not is_lite:
+            check_base(settings.base, device)  # before any long labelling
+        out = output.folder
+        if label or not rows:
+            if rows_file(out / "rows").resolve() in chosen["rows"]:
+                raise ValueError(f"--label would replace {out / 'rows'}. Choose another --out.")
+            options: dict[str, Any] = {"seed": seed, "workers": workers, "restart": restart}
+            rm_label.label(out / "rows", logs=logs, drops=drops, **options)
+            rows = [*(rows or []), out / "rows"]
+        material = choose_material(
+            rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ()
+        )
+        with common.progress_bar() as update:
+            if is_lite:
+                _save(model := training.train_on(material, seed, update), output)
+            card = model.card if is_lite else lora.train(material, settings, output, device, update)
     figures = card["calibration_split"]
     common.console.print(
         f"\nTrained on {card['trained_on']['rows']:,} rows. On the calibration split, AUROC is "
@@ -106,10 +124,21 @@ def train(
     )
 
 
+def _require_extra() -> None:
+    require("sklearn", "rm")
+    require("torch", "rm")
+
+
+def _save(model: Lite, output: Output) -> None:
+    model.save(output.staged / SHIPPED.name)
+    output.take()
+    output.finish()
+
+
 def _train_on_drops(
-    logs: Sequence[Path], out: Path, swe_episodes: int, drops: int, seed: int, workers: int
+    logs: Sequence[Path], output: Output, swe_episodes: int, drops: int, seed: int, workers: int
 ) -> None:
-    rows = evidence.label(logs or [], drops, seed)
+    rows, out = evidence.label(logs or [], drops, seed), output.folder
     with common.progress_bar() as update:
         if swe_episodes:
             options = {"split": "train"}
@@ -117,9 +146,9 @@ def _train_on_drops(
             played = run_jobs(
                 jobs,
                 options,
-                Journal(out / ".journal.jsonl"),
+                output.journal,
                 workers=workers,
-                record=Recording(out / "episodes"),
+                record=Recording(out / "episodes", manifest=output.manifest),
                 scorer=None,
                 progress=lambda done: update("recording SWE episodes", done, len(jobs)),
             )
@@ -127,7 +156,7 @@ def _train_on_drops(
                 [out / "episodes" / each["recording"] for each in played], drops, seed
             )
         model = training.train(rows, seed, update)
-    model.save(out / SHIPPED.name)
+    _save(model, output)
 
     def shown(value: float | None) -> str:
         return "-" if value is None else f"{value:.3f}"

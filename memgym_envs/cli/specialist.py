@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs.cli import casting, common, evolve
-from memgym_envs.cli.train import Device, Out, Restart
+from memgym_envs.cli.train import Device
 from memgym_envs.evolution import run
+from memgym_envs.memory_spaces.outputs import Default
 
 
 def specialist(
@@ -27,12 +28,12 @@ def specialist(
     reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
     weights: Annotated[str, typer.Option(help="In training: nf4, bf16 or fp32.")] = "bf16",
     device: Device = "auto",
-    out: Out = Path("runs/specialist"),
+    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/specialist")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
-    restart: Restart = False,
+    restart: common.Restart = False,
     model: casting.Model = None,
     base_url: casting.BaseUrl = None,
     temperature: casting.Temperature = None,
@@ -42,9 +43,10 @@ def specialist(
     """Train a small model to keep the memory files, while --model or a program does the task."""
     subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
     subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
+    place = out or Default("runs/specialist")
     found = evolve.reported(
         partial(run.train_specialist, common.find_env(env), **subject),
-        *(out, cap, base_url, temperature, max_tokens),
+        *(place, cap, base_url, temperature, max_tokens),
         options=common.env_options(settings, budget=budget),
         rounds=rounds,
         review=traces,
@@ -58,6 +60,7 @@ def specialist(
         restart=restart,
     )
     if found["best"]:
+        out = Path(place)
         words = ["memgym", "bench", "--env", env, "--temperature", "0"]
         words += ["--strategy", f"logplan({out / 'versions' / 'scaffold.toml'})"]
         words += ["--writer", f"hf:{out / 'versions'}/version-{found['best']}"]

@@ -10,12 +10,13 @@ import typer
 from memgym_envs import models
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
+from memgym_envs.memory_spaces.outputs import Default
 from memgym_envs.tracks.task_files import report_path
 
 
 def make(
     context: typer.Context,
-    out: Annotated[Path | None, typer.Option(help="The task file (TRACK-tasks.jsonl).")] = None,
+    out: Annotated[Path | None, common.out_option("The task file.", "TRACK-tasks.jsonl")] = None,
     count: Annotated[int, typer.Option(min=1, help="How many tasks.")] = 20,
     split: Annotated[str, typer.Option(help="train or test.")] = "train",
     seed: Annotated[int, typer.Option(min=0, help="The number of the first task.")] = 0,
@@ -37,13 +38,13 @@ def make(
         bool, typer.Option(help="Keep tasks that --model solves with every page in sight.")
     ] = False,
     paraphrase: Annotated[str | None, typer.Option(help="A model to reword the prose.")] = None,
+    restart: common.Restart = False,
 ) -> None:
     """Write verified tasks, and a report of those rejected. A killed run resumes."""
     from memgym_envs.tracks.synthetic.making import Models, make_tasks
 
     env_id = common.find_env(str(context.info_name))
-    out = out or Path(f"{context.info_name}-tasks.jsonl")
-    common.check_task_file(out)
+    place = out or Default(f"{context.info_name}-tasks.jsonl")
     if (judge or keep_easy) and not model:
         raise ValueError("--judge and --keep-easy belong to the checks of --model. Give that too.")
     shape = common.env_options(
@@ -67,11 +68,13 @@ def make(
             track.generator,
             split.lower(),
             count,
-            out,
+            place,
             seed=seed,
             models=Models(load(model), load(judge), load(paraphrase), keep_easy),
             progress=lambda done: update("tasks", done, count),
+            restart=restart,
         )
+    out = Path(place)
     tally = ", ".join(f"{fault} ({number})" for fault, number in report["rejected"].items())
     rejected = f"Rejected: {tally or 'none'}. The report is in {report_path(out)}."
     if not (tokens := report["tokens"]):

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import amemgym, common, synthetic
+from memgym_envs.memory_spaces.outputs import Default
 
 app = typer.Typer(help="Make tasks.", no_args_is_help=True)
 app.command("dr")(synthetic.make)
@@ -20,7 +21,7 @@ def swe(
         list[str],
         typer.Option(help="A folder with pytest tests, or an installed distribution. Repeatable."),
     ],
-    out: Annotated[Path, typer.Option(help="The task file to write.")] = Path("swe-tasks.jsonl"),
+    out: Annotated[Path | None, common.out_option("The task file.", "swe-tasks.jsonl")] = None,
     count: Annotated[
         list[int] | None, typer.Option(min=1, help="At most this many (20). Once, or once a repo.")
     ] = None,
@@ -28,6 +29,7 @@ def swe(
     sandbox: Annotated[str, typer.Option(help="As the argument of SWE-v0.")] = "auto",
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
+    restart: common.Restart = False,
 ) -> None:
     """Inject bugs into a repository, and keep those that break its tests. A killed run resumes."""
     from memgym_envs.tracks.swe.generate import make_tasks
@@ -35,18 +37,20 @@ def swe(
     counts = count or [20]
     if len(counts) not in (1, len(repo)):
         raise ValueError("Give --count once, or once for each --repo.")
-    common.check_task_file(out)
+    place = out or Default("swe-tasks.jsonl")
     wanted = dict(zip(repo, counts * len(repo), strict=False))
     with common.progress_bar() as update:
         tasks, rejected = make_tasks(
             wanted,
-            out,
+            place,
             seed=seed,
             sandbox=sandbox,
             seconds=seconds,
             workers=workers,
             progress=lambda stage, done: update(stage, done, sum(wanted.values())),
+            restart=restart,
         )
+    out = Path(place)
     tallies = {
         "Splits": Counter(task.split for task in tasks),
         "Files to fix": Counter(sorted(str(len(task.bugs)) for task in tasks)),

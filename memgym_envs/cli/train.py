@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import shlex
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +13,9 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs.cli import common
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.outputs import Default, claim
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.tracks.checking import complaint
 from memgym_envs.training import run, sft_examples
 from memgym_envs.training.answers import Answers
@@ -21,7 +24,7 @@ from memgym_envs.training.lessons import Course
 from memgym_envs.training.memcalib import ETA
 from memgym_envs.training.seat import Setup
 from memgym_envs.training.settings import PRESETS, Settings
-from memgym_envs.wrappers import read_trajectories
+from memgym_envs.training.sft import distinct_episodes, recordings_in
 
 app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
 
@@ -34,9 +37,7 @@ Changes = Annotated[
         "--with", metavar="NAME=VALUE", help=f"Repeatable: {', '.join(Settings.model_fields)}."
     ),
 ]
-Out = Annotated[Path, typer.Option(help="Run the same command again to resume.")]
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
-Restart = Annotated[bool, typer.Option("--restart", help="Discard the run that OUT holds.")]
 Seat = Annotated[
     str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
 ]
@@ -59,14 +60,21 @@ def _settings(preset: str, changes: list[str] | None, base: Any = (), **flags: A
         raise ValueError(f"{complaint(error)}.") from None
 
 
-def _bench(out: Path, env: str, settings: list[str] | None, budget: int | None, seat: str) -> str:
+def _bench(env: str, settings: list[str] | None, budget: int | None, seat: str, out: Path) -> str:
+    if seat == "memory":
+        return "see Testing in docs/training.md"
     words = ["memgym", "bench", "--env", env, "--model", f"hf:{out}", "--strategy", seat]
     words += [f"--set={each}" for each in settings or () if not each.startswith("split=")]
     return shlex.join([*words, *[f"--budget={budget}"] * bool(budget), "--text-actions"])
 
 
 def _train(
-    course: Course, settings: Settings, out: Path, shown: str, test: str, **options: Any
+    course: Course,
+    settings: Settings,
+    out: StrPath,
+    shown: str,
+    test: Callable[[Path], str],
+    **options: Any,
 ) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or TRL reports each run
     with common.progress_bar() as update:
@@ -82,10 +90,11 @@ def _train(
             "easier tasks, a stronger model or supervised data (memgym train export).",
             soft_wrap=True,
         )
+    file = Path(out, "training.json")
     common.console.print(
         f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
-        f"{history[-1][shown]:.3f} on training tasks. {out / 'training.json'} has every step.\n"
-        f"To test it: {test}",
+        f"{history[-1][shown]:.3f} on training tasks. {file} has every step.\n"
+        f"To test it: {test(Path(out))}",
         soft_wrap=True,
     )
 
@@ -112,8 +121,8 @@ def grpo(
     settings: common.Settings = None,
     ray: common.Ray = None,
     device: Device = "auto",
-    out: Out = Path("runs/grpo"),
-    restart: Restart = False,
+    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/grpo")] = None,
+    restart: common.Restart = False,
 ) -> None:
     """Train on any track with TRL's GRPOTrainer and LoRA."""
     chosen = _settings(preset, changes, model=model, steps=steps)
@@ -123,9 +132,9 @@ def grpo(
     about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
     about |= setup.shaping() | {"one_decision": one_decision}
     with contextlib.closing(Episodes(setup, chosen, one_decision, ray)) as course:
-        test = _bench(out, env, settings, budget, "self" if seat == "both" else seat)
-        test = "see Testing in docs/training.md" if seat == "memory" else test
-        _train(course, chosen, out, "reward", test, about=about, device=device, restart=restart)
+        test = partial(_bench, env, settings, budget, "self" if seat == "both" else seat)
+        place = out or Default("runs/grpo")
+        _train(course, chosen, place, "reward", test, about=about, device=device, restart=restart)
 
 
 @app.command()
@@ -138,41 +147,51 @@ def memcalib(
     changes: Changes = None,
     settings: common.Settings = None,
     device: Device = "auto",
-    out: Out = Path("runs/memcalib"),
-    restart: Restart = False,
+    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/memcalib")] = None,
+    restart: common.Restart = False,
 ) -> None:
     """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
     chosen = _settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
     options = common.env_options(settings)
     course = Answers(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
-    test = _bench(out, "memcalib", settings, None, "none")
-    _train(course, chosen, out, "scs", test, about=about, device=device, restart=restart)
+    test = partial(_bench, "memcalib", settings, None, "none")
+    place = out or Default("runs/memcalib")
+    _train(course, chosen, place, "scs", test, about=about, device=device, restart=restart)
 
 
 @app.command()
 def export(
     recordings: Annotated[list[Path], typer.Argument(help="Trajectories: files or folders.")],
-    out: Annotated[Path, typer.Option(help="A JSON Lines file.")] = Path("runs/sft.jsonl"),
+    out: Annotated[Path | None, common.out_option("A JSON Lines file.", "runs/sft.jsonl")] = None,
     min_reward: Annotated[float | None, typer.Option(help="Of the task, without shaping.")] = None,
     merge: Annotated[
         bool, typer.Option(help="One example for each stretch with no rewrite.")
     ] = False,
+    restart: common.Restart = False,
 ) -> None:
     """Turn recorded episodes into examples for supervised training."""
-    common.check_task_file(out)
-    if out.resolve() in map(Path.resolve, recordings):
-        raise ValueError(f"{out} is a recording. Choose another --out.")
-    episodes = [each for path in recordings for each in read_trajectories(path)]
-    ended = [each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)]
-    good = [each for each in ended if min_reward is None or each.task_reward >= min_reward]
-    if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
-        raise ValueError(
-            f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were played to "
-            f"their end, and {len(good)} of those have the reward that was asked for."
-        )
-    write_atomically(out, "".join(lines))
+    files = [file for path in recordings for file in recordings_in(path)]
+    chosen = {
+        "recordings": [each.resolve() for each in recordings],
+        "min_reward": min_reward,
+        "merge": merge,
+    }
+    with claim(out or Default("runs/sft.jsonl"), "train export", chosen, files, restart) as output:
+        episodes = distinct_episodes(files)
+        ended = [
+            each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)
+        ]
+        good = [each for each in ended if min_reward is None or each.task_reward >= min_reward]
+        if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
+            raise ValueError(
+                f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were "
+                f"played to their end, and {len(good)} of those have the reward that was asked for."
+            )
+        output.write({output.path.name: "".join(lines)})
+        output.finish()
     common.console.print(
-        f"Wrote {len(lines):,} examples from {len(good)} of {len(episodes)} episodes to {out}.",
+        f"Wrote {len(lines):,} examples from {len(good)} of {len(episodes)} episodes "
+        f"to {output.path}.",
         soft_wrap=True,
     )

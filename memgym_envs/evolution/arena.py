@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from memgym_envs.harness.cast import Cast
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.runs import Episode, Job, Recording, run_jobs
 from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.outputs import Output
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.wrappers import Trajectory, read_trajectories
 
@@ -25,12 +26,19 @@ class Arena:
     options: Mapping[str, Any]
     counts: Mapping[str, int]  # of episodes, by stage
     models: Cast
-    journal: Journal
-    out: Path
     seed: int = 0
     workers: int = 1
     processes: bool = False
     progress: Progress = lambda *_: None
+    output: Output = field(init=False)  # claimed once the subject has given its settings
+
+    @property
+    def out(self) -> Path:
+        return self.output.folder
+
+    @property
+    def journal(self) -> Journal:
+        return self.output.journal
 
     def _tasks_in(self, split: str) -> list[str]:
         with gym.make(self.env_id, **self.options, split=split) as env:
@@ -64,12 +72,13 @@ class Arena:
             for number in range(self.counts[stage])
         ]
         models = models or self.models
+        recording = Recording(self.out / "episodes", manifest=self.output.manifest)
         return run_jobs(
             jobs,
             {**self.options, "split": "test" if stage == "test" else "train"},
             self.journal,
             workers=self.workers,
-            record=Recording(self.out / "episodes") if record or stage == "review" else None,
+            record=recording if record or stage == "review" else None,
             scorer=None,
             progress=lambda done: self.progress(f"{name}, {stage}", done, len(jobs)),
             models=models,

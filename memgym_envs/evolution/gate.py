@@ -39,6 +39,11 @@ def complete(episodes: list[Episode]) -> list[Episode]:
     return episodes
 
 
+def any_scored(episodes: list[Episode]) -> None:
+    if not scored(episodes):
+        complete(episodes)
+
+
 def change_in(name: str, ours: Sequence[Episode], theirs: Sequence[Episode]) -> Gain:
     return paired_gain(scored(ours, name), scored(theirs, name))
 

@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from memgym_envs.evolution.subject import Entry
 from memgym_envs.harness.tables import Section, markdown
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.outputs import Output
 
 FORMAT, VERSION = "memgym-ledger", 1
 
@@ -76,7 +75,7 @@ def _in_full(entry: Entry) -> str:
 
 
 def write_ledger(
-    out: Path,
+    output: Output,
     settings: Mapping[str, Any],
     figures: Sequence[str],
     entries: Sequence[Entry],
@@ -85,7 +84,8 @@ def write_ledger(
 ) -> dict[str, Any]:
     ledger: dict[str, Any] = {"format": FORMAT, "version": VERSION, "settings": settings}
     ledger |= {"figures": list(figures), "best": best, "rounds": list(entries), "test": test}
-    write_atomically(out / "ledger.json", json.dumps(ledger, indent=1) + "\n")
     pages = [markdown(report(ledger)), *map(_in_full, entries)]
-    write_atomically(out / "ledger.md", "\n".join(pages).encode(errors="replace"))
+    output.write(
+        {"ledger.json": json.dumps(ledger, indent=1) + "\n", "ledger.md": "\n".join(pages)}
+    )
     return ledger

@@ -9,7 +9,6 @@ from memgym_envs.evolution.arena import Arena
 from memgym_envs.evolution.ledger import write_ledger
 from memgym_envs.evolution.subject import Entry, Proposal, Reviewer, Subject, Tested, Version
 from memgym_envs.harness.settings import fingerprints
-from memgym_envs.memory_spaces.durable import write_atomically
 
 
 def version_of(entry: Entry) -> Version:
@@ -55,13 +54,15 @@ class Loop:
         self, rounds: int, settings: Mapping[str, Any], beside: Sequence[str]
     ) -> dict[str, Any]:
         """Returns the ledger. A run that has had more rounds keeps them."""
-        out, done = self._arena.out, self._arena.journal.done
+        out, done = self._arena.output, self._arena.journal.done
         while (number := len(self.entries)) <= rounds or f"round {number}" in done:
+            is_new = f"round {number}" not in done
             self.entries.append(
                 self._once(f"round {number}", self._round if number else self._start)
             )
-            write_ledger(out, settings, self._subject.figures, self.entries, self.best["round"])
-        write_atomically(out / f"best{self._subject.suffix}", self.best["text"])
+            if is_new:  # a finished ledger keeps its test until there is another
+                write_ledger(out, settings, self._subject.figures, self.entries, self.best["round"])
+        out.write({f"best{self._subject.suffix}": self.best["text"]})
         self._once(f"tested {self.best['round']}", dict)
         test = {"rows": self._test(beside), "looks": sum(key.startswith("tested ") for key in done)}
         figures = self._subject.figures
@@ -106,6 +107,7 @@ class Loop:
         for name in beside:  # a file that has changed is played again
             given = "none" if name == "full" else name
             tested[name] = Tested(self._arena.play(name + digests.get(name, ""), given, "test"))
+        gate.any_scored([each for own, _ in tested.values() for each in own])
         before = {name: tested[first.name].episodes for name in tested if name != first.name}
         return {
             name: gate.summary(own, before.get(name), subject.figures)

@@ -1,6 +1,5 @@
 """Setting a loop up in a folder."""
 
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,12 +18,15 @@ from memgym_envs.evolution.write_policy import WritePolicy
 from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.seating import make_env, reasoner_for
-from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, open_journal
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.harness.settings import fingerprints, named_strategies, scaffolds_in
+from memgym_envs.memory_spaces.layouts import RECORDINGS
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.outputs import Output, claim
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
+from memgym_envs.memory_spaces.settings import as_stored
+from memgym_envs.models.cache import Cache
 from memgym_envs.rm.backbone import WEIGHTS, check_base
 
 AMEMGYM = "MemGym/AMemGym-v0"
@@ -53,9 +55,10 @@ def run_loop(
     processes: bool = False,
     restart: bool = False,
     progress: Progress = lambda *_: None,
+    inputs: Any = (),
 ) -> dict[str, Any]:
     """`about` is whatever else a resumed run must agree in."""
-    out, options = Path(out), dict(options or {})
+    options = dict(options or {})
     if min(review, selection - 1, test - 1, workers) < 1 or rounds < 0 or context < LEAST_CONTEXT:
         raise ValueError(
             "It takes at least 1 episode to review, 2 to select on and 2 to test, 1 worker, and a "
@@ -63,7 +66,7 @@ def run_loop(
         )
     if "split" in options:
         raise ValueError("Leave out split: the loop selects on train, and then tests on test.")
-    cast = make_cast(model, writer, None, text_actions, out / ".cache", load)
+    cast = make_cast(model, writer, None, text_actions, Path(out, ".cache"), load)
     beside = list(named_strategies(beside))
     for name in ("none", *beside):  # fail now, not after the last round
         with make_env(env_id, options, name, cast) as env:
@@ -76,8 +79,7 @@ def run_loop(
         raise ValueError("The reviewer is scripted, random, or a model's name.")
 
     counts = dict(zip(STAGES, (review, selection, test), strict=True))
-    journal = Journal(out / ".journal.jsonl")
-    arena = Arena(env_id, options, counts, cast, journal, out, seed, workers, processes, progress)
+    arena = Arena(env_id, options, counts, cast, seed, workers, processes, progress)
     subject = make_subject(arena)
     if program is at_random and not isinstance(subject, Scaffolds):
         raise ValueError("The random reviewer edits only scaffolds.")
@@ -91,11 +93,24 @@ def run_loop(
     }
     settings |= {"reviewer": client.settings() if client else reviewer, "start": subject.start}
     settings = as_stored(settings | {"fingerprints": fingerprints({}, options)})
-    if restart and "settings" in journal.done:  # else those folders are not ours
-        for folder in ("episodes", "versions", ".cache"):
-            shutil.rmtree(out / folder, ignore_errors=True)
-    arena.journal = open_journal(out, settings, restart)
-    return Loop(subject, chosen, arena).run(rounds, settings, beside)
+    inputs = inputs, options, model, writer, reviewer, scaffolds_in(beside)
+    with claim(out, "evolve", settings, inputs, restart) as arena.output:
+        if restart:
+            _clear(arena.output)
+        ledger = Loop(subject, chosen, arena).run(rounds, settings, beside)
+        arena.output.discard(arena.output.stale("best.*"))
+        arena.output.finish()
+    return ledger
+
+
+def _clear(output: Output) -> None:
+    """The ledger and the best version stay until the new run has its own."""
+    if earlier := output.files(RECORDINGS, "versions/*", "ledger.json"):
+        output.discard(file for file in earlier if file.name != "ledger.json")
+        cache = Cache(output.folder / ".cache")
+        for file in cache.folder.glob("??/*.json"):
+            if cache.get(file.stem):
+                file.unlink()
 
 
 def evolve(
@@ -126,7 +141,7 @@ def evolve(
         raise ValueError("assistant and feedback are for AMemGym, without a scaffold or hooks.")
     start = read_scaffold(find_scaffold(scaffold or "plain", env_id))
     subject = partial(Scaffolds, start=start, hooks=hooks)
-    return run_loop(env_id, out, subject, {"hooks": hooks}, **run)
+    return run_loop(env_id, out, subject, {"hooks": hooks}, inputs=scaffold, **run)
 
 
 def train_specialist(
@@ -154,4 +169,4 @@ def train_specialist(
     limits = Limits(examples, reply_tokens, turns)
     subject = partial(Specialist, base=base, scaffold=layout, limits=limits, training=training)
     about = {"base": base, "scaffold": layout.model_dump(), "weights": weights, **limits._asdict()}
-    return run_loop(env_id, out, subject, about, **run)
+    return run_loop(env_id, out, subject, about, inputs=scaffold, **run)

@@ -13,7 +13,6 @@ from memgym_envs.evolution.symptoms import Symptom, symptoms
 from memgym_envs.harness.runs import Episode
 from memgym_envs.harness.scores import mean_figures
 from memgym_envs.harness.scripts import as_script
-from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS
 from memgym_envs.memory_spaces.scaffold import (
@@ -80,9 +79,8 @@ class Scaffolds:
         return scaffold_text(scaffold)
 
     def play(self, version: Version, stage: str) -> list[Episode]:
-        write_atomically(
-            file := self._arena.out / "versions" / f"{version.name}.toml", version.text
-        )
+        file = self._arena.out / (name := f"versions/{version.name}.toml")
+        self._arena.output.write({name: version.text})
         if stage == "selection" and parse_scaffold(version.text, version.name).memory.hook:
             # An error may quote what the hook saw, so the reviewer hears only of its own episodes.
             for episode in self._arena.recordings(self.play(version, "review")):
@@ -130,6 +128,7 @@ class Scaffolds:
 def at_random(subject: Subject, current: Version, entries: Sequence[Entry]) -> Proposal | None:
     """The control: one to three of the same edits, with no look at the recordings."""
     scaffold = parse_scaffold(current.text, current.name)
-    rng, edits = random.Random(f"{len(entries)} {current.text}"), edits_of(scaffold.memory)
+    seed = f"{len(entries)} {current.text}".encode(errors="replace")
+    rng, edits = random.Random(seed), edits_of(scaffold.memory)
     chosen = rng.sample(edits, min(rng.randint(1, 3), len(edits)))
     return _proposal(scaffold, chosen, "Chosen at random.")

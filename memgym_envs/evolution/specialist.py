@@ -14,7 +14,6 @@ from memgym_envs.evolution.recipes import GUIDE, Recipe, parse_recipe
 from memgym_envs.evolution.subject import Brief, Proposal, Tested, Version
 from memgym_envs.evolution.turns import Turn, turns_in
 from memgym_envs.harness.runs import Episode
-from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.scaffold import Scaffold, scaffold_text
@@ -47,8 +46,8 @@ class Specialist:
 
     @cached_property
     def _strategy(self) -> str:
-        file = self._arena.out / "versions" / "scaffold.toml"
-        write_atomically(file, scaffold_text(self._scaffold))
+        file = self._arena.out / (name := "versions/scaffold.toml")
+        self._arena.output.write({name: scaffold_text(self._scaffold)})
         return f"logplan('{file}')"
 
     @cached_property
@@ -82,13 +81,15 @@ class Specialist:
             {"prompt": turn.prompt, "completion": [{"role": "assistant", "content": turn.reply}]}
             for turn in turns
         ]
-        write_atomically(folder / "examples.jsonl", "".join(json.dumps(e) + "\n" for e in examples))
+        lines = "".join(json.dumps(each) + "\n" for each in examples)
+        arena.output.write({f"versions/{version.name}/examples.jsonl": lines})
         train_adapter(
             self._base,
             examples,
             folder,
             recipe.model_dump() | {"seed": arena.seed} | self._training,
             lambda done, total: arena.progress(f"{version.name}, training", done, total),
+            arena.output,
         )
 
     def play(self, version: Version, stage: str) -> list[Episode]:

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memgym_envs import __version__
 from memgym_envs.harness import scores
@@ -15,18 +15,25 @@ from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.runs import Episode, Job, Recording, plan, run_jobs
 from memgym_envs.harness.seating import make_env, name_for, reasoner_for
 from memgym_envs.harness.settings import (
-    as_stored,
     fingerprints,
     named_strategies,
-    open_journal,
+    scaffolds_in,
     versions,
 )
-from memgym_envs.harness.tables import write_results
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.harness.tables import Section, write_results
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.outputs import Output, claim
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.settings import as_stored
 from memgym_envs.models import Client
+
+
+class Sequel(NamedTuple):
+    """More work in a comparison's folder, which adds to the results and gives their report."""
+
+    settings: Mapping[str, Any]
+    work: Callable[[Output, dict[str, Any]], list[Section]]
 
 
 def compare(
@@ -55,6 +62,7 @@ def compare(
     ray: str | None = None,
     sample: int = 0,
     pictures: bool = False,
+    sequel: Sequel | None = None,
 ) -> dict[str, Any]:
     """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
 
@@ -63,12 +71,12 @@ def compare(
     `__main__` guard. The other arguments are the flags of `memgym bench`, which
     docs/comparing.md explains.
     """
-    out, options = Path(out), dict(options or {})
+    options = dict(options or {})
     env_ids = list(dict.fromkeys([env_ids] if isinstance(env_ids, str) else env_ids))
     if min(episodes, trials, workers, *budgets) < 1:
         raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
     named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
-    models = make_cast(model, writer, embedder, text_actions, out / ".cache", load)
+    models = make_cast(model, writer, embedder, text_actions, Path(out, ".cache"), load)
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
@@ -101,37 +109,48 @@ def compare(
         }
     )
     seeds = None if record else range(seed, seed + min(sample, episodes))
-    journal = open_journal(out, settings, restart)
-    played = run_jobs(
-        jobs,
-        options,
-        journal,
-        workers=workers,
-        record=Recording(out / "episodes", seeds, pictures) if record or sample else None,
-        progress=lambda done: progress(done, len(jobs)),
-        models=models,
-        strategies=named,
-        fork=fork,
-        scorer=scorer,
-        processes=processes,
-        ray=ray,
-    )
-    groups = [_group(jobs, played, env_id, budget) for env_id in env_ids for budget in sweep]
-    results = {
-        "format": "memgym-results",
-        "version": 1,
-        "settings": settings,
-        "versions": versions(),
-        "rows": [row for group in groups for row in scores.summarise(group)],
-        "noise": [row for group in groups for row in scores.summarise(group, again=True)],
-        "comparisons": [pair for group in groups for pair in scores.comparisons(group)],
-        "usage": scores.total_usage(played),
-        "episodes": played,
-    }
-    write_results(out, results, bench_report(results))
-    _write_predictions(out, jobs, played)
-    if not any(episode["end_reason"] in INFRASTRUCTURE_ENDINGS for episode in played):
-        journal.path.unlink()
+    identity = settings | {"sequel": sequel and sequel.settings}
+    inputs = options, model, writer, scaffolds_in(named.values())
+    with claim(out, "bench", identity, inputs, restart) as output:
+        recording = Recording(output.folder / "episodes", seeds, pictures, output.manifest)
+        played = run_jobs(
+            jobs,
+            options,
+            output.journal,
+            workers=workers,
+            record=recording if record or sample else None,
+            progress=lambda done: progress(done, len(jobs)),
+            models=models,
+            strategies=named,
+            fork=fork,
+            scorer=scorer,
+            processes=processes,
+            ray=ray,
+        )
+        scored = sum(episode["end_reason"] not in INFRASTRUCTURE_ENDINGS for episode in played)
+        output.require_scored(
+            scored,
+            f"All {len(played)} episodes were lost to infrastructure, so no results were written. "
+            f"The same command plays them again. The first said: {played[0].get('error')}",
+        )
+        groups = [_group(jobs, played, env_id, budget) for env_id in env_ids for budget in sweep]
+        results = {
+            "format": "memgym-results",
+            "version": 1,
+            "settings": settings,
+            "versions": versions(),
+            "rows": [row for group in groups for row in scores.summarise(group)],
+            "noise": [row for group in groups for row in scores.summarise(group, again=True)],
+            "comparisons": [pair for group in groups for pair in scores.comparisons(group)],
+            "usage": scores.total_usage(played),
+            "episodes": played,
+        }
+        report = sequel.work(output, results) if sequel else bench_report(results)
+        write_results(output, results, report, _predictions(jobs, played))
+        output.discard(output.stale("*") - {recording.folder / e["recording"] for e in played})
+        output.finish(scored, is_whole=scored == len(played))
+        if scored == len(played):
+            output.journal.path.unlink()
     return results
 
 
@@ -149,19 +168,18 @@ def _group(
     return [episode for job, episode in pairs if job.env == env_id and job.budget in (budget, None)]
 
 
-def _write_predictions(out: Path, jobs: Sequence[Job], played: Sequence[Episode]) -> None:
+def _predictions(jobs: Sequence[Job], played: Sequence[Episode]) -> dict[str, str]:
     """For the official SWE harnesses, which take one patch for each task in a file."""
-    files: dict[Path, dict[str, Any]] = {}
+    files: dict[str, dict[str, Any]] = {}
     repeats: Counter[tuple[Path, str]] = Counter()
     for job, episode in zip(jobs, played, strict=True):
         if "submission" in episode:
             repeats[job.folder, job.task_id] += 1
             run = repeats[job.folder, job.task_id]
             name = job.folder.name + f"-run{run}" * (run > 1)
-            files.setdefault(out / "preds" / name / "preds.json", {})[job.task_id] = {
+            files.setdefault(f"preds/{name}/preds.json", {})[job.task_id] = {
                 "instance_id": job.task_id,
                 "model_name_or_path": f"{episode['reasoner']}-{name}",
                 "model_patch": episode["submission"],
             }
-    for path, predictions in files.items():
-        write_atomically(path, json.dumps(predictions, indent=1) + "\n")
+    return {name: json.dumps(each, indent=1) + "\n" for name, each in files.items()}

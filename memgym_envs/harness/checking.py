@@ -3,22 +3,24 @@
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.parallel import in_parallel
-from memgym_envs.harness.settings import as_stored, fingerprints, open_journal
-from memgym_envs.memory_spaces.durable import write_atomically
-from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.harness.settings import fingerprints
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.outputs import claim
+from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.memory_spaces.settings import as_stored
 from memgym_envs.sandbox import SandboxError
 
 
 def check_tasks(
     options: Mapping[str, Any],
-    out: Path,
+    out: StrPath,
     ids: Sequence[str] = (),
     *,
     workers: int = 2,
@@ -31,9 +33,8 @@ def check_tasks(
     if unknown := set(ids) - set(known):
         raise ValueError(f"There is no task {min(unknown)!r}. One id is {known[0]!r}.")
     settings = as_stored({"options": options, "fingerprints": fingerprints({}, options)})
-    journal = open_journal(out, settings, restart)
 
-    def check(task_id: str) -> dict[str, Any]:
+    def check(journal: Journal, task_id: str) -> dict[str, Any]:
         if (key := f"task {task_id}") in journal.done:
             return dict(journal.done[key])
         result: dict[str, Any] = {"task_id": task_id, "reference": None, "empty": None}
@@ -50,9 +51,20 @@ def check_tasks(
         return result
 
     chosen, done = list(dict.fromkeys(ids or known)), itertools.count(1)
-    results = in_parallel(check, chosen, workers, lambda: progress(next(done), len(chosen)))
-    report = {"format": "memgym-task-check", "version": 1, "settings": settings, "tasks": results}
-    write_atomically(out / "check.json", json.dumps(report, indent=1) + "\n")
-    if all(result["reference"] for result in results):
-        journal.path.unlink()
+    with claim(out, "tasks check", settings | {"ids": sorted(set(ids))}, restart=restart) as output:
+        work = partial(check, output.journal)
+        results = in_parallel(work, chosen, workers, lambda: progress(next(done), len(chosen)))
+        graded = sum(bool(result["reference"]) for result in results)
+        first = "{task_id}: {problem}".format(**results[0])
+        output.require_scored(graded, f"No task could be graded. The first was {first}")
+        report = {
+            "format": "memgym-task-check",
+            "version": 1,
+            "settings": settings,
+            "tasks": results,
+        }
+        output.write({"check.json": json.dumps(report, indent=1) + "\n"})
+        output.finish(graded, is_whole=graded == len(results))
+        if graded == len(results):
+            output.journal.path.unlink()
     return results

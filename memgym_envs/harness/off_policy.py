@@ -1,20 +1,21 @@
 """AMemGym's assistants on their own conversations and on another's, and how their ranks move."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from memgym_envs.harness.bench import compare
+from memgym_envs.harness.bench import Sequel, compare
 from memgym_envs.harness.bench_report import bench_report
 from memgym_envs.harness.ranking import ranking_shift, ranks
 from memgym_envs.harness.scores import Pairs, paired_gain
 from memgym_envs.harness.settings import named_strategies
-from memgym_envs.harness.tables import Section, table, write_results
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.harness.tables import Section, table
+from memgym_envs.memory_spaces.outputs import Output
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.records import StrPath
 
 ENV_ID = "MemGym/AMemGym-v0"
+_TRANSCRIPTS = "off-policy/transcripts.jsonl"
 _COLUMNS = {
     "strategy": ("strategy", "{}"),
     "on_policy": ("on-policy", "{:.2f}"),
@@ -30,7 +31,7 @@ def compare_both_ways(
     env_ids: Sequence[str],
     strategies: Sequence[str],
     episodes: int,
-    out: Path,
+    out: StrPath,
     options: Mapping[str, Any],
     **arguments: Any,
 ) -> dict[str, Any]:
@@ -39,24 +40,30 @@ def compare_both_ways(
         raise ValueError(f"--off-policy takes {ENV_ID} alone, at one budget, with no transcripts=.")
     [source] = named_strategies([source])
     names = list(named_strategies([*strategies, source]))
+
+    def play_again(output: Output, results: dict[str, Any]) -> list[Section]:
+        recordings = b"".join(
+            (output.folder / "episodes" / episode["recording"]).read_bytes()
+            for episode in _scored(results, source).values()
+            if episode["end_reason"] == "done"
+        )
+        if not recordings:
+            raise RuntimeError(
+                f"{source} finished no episode, so it has no transcript. See {output.folder}."
+            )
+        transcripts = output.folder / _TRANSCRIPTS
+        is_other = transcripts.exists() and transcripts.read_bytes() != recordings
+        output.write({_TRANSCRIPTS: recordings})
+        unspoken = {name: value for name, value in options.items() if name != "user"}
+        unspoken["transcripts"] = str(transcripts)
+        again: dict[str, Any] = arguments | {"restart": output.restart or is_other}
+        fed = compare(env_ids, names, episodes, transcripts.parent, unspoken, **again)
+        results["off_policy"] = {"source": source, **_shift(names, results, fed)}
+        return report_both_ways(results)
+
     recorded: dict[str, Any] = arguments | {"record": True}
-    results = compare(env_ids, names, episodes, out, options, **recorded)
-
-    recordings = [
-        (out / "episodes" / episode["recording"]).read_bytes()
-        for episode in _scored(results, source).values()
-        if episode["end_reason"] == "done"
-    ]
-    if not recordings:
-        raise RuntimeError(f"{source} finished no episode, so it has no transcript. See {out}.")
-    write_atomically(transcripts := out / "off-policy" / "transcripts.jsonl", b"".join(recordings))
-    unspoken = {name: value for name, value in options.items() if name != "user"}
-    unspoken["transcripts"] = str(transcripts)
-    fed = compare(env_ids, names, episodes, transcripts.parent, unspoken, **arguments)
-
-    results["off_policy"] = {"source": source, **_shift(names, results, fed)}
-    write_results(out, results, report_both_ways(results))
-    return results
+    sequel = Sequel({"off_policy": source}, play_again)
+    return compare(env_ids, names, episodes, out, options, **recorded, sequel=sequel)
 
 
 def _scored(results: Mapping[str, Any], strategy: str) -> Pairs:

@@ -1,8 +1,10 @@
 """Strategies over recorded episodes, with no environment."""
 
+import contextlib
 import functools
 import itertools
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,14 +22,15 @@ from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.harness.scores import mean, total_usage
 from memgym_envs.harness.scripts import DEFAULT_BUDGET, Loss, Script, read_episodes
-from memgym_envs.harness.settings import as_stored, fingerprints, named_strategies, versions
+from memgym_envs.harness.settings import fingerprints, named_strategies, versions
 from memgym_envs.harness.tables import write_results
-from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.outputs import claim
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.memory_spaces.settings import as_stored
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
 from memgym_envs.models import Client
@@ -149,6 +152,7 @@ def replay(
     sample: int = 0,
     progress: Callable[[int, int], None] = lambda *_: None,
     load: Callable[[str], Client] | None = None,
+    restart: bool = False,
 ) -> dict[str, Any]:
     """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`.
 
@@ -176,43 +180,56 @@ def replay(
         isinstance(v, str | None) for v in (tokenizer, *named.values())
     )
     processes = is_plain and workers > 1 and len(scripts) * len(named) > _JOBS_WORTH_PROCESSES
-    done = itertools.count(1)
-    played = in_parallel(
-        replayer,
-        list(enumerate(scripts)),
-        workers,
-        lambda: progress(next(done), len(scripts)),
-        processes,
-    )
-    outcomes = list(itertools.chain.from_iterable(played))
-    problems += dict.fromkeys(each for each in outcomes if isinstance(each, str))
-    if not (episodes := [each for each in outcomes if not isinstance(each, str)]):
-        raise FormatError("\n".join(problems[:10]) or f"There is no episode in {paths}.")
-
     settings = {"memgym": __version__, "command": "replay", "budget": budget, "step": step}
     settings |= {"scorer": replayer.scorer.name, "tokenizer": tokenizer_name(tokenizer)}
     settings |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
-    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
-    for episode in episodes:
-        groups.setdefault((episode["env"], episode["strategy"]), []).append(episode)
-    results = {
-        "format": "memgym-results",
-        "version": 1,
-        "settings": as_stored(settings),
-        "versions": versions(),
-        "rows": [_row(group, budget) for group in groups.values()],
-        "usage": total_usage(episodes),
-        "problems": problems,
-        "episodes": episodes,
-    }
-    if out is not None:
-        write_results(Path(out), results, replay_report(results))
-        told = [
-            replayer.story(scripts[e["number"]], e["number"], e["strategy"])
-            for e in _worst(episodes, sample)
-        ]
-        record = {"format": stories.FORMAT, "version": stories.VERSION, "stories": told}
-        write_atomically(Path(out, "stories.json"), json.dumps(record))
+    logs = sorted({os.path.realpath(script.file) for script in scripts})
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    identity = settings | {"logs": sorted(map(os.path.realpath, given)), "strategies": list(named)}
+    identity |= {"find": find, "control": control}
+    held = (
+        claim(out, "replay", identity, [logs, scorer], restart) if out else contextlib.nullcontext()
+    )
+    with held as output:
+        done = itertools.count(1)
+        played = in_parallel(
+            replayer,
+            list(enumerate(scripts)),
+            workers,
+            lambda: progress(next(done), len(scripts)),
+            processes,
+        )
+        outcomes = list(itertools.chain.from_iterable(played))
+        problems += dict.fromkeys(each for each in outcomes if isinstance(each, str))
+        if not (episodes := [each for each in outcomes if not isinstance(each, str)]):
+            raise FormatError("\n".join(problems[:10]) or f"There is no episode in {paths}.")
+
+        scored = len(episodes)
+        if output:
+            output.require_scored(scored, "")
+        groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for episode in episodes:
+            groups.setdefault((episode["env"], episode["strategy"]), []).append(episode)
+        results = {
+            "format": "memgym-results",
+            "version": 1,
+            "settings": as_stored(settings),
+            "versions": versions(),
+            "rows": [_row(group, budget) for group in groups.values()],
+            "usage": total_usage(episodes),
+            "problems": problems,
+            "episodes": episodes,
+        }
+        if output:
+            told = [
+                replayer.story(scripts[e["number"]], e["number"], e["strategy"])
+                for e in _worst(episodes, sample)
+            ]
+            record = {"format": stories.FORMAT, "version": stories.VERSION, "stories": told}
+            write_results(
+                output, results, replay_report(results), {"stories.json": json.dumps(record)}
+            )
+            output.finish(scored)
     return results
 
 

@@ -1,9 +1,8 @@
-"""What a run stores about itself, and its refusal to resume as another."""
+"""What a run stores about itself."""
 
 import contextlib
 import hashlib
 import inspect
-import json
 import platform
 import sys
 from collections.abc import Iterable, Mapping
@@ -12,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
-from memgym_envs.harness.runs import described
 from memgym_envs.harness.seating import scaffold_of
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.settings import described
 from memgym_envs.memory_spaces.strategies.naming import parse, split_names
 from memgym_envs.models import Client
 
@@ -48,7 +46,7 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
     found = {}
     for name, strategy in strategies.items():
         if not isinstance(strategy, str):
-            found[name] = _outline(strategy).encode()
+            found[name] = _outline(strategy).encode(errors="replace")
         elif (scaffold := scaffold_of(strategy)) and Path(scaffold).is_file():
             found[name] = Path(scaffold).read_bytes()
         elif ":" in strategy:
@@ -59,6 +57,10 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
             if isinstance(value, str | Path) and Path(value).is_file():
                 found[name] = Path(value).read_bytes()
     return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in found.items()}
+
+
+def scaffolds_in(strategies: Iterable[Any]) -> list[str | None]:
+    return [scaffold_of(each) for each in strategies if isinstance(each, str)]
 
 
 def _outline(value: Any, depth: int = 5) -> str:
@@ -81,28 +83,3 @@ def _source(maker: Any) -> str:
         return inspect.getsource(maker if hasattr(maker, "__name__") else type(maker))
     except (OSError, TypeError):  # typed into an interpreter
         return ""
-
-
-def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads(json.dumps(settings, default=described))
-    return stored
-
-
-def open_journal(out: Path, settings: Mapping[str, Any], restart: bool) -> Journal:
-    path = out / ".journal.jsonl"
-    if restart:
-        path.unlink(missing_ok=True)
-    journal = Journal(path)
-    earlier = journal.done.get("settings", settings)
-    changed = [name for name in {**earlier, **settings} if earlier.get(name) != settings.get(name)]
-    if changed and len(journal.done) > 1:
-        listed = "; ".join(
-            f"{n} was {earlier.get(n)!s:.200} and is {settings.get(n)!s:.200}" for n in changed
-        )
-        raise ValueError(
-            f"{out} holds a run with other settings: {listed}. Resume it as it was, "
-            "choose another --out, or discard it with --restart."
-        )
-    if changed or "settings" not in journal.done:
-        journal.add("settings", settings)
-    return journal

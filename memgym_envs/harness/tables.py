@@ -5,12 +5,17 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.outputs import Output
 
 Columns = Mapping[str, tuple[str, str]]  # a row's key: its heading and its format
+# What a spreadsheet or pandas would read as a formula, a number, a date, a truth value or a gap.
+_NO_TEXT = re.compile(
+    r"[\W\d]|(true|false|n/?a|nan|null|(?-i:None)|inf|infinity)\s*$"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W\d]*\d\s*$",
+    re.IGNORECASE,
+)
 
 
 class Section(NamedTuple):
@@ -57,9 +62,9 @@ def _flat(row: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             flat |= _flat({str(n): item for n, item in enumerate(value, 1)}, f"{prefix}{key}_")
         elif isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{key}_")
-        else:  # a spreadsheet would run a text that starts like a formula
-            is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-            flat[prefix + key] = f"'{value}" if is_formula else value
+        else:
+            needs_mark = isinstance(value, str) and _NO_TEXT.match(value)
+            flat[prefix + key] = f"'{value}" if needs_mark else value
     return flat
 
 
@@ -68,21 +73,34 @@ def as_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in flat for key in row)))
     writer.writeheader()
     writer.writerows(flat)
-    return text.getvalue()
+    return "\ufeff" + text.getvalue()  # without the mark, Excel does not read it as UTF-8
 
 
 def as_second_runs(noise: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [{**row, "strategy": f"{row['strategy']} again"} for row in noise]
 
 
-def write_results(out: Path, results: Mapping[str, Any], report: Iterable[Section]) -> None:
+def _findings(results: Mapping[str, Any]) -> str:
+    """Without the recordings' names and the cache's hits, which differ in a repeat."""
+    episodes = [{**each, "recording": "", "usage": ""} for each in results["episodes"]]
+    return json.dumps([episodes, results.get("off_policy")])
+
+
+def write_results(
+    output: Output, results: Mapping[str, Any], report: Iterable[Section], more: Mapping[str, str]
+) -> None:
+    """With `more` files, by name."""
+    earlier = output.folder / "results.json"
+    if output.manifest.owns(earlier) and _findings(results) == _findings(
+        json.loads(earlier.read_bytes())
+    ):
+        output.supersede()
     texts = {
-        "json": json.dumps(results, indent=1) + "\n",
-        "csv": as_csv([*results["rows"], *as_second_runs(results.get("noise", ()))]),
-        "md": markdown(report),
+        "results.json": json.dumps(results, indent=1) + "\n",
+        "results.csv": as_csv([*results["rows"], *as_second_runs(results.get("noise", ()))]),
+        "results.md": markdown(report),
     }
-    for suffix, text in texts.items():
-        write_atomically(out / f"results.{suffix}", text.encode(errors="replace"))
+    output.write({**texts, **more}, last=earlier.name)
 
 
 def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:

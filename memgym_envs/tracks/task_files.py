@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.outputs import Output
 from memgym_envs.memory_spaces.records import FormatError, read_records
 from memgym_envs.tracks.checking import complaint
 
@@ -40,10 +40,10 @@ def report_path(out: Path) -> Path:
 
 
 class Making:
-    """Attempts at tasks, journalled beside `out`. `identity` is all that decides their results."""
+    """Attempts at tasks, kept in a journal. `identity` is all that decides their results."""
 
-    def __init__(self, out: Path, identity: Any) -> None:
-        self._out, self._journal = out, Journal(out.with_name(f".{out.name}.journal"))
+    def __init__(self, output: Output, identity: Any) -> None:
+        self._output, self._journal = output, output.journal
         self._job = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
     def attempt(self, name: object, work: Callable[..., Any], *arguments: Any) -> Any:
@@ -52,9 +52,20 @@ class Making:
         return self._journal.done[key]
 
     def finish(self, tasks: list[Any], report: Mapping[str, Any]) -> None:
-        if tasks and self._out.suffix.lower() == ".json":
-            write_atomically(self._out, json.dumps(tasks, indent=1) + "\n")
+        """A run that made no task leaves an earlier file and its report as they are."""
+        out, files = self._output.path, {}
+        if tasks and out.suffix.lower() == ".json":
+            files[out.name] = json.dumps(tasks, indent=1) + "\n"
         elif tasks:
-            write_atomically(self._out, "".join(json.dumps(each) + "\n" for each in tasks))
-        write_atomically(report_path(self._out), json.dumps(report, indent=1) + "\n")
+            files[out.name] = "".join(json.dumps(each) + "\n" for each in tasks)
+        if out.exists():
+            try:
+                self._output.require_scored(
+                    len(tasks), f"No task passed the checks, so {out} stays."
+                )
+            except RuntimeError:
+                self._journal.path.unlink()  # so that the same command tries anew
+                raise
+        self._output.write(files | {report_path(out).name: json.dumps(report, indent=1) + "\n"})
+        self._output.finish(len(tasks))
         self._journal.path.unlink()

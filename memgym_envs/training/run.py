@@ -2,33 +2,63 @@
 
 import contextlib
 import json
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.harness.settings import as_stored, open_journal, versions
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.harness.settings import versions
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.layouts import CHECKPOINTS
+from memgym_envs.memory_spaces.outputs import Default, Output, claim
+from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.settings import as_stored
 from memgym_envs.rm.backbone import load_causal
 from memgym_envs.training.lessons import Course
 from memgym_envs.training.settings import Settings
 
 FORMAT, VERSION = "memgym-training", 1
 _MAY_CHANGE = {"steps", "tokens_per_pass", "save_every", "vllm_share"}
-_RESULTS = ("adapter_*", "model*.safetensors*", "config.json", "training.json")
+_KEPT_CHECKPOINTS = 2
+_STATE = "trainer_state.json"
 _NO_THINKING = "{%- set enable_thinking = enable_thinking | default(false) -%}"
 
 
 def whole_checkpoint(out: Path) -> str | None:
     """The latest. Its state is written last, so one that a kill tore lacks it."""
     found = {}
-    for file in out.glob("checkpoint-*/trainer_state.json"):
+    for file in out.glob(f"{CHECKPOINTS}/{_STATE}"):
         try:
             found[json.loads(file.read_text())["global_step"]] = str(file.parent)
         except ValueError:
             continue
     return found[max(found)] if found else None
+
+
+def checkpoints(output: Output, folder: Path) -> dict[int, list[Path]]:
+    """The run's own files in each, by step."""
+    found: dict[int, list[Path]] = {}
+    for file in output.files(f"*{CHECKPOINTS}/*"):
+        if file.is_relative_to(folder):
+            step = file.relative_to(folder).parts[0].rpartition("-")[2]
+            found.setdefault(int(step), []).append(file)
+    return found
+
+
+def discard_checkpoints(output: Output, folder: Path, kept: int = 0) -> None:
+    for _, files in sorted(checkpoints(output, folder).items(), reverse=True)[kept:]:
+        output.discard(sorted(files, key=lambda file: file.name != _STATE))
+
+
+def train_into(trainer: Any, output: Output, folder: Path) -> None:
+    """The trainer writes to `output.staged`, since it would delete any checkpoint that it found."""
+
+    class Keeper(require("transformers", "train").TrainerCallback):  # type: ignore[misc]
+        def on_save(self, *_: Any, **__: Any) -> None:
+            output.take(folder, last=_STATE)
+            discard_checkpoints(output, folder, _KEPT_CHECKPOINTS)
+
+    trainer.add_callback(Keeper())
+    trainer.train(resume_from_checkpoint=whole_checkpoint(folder))
 
 
 def settle_template(tokenizer: Any) -> None:
@@ -46,7 +76,7 @@ def settle_template(tokenizer: Any) -> None:
 def train(
     course: Course,
     settings: Settings,
-    out: Path,
+    out: StrPath,
     about: Mapping[str, Any],
     *,
     device: str = "auto",
@@ -54,38 +84,45 @@ def train(
     progress: Callable[[dict[str, float]], None] = lambda _: None,
 ) -> list[dict[str, float]]:
     """Returns each step's figures. `about` is whatever else a resumed run must agree in."""
-    from memgym_envs.training.trainer import SegmentTrainer
-
     if not settings.rank and settings.weights == "nf4":
         raise ValueError("4-bit weights can be trained only through LoRA. Raise the rank.")
     if Path(settings.model).is_dir():  # the adapter names its base
         settings = settings.model_copy(update={"model": str(Path(settings.model).resolve())})
-    if settings.model == str(out.resolve()):
-        raise ValueError(f"{out} holds the model that is to be trained. Choose another --out.")
-    if require("transformers.utils", "train").find_adapter_config_file(settings.model):
+    if settings.model == str(Path(out).resolve()) and not isinstance(out, Default):
         raise ValueError(
-            f"{settings.model} is a LoRA adapter. Merge it into its base with peft's "
-            "merge_and_unload(), save that with the tokenizer, and name the new folder."
+            f"{Path(out)} holds the model that is to be trained. Choose another --out."
         )
-    model, tokenizer = load_causal(settings.model, device, settings.weights)
-    settle_template(tokenizer)
     fixed = as_stored({**about, **settings.model_dump(exclude=_MAY_CHANGE)})
-    journal = open_journal(out, fixed, restart)
-    for folder in out.glob("checkpoint-*") if restart else ():
-        shutil.rmtree(folder)
-    if restart and (out / "training.json").exists():  # an old adapter would load over a new model
-        for file in (file for pattern in _RESULTS for file in out.glob(pattern)):
-            file.unlink()
+    inputs = [about, Path(settings.model, "config.json")]
+    with claim(out, "train", fixed, inputs, restart) as output:
+        from memgym_envs.training.trainer import SegmentTrainer
 
-    def note(figures: dict[str, float]) -> None:
-        journal.add(str(figures["step"]), figures)
-        progress(figures)
+        if require("transformers.utils", "train").find_adapter_config_file(settings.model):
+            raise ValueError(
+                f"{settings.model} is a LoRA adapter. Merge it into its base with peft's "
+                "merge_and_unload(), save that with the tokenizer, and name the new folder."
+            )
+        model, tokenizer = load_causal(settings.model, device, settings.weights)
+        settle_template(tokenizer)
+        if len(output.journal.done) == 1 and not output.is_repeat:  # no step is this run's yet
+            discard_checkpoints(output, output.folder)
 
-    trainer = SegmentTrainer(model, tokenizer, course, settings, out, note)
-    trainer.train(resume_from_checkpoint=whole_checkpoint(out))
-    trainer.save_model(str(out))
-    history: list[dict[str, float]] = trainer.state.log_history
-    record = {"format": FORMAT, "version": VERSION, "settings": settings.model_dump() | fixed}
-    record |= {"versions": versions(), "used_vllm": trainer.use_vllm, "steps": history}
-    write_atomically(out / "training.json", json.dumps(record, indent=1))
+        def note(figures: dict[str, float]) -> None:
+            output.journal.add(str(figures["step"]), figures)
+            progress(figures)
+
+        trainer = SegmentTrainer(model, tokenizer, course, settings, output.staged, note)
+        train_into(trainer, output, output.folder)
+        trainer.save_model(str(output.staged))
+        history: list[dict[str, float]] = trainer.state.log_history
+        record = {
+            "format": FORMAT,
+            "version": VERSION,
+            "settings": as_stored(settings.model_dump()) | fixed,
+        }
+        record |= {"versions": versions(), "used_vllm": trainer.use_vllm, "steps": history}
+        output.write({"training.json": json.dumps(record, indent=1)}, last="training.json")
+        # An earlier run's adapter would load over a new model.
+        output.discard(file for file in output.stale("*") if file.parent == output.folder)
+        output.finish()
     return history

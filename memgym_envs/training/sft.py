@@ -1,12 +1,38 @@
 """A recorded episode as conversations for supervised training."""
 
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool, written_calls
+from memgym_envs.memory_spaces.manifest import HIDDEN
 from memgym_envs.memory_spaces.messages import Message, copy_messages
-from memgym_envs.wrappers import Trajectory
+from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.wrappers import Trajectory, read_trajectories
 
 FORMAT, VERSION = "memgym-sft", 1
+
+
+def recordings_in(path: Path) -> list[Path]:
+    """Without those of an earlier run, which a repeat has set aside."""
+    found = sorted(path.rglob("episode-*.jsonl")) if path.is_dir() else [path]
+    if not (files := [each for each in found if HIDDEN not in each.relative_to(path).parts]):
+        raise FormatError(f"{path} holds no recorded episode.")
+    return files
+
+
+def distinct_episodes(files: Iterable[Path]) -> list[Trajectory]:
+    """A file that is named twice counts once, and so does an episode that a folder holds twice."""
+    found = {}
+    for file in dict.fromkeys(each.resolve() for each in files):
+        if not file.is_file() or file.stat().st_size:  # a kill may leave an empty one
+            for episode in read_trajectories(file):
+                steps = [(step["action"], step["added"]) for step in episode.steps]
+                text = json.dumps([episode.header, steps, episode.end_reason])
+                found[file.parent, hashlib.sha256(text.encode()).digest()] = episode
+    return list(found.values())
 
 
 def _reply_of(step: dict[str, Any], label: str) -> Message | None:

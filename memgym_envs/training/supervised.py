@@ -1,17 +1,23 @@
 """Supervised training of a LoRA adapter, on the replies alone."""
 
 import json
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.extras import require
+from memgym_envs.memory_spaces.outputs import Output, claim
 from memgym_envs.rm.backbone import load_causal
 from memgym_envs.rm.lora import ATTENTION
 from memgym_envs.training.prompting import Dialogue
-from memgym_envs.training.run import FORMAT, VERSION, settle_template, whole_checkpoint
+from memgym_envs.training.run import (
+    FORMAT,
+    VERSION,
+    discard_checkpoints,
+    settle_template,
+    train_into,
+)
 
 
 def _tokenised(example: Mapping[str, Any], tokenizer: Any) -> dict[str, list[int]]:
@@ -27,8 +33,24 @@ def train_adapter(
     out: Path,
     settings: Mapping[str, Any],
     progress: Callable[[int, int], None],
+    within: Output | None = None,
 ) -> None:
-    """The base is loaded anew and never written. The same call resumes a killed run."""
+    """The base is loaded anew and never written. The same call resumes a killed run.
+
+    `within` is a run that `out` is a part of.
+    """
+    with claim(within or out, "train", {"model": base, **settings}) as output:
+        _train(base, examples, out, settings, progress, output)
+
+
+def _train(
+    base: str,
+    examples: Sequence[Mapping[str, Any]],
+    out: Path,
+    settings: Mapping[str, Any],
+    progress: Callable[[int, int], None],
+    output: Output,
+) -> None:
     torch, peft, transformers = (require(n, "rm") for n in ("torch", "peft", "transformers"))
     base = str(Path(base).resolve()) if Path(base).is_dir() else base  # the adapter names it
     model, tokenizer = load_causal(base, settings["device"], settings["weights"])
@@ -58,7 +80,7 @@ def train_adapter(
             progress(self.state.global_step, self.state.max_steps)
 
     arguments = transformers.TrainingArguments(
-        output_dir=str(out),
+        output_dir=str(output.staged),
         seed=settings["seed"],
         num_train_epochs=settings["epochs"],
         learning_rate=settings["learning_rate"],
@@ -71,22 +93,19 @@ def train_adapter(
         remove_unused_columns=False,
         logging_steps=1,
         save_steps=10,
-        save_total_limit=2,
         disable_tqdm=True,
         report_to="none",
     )
     trainer = Replies(model, arguments, transformers.default_data_collator, rows)
     trainer.model_accepts_loss_kwargs = False  # so that it averages over a batch's passes
     try:
-        trainer.train(resume_from_checkpoint=whole_checkpoint(out))
+        train_into(trainer, output, out)
     except torch.OutOfMemoryError:
         raise ValueError("Training ran out of memory. Lower the rank, or use nf4.") from None
-    model.save_pretrained(out, save_embedding_layers=False)
-    tokenizer.save_pretrained(out)
+    model.save_pretrained(output.staged, save_embedding_layers=False)
+    tokenizer.save_pretrained(output.staged)
     record = {"format": FORMAT, "version": VERSION, "settings": {"model": base, **settings}}
     record |= {"examples": len(rows), "steps": trainer.state.log_history}
-    write_atomically(
-        out / "training.json", json.dumps(record, indent=1)
-    )  # it marks a whole adapter
-    for folder in out.glob("checkpoint-*"):
-        shutil.rmtree(folder)
+    write_atomically(output.staged / "training.json", json.dumps(record, indent=1))
+    output.take(out, last="training.json")  # it marks a whole adapter
+    discard_checkpoints(output, out)

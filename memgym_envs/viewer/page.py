@@ -5,10 +5,10 @@ import hashlib
 from pathlib import Path
 from string import Template
 
-from memgym_envs.memory_spaces.durable import write_atomically
+from memgym_envs.memory_spaces.outputs import claim
 from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.viewer.sources import as_json, gather
+from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.viewer.sources import Shown, as_json, gather
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("draw.js", "run.js", "story.js", "episode.js", "main.js")
@@ -35,9 +35,18 @@ def write_report(
     out = Path(out) if out else run / "report.html" if run.is_dir() else beside
     if out.suffix.lower() not in (".html", ".htm") or out.resolve() == run.resolve():
         raise ValueError(f"The report needs a name of its own that ends in .html, not {out}.")
-    shown = gather(run, tasks, task, progress)
+    if not run.exists():
+        raise FormatError(f"Cannot read {run}: No such file or directory.")
+    with claim(out, "view", {}, run) as output:
+        output.write(
+            {out.name: _page(gather(run, tasks, task, progress), run.parent if is_whole else run)}
+        )
+    return out
+
+
+def _page(shown: Shown, run: Path) -> str:
     summary = {
-        "title": (run.parent if is_whole else run).resolve().name,
+        "title": run.resolve().name,
         "sections": [each._asdict() for each in shown.sections],
         "rows": shown.rows,
         "notes": shown.notes,
@@ -45,11 +54,9 @@ def write_report(
     }
     data = {"run": as_json(summary)} | {f"story-{n}": e[1] for n, e in enumerate(shown.episodes)}
     script = "\n".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    page = Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
+    return Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
         style=(_HERE / "style.css").read_text(encoding="utf-8"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data="\n".join(map(_data, data, data.values())),
     )
-    write_atomically(out, page)
-    return out

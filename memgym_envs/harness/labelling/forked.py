@@ -18,7 +18,7 @@ from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Reasoner
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.memory_spaces.strategies.base import state_of, stored_by
 from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of
@@ -32,6 +32,7 @@ _LONGEST_RUN = 6
 class Labelled(NamedTuple):
     rows: list[Row]
     undecided: int
+    is_whole: bool  # nothing of it was lost to infrastructure
 
 
 class _Reservoir(list[tuple[Moment, Sequence[Change]]]):
@@ -104,6 +105,7 @@ class _Episode:
                 self.events.append((self._moment(), memory.changes))
             if _old_steps(memory.state, memory.step) and self._is_telling() and self.steps.wants():
                 self.steps.append((self._moment(), ()))
+        self.is_lost = info["end_reason"] in INFRASTRUCTURE_ENDINGS
         task, name = info["task_id"], getattr(reasoner, "name", type(reasoner).__name__)
         row = Row((), (), frozenset(), task, self.recipe.env, kind=self.recipe.kind, reasoner=name)
         return row._replace(split=split_of(task, self.is_test))
@@ -203,4 +205,5 @@ def label_episode(
                 made.append(row(moment, (moment.state, after), method, verdict))
     decided = [[each for each in rows if each.verdict is not None] for rows in (real, made)]
     undecided = len(real) + len(made) - sum(map(len, decided))
-    return Labelled([*decided[0], *matched(decided[1])], undecided)
+    is_whole = not (episode.is_lost or brancher.has_lost)
+    return Labelled([*decided[0], *matched(decided[1])], undecided, is_whole)

@@ -20,10 +20,12 @@ from memgym_envs.harness.labelling.forked import label_episode
 from memgym_envs.harness.labelling.logged import with_summaries
 from memgym_envs.harness.labelling.recipes import Recipe
 from memgym_envs.harness.parallel import Portable, in_parallel
-from memgym_envs.harness.runs import NO_MODELS, described
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.harness.runs import NO_MODELS
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.outputs import claim
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.memory_spaces.settings import described
 from memgym_envs.registry import ENTRIES
 from memgym_envs.rm.rows import FILE_NAME, packed, repository_or_task, split_of
 
@@ -39,8 +41,8 @@ class Job(NamedTuple):
 
 
 def _labelled(job: Job, seed: int, models: Cast, trials: int) -> Record:
-    rows, undecided = label_episode(*job, seed, models, trials)
-    return packed(rows) | {"undecided": undecided}
+    rows, undecided, is_whole = label_episode(*job, seed, models, trials)
+    return packed(rows) | {"undecided": undecided} | ({} if is_whole else {"lost": True})
 
 
 def _has_roles(recipe: Recipe) -> bool:
@@ -74,7 +76,7 @@ def label_tracks(
     total = sum(recipe.share for recipe in recipes)
     wanted = [math.ceil(rows * recipe.share / total) for recipe in recipes]
     records: dict[int, list[Record]] = {place: [] for place in range(len(recipes))}
-    made = [0] * len(recipes)
+    made, played = [0] * len(recipes), dict[str, Record]()
     # Threads share one copy of a model, and one cap on its tokens.
     has_models = models.reasoner or models.writer or any(_has_roles(each) for each in recipes)
     apart = workers > 1 and not (has_models or ray)
@@ -87,7 +89,8 @@ def label_tracks(
         return hashlib.sha256(json.dumps(settings, default=described).encode()).hexdigest()
 
     def keep(job: Job, record: Record) -> None:
-        if key(job) not in journal.done:
+        played[key(job)] = record
+        if key(job) not in journal.done and not record.pop("lost", False):  # those are tried again
             journal.add(key(job), record)
         made[recipes.index(job.recipe)] += len(record["rows"])
         progress("labelling", sum(map(min, made, wanted)), sum(wanted))
@@ -103,7 +106,7 @@ def label_tracks(
                 keep(job, journal.done[key(job)])
         in_parallel(work, new, workers, lambda: None, processes=apart, keep=keep)
         for job in jobs:
-            records[recipes.index(job.recipe)].append(journal.done[key(job)])
+            records[recipes.index(job.recipe)].append(played[key(job)])
     return records
 
 
@@ -147,8 +150,10 @@ def _keep_splits_apart(records: Sequence[Record]) -> None:
             row["split"] = split_of(row["task"])
 
 
-def write_rows(out: Path, records: Sequence[Record]) -> Path:
+def write_rows(out: StrPath, records: Sequence[Record]) -> Path:
     _keep_splits_apart(records)
     lines = (json.dumps(record) + "\n" for record in records if record["rows"])
-    write_atomically(out / FILE_NAME, "".join(lines))
-    return out / FILE_NAME
+    with claim(out, "rm label", {}) as output:
+        output.write({FILE_NAME: "".join(lines)})
+        output.finish()
+    return output.folder / FILE_NAME

@@ -69,6 +69,8 @@ class Brancher:
     So a branch differs from its twin by one compression alone. A retriever goes on recalling.
     """
 
+    has_lost = False  # a branch, to infrastructure
+
     def __init__(
         self, core: MemoryEnv, reasoner_for: Callable[..., Reasoner], kind: str, trials: int
     ) -> None:
@@ -97,6 +99,10 @@ class Brancher:
         usual = max(without, key=without.count)
         return is_worse(*([float(each == usual) for each in side] for side in (with_it, without)))
 
+    def _is_lost(self, ending: str | None) -> bool:
+        self.has_lost |= (is_lost := ending in INFRASTRUCTURE_ENDINGS)
+        return is_lost
+
     def _results(self, moment: Moment, state: State) -> list[Any]:
         run = getattr(self, f"_{self._kind}")
         reasoners = (self._reasoner_for(next(self._branches)) for _ in range(self._trials))
@@ -118,7 +124,7 @@ class Brancher:
         while not info["end_reason"]:
             obs, _, _, _, info = self._core.step(as_action(decide(reasoner, obs)))
             score += info["task_reward"]
-        return None if info["end_reason"] in INFRASTRUCTURE_ENDINGS else score
+        return None if self._is_lost(info["end_reason"]) else score
 
     def _effect(self, reasoner: Reasoner, moment: Moment, state: State) -> str | None:
         obs, _ = self._restore(moment, state)
@@ -131,7 +137,7 @@ class Brancher:
         answer = without_status("\n".join(turns[0].observed))
         # Commands that print the same may differ in what they earn, or in what they leave to do.
         effect = answer, info["task_reward"], info["end_reason"], self._core.facts()
-        return None if info["end_reason"] in INFRASTRUCTURE_ENDINGS else repr(effect)
+        return None if self._is_lost(info["end_reason"]) else repr(effect)
 
     def _action(self, reasoner: Reasoner, _moment: Moment, state: State) -> str | None:
         obs = {
@@ -140,7 +146,8 @@ class Brancher:
             "budget": np.array([state.context.tokens, FULL_BUDGET], dtype=np.int64),
         }
         calls = calls_in(checked_action(as_action(decide(reasoner, obs))))
-        if any(call.get("ending") for call in calls):
+        if endings := [call["ending"] for call in calls if call.get("ending")]:
+            self._is_lost(endings[0])
             return None
         return "\n".join(canonical(call.get("task", "")) for call in calls)
 

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from memgym_envs.memory_spaces.durable import Journal, write_atomically
+from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.memory_spaces.outputs import claim
+from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs
@@ -243,40 +245,45 @@ class _Maker:
 
 def make_tasks(
     repos: dict[str, int],
-    out: Path,
+    out: StrPath,
     *,
     seed: int = 0,
     sandbox: str = "auto",
     seconds: float = 30.0,
     workers: int = 2,
     progress: Callable[[str, int], None] = lambda *_: None,
+    restart: bool = False,
 ) -> tuple[list[Task], Counter[str]]:
     """Write up to the given number of tasks for each repository. Returns them and the rejections.
 
     `seconds` is how long one test file may take.
     """
     sandbox = choose_backend(sandbox)
-    sources = {freeze(repo, out): count for repo, count in repos.items()}
-    journal = Journal(out.with_name(f".{out.name}.journal"))
-    tasks: list[Task] = []
-    rejected: Counter[str] = Counter()
-    pool = ThreadPoolExecutor(workers)
-    try:
-        for source, count in sources.items():
+    with claim(
+        out, "tasks swe", {"repos": list(repos.items()), "seed": seed}, restart=restart
+    ) as output:
+        sources = {freeze(repo, output.path): count for repo, count in repos.items()}
+        journal = output.journal
+        tasks: list[Task] = []
+        rejected: Counter[str] = Counter()
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for source, count in sources.items():
 
-            def report(stage: str, done: int) -> None:
-                progress(stage, len(tasks) + done)
+                def report(stage: str, done: int) -> None:
+                    progress(stage, len(tasks) + done)
 
-            maker = _Maker(source, journal, pool, seed, sandbox, seconds, report)
-            if not (made := maker.make(count)):
-                journal.path.unlink(missing_ok=True)  # or its failures would outlive their cure
-                raise NoTasksError(_explain(maker))
-            tasks.extend(made)
-            rejected += maker.rejected
-    finally:
-        pool.shutdown(cancel_futures=True)
-    write_atomically(out, "".join(_row(task, out) for task in tasks))
-    journal.path.unlink()
+                maker = _Maker(source, journal, pool, seed, sandbox, seconds, report)
+                if not (made := maker.make(count)):
+                    journal.path.unlink(missing_ok=True)  # or its failures would outlive their cure
+                    raise NoTasksError(_explain(maker))
+                tasks.extend(made)
+                rejected += maker.rejected
+        finally:
+            pool.shutdown(cancel_futures=True)
+        output.write({output.path.name: "".join(_row(task, output.path) for task in tasks)})
+        output.finish()
+        journal.path.unlink()
     return tasks, rejected
 
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.records import MAX_FILE_BYTES
+from memgym_envs.memory_spaces.outputs import claim
+from memgym_envs.memory_spaces.records import MAX_FILE_BYTES, StrPath
 from memgym_envs.tracks.synthetic.assisted import model_fault, paraphrase
 from memgym_envs.tracks.synthetic.generator import Generator
 from memgym_envs.tracks.synthetic.verifier import faults
@@ -50,11 +50,12 @@ def make_tasks(
     generator: Generator,
     split: str,
     count: int,
-    out: Path,
+    out: StrPath,
     *,
     seed: int = 0,
     models: Models = NO_MODELS,
     progress: Callable[[int], None] = lambda _: None,
+    restart: bool = False,
 ) -> dict[str, Any]:
     """Try the tasks numbered from `seed` until `count` pass. Returns the report, also stored."""
     if split not in ("train", "test"):
@@ -63,24 +64,26 @@ def make_tasks(
         raise ValueError(f"One file holds {most} tasks of this length. Make more with --seed.")
     settings = generator.settings.model_dump(mode="json") | {"split": split}
     settings |= {part: getattr(model, "name", model) for part, model in models._asdict().items()}
-    making = Making(out, settings)
-    tried, kept = [], []
-    for number in range(seed, seed + count * TRIES_FOR_EACH):
-        task_id = generator.task_id(split, number)
-        tried.append(attempt := making.attempt(task_id, _attempt, generator, task_id, models))
-        kept += [attempt] * bool(attempt["task"])
-        progress(len(kept))
-        if len(kept) == count:
-            break
-    report = {
-        "format": "memgym-qa-report",
-        "version": 1,
-        "settings": settings,
-        "written": len(kept),
-        "next_seed": seed + len(tried),
-        "rejected": dict(sum((Counter(each["rejected"]) for each in tried), Counter())),
-        "tokens": [each["tokens"] for each in kept],
-        **{name: sum(each[name] for each in tried) for name in ("reworded", "sentences")},
-    }
-    making.finish([each["task"] for each in kept], report)
+    identity = settings | {"first": generator.task_id(split, seed), "count": count}
+    with claim(out, "tasks", identity, restart=restart) as output:
+        making = Making(output, settings)
+        tried, kept = [], []
+        for number in range(seed, seed + count * TRIES_FOR_EACH):
+            task_id = generator.task_id(split, number)
+            tried.append(attempt := making.attempt(task_id, _attempt, generator, task_id, models))
+            kept += [attempt] * bool(attempt["task"])
+            progress(len(kept))
+            if len(kept) == count:
+                break
+        report = {
+            "format": "memgym-qa-report",
+            "version": 1,
+            "settings": settings,
+            "written": len(kept),
+            "next_seed": seed + len(tried),
+            "rejected": dict(sum((Counter(each["rejected"]) for each in tried), Counter())),
+            "tokens": [each["tokens"] for each in kept],
+            **{name: sum(each[name] for each in tried) for name in ("reworded", "sentences")},
+        }
+        making.finish([each["task"] for each in kept], report)
     return report
