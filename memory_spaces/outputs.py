@@ -127,14 +127,12 @@ class Output(os.PathLike[str]):
         """Only the commands of `memgym rm` share a folder."""
         for command, layout in LAYOUTS.items():
             is_kin = command == self._command or command[:3] == self._command[:3] == "rm "
-            if not (is_kin or layout.is_file) and starts_with(
-                mark_of(layout, self.path), layout.sign
-            ):
+            is_marked = not layout.is_file and starts_with(mark_of(layout, self.path), layout.sign)
+            if is_marked and not is_kin:
                 raise Taken(f"{self.path} holds a run of memgym {command}. Choose another --out.")
-        is_whole = self._layout.is_resumed_whole
-        fits = (
-            "settings" in done and self.manifest.has_journal if is_whole else "settings" not in done
-        )
+        fits = "settings" not in done
+        if self._layout.is_resumed_whole:
+            fits = "settings" in done and self.manifest.has_journal
         if done.keys() - {"settings"} and not fits:
             raise Taken(f"{self.path} holds another command's run. Choose another --out.")
 
@@ -263,7 +261,9 @@ class Output(os.PathLike[str]):
     def discard(self, files: Iterable[Path]) -> None:
         """Those that someone has changed stay."""
         for file in filter(self.manifest.owns, files):
-            self._set_aside(file) if file in self._precious else file.unlink()
+            if file in self._precious:
+                self._set_aside(file)
+            file.unlink(missing_ok=True)
             self.manifest.forget(file)
             with contextlib.suppress(OSError):  # at the first that is not empty
                 for parent in file.relative_to(self.folder).parents[:-1]:
@@ -277,9 +277,8 @@ class Output(os.PathLike[str]):
         return place
 
     def _set_aside(self, file: Path) -> None:
-        (kept := self._aside / file.relative_to(self.folder)).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        kept = self._aside / file.relative_to(self.folder)
+        kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, kept)
         self._precious.remove(file)
 
