@@ -155,3 +155,12 @@ def test_a_vector_is_not_shaped_twice():
         VectorMemRMReward(vector("sync", MemRMReward)).reset()
     with pytest.raises(TypeError, match="make_vec"):
         VectorMemRMReward(make_echo())
+
+
+def test_a_restored_vector_repeats_what_its_last_step_was_paid_for():
+    with contextlib.closing(VectorMemRMReward(vector("sync"))) as envs:
+        envs.reset(seed=0)
+        *_, infos = envs.step(saving(envs.step({"task": ("look", "look")})[0]))
+        _, again = restore(envs, snapshot(envs))
+    assert list(again["memrm_reward"]) == list(infos["memrm_reward"]) != [0, 0]
+    assert again["condensations"][0][0]["p_safe"] == infos["condensations"][0][0]["p_safe"]
