@@ -7,6 +7,7 @@ from memgym_envs.tracks.swe.instances import Instance
 from memgym_envs.tracks.swe.patches import paths_in
 from memgym_envs.tracks.swe.recipes import supplied_by_grading
 
+_MAX_PATH = 4096  # Linux's; a forged header may be far longer
 _TESTING = re.compile(
     r"""
     # Folders of tests and of their helpers
@@ -35,4 +36,4 @@ def set_aside(instance: Instance) -> Callable[[str], bool]:
     """Whether changes to a path are ignored. Where the reference fix works, any other may too."""
     supplied = supplied_by_grading(instance)
     mended = set().union(*map(_parts, paths_in(instance.patch)))
-    return lambda path: supplied(path) or not _parts(path) <= mended
+    return lambda path: supplied(path) or not _parts(path[:_MAX_PATH]) <= mended

@@ -181,11 +181,13 @@ class Watch:
         return self.namespaces.changes() | others
 
     def note_plugins(self, plugins: "set[Any]") -> None:
-        """Those that are not pytest's own, installed, or a conftest's."""
+        """Those that are not pytest's own, installed, a conftest's, or a worker's of xdist."""
         for plugin in plugins:
             name = str(plugin.__name__ if type(plugin) is ModuleType else type(plugin).__module__)
             path = str(getattr(sys.modules.get(name), "__file__", ""))
-            if not (_WATCHED(name) or "packages/" in path or name == "__main__"):
+            if not (
+                _WATCHED(name) or "packages/" in path or name in ("__main__", "__channelexec__")
+            ):
                 self.findings.add(f"{name} adds a plugin to pytest")
 
     def hook(self, name: str, module: Any) -> None:
