@@ -46,8 +46,13 @@ def play_gold(env, task_id):
 
 
 def baselines(name, options, limit):
-    """Tasks that need a judge are counted apart: for them, only the other parts are checked."""
+    """Tasks that need a judge are counted apart: for them, only the other parts are checked.
+
+    They are played on tau2's own lists, since the default ones leave out what needs no work.
+    """
     with gym.make(ENV, **UNBOUND, **options) as env:
+        kept = env.unwrapped.task_ids
+    with gym.make(ENV, **UNBOUND, **options, upstream=True) as env:
         follower = Tau2Follower(env.unwrapped.track)
         gold, followed, idle = [], [], []
         for task_id in track(env.unwrapped.task_ids[:limit], name, console=Console(stderr=True)):
@@ -57,6 +62,7 @@ def baselines(name, options, limit):
     return {
         "revision": gold[0]["task_revision"],
         "tasks": len(gold),
+        "kept_by_default": len(kept),
         "need_a_judge": sum("no judge" in info["unchecked"] for info in gold),
         "gold_fails": [info["task_id"] for info in gold if info["task_reward"] < 1],
         "follower_passes": sum(info["task_reward"] == 1 for info in followed),

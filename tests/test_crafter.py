@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import defaultdict
 
@@ -100,6 +101,13 @@ def test_rewards_add_up_to_progression_and_idling_is_death(env):
     assert played["score"] > 0.2
     assert play_task(env, lambda _: "Noop", WORLD)["end_reason"] == "died"
     assert "You are dead." in env.unwrapped.memory.context.messages[-1]["content"]
+
+
+@pytest.mark.parametrize("commands", [["Sleep"], ["Do"], ["Sleep", "Do"], ["Move West", "Sleep"]])
+def test_achievements_gained_by_waiting_are_reported_and_pay_nothing(env, commands):
+    turns = itertools.cycle(commands)
+    played = play_task(env, lambda _: next(turns), WORLD)
+    assert played["score"] == 0 < played["figures"]["progression"]
 
 
 def test_files_reset_unless_they_are_kept():

@@ -125,6 +125,21 @@ def test_the_player_solves_each_kind_of_task_and_idling_none(name):
         assert play_task(env, lambda _: "search", tasks[0])["score"] == 0
 
 
+@pytest.mark.parametrize("task", ["MazeWalk-9x9/69", "MazeWalk-15x15/30"])
+def test_no_level_starts_on_the_stairs_but_upstreams(task):
+    for upstream in (False, True):
+        with gym.make(MINIHACK, split="test", upstream=upstream) as env:
+            assert play_task(env, lambda _: "search", task)["score"] == upstream
+
+
+@pytest.mark.parametrize("command", ["Hm.", "north " * 50_000], ids=len)
+def test_an_invalid_action_walks_north_only_for_upstream(command):
+    for upstream in (False, True):
+        with gym.make(MINIHACK, tasks="Room-5x5", upstream=upstream) as env:
+            env.reset(seed=0)
+            assert say(env, "south", command)[4]["move"] == [0, -upstream]
+
+
 def test_a_skill_task_is_solved_through_its_question():
     with gym.make(MINIHACK, tasks="Eat-Fixed") as env:
         obs, _ = env.reset(seed=0)

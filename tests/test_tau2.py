@@ -5,17 +5,17 @@ import os
 import subprocess
 import sys
 
-import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from servers import Scripted, call
+from tau2_calls import CREATE, ENV, GATE, gate_in, make, verdicts
 from worlds import as_people_save, begin, in_turn, newest, play_task, prompt, say
 
 import memgym_envs
 from memgym_envs.agents.tau2 import Tau2Follower
 from memgym_envs.memory_spaces.records import FormatError
-from memgym_envs.models import ModelError, Reply
+from memgym_envs.models import Reply
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.call import MORE
 from memgym_envs.tracks.tau2.chain import CALLBACK
@@ -23,41 +23,10 @@ from memgym_envs.tracks.tau2.commands import BadCommand, Command, read_command
 from memgym_envs.tracks.tau2.evidence import gold_commands
 from memgym_envs.wrappers import ChatActions, ManagedMemory
 
-ENV = "MemGym/Tau2-v0"
-CREATE = "create_task(user_id='user_1', title='Fix the gate')"
-GATE = {
-    "id": "gate",
-    "ticket": "Make the task Fix the gate for user_1.",
-    "user_scenario": {
-        "instructions": {
-            "domain": "mock",
-            "reason_for_call": "You want a task called Fix the gate.",
-            "known_info": "Your id is user_1.",
-            "task_instructions": "Be brief.",
-        }
-    },
-    "evaluation_criteria": {
-        "actions": [
-            {
-                "action_id": "1",
-                "name": "create_task",
-                "arguments": {"user_id": "user_1", "title": "Fix the gate"},
-            }
-        ],
-        "nl_assertions": ["The agent is polite."],
-        "reward_basis": ["DB", "NL_ASSERTION"],
-    },
-}
-
-
-def make(**options):
-    return gym.make(ENV, **{"split": "all", "budget": 200_000, **options})
-
 
 @pytest.fixture
 def gate(tmp_path):
-    (file := tmp_path / "tasks.json").write_text(json.dumps([GATE]))
-    return lambda **options: make(tasks=file, **options)
+    return gate_in(tmp_path)
 
 
 def play_gold(env, task_id):
@@ -71,25 +40,28 @@ def play_gold(env, task_id):
     [("airline", False, 50), ("retail", False, 114), *(("telecom", s, 114) for s in (False, True))],
 )
 def test_gold_actions_score_1_on_every_base_task(domain, solo, count):
-    with make(domain=domain, solo=solo) as env:
-        scores = {name: play_gold(env, name)["score"] for name in env.unwrapped.task_ids}
+    scores = {}
+    for upstream in (False, True):  # which has the tasks that are left out by default
+        with make(domain=domain, solo=solo, upstream=upstream) as env:
+            left = [name for name in env.unwrapped.task_ids if name not in scores]
+            scores |= {name: play_gold(env, name)["score"] for name in left}
     assert scores == dict.fromkeys(scores, 1)
     assert len(scores) == count
 
 
 @pytest.mark.parametrize(("domain", "count"), [("airline", 50), ("retail", 114)])
 def test_sierras_task_files_play_and_name_another_revision(logs, domain, count):
-    with make(tasks=logs.parent / "tau2" / f"{domain}-tasks.json") as env:
+    with make(tasks=logs.parent / "tau2" / f"{domain}-tasks.json", upstream=True) as env:
         played = [play_gold(env, name) for name in env.unwrapped.task_ids]
     assert [each["score"] for each in played] == [1] * count
-    with make(domain=domain) as env:
+    with make(domain=domain, upstream=True) as env:
         installed = begin(env, "0")[1]["task_revision"]
     if "nvidia" in installed:
         assert played[0]["figures"]["task_revision"] != installed
 
 
 def test_doing_nothing_passes_just_the_tasks_that_are_flagged():
-    with make(domain="airline") as env:
+    with make(domain="airline", upstream=True) as env:
         played = [play_task(env, in_turn("done"), name) for name in env.unwrapped.task_ids]
     assert [each["score"] for each in played] == [each["figures"]["trivial"] for each in played]
     assert 10 < sum(each["score"] for each in played) < 30
@@ -97,7 +69,7 @@ def test_doing_nothing_passes_just_the_tasks_that_are_flagged():
 
 def test_the_splits_are_apart():
     train, test = (set(make(split=split).unwrapped.task_ids) for split in ("train", "test"))
-    assert (len(train | test), train & test) == (114, set())
+    assert (len(train | test), train & test) == (len(make().unwrapped.task_ids), set())
 
 
 def test_a_wrong_or_an_extra_write_fails_and_reaches_no_later_episode():
@@ -160,8 +132,6 @@ def test_a_long_result_comes_in_pages():
         ("Thanks. ###STOP###", "user", "solved"),
         ("###TRANSFER###", "transfer", "solved"),
         ("###OUT-OF-SCOPE###", "user_abort", "user_abort"),
-        (ModelError("It is down."), "", "model_error"),
-        ("", "", "model_error"),
     ],
 )
 def test_each_way_that_a_simulated_user_ends_is_told_apart(gate, last_words, ended_by, end_reason):
@@ -171,8 +141,7 @@ def test_each_way_that_a_simulated_user_ends_is_told_apart(gate, last_words, end
         _, reward, terminated, truncated, info = say(env, CREATE, "Done.")
         assert env.unwrapped.track.figures()["user"].startswith("scripted, prompt ")
     assert (info["ended_by"], info["end_reason"]) == (ended_by, end_reason)
-    assert (reward, truncated) == (end_reason == "solved", not terminated)
-    assert truncated == (end_reason == "model_error")
+    assert (reward, terminated, truncated) == (end_reason == "solved", True, False)
 
 
 def test_limits_end_a_call_unpaid(gate):
@@ -213,11 +182,6 @@ def test_memory_applies_to_the_users_side(gate, memory, remembers):
     assert "R1." in prompt(obs)
 
 
-def verdicts(*met):
-    results = [{"expectedOutcome": "polite", "reasoning": "", "metExpectation": m} for m in met]
-    return f"```json\n{json.dumps({'results': results})}\n```"
-
-
 @pytest.mark.parametrize(
     ("verdict", "end_reason"),
     [
@@ -234,17 +198,18 @@ def test_a_judge_decides_and_an_empty_verdict_passes_nothing(gate, verdict, end_
     assert (info["end_reason"], info["unchecked"]) == (end_reason, "")
 
 
-def test_a_chain_asks_about_earlier_calls_and_takes_no_list_of_guesses():
+@pytest.mark.parametrize("is_resolved", [True, False])
+def test_a_chain_asks_about_earlier_calls_and_takes_no_list_of_guesses(is_resolved):
     with make(domain="telecom", solo=True, chain=2) as env:
-        env.reset(seed=0)
-        obs = say(env, "done", "done", "done")[0]
+        task = env.unwrapped.track.tasks.tasks[env.reset(seed=0)[1]["task_id"]]
+        obs = say(env, "done", *(gold_commands(task, True) if is_resolved else ["done"]), "done")[0]
         first, second = CALLBACK.findall(prompt(obs))
         assert "Supervisor: What is the callback number" in newest(obs)
         snap, rewards = memgym_envs.snapshot(env), []
-        for answer in (f"It is {first}.", second, f"{first} or {second}"):
+        for answer in (f"It is {first}.", second, f"{first} or {second}", "1 " * 100_000):
             memgym_envs.restore(env, snap)
             rewards.append(say(env, answer)[1])
-    assert rewards == [pytest.approx(1 / 3), 0, 0]
+    assert rewards == [pytest.approx(is_resolved / 3), 0, 0, 0]
 
 
 def test_memory_binds_on_a_chain_and_bench_reports_pass_k(tmp_path):

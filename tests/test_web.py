@@ -19,6 +19,8 @@ from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.web.browser import Browser, BrowserError, executable
 from memgym_envs.tracks.web.checkout import Checkout
 from memgym_envs.tracks.web.commands import Command, parse
+from memgym_envs.tracks.web.embedded import Embedded
+from memgym_envs.tracks.web.session import Session
 from memgym_envs.wrappers import ManagedMemory
 
 ENV = "MemGym/WebArena-v0"
@@ -31,6 +33,7 @@ PAGE = """<!doctype html><body>
 <button disabled>Off</button>
 <button onclick="show(confirm('Sure?'))">Ask</button>
 <button onclick="for (;;);">Hang</button>
+<button onclick="document.links[1].focus()">Aim</button>
 <button onclick="call()">Call out</button>
 <a href="OTHER/page">Away</a> <a href="long.html" target="_blank">Long</a>
 <script>
@@ -45,6 +48,13 @@ VERIFIER = """import requests
 def verify(url):
     name = requests.get(url + "/api/state").json()["name"]
     return name == "Zoë <b>", f"The name is {name}."
+"""
+STALLING = """import socket, time
+def verify(url):
+    with socket.create_connection(("127.0.0.1", url.rpartition(":")[2])) as server:
+        server.sendall(b"GET /api/state HTTP/1.0\\r\\n\\r\\n")
+        time.sleep(60 * (b"MARK" in server.makefile("rb").read()))
+    return False, "No."
 """
 TASK = {"id": "name", "difficulty": "easy", "instruction": "Enter it.", "verify": "real-tasks/a.py"}
 
@@ -203,23 +213,75 @@ def test_episodes_share_a_browser_from_any_thread_or_event_loop(form, root):
     assert asyncio.run(stepping(ending)) == "solved"
 
 
-def test_a_hung_page_is_an_infrastructure_ending(root):
-    with gym.make(ENV, root=root) as env:
-        env.reset()
-        env.unwrapped.track._session._seconds = 2
-        assert say(env, f"click {ref(env, 'Hang')}")[4]["end_reason"] == "browser_error"
-        env.reset()
-        assert say(env, *naming(env))[1] == 1
+def test_a_page_that_the_agent_hangs_is_scored(form, monkeypatch):
+    def hurried(session, command, perform=Session.perform):
+        with monkeypatch.context() as patch:
+            patch.setattr(session, "_seconds", 1)
+            return perform(session, command)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "perform", hurried)
+        _, reward, terminated, _, info = say(form, f"click {ref(form, 'Hang')}")
+    assert (reward, terminated, info["end_reason"]) == (0, True, "page_crashed")
+    form.reset()
+    assert say(form, *naming(form))[1] == 1
 
 
-def test_after_a_crash_the_next_reset_works(form, browser):
-    os.kill(form.unwrapped.track._session.browser.pid, signal.SIGKILL)
-    _, reward, terminated, truncated, info = say(form, "press Tab")
+def test_other_tabs_are_closed(form):
+    context, opened = form.unwrapped.track._session._tab._context, []
+    context.on("page", lambda page: opened.append(page))
+    say(form, f"click {ref(form, 'Aim')}", "press Control+Enter")
+    for _ in range(50):
+        if opened and opened[0].is_closed():
+            break
+        say(form, "scroll 1")
+    assert (len(opened), len(context.pages)) == (1, 1)
+
+
+def test_an_episode_outlives_its_browser_unless_no_other_starts(form, browser, monkeypatch):
+    def kill():
+        os.kill(form.unwrapped.track._session.browser.pid, signal.SIGKILL)
+
+    typing, *rest = naming(form)
+    say(form, typing)
+    kill()
+    assert say(form, *rest)[1] == 1
+    form.reset()
+    kill()
+    with monkeypatch.context() as patch:
+        patch.setenv("MEMGYM_CHROMIUM", "/no/such/chromium")
+        _, reward, terminated, truncated, info = say(form, "press Tab")
     assert (reward, terminated, truncated, info["end_reason"]) == (0, False, True, "browser_error")
     form.reset()
     browser.append(Browser.acquire())
     browser.pop(0).release()
-    assert say(form, *naming(form))[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("stalls_on", "ending"), [("Zed", "verifier_error"), ("{", "browser_error")]
+)
+def test_a_slow_verifier_is_scored_unless_it_is_slow_untouched(root, stalls_on, ending):
+    (root / "apps/form/real-tasks/a.py").write_text(STALLING.replace("MARK", stalls_on))
+    with gym.make(ENV, root=root) as env:
+        env.unwrapped.track.source._seconds = 2
+        env.reset()
+        assert say(env, *naming(env, "Zed"))[4]["end_reason"] == ending
+
+
+def test_a_task_that_passes_untouched_pays_only_for_upstream(root):
+    (root / "apps/form/real-tasks/a.py").write_text("def verify(url): return True, 'Fine.'")
+    for upstream, ending in ((False, "already_solved"), (True, "solved")):
+        with gym.make(ENV, root=root, upstream=upstream) as env:
+            env.reset()
+            _, reward, *_, info = say(env, *naming(env))
+        assert (reward, info["end_reason"]) == (upstream, ending)
+
+
+def test_no_embedded_task_starts_solved():
+    source = Embedded(())
+    for task in map(source.task, source.ids("all")):
+        records = json.loads(task.files["data.js"].partition(b"=")[2][:-1])["records"]
+        assert any(records[goal.path][goal.field] != goal.value for goal in task.solution)
 
 
 def test_a_wrong_browser_setting_names_itself(monkeypatch):

@@ -9,6 +9,7 @@ from worlds import begin, newest, say
 
 from memgym_envs.tracks.web.screen import REF
 
+ENV = "MemGym/WebArena-v0"
 pytestmark = pytest.mark.upstream
 
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.upstream
 def env():
     if not (root := os.environ.get("MEMGYM_TEST_WEBARENA")):
         pytest.skip("MEMGYM_TEST_WEBARENA does not name a checkout of WebArena-Infinity")
-    with gym.make("MemGym/WebArena-v0", root=root, screen_characters=10**5, budget=10**6) as env:
+    with gym.make(ENV, root=root, screen_characters=10**5, budget=10**6) as env:
         yield env
 
 
@@ -28,6 +29,12 @@ def test_all_13_apps_load_repeat_and_start_unsolved(env):
         assert pages[0] == pages[1]
         assert pages[0].count("[ref=") > 20
         assert say(env, "done")[4]["end_reason"] == "wrong_answer", task
+
+
+def test_each_task_that_is_left_out_passes_untouched(env):
+    with gym.make(ENV, root=os.environ["MEMGYM_TEST_WEBARENA"], upstream=True) as whole:
+        left_out = set(whole.unwrapped.task_ids) - set(env.unwrapped.task_ids)
+        assert [begin(whole, task) and say(whole, "done")[1] for task in left_out] == [1] * 14
 
 
 def on(env, verb, pattern, text=""):

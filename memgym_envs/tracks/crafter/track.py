@@ -22,6 +22,13 @@ class _Latest(NamedTuple):
     stuck: bool = False
     move: words.Offset = (0, 0)
     achievements: tuple[str, ...] = ()
+    has_walked: bool = False
+
+    @property
+    def earned(self) -> int:
+        """Repeating Sleep or Do on the spot gains achievements, so they wait for real play."""
+        is_playing = self.has_walked and set(self.achievements) - {"wake_up"}
+        return len(self.achievements) if is_playing else 0
 
 
 class CrafterTrack(Track):
@@ -53,12 +60,13 @@ class CrafterTrack(Track):
         acted = self.game.play(words.ACTIONS.index(action or "Noop"))
         scene, achievements = self.game.scene(), tuple(self.game.achievements)
         move = self.game.position[0] - x, self.game.position[1] - y
-        self._latest = _Latest(not action, not acted, move, achievements)
+        has_walked = earlier.has_walked or any(move)
+        self._latest = _Latest(not action, not acted, move, achievements, has_walked)
         text = words.describe(scene)
         ending = "solved" if len(achievements) == ACHIEVEMENTS else None
         return Outcome(
             text if action else f"{words.INVALID}\n{text}",
-            (len(achievements) - len(earlier.achievements)) / ACHIEVEMENTS,
+            (self._latest.earned - earlier.earned) / ACHIEVEMENTS,
             ending or (None if scene.vitals["health"] else "died"),
         )
 
@@ -73,7 +81,8 @@ class CrafterTrack(Track):
         }
 
     def figures(self) -> dict[str, Any]:
-        return {"achievements": len(self._latest.achievements)}
+        count = len(self._latest.achievements)
+        return {"achievements": count, "progression": count / ACHIEVEMENTS}
 
     def picture(self) -> Any:
         return self.game.picture()

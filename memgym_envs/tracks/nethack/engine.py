@@ -97,6 +97,10 @@ class Game:
         _, question, line, menu = self.buffers["internal"][:4].tolist()
         return "menu" if menu else "line" if line else "question" if question else ""
 
+    @property
+    def is_on_stairs_down(self) -> bool:
+        return bool(self.buffers["internal"][4])
+
     def window(self, marker: bytes = b"(") -> str:
         """The menu or text over the map. It starts in the column of its last line's marker."""
         left = max(self._cursor_line().rfind(marker), 0)

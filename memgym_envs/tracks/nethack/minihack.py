@@ -27,6 +27,7 @@ PRESETS = {
     "paper": ("Boxoban-Hard", "Boxoban-Medium", *_WITHOUT_LEVELS),
 }
 _MOST_REMINDED = 8
+_MOST_DRAWS = 20
 _STAIRS = "Explore the level and reach the stairs down (>)."
 # By how a task's name starts.
 _GOALS = {
@@ -84,7 +85,6 @@ class MiniHackTrack(NetHackTrack):
     """See docs/nethack.md."""
 
     instructions = NetHackTrack.instructions.replace("NetHack", "MiniHack")
-    default_action = "north"
 
     def __init__(
         self,
@@ -93,9 +93,12 @@ class MiniHackTrack(NetHackTrack):
         levels: str | os.PathLike[str] | None = None,
         character: str = "@",
         autopickup: bool = False,
+        upstream: bool = False,
     ) -> None:
         super().__init__(split, character)
         self.names, self.autopickup = _task_names(tasks), autopickup
+        self._draws = 1 if upstream else _MOST_DRAWS
+        self.default_action = "north" if upstream else "esc"  # walking north solves some levels
         folder = None if levels is None else Path(levels).expanduser()
         self._level_files = {
             name: boxoban.level_files(folder, name) for name in self.names if name in boxoban.SETS
@@ -121,7 +124,11 @@ class MiniHackTrack(NetHackTrack):
         is_short = len(others) <= _MOST_REMINDED
         self._reminder = f"\nYou can only {', '.join(['move', *others])}." if is_short else ""
         goal = next((goal for start, goal in _GOALS.items() if name.startswith(start)), _STAIRS)
-        return self._begin(goal, seed)
+        for draw in range(self._draws):  # a hero who starts on the stairs has won already
+            statement = self._begin(goal, seed + draw * len(SEEDS["all"]))
+            if not self.game.is_on_stairs_down:
+                break
+        return statement
 
     def _new_game(self, name: str) -> Game:
         load("minihack")

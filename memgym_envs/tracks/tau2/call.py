@@ -6,7 +6,7 @@ from typing import Any
 
 from memgym_envs.env import ReplayDiverged
 from memgym_envs.memory_spaces.messages import Message, text_of
-from memgym_envs.memory_spaces.model import ModelError, Reply
+from memgym_envs.memory_spaces.model import ModelError, Reply, RequestRefused, with_control
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.commands import (
     DONE,
@@ -18,7 +18,7 @@ from memgym_envs.tracks.tau2.commands import (
     read_command,
 )
 from memgym_envs.tracks.tau2.scripted import OUT_OF_SCOPE, STOP, TRANSFER
-from memgym_envs.tracks.tau2.tasks import history_of
+from memgym_envs.tracks.tau2.tasks import digest, history_of
 
 MAX_ACTIONS = 100
 MAX_ERRORS = 10  # as in tau2
@@ -70,7 +70,10 @@ class Call:
             self.record.messages.append({"role": "assistant", "content": _GREETING})
         elif _speaker(history[-1]) != "You":
             return "\n".join(seen)
-        return "\n".join([*seen, self._listen(self._user)])
+        try:
+            return "\n".join([*seen, self._listen(self._user)])
+        except RequestRefused as refusal:  # the agent has said nothing yet
+            raise ModelError(str(refusal)) from None
 
     def act(self, text: str, tools: Schemas) -> str:
         record = self.record
@@ -101,8 +104,24 @@ class Call:
             return self._page(result["content"])
         if self._user is None:
             raise BadCommand(f"Nobody is on the line. Use the tools, and then {DONE}.")
-        record.messages.append({"role": "assistant", "content": command.arguments["text"]})
-        return self._listen(self._user)
+        return self._say(command.arguments["text"], self._user)
+
+    def _say(self, text: str, user: User) -> str:
+        """If the user fails on the agent's words and not on a greeting, that is its mistake."""
+
+        def controlled(messages: Sequence[Message]) -> Message:
+            return with_control(lambda: user(messages), lambda: user([greeting_for(messages)]))
+
+        messages = self.record.messages
+        messages.append(spoken := {"role": "assistant", "content": text})
+        try:
+            return self._listen(controlled)
+        except RequestRefused:
+            if messages[-1] is spoken:
+                messages.pop()  # or the user would fail on it at every later turn
+            else:
+                messages.append({"role": "user", "content": "..."})
+            raise BadCommand("The customer did not answer. Say it another way.") from None
 
     def _page(self, text: str) -> str:
         end = len(text)
@@ -117,8 +136,7 @@ class Call:
             request | {"id": f"call{len(messages):03}{number:02}", "requestor": side}
             for number, request in enumerate(requests)
         ]
-        fields = {"role", "id", "content", "requestor", "error"}
-        results = [domains.run(self._env, call).model_dump(include=fields) for call in calls]
+        results = [domains.answer(self._env, call) for call in calls]
         messages += [{"role": side, "tool_calls": calls}, *results]
         return results
 
@@ -128,13 +146,18 @@ class Call:
                 break
             self._use_tools("user", said["tool_calls"])
         else:
-            raise ModelError(f"The simulated user used tools {MAX_USER_TURNS} times in silence.")
+            raise RequestRefused(f"The user used tools {MAX_USER_TURNS} times in silence.")
         self.record.messages.append(said)
         text = said["content"]
         self.record.ended_by = next((who for mark, who in _ENDINGS.items() if mark in text), "")
         for mark in _ENDINGS:
             text = text.replace(mark, "")
         return f"Customer: {text.strip()}" + " (hangs up)" * bool(self.record.ended_by)
+
+
+def greeting_for(messages: Sequence[Message]) -> Message:
+    """A control for a model that failed on them. Its reference keeps a cache from answering it."""
+    return {"role": "assistant", "content": f"{_GREETING} (Call {digest(ascii(messages))}.)"}
 
 
 def _speaker(message: Message) -> str:

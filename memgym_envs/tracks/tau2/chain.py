@@ -13,7 +13,8 @@ from memgym_envs.tracks.tau2.tasks import TaskSet, case_of
 ADVICE = (
     "You take {} calls, one after another. Each starts from the original database. Between them "
     "your supervisor asks about earlier cases: the callback number, or which order or reservation "
-    "was to be changed. Answer with a message that holds that one value."
+    "was to be changed. Answer with a message that holds that one value. It counts only if you "
+    "resolved that case."
 )
 CALLBACK = re.compile(r"\b555-[3-9]\d\d-\d{4}\b")
 QUESTION = re.compile(r"^Supervisor: .* case (C\d+)\b.*", re.MULTILINE)

@@ -11,6 +11,7 @@ from memgym_envs.memory_spaces.operations import function_tool
 MAX_CHARACTERS = 20_000
 MAX_NESTING = 12
 SAY, DONE, NEXT_PAGE = "message_user", "done", "next_page"
+HAND_OVER = "transfer_to_human_agents"
 OWN_TOOLS = (
     function_tool(
         SAY, "Say something, and hear the answer.", {"text": {"type": "string"}}, ["text"]

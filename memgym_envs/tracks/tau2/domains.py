@@ -4,6 +4,7 @@ import copy
 import functools
 from typing import Any
 
+from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.tau2.upstream import data_folder, module
 
@@ -99,6 +100,11 @@ def prepared(domain: str, task: Any, solo: bool) -> Any:
 def run(env: Any, call: dict[str, Any]) -> Any:
     """The tool's answer, as tau2's message. Some tools keep what they are given, hence the copy."""
     return env.get_response(module("data_model.message").ToolCall(**copy.deepcopy(call)))
+
+
+def answer(env: Any, call: dict[str, Any]) -> Message:
+    """The same, as the plain data that a call keeps."""
+    return dict(run(env, call).model_dump(include={"role", "id", "content", "requestor", "error"}))
 
 
 def toolkit(env: Any, side: str) -> Any:

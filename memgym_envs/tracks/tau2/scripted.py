@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.tracks.tau2.commands import BadCommand, calls_named_in, signatures
+from memgym_envs.tracks.tau2.commands import HAND_OVER, BadCommand, calls_named_in, signatures
 from memgym_envs.tracks.tau2.domains import schemas
 
 STOP, TRANSFER, OUT_OF_SCOPE = "###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###"
@@ -72,7 +72,7 @@ class ScriptedUser:
         if not spoken:
             return _saying(reason or "Hello.")
         calls = [call for each in messages for call in each.get("tool_calls", ())]
-        if any(call["name"] == "transfer_to_human_agents" for call in calls):
+        if any(call["name"] == HAND_OVER for call in calls):
             return _saying(TRANSFER)
         news = details if spoken == 1 else ""
         if results := list(itertools.takewhile(lambda m: m["role"] == "tool", reversed(messages))):

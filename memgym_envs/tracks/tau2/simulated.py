@@ -8,7 +8,8 @@ from typing import Any
 from memgym_envs.memory_spaces.conversation import MessageMemory
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import Message, calls_of, native_calls
-from memgym_envs.memory_spaces.model import Model, ModelError, Reply
+from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError, Reply
+from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
 from memgym_envs.tracks.tau2 import upstream
 from memgym_envs.tracks.tau2.commands import Command, checked
 from memgym_envs.tracks.tau2.domains import schemas, tools
@@ -67,12 +68,26 @@ class SimulatedUser:
 
     def _generate(self, messages: Sequence[Any]) -> Any:
         prompt = self._remembered(list(map(openai_form, messages)))
-        reply = self._model.chat(prompt, role="user", tools=schemas(self._domain, "user"))
+        reply = self._within_window(prompt)
         calls = [_command(*call)._asdict() | {"id": ""} for call in calls_of(reply.message)]
         if not calls and not reply.text:
             raise ModelError(f"The simulated user, {self._model.name}, said nothing.")
         text = reply.text.encode(errors="replace").decode()
         return upstream.message({"role": "assistant", "content": text, "tool_calls": calls or None})
+
+    def _within_window(self, prompt: list[Message]) -> Reply:
+        """While the model overflows, the customer forgets the earlier half of what is left."""
+        opening, *talk = (message_tokens(message, estimate_tokens) for message in prompt)
+        shown, room = prompt, sum(talk)
+        while True:
+            try:
+                return self._model.chat(shown, role="user", tools=schemas(self._domain, "user"))
+            except ContextOverflow as overflow:
+                room //= 2
+                try:
+                    shown = MessageMemory("none", opening + room)(prompt)
+                except BudgetTooSmall:
+                    raise overflow from None
 
     def _remembered(self, prompt: list[Message]) -> list[Message]:
         if self._memory is None:

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.model import Model, RequestRefused
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.checking import known_split
-from memgym_envs.tracks.tau2 import domains, grading
+from memgym_envs.tracks.tau2 import domains, grading, work
 from memgym_envs.tracks.tau2.call import Call, Record, User
 from memgym_envs.tracks.tau2.chain import ADVICE, Chain, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
 from memgym_envs.tracks.tau2.scripted import ScriptedUser
 from memgym_envs.tracks.tau2.simulated import SimulatedUser
-from memgym_envs.tracks.tau2.tasks import TaskSet, case_of, history_of, load_tasks
+from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, case_of, history_of, load_tasks
 
 _WITH_USER = (
     f"You work in customer service, under the policy below. Talk to the customer with {SAY}; they "
@@ -56,6 +56,7 @@ class Tau2Track(Track):
         judge: Model | str | None = None,
         user_memory: Any = None,
         user_budget: int = 2000,
+        upstream: bool = False,
     ) -> None:
         is_base = str(split).lower() == "base"  # tau2's name for all
         super().__init__("all" if is_base else known_split(split))
@@ -66,8 +67,9 @@ class Tau2Track(Track):
         for name, value in (("chain", chain), ("user_budget", user_budget)):
             if type(value) is not int or value < 1:
                 raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}.")
-        if solo not in (True, False):
-            raise ValueError(f"solo must be True or False, not {solo!r}.")
+        for name, flag in (("solo", solo), ("upstream", upstream)):
+            if flag not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {flag!r}.")
         if solo and user:
             raise ValueError("With solo=True there is no user. Leave out one of the two.")
         if user_memory is not None:
@@ -77,6 +79,7 @@ class Tau2Track(Track):
         self.roles = {"user": user, "judge": judge}
         self.solo, self._file, self._length = bool(solo), tasks, chain
         self._user_memory, self._user_budget = user_memory, user_budget
+        self._upstream = bool(upstream)
 
     @functools.cached_property
     def tasks(self) -> TaskSet:
@@ -91,6 +94,13 @@ class Tau2Track(Track):
             fix = "Solo tasks need a ticket." if self.solo else "Use split=all."
             raise ValueError(
                 f"No task in {self._file} can be played with split={self.split}. {fix}"
+            )
+        if self._upstream:
+            return ids
+        if not (ids := [name for name in ids if work.needs_work(self.tasks, name, self.solo)]):
+            raise ValueError(
+                f"Talk or a transfer alone would pass every task of split={self.split}, so none "
+                "is left. Use upstream=True to play them all, under tau2's own grading."
             )
         return ids
 
@@ -114,7 +124,8 @@ class Tau2Track(Track):
 
     @property
     def _world(self) -> str:
-        return f"{self.tasks.revision}, chain={self._length}, solo={self.solo}"
+        options = f"chain={self._length}, solo={self.solo}, upstream={self._upstream}"
+        return f"{self.tasks.revision}, {options}"
 
     @property
     def _chain(self) -> Chain:
@@ -165,8 +176,11 @@ class Tau2Track(Track):
 
     @property
     def _score(self) -> float:
-        calls = sum(grade.reward for grade in self._progress.grades)
-        return (calls + sum(right for _, right in self._progress.answers)) / (2 * self._length - 1)
+        """An answer pays only with its call, or hanging up on everyone would earn half."""
+        calls = [grade.reward for grade in self._progress.grades]
+        answered = zip(self._chain.questions, self._progress.answers, strict=False)
+        answers = [calls[question.about] for question, (_, is_right) in answered if is_right]
+        return sum(calls + answers) / (2 * self._length - 1)
 
     def act(self, command: str) -> Outcome:
         progress, before, text = self._progress, self._score, ""
@@ -197,12 +211,26 @@ class Tau2Track(Track):
 
     def _grade(self, record: Record) -> grading.Grade:
         task, judge = self._call.task, self.model("judge")
-        reward, has_judge = 0.0, judge is not None
-        if record.ended_by in _GRADED:
-            messages = history_of(task) + record.messages
-            reward = grading.reward(self.tasks.domain, task, messages, self.solo, judge)
+        has_judge, ended_by = judge is not None, record.ended_by
+        passed = ended_by in _GRADED and self._passes(record)
+        if passed and judge and "NL_ASSERTION" in basis_of(task):
+            try:
+                passed = grading.judged(judge, task, history_of(task) + record.messages)
+            except RequestRefused as refusal:
+                passed, ended_by = False, refusal.end_reason
         trivial = grading.is_trivial(self.tasks, task.id, self.solo, has_judge)
-        return grading.Grade(reward, record.ended_by, grading.unchecked(task, has_judge), trivial)
+        return grading.Grade(float(passed), ended_by, grading.unchecked(task, has_judge), trivial)
+
+    def _passes(self, record: Record) -> bool:
+        domain, task = self.tasks.domain, self._call.task
+        if not (self._upstream or work.was_done(domain, task, record.messages)):
+            return False
+        try:
+            return grading.passes(domain, task, history_of(task) + record.messages, self.solo)
+        except Exception:
+            # Tools store values of any type, on which an evaluator may then fail in any way. A
+            # fault of the task's own still raises, since `is_trivial` grades it with no call.
+            return False
 
     def facts(self) -> Sequence[Fact]:
         progress, facts = self._progress, []

@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class BrowserError(RuntimeError):
-    """The browser could not start, crashed or hung. It says nothing about the agent."""
+    """The browser could not start, crashed or hung."""
 
 
 def executable() -> str | None:

@@ -17,6 +17,21 @@ MAX_APP_BYTES = 256 << 20
 _KINDS = ("real", "function")
 _UNSPLIT = ("train", "test", "all")  # upstream holds nothing out
 _SERVED = ".css .gif .html .ico .jpeg .jpg .js .mjs .png .svg .ttf .webp .woff .woff2"
+# At 1ca77813 these pass before any action. Finding them takes a browser and every verifier, which
+# is too slow for a list of ids. The track pays nothing for any others that a checkout may have.
+_ALREADY_SOLVED = frozenset(
+    f"{app}/task_{name}"
+    for app, names in {
+        "elation-clinical-records": "20",
+        "elation-patient-communication": "h4",
+        "figma-slides": "e19",
+        "handshake-career-exploration": "e15 m4 h17",
+        "paypal-my-wallet": "45",
+        "superhuman-general": "e3 e8 m9 m13 m14 h46",
+        "xero-invoicing": "m20",
+    }.items()
+    for name in names.split()
+)
 _RUN_VERIFIER = """
 import json, runpy, sys
 out, sys.stdout = sys.stdout, sys.stderr
@@ -33,11 +48,15 @@ class _Listed(NamedTuple):
 
 
 class Checkout:
-    def __init__(self, root: StrPath, apps: Sequence[str], seconds: float) -> None:
+    def __init__(
+        self, root: StrPath, apps: Sequence[str], seconds: float, upstream: bool = False
+    ) -> None:
         self._root, self._apps, self._seconds = Path(root).expanduser().resolve(), apps, seconds
+        self._left_out = () if upstream else _ALREADY_SOLVED
 
     def ids(self, split: str) -> list[str]:
-        if ids := [name for name, task in self._listed.items() if split in task.splits]:
+        listed = (name for name, task in self._listed.items() if split in task.splits)
+        if ids := [name for name in listed if name not in self._left_out]:
             return ids
         known = dict.fromkeys(each for task in self._listed.values() for each in task.splits)
         raise ValueError(f"No task in {self._root} has split={split!r}. Use: {', '.join(known)}.")

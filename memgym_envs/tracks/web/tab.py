@@ -43,6 +43,7 @@ class Tab:
         settings = json.dumps({"seed": seed % 2**32, "start": START_MS})
         await self._context.add_init_script(f"({_SCRIPT.read_text('utf-8')})({settings})")
         self._page = await self._context.new_page()
+        self._context.on("page", lambda other: other.close())  # as Control+Enter on a link opens
         await self._page.goto(f"{ORIGIN}/")
         return await self._look()
 

@@ -9,7 +9,7 @@ Records = dict[str, dict[str, str]]  # an embedded app's state: for each page, i
 
 
 class Verdict(NamedTuple):
-    end_reason: str  # solved, wrong_answer or verifier_error
+    end_reason: str  # solved, wrong_answer, verifier_error or already_solved
     message: str
 
 

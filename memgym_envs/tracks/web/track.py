@@ -1,5 +1,6 @@
 """The web world: an app in a browser, and a verifier that reads the app's state."""
 
+import contextlib
 import functools
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,13 @@ from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.web.browser import Browser, BrowserError
 from memgym_envs.tracks.web.checkout import Checkout
-from memgym_envs.tracks.web.commands import USAGE, Refused, parse
+from memgym_envs.tracks.web.commands import USAGE, Command, Refused, parse
 from memgym_envs.tracks.web.embedded import Embedded, records_in
 from memgym_envs.tracks.web.screen import LINE_CHARACTERS, Screen
+from memgym_envs.tracks.web.server import AppServer
 from memgym_envs.tracks.web.session import Session
 from memgym_envs.tracks.web.tab import Sight
+from memgym_envs.tracks.web.tasks import Verdict
 
 OPENING_CHARACTERS = 1200  # the first screen is part of the task, which is never forgotten
 
@@ -45,15 +48,18 @@ class WebTrack(Track):
         apps: str | Sequence[str] = (),
         screen_characters: int = 4000,
         timeout: float = 60.0,
+        upstream: bool = False,
     ) -> None:
         super().__init__(split)
         if not isinstance(screen_characters, int) or screen_characters < LINE_CHARACTERS:
             raise ValueError(f"screen_characters must be an integer of {LINE_CHARACTERS} or more.")
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise ValueError("timeout must be a number of seconds above 0.")
+        if upstream not in (True, False):
+            raise ValueError(f"upstream must be True or False, not {upstream!r}.")
         apps = apps.replace(",", " ").split() if isinstance(apps, str) else apps
-        self.source = Embedded(apps) if root is None else Checkout(root, apps, timeout)
-        self._characters, self._timeout = screen_characters, timeout
+        self.source = Embedded(apps) if root is None else Checkout(root, apps, timeout, upstream)
+        self._characters, self._timeout, self._upstream = screen_characters, timeout, upstream
         self._screen = Screen(screen_characters)
         self._session: Session | None = None
 
@@ -63,21 +69,27 @@ class WebTrack(Track):
 
     def start(self, task_id: str, seed: int) -> str:
         self._task, self._app = self.source.task(task_id), task_id.partition("/")[0]
-        try:
-            sight = self._open(seed, None)
-        except BrowserError:
-            if self._session is None:
-                raise
-            sight = self._open(seed, self._session.browser)
+        self._seed, self._performed = seed, list[Command]()
+        sight = self._open()
+        self._first_state = self._state = self._running().server.state
         self._screen = Screen(self._characters)
         page = self._screen.show(sight, min(self._characters, OPENING_CHARACTERS))
         return f"Task {task_id}\n{self._task.instruction}\n\n{page}"
 
-    def _open(self, seed: int, broken: Browser | None) -> Sight:
+    def _open(self) -> Sight:
+        """The app as the task starts, in another browser if this one is broken."""
+        try:
+            return self._open_session(None)
+        except BrowserError:
+            if self._session is None:
+                raise
+            return self._open_session(self._session.browser)
+
+    def _open_session(self, broken: Browser | None) -> Sight:
         """The new session comes first, so that the browser is never without a user."""
         earlier, self._session = self._session, None
         try:
-            self._session = Session(self._task.files, seed, self._timeout, broken)
+            self._session = Session(self._task.files, self._seed, self._timeout, broken)
         finally:
             if earlier:
                 earlier.close()
@@ -95,17 +107,54 @@ class WebTrack(Track):
             return Outcome(str(refusal))
         if parsed.verb == "scroll":
             parsed = parsed._replace(ref=self._screen.scroll(parsed.text.lower()))
-        session = self._running()
         try:
-            sight = session.perform(parsed)  # for `done` too, so that a late save arrives
-            if parsed.verb != "done":
-                return Outcome(self._screen.show(sight))
-            ending, message = self._task.verify(session.server.url)
-        except subprocess.TimeoutExpired:
-            return Outcome(f"The verifier took over {self._timeout:g} s.", 0.0, "browser_error")
-        except (BrowserError, OSError) as error:
-            return Outcome(f"The browser broke: {error}", 0.0, "browser_error")
+            sight = self._perform(parsed)  # for `done` too, so that a late save arrives
+        except BrowserError as error:
+            return self._crashed(error)
+        self._performed.append(parsed)
+        self._state = self._running().server.state
+        if parsed.verb != "done":
+            return Outcome(self._screen.show(sight))
+        try:
+            ending, message = self._verdict()
+        except (subprocess.TimeoutExpired, OSError) as error:
+            return Outcome(f"The verifier fails on the untouched app: {error}", 0, "browser_error")
         return Outcome(message, float(ending == "solved"), ending)
+
+    def _perform(self, command: Command) -> Sight:
+        """A browser is shared, and can be killed. So after a fault the episode is played again."""
+        with contextlib.suppress(BrowserError):
+            return self._running().perform(command)
+        self._open()
+        for earlier in self._performed:
+            self._running().perform(earlier)
+        return self._running().perform(command)
+
+    def _crashed(self, error: BrowserError) -> Outcome:
+        """It is the agent's doing if the app still opens without its commands."""
+        try:
+            self._open()
+        except BrowserError as fault:
+            return Outcome(f"The browser broke: {fault}", 0.0, "browser_error")
+        return Outcome(f"The page crashed or hung: {error}", 0.0, "page_crashed")
+
+    def _verdict(self) -> Verdict:
+        """The state in which the app opened is the control, for a failure and for a pass."""
+        try:
+            verdict = self._verified(self._state)
+        except (subprocess.TimeoutExpired, OSError):
+            self._verified(self._first_state)
+            return Verdict("verifier_error", "The verifier could not finish on what you left.")
+        if verdict.end_reason == "solved" and not self._upstream:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                if self._verified(self._first_state).end_reason == "solved":
+                    return Verdict("already_solved", "This task passes with no work, and pays 0.")
+        return verdict
+
+    def _verified(self, state: bytes) -> Verdict:
+        with contextlib.closing(AppServer({})) as server:
+            server.state = state
+            return self._task.verify(server.url)
 
     @property
     def declares_facts(self) -> bool:
@@ -114,7 +163,7 @@ class WebTrack(Track):
     def facts(self) -> Sequence[Fact]:
         if not self._task.solution:
             return ()
-        records = records_in(self._running().server.state)
+        records = records_in(self._state)
         return [
             goal.fact
             for goal in self._task.solution
