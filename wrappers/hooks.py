@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Operation, typed
-from memgym_envs.sandbox import Sandbox
+from memgym_envs.sandbox import Sandbox, Wrecked
 
 SECONDS = 10.0
 MAX_OPERATIONS = 64
@@ -36,7 +36,8 @@ class SandboxedHook:
     def __call__(self, observation: str, files: Mapping[str, str]) -> list[Operation]:
         try:
             return [] if self.failure else self._run(observation, files)
-        except _Failed as error:
+        except (_Failed, Wrecked) as error:
+            self.close()  # with whatever it left running or written
             self.failure = str(error)
             warnings.warn(f"{error}\nThe episode goes on without it.", stacklevel=1)
             return []
@@ -50,6 +51,8 @@ class SandboxedHook:
         output = self._sandbox.run(_COMMAND, SECONDS)
         if output.ending == "timeout":
             raise _Failed(f"The scaffold's hook took over {SECONDS:g} seconds.")
+        if output.limit:
+            raise _Failed(f"The scaffold's hook {output.limit}")
         if output.exit_code != 0:
             raise _Failed(f"The scaffold's hook failed:\n{output.text[-600:].strip()}")
         return _writes(output.text.rstrip().rpartition("\n")[2])

@@ -1,15 +1,18 @@
 """A confined shell for commands that a model wrote."""
 
 from memgym_envs.sandbox.backends import BACKENDS, choose_backend, probe
+from memgym_envs.sandbox.limits import Limits
 from memgym_envs.sandbox.local import Sandbox, SandboxState
-from memgym_envs.sandbox.shell import Output, SandboxError
+from memgym_envs.sandbox.shell import Output, SandboxError, Wrecked
 
 __all__ = [
     "BACKENDS",
+    "Limits",
     "Output",
     "Sandbox",
     "SandboxError",
     "SandboxState",
+    "Wrecked",
     "choose_backend",
     "probe",
 ]

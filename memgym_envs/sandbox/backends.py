@@ -24,6 +24,7 @@ def launcher(backend: str, plan: Plan) -> list[str]:
     words = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--as-pid-1"]
     words += ["--cap-drop", "ALL", "--hostname", plan["hostname"]]
     words += ["--uid", str(plan["user"]), "--gid", str(plan["user"])]
+    words += [*_no_nesting(words[0]), "--proc", "/proc", "--dev", "/dev"]
     for flag, pairs in (
         ("--ro-bind", plan["readable"]),
         ("--bind", plan["writable"]),
@@ -32,8 +33,14 @@ def launcher(backend: str, plan: Plan) -> list[str]:
         words += [word for pair in pairs for word in (flag, *pair)]
     for path in plan["hidden"]:
         words += ["--tmpfs", path, "--remount-ro", path]
-    words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
     return [*words, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
+
+
+@functools.cache
+def _no_nesting(bwrap: str) -> list[str]:
+    """In a further user namespace, a command could mount a file system that no limit sees."""
+    usage = subprocess.run([bwrap, "--help"], capture_output=True, check=False).stdout
+    return ["--disable-userns"] if b"--disable-userns" in usage else []  # new in 0.8
 
 
 @functools.cache

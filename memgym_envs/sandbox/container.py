@@ -1,22 +1,23 @@
 """A Docker container, and the shell that stays open in it."""
 
 import contextlib
+import math
 import os
 import shlex
+import time
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from memgym_envs.sandbox import engine
-from memgym_envs.sandbox.local import MAX_CHANGED_BYTES
-from memgym_envs.sandbox.shell import START_SECONDS, Output, SandboxError, Shell
-from memgym_envs.sandbox.streams import MARKED_LOOP, ShellChannel, Stream
+from memgym_envs.sandbox import engine, limits, streams
+from memgym_envs.sandbox.shell import Output, SandboxError, Shell, Wrecked
+from memgym_envs.sandbox.streams import MARKED_LOOP, SCRIPT_SECONDS, ShellChannel, Stream
+from memgym_envs.sandbox.streams import ScriptFailed as ScriptFailed
+from memgym_envs.sandbox.watch import KEEPER, Watch
 
-# Process 1. It ends the container when its owner's socket closes, as that does however the owner
-# dies. At each line it kills every other process, which needs no new one.
-_KEEPER = "while read -r; do kill -9 -1 2>/dev/null; echo; done"
-_HELPER_SECONDS = 600.0
+MAX_CHANGED_BYTES = 512 << 20
+_FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
 _FIRST_STATE = (
     'PS1=. source ~/.bashrc; conda=/opt/miniconda3; [ "$CONDA_DEFAULT_ENV" != testbed '
     "-a -d $conda/envs/testbed ] && source $conda/bin/activate && conda activate testbed; "
@@ -27,10 +28,14 @@ _scans: dict[tuple[str, str], dict[bytes, bytes]] = {}
 
 
 @dataclass(frozen=True)
-class Limits:
-    network: bool = False
-    memory: str = "8g"
+class Limits(limits.Limits):
+    """Published tasks compile libraries and install packages, so these are higher."""
+
+    memory: str | int = "8g"
     processes: int = 4096
+    disk: str | int = "10g"
+    files: int = 500_000
+    network: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,32 +46,33 @@ class ContainerState:
     archive: bytes = b""
     removed: tuple[bytes, ...] = ()
     image: str | None = None
-
-
-class ScriptFailed(SandboxError):
-    """The container lives, but a script in it ended with an error."""
+    passed: str = ""  # a limit that the agent has yet to be told of
 
 
 class Container:
     """Runs scripts as root. It is removed at `close()`, or when its owner is killed."""
 
+    _strict = False  # a test suite may well go on after a refused fork
+
     def __init__(self, image: str, limits: Limits) -> None:
-        self.image = engine.ensure_image(image)
+        self.image, self._limits = engine.ensure_image(image), limits
         api = engine.api()
         self._open: list[Any] = []
         with engine.engine_errors():
             settings = api.create_host_config(
                 auto_remove=True,
                 network_mode=None if limits.network else "none",
-                mem_limit=limits.memory,
-                memswap_limit=limits.memory,
+                mem_limit=limits.memory_bytes,
+                memswap_limit=limits.memory_bytes,
                 pids_limit=limits.processes,
+                ulimits=[{"Name": "fsize", "Soft": limits.file_bytes, "Hard": limits.file_bytes}],
+                log_config={"Type": "none"},  # the log would be a file outside every limit
                 extra_hosts={"sandbox": "127.0.0.1"},
                 security_opt=["no-new-privileges"],
             )
             self.id: str = api.create_container(
                 self.image,
-                entrypoint=["/bin/bash", "--norc", "-c", _KEEPER],
+                entrypoint=["/bin/bash", "--norc", "-c", KEEPER],
                 stdin_open=True,
                 user="root",
                 hostname="sandbox",
@@ -78,30 +84,22 @@ class Container:
         )
         try:
             with engine.engine_errors():
-                self._keeper = Stream(
-                    api.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stream": 1})
-                )
-                self._open.append(self._keeper)
+                keeper = Stream(api.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stream": 1}))
+                self._watch = Watch(self.id, keeper, limits, self._strict)
+                self._open.append(self._watch)
                 api.start(self.id)
         except BaseException:
             self.close()
             raise
 
-    def execute(self, script: str, data: bytes = b"", timeout: float = _HELPER_SECONDS) -> bytes:
+    def execute(self, script: str, data: bytes = b"", timeout: float = SCRIPT_SECONDS) -> bytes:
         """What a bash script prints, given `data` to read. It stops at its first error."""
-        # The data is counted out, since not every transport can close one half of a socket.
-        whole = f'head -c {len(data)} | {{ bash --norc -ec "$0" && cat >/dev/null; }}; '
-        whole += 'printf "\\0%d" $? >&2'
-        stream = Stream.of_command(self.id, ["/bin/bash", "--norc", "-c", whole, script])
-        with contextlib.closing(stream):
-            stream.send(data)
-            output, errors = stream.read_all(timeout, 2 * MAX_CHANGED_BYTES)
-        complaint, ended, status = errors.rpartition(b"\0")
-        if not ended:
-            raise SandboxError("The container has stopped.")
-        if status != b"0":
-            raise ScriptFailed(complaint.decode(errors="replace").strip()[-500:] or "It failed.")
-        return output
+        try:
+            with self._watch.running():
+                return streams.execute(self.id, script, data, timeout)
+        finally:
+            if self._watch.passed:
+                raise Wrecked(f"It {self._limits.describe(self._watch.passed, cleared=False)}")
 
     def share(self, name: str, data: bytes) -> None:
         """Show a file at /opt/NAME."""
@@ -114,17 +112,14 @@ class Container:
         while self._open:
             self._open.pop().close()
 
-    def kill_all(self) -> None:
-        self._keeper.send(b"\n")
-        if not (answer := self._keeper.read(START_SECONDS)) or not answer[0]:
-            raise SandboxError("The container has stopped.")
-
 
 class DockerSandbox(Container):
     """As `Sandbox`, with an image's `folder` as the workspace.
 
     A snapshot holds the changes there and in /tmp, or with `images` the whole container.
     """
+
+    _strict = True
 
     def __init__(
         self,
@@ -135,6 +130,7 @@ class DockerSandbox(Container):
         state: ContainerState | None = None,
     ) -> None:
         super().__init__((state and state.image) or image, limits or Limits())
+        self._passed = state.passed if state else ""
         self._folder, self._from_snapshot = folder, bool(state and state.image)
         self._first_state = _FIRST_STATE.format(folder=shlex.quote(folder))
         self._watched = f"{shlex.quote(folder)} /tmp"
@@ -161,24 +157,70 @@ class DockerSandbox(Container):
         self._open[1:] = [channel]
         if changes:  # while the shell starts
             self._apply(changes)
-        self._shell = Shell(
-            channel, f"cd {shlex.quote(self._folder)}; {state or self._first_state}"
-        )
+        try:
+            self._shell = Shell(
+                channel, f"cd {shlex.quote(self._folder)}; {state or self._first_state}"
+            )
+        except SandboxError:  # the agent's own functions or options may be what breaks it
+            if not state:
+                raise
+            self._watch.kill_all()
+            self._start(None)
 
-    def run(self, command: str, timeout: float) -> Output:
-        """Run a command. If it hangs, floods or kills the shell, the next one gets a new shell."""
+    def _restart(self) -> str:
+        """Stop everything and start a new shell. Returns the name of a limit that was passed."""
+        self._shell.close()
+        self._watch.check(math.inf)
+        self._watch.kill_all()
+        passed = self._watch.passed
+        self._watch.make_room({path: _size(mark) for path, mark in self._pristine.items()})
+        self._start(self._shell.state)
+        return passed
+
+    def start_another(self) -> None:
+        """Raises if a sandbox that holds nothing of the agent's cannot start either."""
+        with contextlib.closing(Container(self.image, self._limits)) as container:
+            if not self._from_snapshot:
+                container.execute("true")
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """The agent is root here, so whatever breaks may be its doing."""
         if not self._open:
             raise SandboxError("The sandbox is closed.")
-        output = self._shell.run(command, timeout)
-        if output.ending != "finished":
-            self._shell.close()
-            self.kill_all()
+        try:
+            if self._watch.passed:  # by a background job
+                self._passed = self._restart()
+            yield
+        except ScriptFailed:
+            raise
+        except SandboxError as error:
+            raise Wrecked(str(error)) from error
+
+    def execute(self, script: str, data: bytes = b"", timeout: float = SCRIPT_SECONDS) -> bytes:
+        with self._in_use(), self._watch.running():
             try:
-                self._start(self._shell.state)
-            except SandboxError:  # the agent's own functions or options may be what breaks it
-                self.kill_all()
-                self._start(None)
-        return output
+                return streams.execute(self.id, script, data, timeout)
+            except SandboxError:
+                self._watch.check()
+                if not self._watch.passed:
+                    raise
+        with self._in_use(), self._watch.running():  # a background job took the script down too
+            return streams.execute(self.id, script, data, timeout)
+
+    def run(self, command: str, timeout: float) -> Output:
+        """Run a command. If it hangs, floods, passes a limit or kills the shell, the next one gets
+        a new shell."""
+        with self._in_use():
+            earlier, self._passed = self._passed, ""
+            with self._watch.running():
+                started = time.monotonic()
+                output = self._shell.run(command, timeout)
+                seconds = time.monotonic() - started
+                self._watch.check(math.inf if output.exit_code == _FILE_TOO_LARGE else seconds)
+            if (output.ending != "finished" or self._watch.passed) and (passed := self._restart()):
+                return replace(output, ending="limit", limit=self._limits.describe(passed))
+        return replace(output, limit=earlier and self._limits.describe(earlier))
 
     def read(self, path: str) -> bytes | None:
         """A regular file's contents. A relative path starts at the workspace."""
@@ -195,14 +237,20 @@ class DockerSandbox(Container):
         return dict(zip(fields[1::2], fields[::2], strict=False))
 
     def snapshot(self, images: engine.Images | None = None) -> ContainerState:
-        if images is not None:
-            return ContainerState(self._shell.state, image=images.commit(self.id))
-        if self._from_snapshot:
+        if images is None and self._from_snapshot:
             raise SandboxError('A fork of a whole container needs snapshot="container" too.')
+        try:
+            with self._in_use():
+                if images is None:
+                    return self._changes()
+                image = images.commit(self.id)
+                return ContainerState(self._shell.state, image=image, passed=self._passed)
+        except ScriptFailed as error:
+            raise Wrecked(f"Its files cannot be packed: {error}") from error
+
+    def _changes(self) -> ContainerState:
         now = self._scan()
-        sizes = {
-            p: int(mark.split()[0]) for p, mark in now.items() if mark != self._pristine.get(p)
-        }
+        sizes = {p: _size(mark) for p, mark in now.items() if mark != self._pristine.get(p)}
         if sum(sizes.values()) > MAX_CHANGED_BYTES:
             largest = max(sizes, key=sizes.__getitem__).decode(errors="replace")
             raise SandboxError(
@@ -215,7 +263,7 @@ class DockerSandbox(Container):
         )
         archive = self.execute(pack, _listed(sorted(sizes)))
         gone = (p for p, mark in self._pristine.items() if _kind(now.get(p)) != _kind(mark))
-        return ContainerState(self._shell.state, archive, tuple(gone))
+        return ContainerState(self._shell.state, archive, tuple(gone), passed=self._passed)
 
     def _apply(self, state: ContainerState) -> None:
         if state.removed:
@@ -223,8 +271,13 @@ class DockerSandbox(Container):
         self.execute("tar -xPp", state.archive)
 
 
+def _size(mark: bytes) -> int:
+    size = mark.partition(b" ")[0]
+    return int(size) if size.isdigit() else 0  # the agent can replace find
+
+
 def _kind(mark: bytes | None) -> bytes | None:
-    return mark and mark.split()[1]
+    return mark and mark.partition(b" ")[2][:1]
 
 
 def _listed(paths: Sequence[bytes]) -> bytes:

@@ -101,6 +101,13 @@ def remove_images(owner: str | None = None) -> tuple[int, int]:
             return removed, len(images)
 
 
+def written_bytes(container: str) -> int:
+    """The size of the files that it has added to its image, or changed there."""
+    with engine_errors():
+        found = api().containers(size=True, filters={"id": container})
+    return sum(each.get("SizeRw") or 0 for each in found)
+
+
 def remove_container(container: str) -> None:
     """Returns once it is gone, also where the engine was removing it already."""
     errors = require("docker", "docker").errors

@@ -15,6 +15,7 @@ from typing import TypedDict
 from packaging.requirements import Requirement
 
 from memgym_envs.sandbox.shell import SandboxError
+from memgym_envs.sandbox.usage import WRITABLE
 
 USER = 1000
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
@@ -143,11 +144,11 @@ def lay_out(root: Path, packages: dict[str, Path], mounts: bool) -> Plan:
     for name, text in etc.items():
         (root / name).write_text(text)
         readable.append((str(root / name), f"/etc/{name}"))
-    for name in ("workspace", "tmp", "empty"):
+    for name in (*WRITABLE, "empty"):
         (root / name).mkdir()
     return Plan(
         readable=readable,
-        writable=[(str(root / name), f"/{name}") for name in ("workspace", "tmp")],
+        writable=[(str(root / name), inside) for name, inside in WRITABLE.items()],
         links=links,
         hidden=hidden,
         empty=str(root / "empty"),

@@ -15,10 +15,11 @@ from pathlib import Path
 from memgym_envs.sandbox import tree
 from memgym_envs.sandbox.backends import WITH_MOUNTS, choose_backend, launcher
 from memgym_envs.sandbox.layout import lay_out
-from memgym_envs.sandbox.shell import LOOP, Output, Pipes, SandboxError, Shell, script
+from memgym_envs.sandbox.limits import Limits
+from memgym_envs.sandbox.shell import LOOP, Output, SandboxError, Wrecked
+from memgym_envs.sandbox.supervised import Supervised
 
-MAX_CHANGED_BYTES = 512 << 20
-_WRITABLE = ("workspace", "tmp")
+MAX_READ_BYTES = 64 << 20
 _COMMIT_TIME = f"{tree.FILE_TIME_NS // 10**9} +0000"
 _ENVIRONMENT = {
     "PATH": "/opt/bin:/usr/bin:/bin:/usr/sbin:/sbin",
@@ -47,7 +48,7 @@ _FIRST_COMMIT = (
 )
 # A quoted sed or awk script is matched whole and left alone: there, /tmp/ is a pattern.
 _INSIDE_PATH = re.compile(
-    r"\b(?:sed|awk)(?: -\w+)* '[^']*'|(?<![\w./~-])(/)(?=(?:workspace|tmp|opt)(?![\w.-]))"
+    r"\b(?:sed|awk)(?: -\w+){0,9} '[^']*'|(?<![\w./~-])(/)(?=(?:workspace|tmp|opt)(?![\w.-]))"
 )
 
 
@@ -58,6 +59,7 @@ class SandboxState:
     files: Mapping[str, tree.Node | None]
     shell: str
     prefix: str  # what / was on the host, which commands may have written into files
+    passed: str = ""  # a limit that the agent has yet to be told of
 
 
 class Sandbox:
@@ -76,11 +78,13 @@ class Sandbox:
         import_paths: tuple[str, ...] = (),
         commit: bool = False,
         state: SandboxState | None = None,
+        limits: Limits | None = None,
     ) -> None:
+        self._limits, self._passed = limits or Limits(), state.passed if state else ""
         self.backend = choose_backend(backend)
         self._root = Path(tempfile.mkdtemp(prefix="memgym-")).resolve()
         self._prefix = "/" if self.backend in WITH_MOUNTS else f"{self._root}/"
-        self._shells: list[Shell] = []
+        self._shells: list[Supervised] = []
         self.close: Callable[[], object] = weakref.finalize(
             self, _clean_up, self._shells, self._root, os.getpid()
         )
@@ -88,12 +92,11 @@ class Sandbox:
             plan = lay_out(self._root, packages or {}, self.backend in WITH_MOUNTS)
             # The outer bash is there to be process 1, so that the inner one takes signals as usual.
             shell = ["/bin/bash", "-c", '/bin/bash --norc -c "$0" bash; exit', LOOP]
-            self._command = [*script("supervise"), str(self._root)]
-            self._command += [*launcher(self.backend, plan), *shell]
+            self._command = [*launcher(self.backend, plan), *shell]
             tree.write_files(self._root / "workspace", files)
             if commit and shutil.which("git", path=os.defpath):
                 self._commit()
-            self._pristine = tree.scan(self._root, _WRITABLE)
+            self._pristine, self._extent = tree.scan(self._root), tree.extent(self._root)
             if state is not None:
                 tree.apply_changes(self._root, self._moved(state))
             self._first_state = _first_state(import_paths)
@@ -112,10 +115,31 @@ class Sandbox:
             raise SandboxError(f"git failed in the workspace: {done.stderr.decode()[-500:]}")
 
     def _start(self, state: str) -> None:
-        while self._shells:
-            self._shells.pop().close()
-        setup = f"cd /workspace; {state}"
-        self._shells.append(Shell(Pipes(self._command), self._to_host(setup)))
+        setup = self._to_host(f"cd /workspace; {state}")
+        try:
+            shell = Supervised(self._root, self._command, setup, self._limits, self._extent)
+        except SandboxError:  # the agent's own functions or options may be what breaks it
+            if state == self._first_state:
+                raise
+            return self._start(self._first_state)
+        return self._shells.append(shell)
+
+    def _restart(self) -> str:
+        """Stop everything and start a new shell. Returns the name of a limit that was passed."""
+        old = self._shells[0]
+        passed = old.close()
+        if on_disk := old.passed_on_disk():
+            tree.make_room(self._root, self._pristine, self._extent, self._limits)
+        try:
+            self._start(self._from_host(old.shell.state))
+        except SandboxError as error:
+            raise Wrecked(str(error)) from error
+        del self._shells[0]
+        return on_disk or passed
+
+    def start_another(self) -> None:
+        """Raises if a sandbox that holds nothing of the agent's cannot start either."""
+        Sandbox({}, backend=self.backend, limits=self._limits).close()
 
     # A backend without mounts has its folders under the root. Text is translated both ways, so
     # that every backend shows the same paths.
@@ -137,26 +161,36 @@ class Sandbox:
         }
 
     def run(self, command: str, timeout: float) -> Output:
-        """Run a command. If it hangs, floods or kills the shell, the next one gets a new shell."""
-        if not self._shells or not self._root.is_dir():
-            raise SandboxError("The sandbox is closed, or its folder was removed.")
-        shell = self._shells[0]
-        output = shell.run(self._to_host(command), timeout)
-        if output.ending != "finished":
-            try:
-                self._start(self._from_host(shell.state))
-            except SandboxError:  # the agent's own functions or options may be what breaks it
-                self._start(self._first_state)
-        return replace(output, text=self._from_host(output.text))
+        """Run a command. If it hangs, floods, passes a limit or kills the shell, the next one gets
+        a new shell."""
+        self._settle()
+        earlier, self._passed = self._passed, ""
+        output = self._shells[0].run(self._to_host(command), timeout)
+        output = replace(output, text=self._from_host(output.text))
+        if output.ending != "finished" and (passed := self._restart()):
+            return replace(output, ending="limit", limit=self._limits.describe(passed))
+        return replace(output, limit=earlier and self._limits.describe(earlier))
+
+    def _settle(self) -> None:
+        """Recover from what background jobs have done since the last command."""
+        if not self._shells:
+            raise SandboxError("The sandbox is closed.")
+        if not self._root.is_dir():  # which only an unconfined command can reach
+            raise (Wrecked if self.backend == "none" else SandboxError)("Its folder was removed.")
+        if self._shells[0].has_ended:
+            self._passed = self._restart() or self._passed
 
     def share(self, name: str, data: bytes) -> None:
         """Show a read-only file at /opt/NAME."""
-        (self._root / "opt" / name).write_bytes(data)
-        (self._root / "opt" / name).chmod(0o755 if name.startswith("bin/") else 0o644)
+        path = self._root / "opt" / name
+        path.parent.mkdir(exist_ok=True)  # an unconfined command can remove it
+        path.write_bytes(data)
+        path.chmod(0o755 if name.startswith("bin/") else 0o644)
 
     def read(self, path: str) -> bytes | None:
-        """A regular file's contents. A relative path starts at /workspace."""
-        node = tree.read_node(self._root, os.path.join("/workspace", path).lstrip("/"))
+        """A regular file's contents, up to 64 MiB. A relative path starts at /workspace."""
+        name = os.path.join("/workspace", path).lstrip("/")
+        node = tree.read_node(self._root, name, MAX_READ_BYTES)
         if node is None or not stat.S_ISREG(node.mode):
             return None
         return node.data.replace(os.fsencode(self._prefix), b"/")
@@ -167,7 +201,7 @@ class Sandbox:
         return [name.partition("/")[2] for name in names if name.startswith("workspace/")]
 
     def _changed_sizes(self) -> dict[str, int]:
-        now = tree.scan(self._root, _WRITABLE)
+        now = tree.scan(self._root)
         return {
             name: now[name][1] if name in now else 0
             for name in sorted(now.keys() | self._pristine.keys())
@@ -175,14 +209,14 @@ class Sandbox:
         }
 
     def snapshot(self) -> SandboxState:
-        sizes = self._changed_sizes()
-        if sum(sizes.values()) > MAX_CHANGED_BYTES:
-            raise SandboxError(
-                f"A snapshot holds at most {MAX_CHANGED_BYTES >> 20} MiB of changed files. "
-                f"Remove the large ones first, such as /{max(sizes, key=sizes.__getitem__)}."
-            )
-        files = {name: tree.read_node(self._root, name) for name in sizes}
-        return SandboxState(files, self._from_host(self._shells[0].state), self._prefix)
+        self._settle()
+        sizes, most = self._changed_sizes(), self._extent[0] + self._limits.disk_bytes
+        if sum(sizes.values()) > most:  # and the supervisor has yet to see it
+            self._passed = self._restart() or self._passed
+            sizes = self._changed_sizes()
+        files = {name: tree.read_node(self._root, name, most) for name in sizes}
+        shell = self._from_host(self._shells[0].shell.state)
+        return SandboxState(files, shell, self._prefix, self._passed)
 
 
 def _first_state(import_paths: tuple[str, ...]) -> str:
@@ -192,7 +226,7 @@ def _first_state(import_paths: tuple[str, ...]) -> str:
     return f"umask 022; shopt -s expand_aliases; export {pairs}"
 
 
-def _clean_up(shells: list[Shell], root: Path, owner: int) -> None:
+def _clean_up(shells: list[Supervised], root: Path, owner: int) -> None:
     if os.getpid() == owner:  # a forked child must not close its parent's sandbox
         while shells:
             shells.pop().close()

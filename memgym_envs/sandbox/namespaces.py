@@ -3,6 +3,7 @@
 PLAN is a `layout.Plan` as JSON. Needs Linux 5.12 and unprivileged user namespaces.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import json
@@ -45,6 +46,9 @@ def enter_namespaces(user: int) -> None:
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
+    # In a further one, a command could mount a file system that no limit sees.
+    with contextlib.suppress(OSError), open("/proc/sys/user/max_user_namespaces", "w") as file:
+        file.write("0")
     if child := os.fork():  # only a child is inside the new PID namespace
         sys.exit(os.waitpid(child, 0)[1] != 0)
 
@@ -62,7 +66,7 @@ def build_root(plan: dict[str, Any]) -> None:
     streams = [(f"/proc/self/fd/{n}", f"/dev/std{s}") for n, s in enumerate(("in", "out", "err"))]
     for source, target in [*plan["links"], *streams, ("/proc/self/fd", "/dev/fd")]:
         os.symlink(source, root + target)
-    for target in ("/proc", "/dev/shm", *(target for _, target in plan["writable"])):
+    for target in ("/proc", *(target for _, target in plan["writable"])):
         make_mount_point(root + target, is_folder=True)
 
     read_only = struct.pack("4Q", MS_RDONLY | MS_NOSUID, 0, 0, 0)
@@ -70,7 +74,6 @@ def build_root(plan: dict[str, Any]) -> None:
     check(libc.syscall(SYS_MOUNT_SETATTR, *arguments), "mount_setattr (needs Linux 5.12)")
     for source, target in plan["writable"]:
         mount(source, root + target)
-    mount("tmpfs", root + "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV)
     mount("proc", root + "/proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC)
     os.chdir(root)
     mount(".", "/", flags=MS_MOVE)

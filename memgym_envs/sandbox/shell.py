@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -30,16 +31,24 @@ done
 
 
 class SandboxError(RuntimeError):
-    """The sandbox cannot start or has broken. Never the agent's fault."""
+    """The sandbox cannot start or has broken."""
+
+
+class Wrecked(SandboxError):
+    """It has broken in a way that the agent's commands or code could have caused."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """What a command printed, and how it ended."""
+    """What a command printed, and how it ended.
+
+    `limit` tells of one that was passed: by this command if its ending says so, or else before it.
+    """
 
     text: str
     exit_code: int | None
-    ending: Literal["finished", "timeout", "flood", "shell_died"] = "finished"
+    ending: Literal["finished", "timeout", "flood", "shell_died", "limit"] = "finished"
+    limit: str = ""
 
 
 def script(name: str) -> list[str]:
@@ -85,13 +94,19 @@ class Channel(Protocol):
 class Pipes:
     """The channel to a bash that `command` starts on this machine."""
 
-    def __init__(self, command: list[str]) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env={}, cwd="/", start_new_session=True
+    def __init__(self, command: list[str], inherited: tuple[int, ...] = ()) -> None:
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={},
+            cwd="/",
+            start_new_session=True,
+            pass_fds=inherited,
         )
-        assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._pipes = (self._process.stdin, self._process.stdout, self._process.stderr)
+        assert self.process.stdin and self.process.stdout and self.process.stderr
+        self._pipes = (self.process.stdin, self.process.stdout, self.process.stderr)
         for stream in self._pipes:
             os.set_blocking(stream.fileno(), False)
         self._unsent = memoryview(b"")
@@ -123,12 +138,13 @@ class Pipes:
             return b""
 
     def close(self) -> None:
-        self._process.terminate()
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)  # an unconfined command may have stopped it
         try:
-            self._process.wait(5)
+            self.process.wait(START_SECONDS)
         except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+            self.process.kill()
+            self.process.wait()
         for stream in self._pipes:
             stream.close()
 
@@ -161,7 +177,7 @@ class Shell:
                 return Output(self._drain(printed), None, "shell_died")
             self._control += control
         status, _, state = self._control.split(b"\0")[-2].decode(errors="replace").partition("\n")
-        if not status.isdecimal():
+        if not status.isdecimal() or len(status) > 3:
             return Output(self._drain(printed), None, "shell_died")
         self.state = state
         return Output(self._drain(printed), int(status))

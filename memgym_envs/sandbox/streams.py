@@ -14,6 +14,12 @@ _MARK = b"\x1e\x1f\x1d\x00\x1cmemgym\x1e"
 _PRINT_MARK = r"builtin printf '\036\037\035\000\034memgym\036' >&4;"
 MARKED_LOOP = LOOP.replace("{ builtin printf", f"{_PRINT_MARK} {{ builtin printf", 1)
 _SEND_SECONDS = 60.0
+SCRIPT_SECONDS = 600.0
+MAX_SCRIPT_OUTPUT_BYTES = 1 << 30
+
+
+class ScriptFailed(SandboxError):
+    """The container lives, but a script in it ended with an error."""
 
 
 class Stream:
@@ -25,18 +31,19 @@ class Stream:
     @classmethod
     def of_command(cls, container: str, command: Sequence[str]) -> "Stream":
         with engine_errors():
-            made = api().exec_create(container, list(command), stdin=True, user="root")
+            # By number and at the top, since the agent can remove a name or a folder.
+            made = api().exec_create(container, list(command), stdin=True, user="0", workdir="/")
             return cls(api().exec_start(made["Id"], socket=True))
 
     def send(self, data: bytes) -> None:
-        self._socket.settimeout(_SEND_SECONDS)
         with contextlib.suppress(OSError):  # the next read finds that it has ended
+            self._socket.settimeout(_SEND_SECONDS)
             self._socket.sendall(data)
 
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
         """What came on stdout and on stderr, or None at the end."""
-        self._socket.settimeout(max(timeout, 0.001))
         try:
+            self._socket.settimeout(max(timeout, 0.001))
             chunk = self._socket.recv(1 << 20)
         except TimeoutError:
             return b"", b""
@@ -67,6 +74,25 @@ class Stream:
         with contextlib.suppress(AttributeError, OSError, ValueError):
             self._attached._response.close()
         self._socket.close()
+
+
+def execute(
+    container: str, script: str, data: bytes = b"", timeout: float = SCRIPT_SECONDS
+) -> bytes:
+    """What a bash script prints, given `data` to read. It stops at its first error."""
+    # The data is counted out, since not every transport can close one half of a socket.
+    whole = f'head -c {len(data)} | {{ bash --norc -ec "$0" && cat >/dev/null; }}; '
+    whole += 'printf "\\0%d" $? >&2'
+    stream = Stream.of_command(container, ["/bin/bash", "--norc", "-c", whole, script])
+    with contextlib.closing(stream):
+        stream.send(data)
+        output, errors = stream.read_all(timeout, MAX_SCRIPT_OUTPUT_BYTES)
+    complaint, ended, status = errors.rpartition(b"\0")
+    if not ended:
+        raise SandboxError("The container has stopped.")
+    if status != b"0":
+        raise ScriptFailed(complaint.decode(errors="replace").strip()[-500:] or "It failed.")
+    return output
 
 
 class ShellChannel:

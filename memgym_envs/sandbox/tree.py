@@ -1,11 +1,15 @@
 """Reading and writing a sandbox's files from the host, without ever following its links."""
 
+import itertools
 import os
 import stat
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from memgym_envs.sandbox import usage
+from memgym_envs.sandbox.limits import Limits, Written, surplus
 
 FILE_TIME_NS = 1_700_000_000 * 10**9
 
@@ -35,38 +39,56 @@ def write_files(root: Path, files: Mapping[str, bytes]) -> None:
             os.utime(descriptor, ns=(FILE_TIME_NS, FILE_TIME_NS))
 
 
-def scan(root: Path, folders: tuple[str, ...]) -> dict[str, Signature]:
-    """Every readable path under `folders`, with a value that changes when the path does."""
-    found: dict[str, Signature] = {}
-    waiting = list(folders)
-    while waiting:
-        folder = waiting.pop()
-        try:
-            for entry in list(os.scandir(f"{root}/{folder}")):
-                name, status = f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)
-                found[name] = status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-                if stat.S_ISDIR(status.st_mode):
-                    waiting.append(name)
-        except OSError:  # locked by the agent, gone meanwhile, or nested past the kernel's limit
+def scan(root: Path) -> dict[str, Signature]:
+    """Every path that the agent can write, with a value that changes when the path does."""
+    return {
+        os.fsdecode(name): (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        for name, status in usage.walk(str(root))
+        if len(name) <= usage.MAX_PATH_BYTES
+    }
+
+
+def extent(root: Path) -> tuple[int, int]:
+    """The size and the number of its files."""
+    sizes = [usage.size_of(status) for _, status in usage.walk(str(root))]
+    return sum(sizes), len(sizes)
+
+
+def make_room(
+    root: Path, first: Mapping[str, Signature], allowed: tuple[int, int], limits: Limits
+) -> None:
+    """Get a tree in which nothing is running back within its limits, which leave out `allowed`."""
+    written, size = [], -allowed[0]
+    for name, status in usage.walk(str(root), relock=False):
+        if len(name) > usage.MAX_PATH_BYTES:
+            remove(root / os.fsdecode(name))
             continue
-    return found
+        size += (growth := usage.size_of(status))
+        if was := first.get(os.fsdecode(name)):
+            growth = max(min(growth, status.st_size - was[1]), 0)
+        written.append(Written(name, growth, status.st_ctime, not was))
+    count = len(written) - allowed[1]
+    for name in surplus(written, size, count, limits):
+        path = root / os.fsdecode(name)
+        (os.rmdir if stat.S_ISDIR(path.lstat().st_mode) else os.unlink)(path)
 
 
-def read_node(root: Path, name: str) -> Node | None:
-    """What is at this path. None if it is missing, unreadable, special, or behind a link."""
+def read_node(root: Path, name: str, most: int) -> Node | None:
+    """What is at this path. None if it is missing, unreadable, special, behind a link, or over
+    `most` bytes."""
     *folders, leaf = name.split("/")
-    parent = os.open(root, os.O_RDONLY)
+    parent = os.open("/", os.O_RDONLY)
     try:
-        for folder in folders:
+        for folder in (str(root), *folders):
             child = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             os.close(parent)
             parent = child
         status = os.lstat(leaf, dir_fd=parent)
         if stat.S_ISLNK(status.st_mode):
             data = os.fsencode(os.readlink(leaf, dir_fd=parent))
-        elif stat.S_ISREG(status.st_mode):
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= most:
             with open(os.open(leaf, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb") as file:
-                data = file.read() or b""
+                data = file.read(status.st_size) or b""
         elif stat.S_ISDIR(status.st_mode):
             data = b""
         else:
@@ -80,28 +102,31 @@ def read_node(root: Path, name: str) -> Node | None:
 
 def apply_changes(root: Path, changes: Mapping[str, Node | None]) -> None:
     """Replay changes on a tree in which nothing is running. None deletes a path."""
+    not_folders: set[str] = set()
+    made = []
     for name, node in sorted(changes.items()):
-        path = root / name
-        if path.parent.resolve() != path.parent or not path.parent.is_dir():
+        if not not_folders.isdisjoint(itertools.accumulate(name.split("/"), "{}/{}".format)):
             continue  # its folder was deleted, or replaced by a file or a link
-        keeps_folder = node is not None and stat.S_ISDIR(node.mode)
+        path = root / name
+        if not (keeps_folder := node is not None and stat.S_ISDIR(node.mode)):
+            not_folders.add(name)
         if path.is_symlink() or path.is_file():
             path.unlink()
         elif path.is_dir() and not keeps_folder:
             remove(path)
         if node is None:
             continue
+        if stat.S_ISLNK(node.mode):
+            path.symlink_to(os.fsdecode(node.data))
+            continue
         if keeps_folder:
             path.mkdir(exist_ok=True)
-        elif stat.S_ISLNK(node.mode):
-            path.symlink_to(os.fsdecode(node.data))
         else:
             path.write_bytes(node.data)
-    # Children first, because a folder's mode may lock them in.
-    for name, node in sorted(changes.items(), reverse=True):
-        if node is not None and (root / name).resolve() == root / name:
-            os.utime(root / name, ns=(node.time_ns, node.time_ns))
-            os.chmod(root / name, node.mode & 0o777)
+        made.append((path, node))
+    for path, node in reversed(made):  # children first, because a folder's mode may lock them in
+        os.utime(path, ns=(node.time_ns, node.time_ns))
+        os.chmod(path, node.mode & 0o777)
 
 
 def remove(path: Path) -> None:

@@ -39,7 +39,7 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         image: str | Callable[[Instance], str] | None = None,
         snapshot: str = "files",
         network: str = "none",
-        memory_limit: str = Limits.memory,
+        memory_limit: str | int = Limits.memory,
         process_limit: int = Limits.processes,
         statement_limit: int | None = PAGED_CHARACTERS,
         sandbox: str = "docker",
@@ -61,8 +61,8 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             "code, since the tests that judge it are not yours. When you are done, run: submit"
         )
         self._source, self._image, self._statement_limit = tasks, image, statement_limit
-        self._limits = Limits(network == "all", memory_limit, process_limit)
-        self._grading_limits = Limits(network != "none", memory_limit, process_limit)
+        self._limits = Limits(memory_limit, process_limit, network=network == "all")
+        self._grading_limits = Limits(memory_limit, process_limit, network=network != "none")
         self._snapshots_all = snapshot == "container"
         self._images: Images | None = None
         self._prepared: tuple[str, str] | None = None  # the latest task, and its workspace's image

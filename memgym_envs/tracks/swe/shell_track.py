@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Generic, TypeVar
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.sandbox import Sandbox, SandboxError
+from memgym_envs.sandbox import Sandbox, SandboxError, Wrecked
 from memgym_envs.sandbox.container import DockerSandbox
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.swe.output import normalise
@@ -64,8 +64,10 @@ class ShellTrack(Track, Generic[Box]):
             if command.strip() == "submit":
                 return self._submit(sandbox)
             return Outcome(self._run(sandbox, command))
-        except (SandboxError, OSError) as error:
-            return Outcome(f"The sandbox broke: {error}", 0.0, "sandbox_error")
+        except (Wrecked, OSError) as error:
+            return _after_wreck(sandbox, error)
+        except SandboxError as error:
+            return _lost(error)
 
     def _run(self, sandbox: Box, command: str) -> str:
         output = sandbox.run(command, self._timeout)
@@ -74,7 +76,11 @@ class ShellTrack(Track, Generic[Box]):
             self._keep_for_paging(sandbox, text + "\n")
             lines = text.count("\n") + 1
             parts.append(f"[{lines} lines. To page through them: sed -n 1,50p /opt/output.txt]")
-        if output.ending != "finished":
+        if output.limit and output.ending != "limit":
+            parts.insert(0, f"[Before this command, the sandbox {output.limit}]")
+        if output.ending == "limit":
+            parts.append(f"[The sandbox {output.limit} A new shell has the folder and variables.]")
+        elif output.ending != "finished":
             parts.append(f"[{_ENDINGS[output.ending].format(timeout=self._timeout)} {_RESTARTED}]")
         elif output.exit_code:
             parts.append(f"[exit code {output.exit_code}]")
@@ -88,3 +94,16 @@ class ShellTrack(Track, Generic[Box]):
         if self._sandbox is not None:
             self._sandbox.close()
             self._sandbox = None
+
+
+def _after_wreck(sandbox: Sandbox | DockerSandbox, error: Exception) -> Outcome:
+    """The agent is taken to be the cause, unless a new sandbox cannot start either."""
+    try:
+        sandbox.start_another()
+    except (SandboxError, OSError) as outage:
+        return _lost(outage)
+    return Outcome(f"The sandbox cannot go on: {error}", 0.0, "sandbox_wrecked")
+
+
+def _lost(error: Exception) -> Outcome:
+    return Outcome(f"The sandbox broke: {error}", 0.0, "sandbox_error")
