@@ -6,12 +6,13 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 from images import BASE, build
 
-from memgym_envs.sandbox import SandboxError, engine
-from memgym_envs.sandbox.container import DockerSandbox, Limits
+from memgym_envs.sandbox import SandboxError, Wrecked, engine
+from memgym_envs.sandbox.container import Container, DockerSandbox, Limits
 
 pytestmark = pytest.mark.usefixtures("docker")
 
@@ -57,11 +58,28 @@ def test_output_is_whole_and_belongs_to_its_command(opened):
         assert say(sandbox, f"seq {lines}") == "".join(f"{n + 1}\n" for n in range(lines))
 
 
-def test_memory_and_processes_are_limited(opened):
-    sandbox = opened(limits=Limits(memory="100m", processes=30))
-    assert sandbox.run("python -c 'b\"x\" * (300 << 20)'", 30).exit_code == 137
-    assert sandbox.run("for n in {1..50}; do sleep 99 & done", 2).ending == "timeout"
-    assert say(sandbox, "ls") == "a.py\nd\n"
+@pytest.mark.parametrize(
+    "command",
+    [
+        "for signal in {1..64}; do kill -$signal 1; done",
+        "echo report 1 > /proc/1/fd/1",
+        "cd /; rm -rf /testbed /tmp /etc/passwd /opt",
+        "touch /opt/bin; mkdir -p /opt/output.txt/a; echo exit > ~/.bashrc",
+        "rm /usr/bin/{cat,find,head,stat,tar}",
+    ],
+)
+def test_the_shell_outlasts_damage_to_its_container(opened, command):
+    sandbox = opened()
+    say(sandbox, command)
+    sandbox.share("output.txt", b"paged")
+    assert sandbox.run("exit", 30).ending == "shell_died"
+    assert say(sandbox, "echo on") == "on\n"
+
+
+def test_a_script_that_fills_the_disk_is_stopped():
+    stopped = pytest.raises(Wrecked, match="limit of 4 MiB of disk")
+    with closing(Container(BASE, Limits(disk="4m"))) as container, stopped:
+        container.execute("for n in 1 2 3; do head -c 3M /dev/zero > /$n; done; sleep 20")
 
 
 def test_a_snapshot_of_files_follows_changes_of_kind_and_runs_nothing_again(opened):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -140,6 +141,13 @@ def test_a_snapshot_holds_files_git_and_the_shell(sandbox, opened):
     expected = say(sandbox, look)
     sandbox.close()
     assert say(copy, look) == expected
+
+
+def test_a_snapshot_holds_links_in_a_loop_and_a_shell_that_cannot_be_rebuilt(sandbox, opened):
+    say(sandbox, "ln -s loop loop; rm -r gone; ln -s gone gone; cd() { exit; }")
+    state = sandbox.snapshot()
+    copy = opened(state=replace(state, shell=f"{state.shell}\ncd"))
+    assert say(copy, "readlink loop gone") == "loop\ngone\n"
 
 
 def test_closing_ends_every_process_and_removes_the_files(backend):

@@ -1,7 +1,6 @@
 """A Docker container, and the shell that stays open in it."""
 
 import contextlib
-import math
 import os
 import shlex
 import time
@@ -17,6 +16,7 @@ from memgym_envs.sandbox.streams import ScriptFailed as ScriptFailed
 from memgym_envs.sandbox.watch import KEEPER, Watch
 
 MAX_CHANGED_BYTES = 512 << 20
+_QUICK_SECONDS = 0.02
 _FILE_TOO_LARGE = 128 + 25  # SIGXFSZ
 _FIRST_STATE = (
     'PS1=. source ~/.bashrc; conda=/opt/miniconda3; [ "$CONDA_DEFAULT_ENV" != testbed '
@@ -112,6 +112,9 @@ class Container:
         while self._open:
             self._open.pop().close()
 
+    def kill_all(self) -> None:
+        self._watch.kill_all()
+
 
 class DockerSandbox(Container):
     """As `Sandbox`, with an image's `folder` as the workspace.
@@ -130,7 +133,7 @@ class DockerSandbox(Container):
         state: ContainerState | None = None,
     ) -> None:
         super().__init__((state and state.image) or image, limits or Limits())
-        self._passed = state.passed if state else ""
+        self._first_image, self._passed = image, state.passed if state else ""
         self._folder, self._from_snapshot = folder, bool(state and state.image)
         self._first_state = _FIRST_STATE.format(folder=shlex.quote(folder))
         self._watched = f"{shlex.quote(folder)} /tmp"
@@ -164,14 +167,13 @@ class DockerSandbox(Container):
         except SandboxError:  # the agent's own functions or options may be what breaks it
             if not state:
                 raise
-            self._watch.kill_all()
+            self.kill_all()
             self._start(None)
 
     def _restart(self) -> str:
         """Stop everything and start a new shell. Returns the name of a limit that was passed."""
         self._shell.close()
-        self._watch.check(math.inf)
-        self._watch.kill_all()
+        self.kill_all()
         passed = self._watch.passed
         self._watch.make_room({path: _size(mark) for path, mark in self._pristine.items()})
         self._start(self._shell.state)
@@ -179,9 +181,8 @@ class DockerSandbox(Container):
 
     def start_another(self) -> None:
         """Raises if a sandbox that holds nothing of the agent's cannot start either."""
-        with contextlib.closing(Container(self.image, self._limits)) as container:
-            if not self._from_snapshot:
-                container.execute("true")
+        with contextlib.closing(Container(self._first_image, self._limits)) as container:
+            container.execute("true")
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -216,8 +217,11 @@ class DockerSandbox(Container):
             with self._watch.running():
                 started = time.monotonic()
                 output = self._shell.run(command, timeout)
-                seconds = time.monotonic() - started
-                self._watch.check(math.inf if output.exit_code == _FILE_TOO_LARGE else seconds)
+                # A quick success is left to the watch's thread, as asking would double its time.
+                if (
+                    seconds := time.monotonic() - started
+                ) > _QUICK_SECONDS or output.exit_code != 0:
+                    self._watch.check(seconds, is_full=output.exit_code == _FILE_TOO_LARGE)
             if (output.ending != "finished" or self._watch.passed) and (passed := self._restart()):
                 return replace(output, ending="limit", limit=self._limits.describe(passed))
         return replace(output, limit=earlier and self._limits.describe(earlier))

@@ -20,8 +20,11 @@ _WORK_PER_WALK = 20  # a sandbox runs for this many times as long as its files t
 def read(path: str) -> bytes:
     """Nothing, if the process has gone."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        file = os.open(path, os.O_RDONLY)  # which takes half the time of open()
+        try:
+            return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
+        finally:
+            os.close(file)
     except OSError:
         return b""
 

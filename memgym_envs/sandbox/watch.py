@@ -41,8 +41,8 @@ _COMMAND_PER_MEASUREMENT = 10  # after a command this many times as long, nobody
 class _Paced:
     """Says when a slow measurement is due."""
 
-    def __init__(self, seconds: float) -> None:
-        self._takes, self._waited = seconds, 0.0
+    def __init__(self, usual: float, longest: float) -> None:
+        self._takes, self._longest, self._waited = usual, longest, 0.0
 
     def is_due(self, waited: float, command: float) -> bool:
         self._waited += waited
@@ -55,7 +55,7 @@ class _Paced:
         try:
             yield
         finally:  # a crowded container makes it slow, and is no reason to look away for long
-            self._takes, self._waited = min(time.monotonic() - started, 0.2), 0.0
+            self._takes, self._waited = min(time.monotonic() - started, self._longest), 0.0
 
 
 class Watch:
@@ -75,7 +75,8 @@ class Watch:
         self._room = limits.files
         self._deleted_but_open = 0
         self._since = time.monotonic()
-        self._sizes, self._surveys = _Paced(0.005), _Paced(0.05)
+        self._sizes, self._surveys = _Paced(0.005, 0.2), _Paced(0.05, 0.1)
+        self._counts = _Paced(0.2, 10.0)
         threading.Thread(target=self._keep_watch, name="memgym-watch", daemon=True).start()
 
     @contextlib.contextmanager
@@ -99,12 +100,14 @@ class Watch:
             if self._running or self._processes > 2 or self._closed:  # the keeper and the shell
                 self._wake.set()
 
-    def check(self, command_seconds: float = 0.0) -> None:
+    def check(self, command_seconds: float = 0.0, is_full: bool = False) -> None:
+        """`is_full` says that a file has reached its own limit."""
         with self._lock:
             if self._closed or self.passed:
                 return
-            passed = self._ask()
-            if passed := (passed if self._strict else "") or self._passed_on_disk(command_seconds):
+            refused = self._ask()
+            passed = refused if self._strict else ""
+            if passed := passed or self._passed_on_disk(command_seconds, is_full):
                 self.passed = passed
                 self.kill_all()
 
@@ -135,15 +138,19 @@ class Watch:
                 time.sleep(0.01)
             self._deleted_but_open = 0
 
-    def _passed_on_disk(self, command_seconds: float) -> str:
+    def _passed_on_disk(self, command_seconds: float, is_full: bool) -> str:
         before, self._since = self._since, time.monotonic()
         seconds = (self._since - before, command_seconds)
         if self._surveys.is_due(*seconds):
             with self._surveys.measuring(), contextlib.suppress(SandboxError):
                 self._survey()  # which fails where no process is left to start
-        if self._room < 0:
-            return "files"
-        if self._sizes.is_due(*seconds):
+        # Counting takes seconds in a large image. It is brought forward when the disk fills.
+        if self._counts.is_due(*seconds) or self._room < 0:
+            with self._counts.measuring(), contextlib.suppress(SandboxError):
+                self._room = self._limits.files - len(self._written({}))
+                if self._room < 0:
+                    return "files"
+        if self._sizes.is_due(*seconds) or is_full:
             with self._sizes.measuring():
                 size = engine.written_bytes(self._container) + self._deleted_but_open
             if size > self._limits.disk_bytes:
@@ -151,14 +158,13 @@ class Watch:
         return ""
 
     def _survey(self) -> None:
-        """Finds what the engine's figure leaves out: open files with no name, and empty files."""
+        """Finds what the engine's figure leaves out: nameless open files, and free inodes."""
         found = execute(self._container, _SURVEY, timeout=START_SECONDS)
         sizes = dict(re.findall(rb"(?m)^(\d+:\d+) (\d{1,20})$", found))
         self._deleted_but_open = sum(map(int, sizes.values()))
-        # Counting takes seconds in a large image, so it waits until the whole disk has that many.
-        free = int(match[0]) if (match := re.match(rb"\d{1,20}", found)) else 0
-        room, self._free_files = self._room - max(self._free_files - free, 0), free
-        self._room = room if free and room >= 0 else self._limits.files - len(self._written({}))
+        if free := re.match(rb"\d{1,20}", found):
+            self._room -= max(self._free_files - int(free[0]), 0)
+            self._free_files = int(free[0])
 
     def _written(self, first: Mapping[bytes, int]) -> list[Written]:
         found = _ENTRY.findall(execute(self._container, _WRITTEN.format(self._born)))
