@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.sandbox.engine import api, engine_errors
-from memgym_envs.sandbox.shell import LOOP, SandboxError
+from memgym_envs.sandbox.shell import LOOP, MAX_STATE_BYTES, SandboxError
 
 # The engine copies a process's two streams apart, so the end of the output needs a mark of its own.
 _MARK = b"\x1e\x1f\x1d\x00\x1cmemgym\x1e"
@@ -115,7 +115,7 @@ class ShellChannel:
         output = output.replace(_MARK, b"")
         held = next((n for n in range(len(_MARK), 0, -1) if output.endswith(_MARK[:n])), 0)
         output, self._output = output[: len(output) - held], output[len(output) - held :]
-        if not self._marked:
+        if not self._marked and len(self._control) <= MAX_STATE_BYTES:
             return output, b""
         control, self._control = self._control, b""
         return output, control

@@ -53,11 +53,11 @@ def cap_forks(pids: list[int], allowed: int) -> None:
     if not pids or not os.getuid():
         return
     running = int(usage.read("/proc/loadavg").partition(b"/")[2].split()[0])
+    cap = running + allowed + SPARE_PROCESSES
+    usual, hard = resource.getrlimit(resource.RLIMIT_NPROC)
     for pid in pids:
-        with contextlib.suppress(OSError, ValueError):  # it has gone, or has a lower cap
-            hard = resource.prlimit(pid, resource.RLIMIT_NPROC)[1]
-            cap = running + allowed + SPARE_PROCESSES
-            resource.prlimit(pid, resource.RLIMIT_NPROC, (cap, hard))
+        with contextlib.suppress(OSError):  # it has gone, or has lowered its own cap
+            resource.prlimit(pid, resource.RLIMIT_NPROC, (usual if 0 < usual < cap else cap, hard))
 
 
 def end_everything(child: int) -> None:
@@ -82,7 +82,7 @@ def watch(child: int, woken: int, activity: int, meter: usage.Meter, processes: 
     poller.register(0, select.POLLHUP)
     poller.register(woken, select.POLLIN)
     poller.register(activity, select.POLLIN)
-    busy, pause, last = False, WORKING, time.monotonic()
+    busy, pause, last, capped = False, IDLE, time.monotonic(), 0.0
     while True:
         ready = dict(poller.poll(max(last + pause - time.monotonic(), 0) * 1000))
         if 0 in ready or (woken in ready and signal.SIGTERM in os.read(woken, 4096)):
@@ -94,21 +94,19 @@ def watch(child: int, woken: int, activity: int, meter: usage.Meter, processes: 
         if activity in ready:
             if not (said := os.read(activity, 4096)):
                 poller.unregister(activity)
-            if not busy:
-                last = time.monotonic()
-                cap_forks(list(meter.processes), processes)
+            if not busy:  # after a rest, the cap on forks is renewed at once
+                last = (now := time.monotonic()) - (WORKING if now > capped + 1 else 0)
             busy = said.endswith(b"1")
             pause = WORKING if busy else IDLE
         if (now := time.monotonic()) >= last + pause:
             before = meter.processes
             if passed := meter.passed(os.getpid(), now - last):
                 return str(passed)
-            last = time.monotonic()
-            if meter.processes == before:
-                pause = WAITING if busy else IDLE
-            else:
+            if busy:
                 cap_forks(list(meter.processes), processes)
-                pause = WORKING
+                capped = now
+            last = time.monotonic()
+            pause = WORKING if meter.processes != before else WAITING if busy else IDLE
 
 
 def main(root: str, settings: str, command: list[str]) -> None:

@@ -61,7 +61,7 @@ def make_room(
     written, size = [], -allowed[0]
     for name, status in usage.walk(str(root), relock=False):
         if len(name) > usage.MAX_PATH_BYTES:
-            remove(root / os.fsdecode(name))
+            _discard(root / os.fsdecode(name))
             continue
         size += (growth := usage.size_of(status))
         if was := first.get(os.fsdecode(name)):
@@ -69,8 +69,14 @@ def make_room(
         written.append(Written(name, growth, status.st_ctime, not was))
     count = len(written) - allowed[1]
     for name in surplus(written, size, count, limits):
-        path = root / os.fsdecode(name)
+        _discard(root / os.fsdecode(name))
+
+
+def _discard(path: Path) -> None:
+    try:
         (os.rmdir if stat.S_ISDIR(path.lstat().st_mode) else os.unlink)(path)
+    except OSError:
+        remove(path)  # which is slower
 
 
 def read_node(root: Path, name: str, most: int) -> Node | None:
