@@ -22,7 +22,7 @@ import usage  # type: ignore[import-not-found]
 PR_SET_CHILD_SUBREAPER = 36
 ADDR_NO_RANDOMIZE = 0x40000
 # Seconds between measurements: of processes that work, of ones that wait, and of an idle shell.
-WORKING, WAITING, IDLE = 0.02, 0.1, 10.0
+WORKING, WAITING, IDLE = 0.05, 0.25, 10.0
 SPARE_PROCESSES = 2048
 
 

@@ -14,7 +14,7 @@ MAX_PATH_BYTES = 1024
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _THREADS, _RESIDENT = 17, 21  # places in /proc/PID/stat, after the name
 _PRIVATE_MEMORY = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
-_WORK_PER_WALK = 20  # a sandbox runs for this many times as long as its files take to count
+_WORK_PER_WALK = 50  # a sandbox runs for this many times as long as its files take to count
 
 
 def read(path: str) -> bytes:
