@@ -108,10 +108,11 @@ def test_each_way_to_fail_has_its_own_ending(started):
     refused = env.unwrapped.track.grade("Shop__shop-1", diff("shop/prices.py", "other\n", "text\n"))
     assert refused.end_reason == "patch_failed"
     assert submit(env, "echo 'while True: pass' >> shop/prices.py") == (0, "tests_timeout")
-    for last, ending in (("ls", "sandbox_error"), ("submit", "patch_failed")):
+    for last, ending in (("ls", "sandbox_wrecked"), ("submit", "patch_failed")):
         env.reset()
         engine.api().kill(env.unwrapped.track._sandbox.id)
-        assert say(env, last)[4]["end_reason"] == ending
+        _, _, terminated, truncated, info = say(env, last)
+        assert (terminated, truncated, info["end_reason"]) == (True, False, ending)
 
 
 def test_a_whole_container_forks_what_lies_outside_the_repository(started):

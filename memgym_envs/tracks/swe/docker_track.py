@@ -46,6 +46,8 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         partial_credit: bool = False,
         timeout: float = 60.0,
         grade_timeout: float = 1800.0,
+        disk_limit: str | int = Limits.disk,
+        file_limit: int = Limits.files,
     ) -> None:
         super().__init__(split, partial_credit, timeout, grade_timeout)
         for name, value, known in (
@@ -61,8 +63,9 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             "code, since the tests that judge it are not yours. When you are done, run: submit"
         )
         self._source, self._image, self._statement_limit = tasks, image, statement_limit
-        self._limits = Limits(memory_limit, process_limit, network=network == "all")
-        self._grading_limits = Limits(memory_limit, process_limit, network=network != "none")
+        limits = (memory_limit, process_limit, disk_limit, file_limit)
+        self._limits = Limits(*limits, network=network == "all")
+        self._grading_limits = Limits(*limits, network=network != "none")
         self._snapshots_all = snapshot == "container"
         self._images: Images | None = None
         self._prepared: tuple[str, str] | None = None  # the latest task, and its workspace's image

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from memgym_envs.sandbox import Sandbox, SandboxError
+from memgym_envs.sandbox import Limits, Sandbox, SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
 from memgym_envs.tracks.swe.ledger import Ledger
@@ -72,10 +72,19 @@ class _Run(NamedTuple):
     is_late: bool
 
 
-def _run(task: Task, files: Files, edited: Collection[str], backend: str, timeout: float) -> _Run:
+def _run(
+    task: Task, files: Files, edited: Collection[str], backend: str, timeout: float, limits: Limits
+) -> _Run:
     ledger = Ledger(task.FAIL_TO_PASS)
     report = run_tests(
-        task.source, files, task.test_files, backend, timeout, ledger=ledger, edited=edited
+        task.source,
+        files,
+        task.test_files,
+        backend,
+        timeout,
+        ledger=ledger,
+        edited=edited,
+        limits=limits,
     )
     passed = tests_that("passed", report) & {*task.FAIL_TO_PASS, *task.PASS_TO_PASS}
     doubts = ledger.findings | {
@@ -87,9 +96,9 @@ def _run(task: Task, files: Files, edited: Collection[str], backend: str, timeou
 
 
 @functools.lru_cache(maxsize=256)
-def _reference(task: Task, backend: str, timeout: float) -> _Run:
+def _reference(task: Task, backend: str, timeout: float, limits: Limits) -> _Run:
     """What the reference fix does with this Python, in this sandbox."""
-    run = _run(task, pristine_files(task.source), (), backend, timeout)
+    run = _run(task, pristine_files(task.source), (), backend, timeout, limits)
     if impossible := [test for test in task.FAIL_TO_PASS if test not in run.passed]:
         raise SandboxError(f"{impossible[0]} does not pass here even with the reference fix.")
     return run
@@ -100,13 +109,15 @@ def edited_paths(task: Task, files: Files) -> set[str]:
     return {path for path in files.keys() | given.keys() if files.get(path) != given.get(path)}
 
 
-def grade(task: Task, files: Files, backend: str, timeout: float, partial: bool) -> Outcome:
-    reference = functools.partial(_reference, task, backend, timeout)
+def grade(
+    task: Task, files: Files, backend: str, timeout: float, partial: bool, limits: Limits
+) -> Outcome:
+    reference = functools.partial(_reference, task, backend, timeout, limits)
     try:
-        run = _run(task, files, edited_paths(task, files), backend, timeout)
+        run = _run(task, files, edited_paths(task, files), backend, timeout, limits)
     except (SandboxError, OSError) as error:
         # Not from the cache: if it fails now, the agent's files were not the cause.
-        _reference.__wrapped__(task, backend, timeout)
+        _reference.__wrapped__(task, backend, timeout, limits)
         return verdicts.broke_the_run(error)
     failed = {*task.FAIL_TO_PASS, *task.PASS_TO_PASS} - run.passed
     if failed:  # the agent is not blamed for what this machine cannot pass

@@ -60,12 +60,11 @@ class ShellTrack(Track, Generic[Box]):
 
     def act(self, command: str) -> Outcome:
         sandbox = self._running()
+        submits = command.strip() == "submit"
         try:
-            if command.strip() == "submit":
-                return self._submit(sandbox)
-            return Outcome(self._run(sandbox, command))
-        except (Wrecked, OSError) as error:
-            return _after_wreck(sandbox, error)
+            return self._submit(sandbox) if submits else Outcome(self._run(sandbox, command))
+        except (Wrecked, OSError) as error:  # grading raises only once its own control has failed
+            return _lost(error) if submits else _after_wreck(sandbox, error)
         except SandboxError as error:
             return _lost(error)
 

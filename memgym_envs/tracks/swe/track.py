@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.sandbox import Sandbox, SandboxError, SandboxState
+from memgym_envs.sandbox import Limits, Sandbox, SandboxError, SandboxState
 from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe.evidence import Evidence, evidence_for, faulty_line
@@ -35,9 +35,14 @@ class SweTrack(ShellTrack[Sandbox]):
         partial_credit: bool = False,
         timeout: float = 60.0,
         grade_timeout: float = 300.0,
+        memory_limit: str | int = Limits.memory,
+        process_limit: int = Limits.processes,
+        disk_limit: str | int = Limits.disk,
+        file_limit: int = Limits.files,
     ) -> None:
         super().__init__(split, partial_credit, timeout, grade_timeout)
         check_name(sandbox)
+        self._limits = Limits(memory_limit, process_limit, disk_limit, file_limit)
         self._file, self._backend = tasks, sandbox
         self._faults: list[tuple[Bug, bytes, Evidence]] = []  # each with its faulty line
 
@@ -65,7 +70,9 @@ class SweTrack(ShellTrack[Sandbox]):
             raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
         self._task = task = self.tasks[task_id]
         files = with_bugs(task.source, task.bugs)
-        sandbox = open_workspace(task.source, files, self._backend, commit=True, state=state[0])
+        sandbox = open_workspace(
+            task.source, files, self._backend, commit=True, state=state[0], limits=self._limits
+        )
         self._enter(sandbox, state[1])
         sandbox.share("bin/submit", SUBMIT_ADVICE)
         self._faults = [(bug, faulty_line(task, bug), evidence_for(task, bug)) for bug in task.bugs]
@@ -88,7 +95,9 @@ class SweTrack(ShellTrack[Sandbox]):
         return outcome._replace(text=outcome.text + note) if missing else outcome
 
     def _grade(self, task: Task, files: Files) -> Outcome:
-        return grade(task, files, self._backend, self._grade_timeout, self._partial_credit)
+        return grade(
+            task, files, self._backend, self._grade_timeout, self._partial_credit, self._limits
+        )
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
         task = self.tasks[task_id]

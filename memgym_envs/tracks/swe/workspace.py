@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.records import FormatError
-from memgym_envs.sandbox import Sandbox, SandboxState
+from memgym_envs.sandbox import Limits, Sandbox, SandboxState
 from memgym_envs.sandbox.layout import package_entries
 from memgym_envs.tracks.swe.ledger import Ledger
 from memgym_envs.tracks.swe.sources import (
@@ -88,6 +88,7 @@ def open_workspace(
     commit: bool = False,
     state: SandboxState | None = None,
     edited: Collection[str] = (),
+    limits: Limits | None = None,
 ) -> Sandbox:
     tree = dict(files)
     # Compiled here once, since otherwise every test run of every episode would compile them all.
@@ -104,6 +105,7 @@ def open_workspace(
         import_paths=import_paths(pristine_files(source)),
         commit=commit,
         state=state,
+        limits=limits,
     )
 
 
@@ -117,13 +119,14 @@ def run_tests(
     trace: bool = False,
     ledger: Ledger | None = None,
     edited: Collection[str] = (),
+    limits: Limits | None = None,
 ) -> dict[str, Any]:
     """Run test files in a new sandbox.
 
     The report has `ending`, `outcomes` and `messages` by test id, `output` (its last part) and,
     with `trace`, the `lines` that ran by file. A `ledger` is filled by watching the run.
     """
-    sandbox = open_workspace(source, files, backend, edited=edited)
+    sandbox = open_workspace(source, files, backend, edited=edited, limits=limits)
     try:
         sandbox.share("run_tests.py", Path(__file__).with_name("run_tests.py").read_bytes())
         sandbox.share("request.json", json.dumps({"files": test_files, "trace": trace}).encode())
