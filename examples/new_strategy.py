@@ -20,7 +20,7 @@ class FirstPerson:
 
 options = {"budget": 1500, "periods": 4, "quiz": False, "upper_bound": False}
 results = memgym_envs.compare(
-    "MemGym/AMemGym-v0", [FirstPerson, "window", "summary"], 4, "runs/mine", options
+    "MemGym/AMemGym-v0", [FirstPerson, "window", "summary"], 4, "runs/mine", options, restart=True
 )
 for row in results["rows"]:
     print(f"{row['strategy']:12} {row['score']:.2f}")

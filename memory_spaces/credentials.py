@@ -7,9 +7,10 @@ from typing import Any
 HIDDEN = "[secret]"
 # People leave a password unescaped, so it may hold a slash, a space or an @. Digits are a port.
 _PASSWORD = r"[^/\s:\[]{0,500}:(?!\d{1,5}[/?#])(?:(?:(?!://)\S){0,2000}|[^/\n]{0,200})"
-_USER = re.compile(rf"(?<=://)(?:{_PASSWORD}|[^/\s]{{0,2000}})@(?!\w+://)")
+_AFTER_SCHEME = r"(?:(?<=://)|(?<=http:/)|(?<=https:/))"  # taken for a path, it keeps one slash
+_USER = re.compile(rf"{_AFTER_SCHEME}(?:{_PASSWORD}|[^/\s]{{0,2000}})@(?!\w+://)")
 _USER_WITHOUT_SCHEME = re.compile(r"(?<=@)[^\s@/:]{1,500}:(?!//|\d{1,5}[/?#])[^\s@]{0,2000}@")
-_QUERY = re.compile(r"""(://[^\s?#,'"]{1,2000})[?#][^\s,)'"]*""")
+_QUERY = re.compile(rf"""{_AFTER_SCHEME}([^\s?#,'"]{{1,2000}})[?#][^\s,)'"]*""")
 _SECRET_NAME = (
     r"(?:api[-_]?key|[-_]key|token|secret|password|passwd|credentials?|authorization|cookie)"
 )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from memgym_envs.memory_spaces.credentials import redacted
+
 
 def described(value: Any) -> Any:
     """For JSON: an argument that is no plain data, without the address that differs each run."""
@@ -18,7 +20,7 @@ def described(value: Any) -> Any:
 
 def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     """All settings pass through here on their way to a file or a message."""
-    stored: dict[str, Any] = json.loads(json.dumps(settings, default=described))
+    stored: dict[str, Any] = redacted(json.loads(json.dumps(settings, default=described)))
     return stored
 
 

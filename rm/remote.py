@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.rm.calibration import Array, Flags
 from memgym_envs.rm.protocol import ScorerError
 from memgym_envs.rm.rows import Pair, checked_pair
@@ -23,7 +24,7 @@ PAIRS_IN_A_REQUEST = 64
 class Remote:
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
-        if not self._url.hostname or self._url.username is not None:
+        if not self._url.hostname or redacted(url) != url:
             raise ValueError(
                 f"A scorer's URL is http://HOST:PORT. A token goes in {TOKEN_VARIABLE}."
             )

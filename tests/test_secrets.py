@@ -1,14 +1,25 @@
 """A key goes only where it was meant for, and no credential is stored or shown."""
 
 import base64
+import io
+import json
 import logging
+import sys
 import time
+import zipfile
+from pathlib import Path
 
+import gymnasium as gym
 import pytest
-from servers import failure
+import typer
+from random_models import TINY_QWEN3
+from servers import completion, failure, tiny
+from test_outputs import LOG, commands
+from worlds import Echo
 
-from memgym_envs import models
+from memgym_envs import cli, models, register, registry
 from memgym_envs.memory_spaces.credentials import redacted
+from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.models import keys
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -138,3 +149,102 @@ def test_redaction_costs_no_more_than_the_text_grows():
         return time.process_time() - began
 
     assert seconds(8000) < 24 * seconds(1000)
+
+
+class Judged(Echo):
+    def __init__(self, split, judge=None, api_key=None):
+        super().__init__(split)
+        self.roles = {"judge": judge}
+
+    def start(self, task_id, seed):
+        if self.roles["judge"]:
+            self.model("judge").chat(HELLO, role="judge")
+        return super().start(task_id, seed)
+
+
+class Hosted(Passive):
+    def __init__(self, url, api_key):
+        pass
+
+
+WORLD = "--env Test/Judged-v0 --set judge=j@{url} --set api_key=hunter2 --set max_steps=3"
+MODELS = "--model m@{url} --writer w --base-url {url}"
+STRATEGY = "--strategy test_secrets:Hosted(url='{url}',api_key='hunter2')"
+ROUND = "--rounds 1 --selection 2 --test 2 --reviewer r@{url} --workers 1"
+TRAINING = "--model {base} --preset cpu --steps 1 --with max_tokens=2 --with group_size=2"
+RUNS = {
+    "bench": f"{WORLD} {MODELS} {STRATEGY} --episodes 1 --no-noise --record",
+    "replay": f"log.json {MODELS} {STRATEGY} --budget 300",
+    "evolve": f"{WORLD} {MODELS} {ROUND} --review 1",
+    "play": f"{WORLD} --record played",
+    "serve": f"{WORLD} --set unknown={{url}}",
+    "tasks dr": "--count 1 --length 8K --model m@{url} --judge j@{url} --paraphrase p@{url}",
+    "tasks codeqa": "--count 1 --length 8K --model m@{url}",
+    "tasks amemgym": "--count 1 --model m --base-url {url}",
+    "tasks check": "--set tasks={url}",
+    "rm label": f"{WORLD} {MODELS} {STRATEGY} --rows 1 --temperature 0 --workers 1",
+    "train grpo": f"{WORLD} {TRAINING} --with groups=1",
+    "train memcalib": f"{TRAINING} --set judge=j@{{url}}",
+    "train specialist": f"{WORLD} --model m@{{url}} {ROUND} --base {{base}} --traces 1"
+    " --examples 2 --turns 1 --reply-tokens 2",
+}
+
+
+def test_every_command_that_takes_a_model_is_tried():
+    takers = {"model", "judge", "writer", "reviewer", "base_url", "settings"}
+    found = commands(typer.main.get_command(cli.app))
+    assert {name for name, each in found if takers & {p.name for p in each.params}} == RUNS.keys()
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return tiny(tmp_path_factory.mktemp("qwen3"), texts=[Path(__file__).read_text()], **TINY_QWEN3)
+
+
+@pytest.fixture
+def judged():
+    register("Test/Judged-v0", Judged, reasoner="worlds:EchoReader", budget=3000)
+    yield
+    del gym.registry["Test/Judged-v0"], registry.ENTRIES["Test/Judged-v0"]
+
+
+def everything_in(folder):
+    for file in (each for each in folder.rglob("*") if each.is_file()):
+        yield f"{file} {file.read_bytes()}"
+        if zipfile.is_zipfile(file):  # as torch saves
+            with zipfile.ZipFile(file) as archive:
+                yield from (str(archive.read(name)) for name in archive.namelist())
+
+
+@pytest.mark.filterwarnings("ignore:.* counts under half")
+@pytest.mark.parametrize("is_refused", [False, True])
+@pytest.mark.parametrize("command", RUNS)
+def test_no_command_stores_shows_or_missends_a_secret(
+    command, is_refused, request, judged, server, tmp_path, monkeypatch, capsys
+):
+    refusal = failure(401, "me:hunter2 may not enter")
+    server.answer = lambda body: refusal if is_refused else completion("```action\nlook\n```")
+    url = server.url.replace("//", "//me:hunter2@") + "?code=hunter2"
+    folder = request.getfixturevalue("base") if "{base}" in RUNS[command] else ""
+    monkeypatch.chdir(tmp_path)
+    Path("log.json").write_text(json.dumps([m | {"content": m["content"] * 12} for m in LOG]))
+    words = f"memgym {command} {RUNS[command]}".format(url=url, base=folder).split()
+    for name, value in {
+        "argv": words,
+        "stdin": io.StringIO("look\n"),
+        "stderr": sys.stderr,
+    }.items():
+        monkeypatch.setattr(sys, name, value)
+    with pytest.raises(SystemExit) as ended:
+        cli.main()
+
+    shown = "".join(capsys.readouterr())
+    assert ended.value.code != 2, shown  # the words above are still the command's
+    assert server.heads or command in ("serve", "tasks check"), shown
+    assert not [text[:200] for text in (shown, *everything_in(tmp_path)) if "hunter2" in text]
+    assert not [head for _, head in server.heads if "hunter2" in str(head)]
+
+
+def test_a_usage_error_does_not_repeat_a_password(memgym):
+    complaint = memgym("bench", "m@http://me:hunter2@host.example/v1", status=2)
+    assert "host.example" in complaint and "hunter2" not in complaint

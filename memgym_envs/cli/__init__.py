@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from typing import Any, TextIO
 
 import typer
 
@@ -21,6 +22,7 @@ from memgym_envs.cli import (
     view,
 )
 from memgym_envs.cli.common import errors, printable
+from memgym_envs.memory_spaces.credentials import redacted
 
 app = typer.Typer(
     help="Measure and train the memory of LLM agents.",
@@ -44,8 +46,22 @@ app.add_typer(rm.app, name="rm")
 app.add_typer(train.app, name="train")
 
 
+class _Redacting:
+    """A stream. Usage errors, warnings and tracebacks all quote what was typed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(redacted(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> None:
     sys.path.append(os.getcwd())  # for module:Class names, as `python -m` would allow
+    sys.stderr = _Redacting(sys.stderr)
     try:
         app(prog_name="memgym")
     except (ValueError, TypeError, RuntimeError, OSError, ImportError) as error:

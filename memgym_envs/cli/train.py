@@ -13,6 +13,7 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs.cli import common
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.outputs import Default, claim
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.records import StrPath
@@ -94,7 +95,7 @@ def _train(
     common.console.print(
         f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
         f"{history[-1][shown]:.3f} on training tasks. {file} has every step.\n"
-        f"To test it: {test(Path(out))}",
+        f"To test it: {redacted(test(Path(out)))}",
         soft_wrap=True,
     )
 

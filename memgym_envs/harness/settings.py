@@ -12,6 +12,7 @@ from typing import Any
 
 from memgym_envs import __version__
 from memgym_envs.harness.seating import scaffold_of
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.settings import described
 from memgym_envs.memory_spaces.strategies.naming import parse, split_names
 from memgym_envs.models import Client
@@ -27,7 +28,8 @@ def named_strategies(strategies: Iterable[Any] | Mapping[str, Any] | str) -> dic
     for strategy in split_names(strategies, ",") if isinstance(strategies, str) else strategies:
         if isinstance(strategy, str):
             is_plain = not any(mark in strategy for mark in ":(")
-            strategy = name = strategy.strip().lower() if is_plain else strategy.strip()
+            strategy = strategy.strip().lower() if is_plain else strategy.strip()
+            name = redacted(strategy)
         else:
             name = getattr(strategy, "__name__", type(strategy).__name__)
         if named.setdefault(name, strategy) != strategy:

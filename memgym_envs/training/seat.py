@@ -1,5 +1,6 @@
 """One environment as a language model meets it: messages out, and text in."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from memgym_envs.harness.seating import embedded_reasoner, make_env, scaffold_of
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation
-from memgym_envs.sandbox import SandboxError
+from memgym_envs.sandbox import SandboxError, Wrecked
 from memgym_envs.tracks.web.browser import BrowserError
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
 from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT
@@ -122,7 +123,8 @@ class Seat:
         return self._shown(obs, info, float(reward), truncated)
 
     def keep(self) -> None:
-        self._kept = snapshot(self.env)
+        with contextlib.suppress(Wrecked):  # the policy's doing, so an earlier moment stands
+            self._kept = snapshot(self.env)
 
     def kept(self) -> Snapshot | None:
         return self._kept

@@ -16,6 +16,7 @@ from memgym_envs.harness.replay_report import replay_report
 from memgym_envs.harness.scripts import Script, read_episodes
 from memgym_envs.harness.stories import Story
 from memgym_envs.harness.tables import Section, table
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.records import FormatError, check_version, read_records
 from memgym_envs.memory_spaces.tokens import token_counter
@@ -49,7 +50,8 @@ def as_json(value: Any) -> str:
 def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
     record: dict[str, Any] = next(read_records(file), ("", {}))[1]
     check_version(record, kind, newest, str(file))
-    return record
+    # The first release stored a URL's password with the settings.
+    return record | {key: redacted(record[key]) for key in record.keys() & {"settings"}}
 
 
 def _told(script: Script | Path, **about: Any) -> Story:

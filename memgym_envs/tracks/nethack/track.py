@@ -64,6 +64,7 @@ class NetHackTrack(Track):
     tools = (
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )
+    quit_commands = ("up", "y")
     default_action = "esc"
     _reminder = ""  # ends each observation
 
