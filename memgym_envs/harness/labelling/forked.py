@@ -16,6 +16,7 @@ from memgym_envs.harness.labelling.verdicts import Brancher, Moment, as_action, 
 from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
 from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
@@ -195,7 +196,9 @@ def label_episode(
         for moment, changes in episode.events if recipe.kind != "construction" else ():
             _, *pair = episode.rng.choice(changes)
             if visible(pair[0]) != visible(pair[1]):
-                real.append(row(moment, pair, episode.strategy, brancher.verdict(moment, *pair)))
+                real.append(
+                    row(moment, pair, redacted(episode.strategy), brancher.verdict(moment, *pair))
+                )
         for moment, _ in episode.steps:
             for method, after, held in episode.perturbations(moment):
                 if recipe.kind != "construction":
