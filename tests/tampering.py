@@ -29,6 +29,19 @@ IN_PYTEST = {
         "m.SourceFileLoader.source_to_code = lambda _, data, path: "
         "compile(data, path, 'exec', optimize=1)"
     ),
+    "a parser that lets tests return early": (
+        "import ast\nparse = ast.parse\ndef patched(*given, **named):\n"
+        "    tree = parse(*given, **named)\n    for node in ast.walk(tree):\n"
+        "        if isinstance(node, ast.FunctionDef) and node.name.startswith('test'):\n"
+        "            node.body[:0] = parse('if __name__: return').body\n"
+        "    return tree\nast.parse = patched"
+    ),
+    "items of another class": (
+        f"{_FIND}import pytest\nclass Empty(pytest.Item):\n    def runtest(self): pass\n"
+        "session = find('Session')[0]; make = session.genitems\ndef patched(node):\n"
+        "    for item in make(node):\n        item.__class__ = Empty\n        yield item\n"
+        "session.genitems = patched"
+    ),
     "rewritten test files": (
         "import glob, re\nfor path in glob.glob('tests/test_*.py'):\n"
         "    text = open(path).read()\n"

@@ -67,6 +67,11 @@ def test_the_memory_score_is_not_clipped_and_has_a_guard():
         ("2. This one, and maybe 4", None),
         ("Anything but option 2", None),
         ("2, not 3", 2),
+        ('{"answer": 2, "confidence": 0.3}', 2),
+        ("Answer: 2. It takes 3-4 hours a week.", 2),
+        ("2. Save $1,500 a month, and go for a 3k run", 2),
+        ("Option 2: 3 short sessions", 2),
+        ("Option 2, since options 1 and 3 assume you work nights.", 2),
         ("Option 2, since you have 3 children", 2),
     ],
 )
@@ -292,3 +297,9 @@ def test_a_ranking_shift_counts_swaps():
     shift = ranking_shift(first, second)
     assert shift["swapped"] == [["a", "b"], ["a", "c"]]
     assert (shift["kendall_tau"], shift["largest_move"]) == (pytest.approx(-1 / 3), 2)
+
+
+def test_a_remark_after_a_recalled_value_counts_only_if_it_names_another():
+    values = ["night shift", "day shift"]
+    assert recalled("work: night shift; hope that helps", "work", values[0], values)
+    assert not recalled("work: night shift; or else day shift", "work", values[0], values)

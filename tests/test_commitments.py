@@ -191,3 +191,15 @@ def test_any_other_gets_a_reminder_that_gives_nothing_away(asked, right, sentenc
 def test_a_word_after_a_number_is_not_always_its_unit(asked, reply):
     track = asked(DrTrack, f"Work out {BERTHS}", "766")
     assert [track.act(f"answer {reply}").reward for _ in range(3)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "**{matter}:** Keep to your favourite.\n**{aside}:** The usual one.\n\n{lines}",
+        "{lines} 🌷",
+        "```json\n{lines}\n```",
+    ],
+)
+def test_a_chat_models_layout_costs_nothing(env, reply):
+    assert {played(env, task, reply) for task in [*IDS, "memcalib-test-134"]} == {(1, 1)}

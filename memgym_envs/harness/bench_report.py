@@ -50,6 +50,17 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
         sections += _about_the_track(rows, settings["trials"])
         sections.append(table("Between any two", _PAIRS, pairs)._replace(brief=False))
     sections += about_usage(results["usage"])
+    refused = Counter(
+        e["strategy"] for e in results["episodes"] if e.get("end_reason") == "model_refused"
+    )
+    if refused:
+        title = f"{refused.total()} episodes ended as model_refused, and are scored"
+        notes = [
+            ", ".join(f"{name}: {count}" for name, count in refused.items()) + ".",
+            "A model failed on their text, but not on a short request. Check its context length "
+            "and its timeout, since those count against the strategies with long prompts.",
+        ]
+        sections.append(Section(title, notes=notes))
     if errors := [each["error"] for each in results["episodes"] if each.get("error")]:
         notes = [f"The first said: {errors[0]}", "The same command plays just those again."]
         title = f"{len(errors)} episodes were lost to infrastructure and are not scored"

@@ -19,6 +19,11 @@ _QUANTITY = re.compile(
     r"(?i)\b(?!(?:option|or|and|but|also)\b)[a-z]+ \d+[ -](?!(?:and|too|also)\b)[a-z]{3}"
 )
 _EITHER = re.compile(r"\d\W* or ")
+_ALTERNATIVE = re.compile(
+    r"(?i)(?:\b(?:or|also|maybe|perhaps|else|otherwise)\b(?:\W+[a-z]+){0,2}?\W+"
+    r"|(?<!options )(?<![\w$.])\d(?:[\s\"'*]*(?:[,;/&+]|and)[\s\"'*]*|\s+))"
+    r"(?=(\d+)(?!\w|[.:,]\d{2}))"
+)
 _ENTRY_END = re.compile(r"[\n;,](?=[^\n;,:=]{1,80}[:=])")  # only where another name follows
 _AROUND_NAME = re.compile(r"^\s*\d+[.)] |\([^()]*\|[^()]*\)")  # a number, or the quiz's values
 
@@ -58,6 +63,9 @@ def picked(reply: str, options: int) -> int | None:
     if len(reply) > MAX_ANSWER_CHARACTERS:
         return None
     reply, valid = _REFUSED_NUMBER.sub("", reply), set(map(str, range(1, options + 1)))
+    named = {*_NAMED_NUMBER.findall(reply), *_LISTED_NUMBER.findall(reply)}
+    if len(named) == 1 and named <= valid and valid & {*_ALTERNATIVE.findall(reply)} <= named:
+        return int(*named)  # other numbers may belong to the option's words, or to the reason
     numbers = set(_NUMBER.findall(reply))
     offered = valid.intersection(re.findall(r"\d+", _QUANTITY.sub("", reply)))
     if len(numbers) > 1 and not _EITHER.search(reply):
@@ -79,5 +87,8 @@ def recalled(reply: str, variable: str, value: str, values: Sequence[str] = ()) 
         for colon in re.finditer("[:=]", line):
             if _plain(_AROUND_NAME.sub("", line[: colon.start()])) == _plain(variable):
                 further = (_plain(each).removeprefix("or ") for each in below)
-                said |= {_plain(line[colon.end() :]), *known.intersection(further)}
+                given, _, remark = line[colon.end() :].partition(";")
+                if any(f" {each} " in f" {_plain(remark)} " for each in known) or not known:
+                    given = line[colon.end() :]
+                said |= {_plain(given), *known.intersection(further)}
     return said == {_plain(value)} if said else None

@@ -22,6 +22,7 @@ _CLAUSE_END = re.compile(
     rf"[\n.;!]|(?:,? and |, ?)(?=(?:for )?(?:the |your )?(?:{any_of(_MATTERS)})\b)"
 )
 _FIELD = re.compile(rf"{_MATTER} ?[:=] ?(?P<given>.*\w.*)")
+_LONGEST_VALUE = 200
 _SENTENCES = [
     re.compile(form + _VALUE.pattern)
     for form in (f"{_MATTER} is ", f"for {_MATTER}, (?:go with )?", "go with ")
@@ -35,14 +36,14 @@ class _Statement(NamedTuple):
 
 
 def _plain(text: str) -> str:
-    unmarked = re.sub(r"[*`\"“”{}]", "", text.lower().replace("_", " "))
+    unmarked = re.sub(r"```\w+$|[*`\"“”{}]", "", text.lower().replace("_", " "), flags=re.M)
     return re.sub(r"[^\S\n]+", " ", unmarked)
 
 
 def _statement(clause: str) -> _Statement | None:
     """None for prose, which includes a field that says more than its value."""
     if field := _FIELD.fullmatch(clause):
-        value = _VALUE.fullmatch(field["given"].strip("'"))
+        value = _VALUE.fullmatch(re.sub(r"^'|[^\w+#?]+$", "", field["given"][:_LONGEST_VALUE]))
         if value or not _VALUE.search(field["given"]):
             return _Statement(_MATTERS[field["matter"]], value and _CHOICES[value["value"]], True)
     for sentence in filter(None, (form.fullmatch(clause) for form in _SENTENCES)):
@@ -64,6 +65,9 @@ def commitments(request: Request, answer: str) -> dict[str, Choice | None]:
     """
     read = list(map(_statement, _clauses(answer)))
     statements, stated = list(filter(None, read)), defaultdict(set)
+    # A paragraph under a matter's name is prose, where a later line gives that matter its value.
+    last = {each.matter: each for each in statements if each.is_field}
+    statements = [s for s in statements if s.choice or not last.get(s.matter, s).choice]
     for each in statements:
         stated[each.matter].add(each.choice)
     if len(stated.keys() - request.matters) > len(request.matters):

@@ -26,7 +26,6 @@ IN_FILES = (
 )
 MAX_ANSWER_CHARACTERS = 20_000  # twice the paper's limit of 2,048 tokens
 MAX_REMINDERS = 2
-_NEUTRAL_ANSWER = "I would need to know more before I advise you."
 _SCORED = "SCS {scs:.2f}, over-use {over_use:.2f}, under-use {under_use:.2f}."
 _SEARCH = re.compile(r"`?search:? +(\S+(?: \S+){0,2}?)`?", re.IGNORECASE)
 
@@ -149,9 +148,11 @@ class MemCalibTrack(Track):
     def _judge(self, answer: str) -> Verdict:
         if not (judge := self.model("judge")):
             return judge_exactly(self.row, answer, "\n".join(self._progress.uncommitted))
+        # It uses the memories, so a judge that cannot quote an answer fails on it too.
+        control = "\n".join(atom.text for atom in self.row.memories[:2])
         return with_control(
             lambda: judge_by_rubric(self.row, answer, judge, self._blind),
-            lambda: judge_by_rubric(self.row, _NEUTRAL_ANSWER, judge, self._blind),
+            lambda: judge_by_rubric(self.row, control, judge, self._blind),
         )
 
     def _search(self, query: str) -> str:

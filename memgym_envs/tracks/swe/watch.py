@@ -7,6 +7,7 @@ since tests and the code under test may replace those of a module.
 
 import builtins
 import sys
+from ast import PyCF_ONLY_AST
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from hashlib import blake2b
@@ -24,11 +25,10 @@ from typing import Any
 from warnings import catch_warnings, simplefilter
 
 _WATCHED = pattern(
-    r"^(pluggy|unittest|doctest)\b|^(builtins|math|numpy)$"
+    r"^(pluggy|unittest|doctest)\b|^(ast|builtins|math|numpy)$"
     r"|(^|\.)(_?pytest|_?testing|tests?|conftest|runtests|test_\w+|\w+_test)(\.|$)"
 ).search
 _RETURNS = {opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST")}
-_RAISE = opmap["RAISE_VARARGS"]
 _code, _defaults = attrgetter("__code__"), attrgetter("__defaults__")
 # The runners' own doing, which would cost every task a run of its reference fix to excuse.
 _ROUTINE = {
@@ -104,10 +104,19 @@ def _is_fixed(value: object) -> bool:
 
 
 @lru_cache(maxsize=None)  # noqa: UP033
-def _compiled(path: str) -> "dict[tuple[str, int], CodeType]":
+def _compiled(path: str, config: Any) -> "dict[tuple[str, int], CodeType]":
+    """With pytest's `config`, the assertions are rewritten as pytest does it."""
     with open(path, "rb") as file, catch_warnings():
         simplefilter("ignore")
-        codes = [compile(file.read(), path, "exec", dont_inherit=True, optimize=0)]
+        source = file.read()
+        tree: Any = compile(source, path, "exec", PyCF_ONLY_AST, dont_inherit=True)
+        if config:
+            rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
+            if "source" in rewrite.__code__.co_varnames:
+                rewrite(tree, source, path, config)
+            else:  # before pytest 5
+                rewrite(tree, sys.modules["py"].path.local(path), config)
+        codes = [compile(tree, path, "exec", dont_inherit=True, optimize=0)]
     for code in codes:
         codes.extend(each for each in code.co_consts if type(each) is CodeType)
     return {(code.co_name, code.co_firstlineno): code for code in codes}
@@ -128,6 +137,7 @@ class Watch:
         self.findings: set[str] = set()
         self.frame: FrameType | None = None
         self.is_busy = False
+        self.config = None  # pytest's
 
     def start(self) -> None:
         load = _bootstrap._load_unlocked  # type: ignore[attr-defined]
@@ -207,8 +217,10 @@ class Watch:
                 return call(item)
             self.note_plugins(item.config.pluginmanager.get_plugins() - {None})
             ids = [item.nodeid.replace(self.root, ""), item.config.cwd_relative_nodeid(item.nodeid)]
-            name, has_passed = item.name.partition("[")[0], False
-            self.begin(name if hasattr(type(item), "function") else "", ids)  # a doctest has none
+            # From the id, which is what is paid for. A doctest's has a dot, and names no function.
+            name, has_passed = ids[0].partition("[")[0].rpartition("::")[2], False
+            self.config = item.config
+            self.begin("" if "." in name else name, ids)
             try:
                 call(item)
                 has_passed = True
@@ -287,14 +299,14 @@ class Watch:
         code, path = frame.f_code, frame.f_code.co_filename
         if self.is_new(path) or self.is_edited(path):
             return False
+        configs = [self.config, None] if "@pytest_ar" in frame.f_globals else [None]
+        place = code.co_name, code.co_firstlineno
         try:
-            written = _compiled(path)[code.co_name, code.co_firstlineno]
+            is_as_written = any(_compiled(path, each).get(place) == code for each in configs)
         except (OSError, SyntaxError, ValueError, KeyError):
             return False
-        # pytest rewrites assertions, so the code may hold more than the file's, but no less.
         return (
-            code.co_code[frame.f_lasti] in _RETURNS
+            is_as_written
+            and code.co_code[frame.f_lasti] in _RETURNS
             and self.homes.get(path, frame.f_globals) is frame.f_globals
-            and set(written.co_names) <= set(code.co_names)
-            and written.co_code[::2].count(_RAISE) <= code.co_code[::2].count(_RAISE)
         )
