@@ -1,5 +1,6 @@
 """Which files in a folder MemGym wrote, for which run, and what they held."""
 
+import getpass
 import hashlib
 import os
 from pathlib import Path
@@ -20,7 +21,10 @@ class Manifest:
 
     def __init__(self, folder: Path, run: str) -> None:
         self.folder, self._run = folder, run
-        self.path = folder / HIDDEN / "manifest.jsonl"
+        self.hidden = folder / HIDDEN
+        if self.hidden.exists() and not os.access(self.hidden, os.W_OK):  # as in a shared /tmp
+            self.hidden = folder / f"{HIDDEN}-{getpass.getuser()}"
+        self.path = self.hidden / "manifest.jsonl"
         self._entries: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.durable import (
     write_atomically,
 )
 from memgym_envs.memory_spaces.layouts import LAYOUTS, in_the_way, mark_of, recognise, starts_with
-from memgym_envs.memory_spaces.manifest import HIDDEN, Manifest, digest_of
+from memgym_envs.memory_spaces.manifest import Manifest, digest_of
 from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.settings import as_stored, changes
 
@@ -45,6 +45,14 @@ class Default(os.PathLike[str]):
         yield self._first
         for number in itertools.count(2):
             yield self._first.with_name(f"{self._first.stem}-{number}{self._first.suffix}")
+
+    def used(self) -> Iterator[Path]:
+        """A file's run has only its journal until it ends."""
+        return itertools.takewhile(lambda p: p.exists() or _file_journal(p).exists(), self.places())
+
+
+def _file_journal(file: Path) -> Path:
+    return file.with_name(f".{file.name}.journal")
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -75,9 +83,7 @@ class Output(os.PathLike[str]):
         self.folder = path.parent if self._layout.is_file else path
         self._name = path.name if self._layout.is_file else "folder"
         self.manifest = Manifest(self.folder, f"{command} {self._name}")
-        self._journal = self.folder / (
-            f".{path.name}.journal" if self._layout.is_file else ".journal.jsonl"
-        )
+        self._journal = _file_journal(path) if self._layout.is_file else path / ".journal.jsonl"
         self._finished: dict[str, Any] = {}  # what the earlier run noted at its end
         self._adopted: list[Path] = []
         self._precious: set[Path] = set()  # the earlier run's, to be set aside and not deleted
@@ -140,6 +146,8 @@ class Output(os.PathLike[str]):
         """How the run that is there differs from this one. None if there is no run."""
         if len(done) > 1 and "settings" in done:
             return changes(done["settings"], self.settings)
+        if done and self._layout.is_file and (started := self.manifest.stage("started")):
+            return changes(started, self.settings)
         if self._finished and (self._adopted or self.manifest.files()) and self._has_results():
             return self._changes_since_finish()
         return None
@@ -169,16 +177,24 @@ class Output(os.PathLike[str]):
 
     def _holds_this_run(self) -> bool:
         with contextlib.suppress(Taken):
-            return self._changes(self._read()) == ""
+            listed = self._changes(self._read())
+            return listed == "" or self.manifest.stage("started") == self.settings
+        return False
+
+    def _may_be_another_run(self) -> bool:
+        """Release 0.1.0 did not store all of a run's settings."""
+        with contextlib.suppress(Taken):
+            is_over = not (self._read() or self._layout.goes_on)
+            return is_over and bool(self._finished.get("is_unverified"))
         return False
 
     @contextlib.contextmanager
     def _held(self, inputs: list[Path]) -> Iterator[None]:
-        if not (self.folder / HIDDEN).is_dir():  # a refusal leaves nothing in someone's folder
+        if not (self.manifest.hidden).is_dir():  # a refusal leaves nothing in someone's folder
             self._check(inputs)
-        (self.folder / HIDDEN).mkdir(parents=True, exist_ok=True)
+        (self.manifest.hidden).mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.folder / HIDDEN / f"{self._name}.lock").acquire(blocking=False)
+            lock = FileLock(self.manifest.hidden / f"{self._name}.lock").acquire(blocking=False)
         except Timeout:
             self.manifest.read()
             is_twin = self.manifest.stage("started") == self.settings
@@ -194,7 +210,7 @@ class Output(os.PathLike[str]):
                 self._clear_staged()
 
     def _begin(self) -> None:
-        write_atomically(self.folder / HIDDEN / ".gitignore", "*\n")
+        write_atomically(self.manifest.hidden / ".gitignore", "*\n")
         drop_torn_line(self.manifest.path)
         for file in self._adopted:
             self.manifest.note_whole(file)
@@ -220,7 +236,7 @@ class Output(os.PathLike[str]):
     @property
     def staged(self) -> Path:
         """Where a library may write what it likes. `take` puts that in place."""
-        return self.folder / HIDDEN / f"{self._name}.staged" / (self.path.resolve().name or "run")
+        return self.manifest.hidden / f"{self._name}.staged" / (self.path.resolve().name or "run")
 
     def _clear_staged(self) -> None:
         shutil.rmtree(self.staged.parent, ignore_errors=True)
@@ -271,7 +287,7 @@ class Output(os.PathLike[str]):
 
     @cached_property
     def _aside(self) -> Path:
-        places = (self.folder / HIDDEN / f"earlier-{number}" for number in itertools.count(1))
+        places = (self.manifest.hidden / f"earlier-{number}" for number in itertools.count(1))
         place = next(each for each in places if not each.exists())
         logger.warning("What this run replaces in %s is kept in %s.", self.path, place)
         return place
@@ -334,9 +350,11 @@ def claim(
     read = list(_paths_in([settings, inputs]))
     places: Iterable[Path] = [Path(out)]
     if isinstance(out, Default):
-        used = itertools.takewhile(Path.exists, out.places())
-        own = [each for each in used if Output(each, command, settings)._holds_this_run()]
-        places = itertools.chain(own, out.places())
+        used = [Output(each, command, settings) for each in out.used()]
+        doubtful = {each.path for each in used if not restart and each._may_be_another_run()}
+        own = [each.path for each in used if each._holds_this_run()]
+        restart &= bool(own) or len(used) == 1  # or it would be a guess which run is meant
+        places = (each for each in itertools.chain(own, out.places()) if each not in doubtful)
     with contextlib.ExitStack() as stack:
         for number, place in enumerate(places):
             output = Output(place, command, settings, restart and not number)

@@ -24,6 +24,7 @@ from memgym_envs.wrappers import LogCondensation, read_trajectories
 
 ECHO, SAMPLES = "Test/Echo-v0", Path(__file__).with_name("formats")
 BENCH = f"bench --env {ECHO} --strategy none --episodes 1 --no-noise --workers 1 --set max_steps=2"
+LOOK = "```action\nlook\n```"
 LOG = [
     {"role": role, "content": f"{role} says QX743{number}"}
     for number in range(6)
@@ -223,12 +224,17 @@ def test_a_run_with_nothing_scored_fails_and_replaces_nothing():
     assert len(read_trajectories("out/episodes")) == 2
 
 
+def test_the_report_counts_episodes_that_a_model_refused():
+    bench(model=Scripted(lambda said: ModelError("no") if "booking code is" in said else LOOK))
+    assert "2 episodes ended as model_refused" in Path("out/results.md").read_text()
+
+
 def test_labels_that_an_outage_took_are_tried_again(server, monkeypatch):
     monkeypatch.setattr("openai._base_client.time.sleep", lambda _: None)
     monkeypatch.setattr("memgym_envs.harness.labelling.run.GIVE_UP_AFTER", 1)
     server.answer = lambda _: failure(500, "down")
     words = "rm label --env dr --kind outcome --rows 1 --workers 1 --temperature 0 --out out"
-    with pytest.raises(RuntimeError, match="no rows"):
+    with pytest.raises(RuntimeError, match="episodes were lost to an outage"):
         memgym(f"{words} --model m@{server.url}")
     assert not Journal(Path("out/.journal.jsonl")).done and not shown("out")
 
@@ -307,7 +313,7 @@ def test_task_files_are_repeated_but_not_replaced():
     assert "to amemgym-tasks.jsonl" in memgym(words)
     before = shown()
     as_released(".")
-    memgym(words)
+    memgym(f"{words} --out amemgym-tasks.jsonl")
     assert shown() == before
     assert "to amemgym-tasks-2.jsonl" in memgym(f"{words} --seed 1")
     with pytest.raises(ValueError, match=r"count was 1.*--restart"):
@@ -347,3 +353,37 @@ def test_names_stay_text_in_a_spreadsheet():
     rows = list(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))
     assert [row["name"] for row in rows] == [f"'{name}" for name in marked] + plain
     assert {row["gain"] for row in rows} == {"-0.5"}
+
+
+def test_an_unfinished_run_under_a_default_name_is_found_again_and_no_other_is_discarded():
+    def run(seed, ends=True, restart=False):
+        with claim(Default("t.jsonl"), "train export", {"seed": seed}, restart=restart) as output:
+            output.journal.add("first", seed)
+            if ends:
+                output.write({output.path.name: str(seed)})
+                output.finish()
+                output.journal.path.unlink()
+        return output.path.name
+
+    assert [run(1), run(2, ends=False), run(3)] == ["t.jsonl", "t-2.jsonl", "t-3.jsonl"]
+    assert [run(2, restart=True), run(4, restart=True)] == ["t-2.jsonl", "t-4.jsonl"]
+    assert [each.read_text() for each in sorted(Path().glob("t*"))] == list("2341")
+
+
+def test_a_default_name_leaves_the_releases_run_alone():
+    file = put("t.jsonl", (SAMPLES / "sft-v1.jsonl").read_text())
+    with claim(Default(file.name), "train export", {"merge": True}) as output:
+        assert output.path.name == "t-2.jsonl"
+
+
+def test_a_repeat_that_records_less_keeps_the_earlier_recordings():
+    bench(sample=1)
+    bench()
+    assert len(read_trajectories("out/.memgym/earlier-1/episodes")) == 2
+
+
+def test_another_users_hidden_folder_is_no_obstacle(monkeypatch):
+    theirs = put(".memgym/manifest.jsonl", "")
+    monkeypatch.setattr("os.access", lambda path, _: Path(path).name != ".memgym")
+    memgym("view log.json --no-open")
+    assert Path("log.html").exists() and list(theirs.parent.iterdir()) == [theirs]

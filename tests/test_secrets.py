@@ -119,7 +119,10 @@ def test_a_malformed_name_is_refused_without_being_quoted(name):
         ("a@http://u:p@[::1]:80/v1,b@http://u:q@h/v1", "a@http://[::1]:80/v1,b@http://h/v1"),
         ("x:Y(url='http://h/v1?sig=a+b')+bm25", "x:Y(url='http://h/v1')+bm25"),
         ("x:Y(api_key='a b', top=3)", "x:Y(api_key='[secret]', top=3)"),
-        ("{'judge_token': 'abc', 'top': 3}", "{'judge_token': '[secret]', 'top': 3}"),
+        ("{'hf_token': 'abc', 'top': 3}", "{'hf_token': '[secret]', 'top': 3}"),
+        ("x:Y(api_key = 'a', auth=('me', 'b'))", "x:Y(api_key = '[secret]', auth=[secret])"),
+        ({"headers": "Authorization: Bearer a"}, {"headers": "Authorization: Bearer [secret]"}),
+        ("Cannot read http:/h/a?key=b,c: it is gone", "Cannot read http:/h/a: it is gone"),
         ({"a": [{"Authorization": "Bearer x"}]}, {"a": [{"Authorization": "[secret]"}]}),
         ({"password": 1234}, {"password": "[secret]"}),
     ],
@@ -134,11 +137,19 @@ def test_credentials_are_taken_out(given, expected):
         {"max_tokens": 9, "tokenizer": "gpt2", "api_key": None},
         "@cf/meta/llama@http://localhost:8000/accounts/@me/v1",
         "qwen3:8b@http://localhost:11434/v1 failed: mail me@host.example",
-        "window(max_tokens=40)",
+        "window(max_tokens=40, cost_per_token=0.5, monkey='yes')",
+        "sorted(rows, key=len)",
     ],
 )
 def test_other_settings_stay_as_they_are(given):
     assert redacted(given) == given
+
+
+@pytest.mark.parametrize("form", ["x:Y(key='{}')", "--set sort_key={}", "{{'my_token': '{}'}}"])
+def test_what_may_be_a_secret_is_hidden_but_still_tells_two_runs_apart(form):
+    first, second = (redacted([form.format(x), {"key": x}]) for x in ("hunter2", "hunter3"))
+    assert "hunter" not in str(first) and first == redacted(first)
+    assert first[0] != second[0] and first[1] != second[1]
 
 
 def test_redaction_costs_no_more_than_the_text_grows():
@@ -174,7 +185,7 @@ ROUND = "--rounds 1 --selection 2 --test 2 --reviewer r@{url} --workers 1"
 TRAINING = "--model {base} --preset cpu --steps 1 --with max_tokens=2 --with group_size=2"
 RUNS = {
     "bench": f"{WORLD} {MODELS} {STRATEGY} --episodes 1 --no-noise --record",
-    "replay": f"log.json {MODELS} {STRATEGY} --budget 300",
+    "replay": f"log.json {{url}} {MODELS} {STRATEGY} --budget 300",
     "evolve": f"{WORLD} {MODELS} {ROUND} --review 1",
     "play": f"{WORLD} --record played",
     "serve": f"{WORLD} --set unknown={{url}}",

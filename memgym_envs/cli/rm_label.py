@@ -138,9 +138,12 @@ def label(
         records += (record for own in played.values() for record in own)
         _warn_of_empty(recipes, played)
         count = sum(len(record["rows"]) for record in records)
-        output.require_scored(
-            count, "There are no rows. Lower --budget, or give --logs of three turns or more."
-        )
+        advice = "Lower --budget, or give --logs of three turns or more."
+        if lost := sum(record.pop("lost", False) for record in records):
+            advice = f"{lost} episodes were lost to an outage. The same command plays them again."
+            if count:
+                common.errors.print(advice, soft_wrap=True)
+        output.require_scored(count, f"There are no rows. {advice}")
         file = write_rows(output, records)
     _print_counts(records)
     undecided = sum(record.get("undecided", 0) for record in records)

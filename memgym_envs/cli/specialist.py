@@ -10,6 +10,7 @@ import typer
 from memgym_envs.cli import casting, common, evolve
 from memgym_envs.cli.train import Device
 from memgym_envs.evolution import run
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.outputs import Default
 
 
@@ -64,5 +65,5 @@ def specialist(
         words = ["memgym", "bench", "--env", env, "--temperature", "0"]
         words += ["--strategy", f"logplan({out / 'versions' / 'scaffold.toml'})"]
         words += ["--writer", f"hf:{out / 'versions'}/version-{found['best']}"]
-        words += ["--model", model] if model else []
+        words += ["--model", redacted(model)] if model else []
         common.console.print(f"To use the best: {shlex.join(words)}", soft_wrap=True)

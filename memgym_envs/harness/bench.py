@@ -110,6 +110,7 @@ def compare(
     )
     seeds = None if record else range(seed, seed + min(sample, episodes))
     identity = settings | {"sequel": sequel and sequel.settings}
+    identity |= {"pictures": True} if pictures else {}
     inputs = options, model, writer, scaffolds_in(named.values())
     with claim(out, "bench", identity, inputs, restart) as output:
         recording = Recording(output.folder / "episodes", seeds, pictures, output.manifest)

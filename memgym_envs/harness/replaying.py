@@ -24,6 +24,7 @@ from memgym_envs.harness.scores import mean, total_usage
 from memgym_envs.harness.scripts import DEFAULT_BUDGET, Loss, Script, read_episodes
 from memgym_envs.harness.settings import fingerprints, named_strategies, versions
 from memgym_envs.harness.tables import write_results
+from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import Model, ModelError
@@ -217,7 +218,7 @@ def replay(
             "versions": versions(),
             "rows": [_row(group, budget) for group in groups.values()],
             "usage": total_usage(episodes),
-            "problems": problems,
+            "problems": redacted(problems),
             "episodes": episodes,
         }
         if output:

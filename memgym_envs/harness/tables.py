@@ -82,7 +82,10 @@ def as_second_runs(noise: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 def _findings(results: Mapping[str, Any]) -> str:
     """Without the recordings' names and the cache's hits, which differ in a repeat."""
-    episodes = [{**each, "recording": "", "usage": ""} for each in results["episodes"]]
+    episodes = [
+        {**each, "recording": bool(each.get("recording")), "usage": ""}
+        for each in results["episodes"]
+    ]
     return json.dumps([episodes, results.get("off_policy")])
 
 

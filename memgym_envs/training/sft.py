@@ -18,7 +18,7 @@ FORMAT, VERSION = "memgym-sft", 1
 def recordings_in(path: Path) -> list[Path]:
     """Without those of an earlier run, which a repeat has set aside."""
     found = sorted(path.rglob("episode-*.jsonl")) if path.is_dir() else [path]
-    if not (files := [each for each in found if HIDDEN not in each.relative_to(path).parts]):
+    if not (files := [each for each in found if HIDDEN not in str(each.relative_to(path))]):
         raise FormatError(f"{path} holds no recorded episode.")
     return files
 

@@ -90,7 +90,7 @@ def label_tracks(
 
     def keep(job: Job, record: Record) -> None:
         played[key(job)] = record
-        if key(job) not in journal.done and not record.pop("lost", False):  # those are tried again
+        if key(job) not in journal.done and not record.get("lost"):  # those are tried again
             journal.add(key(job), record)
         made[recipes.index(job.recipe)] += len(record["rows"])
         progress("labelling", sum(map(min, made, wanted)), sum(wanted))
