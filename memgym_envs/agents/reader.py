@@ -1,12 +1,13 @@
 """The reader of DR and CodeQA. It keeps no state, and knows only the prompt and the language."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.synthetic.instances import Prompt, read_prompt
-from memgym_envs.tracks.synthetic.language import Relation
+from memgym_envs.tracks.synthetic.language import Language, Relation
 from memgym_envs.tracks.synthetic.notes import noted
 from memgym_envs.tracks.synthetic.solving import (
     Chain,
@@ -18,6 +19,7 @@ from memgym_envs.tracks.synthetic.solving import (
 )
 from memgym_envs.tracks.synthetic.track import MAX_PAUSES, SyntheticTrack
 
+_STEP_MARK = re.compile(r"\A\[step \d+\]\n")
 _PAUSE = re.compile(r"(?m)^\[Pause (\d+) of")
 _SEARCHED = re.compile(r"(?m)^\[\d+ pages for ([^.\n]+)\.")
 _THOUGHTS = MAX_PAUSES - 2  # two are spare, to ask for a prompt that was forgotten
@@ -71,16 +73,12 @@ class Reader:
     def notes(self, obs: Observation) -> list[str]:
         """What it would write down of the newest page: the standing claims on what was last
         searched for, or on anything in a task without searches."""
-        texts, language = list(map(text_of, obs["messages"][1:])), self._language
+        texts = list(map(text_of, obs["messages"][1:]))
         searched = [name for text in texts for name in _SEARCHED.findall(text)][-1:]
         if not searched and "[Next: search]" in texts[0]:
             return []
-        return [
-            self._note(relation, claim)
-            for relation in language.relations.values()
-            for claim in readings(language, relation, texts[-1], *searched)
-            if not claim.denied
-        ]
+        page = _STEP_MARK.sub("", without_status(texts[-1]))
+        return [self._note(*each) for each in _standing(self._language, page, *searched)]
 
     def _note(self, relation: Relation, link: Reading) -> str:
         if relation.read:
@@ -95,6 +93,16 @@ class Reader:
         )
         candidates = [*named, *(each.value for each in claimed)]
         return next((name for name in reversed(candidates) if name not in spent), "")
+
+
+@functools.lru_cache(maxsize=1 << 12)  # a group of episodes reads the same pages
+def _standing(language: Language, page: str, subject: str = "") -> list[tuple[Relation, Reading]]:
+    return [
+        (relation, claim)
+        for relation in language.relations.values()
+        for claim in readings(language, relation, page, subject)
+        if not claim.denied
+    ]
 
 
 def _thoughts(due: Sequence[Chain], trails: Sequence[Sequence[Reading]]) -> Iterator[str]:
