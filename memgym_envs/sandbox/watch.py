@@ -77,7 +77,7 @@ class Watch:
         self._since = time.monotonic()
         self._sizes, self._surveys = _Paced(0.005, 0.2), _Paced(0.05, 0.1)
         self._counts = _Paced(0.2, 10.0)
-        threading.Thread(target=self._keep_watch, name="memgym-watch", daemon=True).start()
+        threading.Thread(target=self._keep_watch, name="sandbox limits", daemon=True).start()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
