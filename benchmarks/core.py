@@ -14,7 +14,8 @@ from report import arguments, finish, log_folder
 from memgym_envs import MemoryEnv, Outcome, Track, rm
 from memgym_envs.harness.labelling.evidence import label
 from memgym_envs.memory_spaces.literals import _words
-from memgym_envs.rm import features, signs, statements
+from memgym_envs.rm import statements
+from memgym_envs.rm.lite import features, relevance
 from memgym_envs.wrappers import RecordTrajectory
 
 STEPS = 10_050
@@ -89,7 +90,7 @@ def lite():
 
     def forget():
         by_statement = statements.read_statement, statements._read_cached
-        for cached in (signs._cached_text, features._cached_wording, *by_statement):
+        for cached in (relevance._cached_text, features._cached_wording, *by_statement):
             cached.cache_clear()
 
     def rate(forget_texts):

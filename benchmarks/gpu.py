@@ -14,13 +14,13 @@ import transformers
 from report import arguments, finish
 
 from memgym_envs.memory_spaces.messages import transcript
-from memgym_envs.rm import causal, lora
-from memgym_envs.rm.backbone import WEIGHTS, Backbone
+from memgym_envs.rm.lm import causal, lora
+from memgym_envs.rm.lm.backbone import WEIGHTS, Backbone
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.selection import Material
+from memgym_envs.rm.training_set import Material
 from memgym_envs.training import Setup, run
-from memgym_envs.training.episodic import Episodes
-from memgym_envs.training.lessons import Lesson
+from memgym_envs.training.batches import Lesson
+from memgym_envs.training.grpo_batches import Episodes
 from memgym_envs.training.settings import PRESETS, Settings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

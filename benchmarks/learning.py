@@ -20,10 +20,10 @@ import torch
 from matplotlib.figure import Figure
 from report import arguments, counter, finish
 
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.events import Change
-from memgym_envs.rm.lite import SHIPPED
+from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.training.memcalib import METHODS
+from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import MemRMReward, shaping
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))

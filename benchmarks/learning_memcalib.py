@@ -13,9 +13,9 @@ from report import counter
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from memgym_envs.rm.backbone import load_causal
+from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import Sampler
-from memgym_envs.training.answers import Answers, prompt_ids
+from memgym_envs.training.memcalib_batches import Answers, prompt_ids
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import Settings
 

@@ -17,14 +17,15 @@ from matplotlib.figure import Figure
 from report import arguments, finish
 
 from memgym_envs import rm
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.rm import evaluation, plots, training
 from memgym_envs.rm.calibration import calibrate
-from memgym_envs.rm.causal import Causal
-from memgym_envs.rm.evaluation import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
-from memgym_envs.rm.features import find_loss
+from memgym_envs.rm.evaluation import breakdown, plots
+from memgym_envs.rm.evaluation.breakdown import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
+from memgym_envs.rm.lite import training
+from memgym_envs.rm.lite.features import find_loss
+from memgym_envs.rm.lm.causal import Causal
 from memgym_envs.rm.rows import FOOLING, in_split
-from memgym_envs.rm.selection import choose_material, described, sample, short_name
+from memgym_envs.rm.training_set import choose_material, described, sample, short_name
+from memgym_envs.utils.journal import Journal
 
 PARTS = ("quality", "held-out", "rollouts", "ranking", "speed")
 # Like ones leave together, or the one that stayed would stand in for the other.
@@ -43,7 +44,7 @@ def affordable(rows, card, limit):
     """For a slow model: as many of each regime, and of each kind of case that is required."""
 
     def part(row):
-        if (regime := evaluation.regime_of(row, card)) != IN_DISTRIBUTION:
+        if (regime := breakdown.regime_of(row, card)) != IN_DISTRIBUTION:
             return regime
         return "logs" if (row.reasoner, row.method) == ("logged", "drop") else row.method in FOOLING
 
@@ -70,11 +71,11 @@ def held_out(rows):
     for family in filter(present.intersection, TRACKS):
         model = trained(*choose_material(rows, tracks=present.intersection(family)))
         own = [row for row in test if short_name(row.source) in family]
-        folds[" and ".join(family)] = evaluation.score_rows(own, model)
+        folds[" and ".join(family)] = breakdown.score_rows(own, model)
     for family in STRATEGIES:
         model = trained(*choose_material(rows, strategies=family))
         own = [row for row in test if row.method in family[:2]]  # the third is a perturbation
-        folds[" and ".join(family[:2])] = evaluation.score_rows(own, model)
+        folds[" and ".join(family[:2])] = breakdown.score_rows(own, model)
 
     train, calibration = choose_material(rows)
     labels = random.Random(0).sample([row.harmful for row in train], len(train))
@@ -83,9 +84,9 @@ def held_out(rows):
     ]
     losses |= {id(new): losses[id(old)] for new, old in zip(shuffled, train, strict=True)}
     return {
-        "regimes": evaluation.report(evaluation.joined(list(folds.values())))["regimes"],
-        "each": {name: evaluation.summary(scored) for name, scored in folds.items()},
-        "shuffled": evaluation.summary(evaluation.score_rows(test, trained(shuffled, calibration))),
+        "regimes": breakdown.report(breakdown.joined(list(folds.values())))["regimes"],
+        "each": {name: breakdown.summary(scored) for name, scored in folds.items()},
+        "shuffled": breakdown.summary(breakdown.score_rows(test, trained(shuffled, calibration))),
     }
 
 
@@ -158,7 +159,7 @@ def main():
         return journal.done[key]
 
     def tested(scorer, own):
-        return evaluation.report(evaluation.score_rows(own, scorer, journal, progress))
+        return breakdown.report(breakdown.score_rows(own, scorer, journal, progress))
 
     reports, figures, test = {}, {}, in_split(rows, "test")
     for name, scorer in scorers.items() if "quality" in parts else ():

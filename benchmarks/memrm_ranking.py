@@ -8,9 +8,9 @@ from report import counter
 from scipy.stats import spearmanr
 
 from memgym_envs.harness.episodes import bare, play
+from memgym_envs.harness.factory import make_env, reasoner_for
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.harness.seating import make_env, reasoner_for
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.utils.journal import Journal
 
 STRATEGIES = (
     "none",

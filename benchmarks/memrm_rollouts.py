@@ -11,10 +11,10 @@ import memgym_envs
 from memgym_envs import Fact, Outcome, Track, models
 from memgym_envs.harness.labelling.recipes import EVERY_METHOD, Recipe
 from memgym_envs.harness.labelling.run import label_tracks
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import plain
 from memgym_envs.rm.rows import unpacked
+from memgym_envs.utils.journal import Journal
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ROWS = 120

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from memgym_envs.harness.episodes import bare, play
+from memgym_envs.harness.factory import make_env, reasoner_for
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.harness.seating import make_env, reasoner_for
 from memgym_envs.memory_spaces.messages import text_of, transcript
-from memgym_envs.rm.batching import Engine
-from memgym_envs.rm.metrics import auroc
-from memgym_envs.rm.rendering import LABELS, Prompt, render
-from memgym_envs.rm.selection import sample
+from memgym_envs.rm.evaluation.metrics import auroc
+from memgym_envs.rm.lm.batching import Engine
+from memgym_envs.rm.lm.prompts import LABELS, Prompt, render
+from memgym_envs.rm.training_set import sample
 
 EVENTS = 32
 WHOLE_PASSES = 4  # on a CPU, where each takes many seconds

@@ -6,11 +6,11 @@ import personal_memcalib
 from report import arguments, counter, finish
 
 import memgym_envs
-from memgym_envs.harness.failures import FAILURES
-from memgym_envs.harness.off_policy import ENV_ID, compare_both_ways
-from memgym_envs.memory_spaces.extras import require
+from memgym_envs.harness.bench.off_policy import ENV_ID, compare_both_ways
+from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.memory_spaces.strategies import ASSISTANTS
 from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES
+from memgym_envs.utils.imports import require
 
 BUDGETS = (4000, 2000)  # the default, and one that the reader's short replies still overflow
 

@@ -9,8 +9,8 @@ from rich.progress import track
 
 from memgym_envs import models
 from memgym_envs.agents.memcalib import Reader, UseEverything, UseNothing
+from memgym_envs.harness.bench.scores import mean_figures
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.scores import mean_figures
 from memgym_envs.tracks.memcalib import generate, judge_by_rubric, judge_exactly
 from memgym_envs.wrappers import ManagedMemory
 

@@ -5,7 +5,7 @@ import time
 from report import arguments, finish, log_folder
 
 import memgym_envs
-from memgym_envs.harness.replay_report import replay_report
+from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.tables import markdown
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 

@@ -15,9 +15,9 @@ import gymnasium as gym
 from report import arguments, counter, finish
 
 from memgym_envs import rm
-from memgym_envs.harness.scripts import read_episodes
-from memgym_envs.harness.seating import embedded_reasoner
-from memgym_envs.harness.stories import tell
+from memgym_envs.harness.factory import embedded_reasoner
+from memgym_envs.harness.replay.recorded_episodes import read_episodes
+from memgym_envs.harness.replay.timeline import tell
 from memgym_envs.memory_spaces import estimate_tokens
 from memgym_envs.memory_spaces.claims import entries
 from memgym_envs.memory_spaces.sources import Exchange, Sources

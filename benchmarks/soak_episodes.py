@@ -16,8 +16,8 @@ from report import counter, log_folder
 
 import memgym_envs
 from memgym_envs.harness.episodes import play
+from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.harness.seating import embedded_reasoner, make_env
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.sandbox import engine
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory

@@ -12,8 +12,8 @@ from report import log_folder
 import memgym_envs
 from memgym_envs import rm
 from memgym_envs.harness.episodes import play
+from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.harness.seating import embedded_reasoner, make_env
 from memgym_envs.tracks.web.browser import executable
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories

@@ -17,7 +17,7 @@ from report import arguments, finish, log_folder
 
 import memgym_envs
 from memgym_envs.sandbox import engine
-from memgym_envs.tracks.swe.recipes import image_of
+from memgym_envs.tracks.swe.docker.specs import image_of
 
 TASK = {"task_id": "django__django-16255"}
 CONTAINERS = 16

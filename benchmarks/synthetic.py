@@ -13,10 +13,10 @@ from report import arguments, finish
 from rich.console import Console
 from rich.progress import track
 
-from memgym_envs.harness.bench import compare
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.memory_spaces.extras import require
+from memgym_envs.harness.bench.compare import compare
 from memgym_envs.memory_spaces.strategies import STRATEGIES
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.journal import Journal
 
 TRACKS = {"dr": "MemGym/DR-v0", "codeqa": "MemGym/CodeQA-v0"}
 PRESETS = ("easy", "medium", "hard")

@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from report import arguments, finish, log_folder
 
-from memgym_envs.harness.logs import log_files, read_log
+from memgym_envs.harness.logs.reader import log_files, read_log
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.tokens import WEIGHTS, classify, estimate_tokens, token_counter
 from memgym_envs.tracks.swe.tasks import load_tasks

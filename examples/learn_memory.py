@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from memgym_envs.agents.habits import HABITS, newest_page
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.training import group_advantages
 from memgym_envs.wrappers import MemRMReward
 

@@ -11,13 +11,18 @@ if TYPE_CHECKING:
     from memgym_envs.env import MemoryEnv, ReplayDiverged
     from memgym_envs.evolution.run import evolve
     from memgym_envs.forks import Snapshot, VectorSnapshot, restore, snapshot
-    from memgym_envs.harness.behaviour import behaviour
-    from memgym_envs.harness.bench import compare
-    from memgym_envs.harness.divergence import ObservationReplayRunner
-    from memgym_envs.harness.forking import compute_auto_fork_step, fork
-    from memgym_envs.harness.paper import AgentAction, BaseAgent, BaseMemoryEnvironment, BaseRunner
-    from memgym_envs.harness.replaying import replay
-    from memgym_envs.harness.scripts import read_episodes
+    from memgym_envs.harness.bench.compare import compare
+    from memgym_envs.harness.metrics.behaviour import behaviour
+    from memgym_envs.harness.paper_api import (
+        AgentAction,
+        BaseAgent,
+        BaseMemoryEnvironment,
+        BaseRunner,
+    )
+    from memgym_envs.harness.replay.divergence import ObservationReplayRunner
+    from memgym_envs.harness.replay.go_live import compute_auto_fork_step, fork
+    from memgym_envs.harness.replay.recorded_episodes import read_episodes
+    from memgym_envs.harness.replay.run import replay
     from memgym_envs.memory_spaces import BaseMemoryManager, FilteredContext
     from memgym_envs.memory_spaces.facts import Fact
     from memgym_envs.track import Outcome, Track
@@ -62,13 +67,13 @@ _LAZY = {
     "agents.log_plan": ("LogPlanAgent",),
     "agents.model": ("ModelReasoner",),
     "evolution.run": ("evolve",),
-    "harness.behaviour": ("behaviour",),
-    "harness.bench": ("compare",),
-    "harness.divergence": ("ObservationReplayRunner",),
-    "harness.forking": ("compute_auto_fork_step", "fork"),
-    "harness.paper": ("AgentAction", "BaseAgent", "BaseMemoryEnvironment", "BaseRunner"),
-    "harness.replaying": ("replay",),
-    "harness.scripts": ("read_episodes",),
+    "harness.metrics.behaviour": ("behaviour",),
+    "harness.bench.compare": ("compare",),
+    "harness.replay.divergence": ("ObservationReplayRunner",),
+    "harness.replay.go_live": ("compute_auto_fork_step", "fork"),
+    "harness.paper_api": ("AgentAction", "BaseAgent", "BaseMemoryEnvironment", "BaseRunner"),
+    "harness.replay.run": ("replay",),
+    "harness.replay.recorded_episodes": ("read_episodes",),
 }
 
 

@@ -25,7 +25,7 @@ from gymnasium.vector.utils import iterate
 
 from memgym_envs.forks import Env, restore, snapshot
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.registry import ENTRIES
 

@@ -22,8 +22,6 @@ from memgym_envs.memory_spaces.actions import (
     step_messages,
     text_tool,
 )
-from memgym_envs.memory_spaces.cutting import visible_results
-from memgym_envs.memory_spaces.extras import resolve
 from memgym_envs.memory_spaces.facts import Fact, with_tuples
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
@@ -31,8 +29,10 @@ from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.operations import Result, memory_tool
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Info, Observation, Turn
 from memgym_envs.memory_spaces.tokens import token_counter, tokenizer_name
-from memgym_envs.memory_spaces.vectors import place_in_vector
+from memgym_envs.memory_spaces.truncation import visible_results
 from memgym_envs.track import Outcome, Track
+from memgym_envs.utils.imports import resolve
+from memgym_envs.utils.vector_envs import place_in_vector
 
 _LIMITS = ("step_limit", "memory_step_limit")
 _MEMORY_ADVICE = (

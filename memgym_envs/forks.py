@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from memgym_envs.memory_spaces.protocols import Info, Observation
-from memgym_envs.memory_spaces.vectors import place_in_vector, visit_each
+from memgym_envs.utils.vector_envs import place_in_vector, visit_each
 
 Env = gym.Env[Any, Any]
 Vector = VectorEnv[Any, Any, Any]

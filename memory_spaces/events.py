@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from memgym_envs.memory_spaces.context import Context
-from memgym_envs.memory_spaces.differences import changed_lines
 from memgym_envs.memory_spaces.files import Files
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.utils.text_diff import changed_lines
 
 WHOLE_FILES_CHARACTERS = 16_000
 _NEWEST_CHARACTERS, _MOST_SOUGHT = 2000, 8

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.differences import changed_lines
 from memgym_envs.memory_spaces.operations import Refused
 from memgym_envs.memory_spaces.tokens import Count
+from memgym_envs.utils.text_diff import changed_lines
 
 MAX_FILES = 256
 MAX_PATH_LENGTH = 200

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.context import Block, Context, make_block
-from memgym_envs.memory_spaces.cutting import cut_step
 from memgym_envs.memory_spaces.events import Cause, Change, Event, EventKind, State
 from memgym_envs.memory_spaces.files import FileEdit, Files, total_tokens
 from memgym_envs.memory_spaces.messages import Message, step_mark
@@ -28,6 +27,7 @@ from memgym_envs.memory_spaces.protocols import (
 )
 from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 from memgym_envs.memory_spaces.tokens import Count
+from memgym_envs.memory_spaces.truncation import cut_step
 
 STATUS_TOKENS = 64  # the most that the counters and the file listing may take
 NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text

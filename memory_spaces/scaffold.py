@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from memgym_envs.memory_spaces.files import MAX_FILES, clean_path
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Refused
-from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_text
+from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_text
 
 FORMAT, VERSION = "memgym-scaffold", 1
 MAX_CHARACTERS = 1_000_000

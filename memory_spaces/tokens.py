@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.utils.imports import require
 
 Count = Callable[[str], int]
 

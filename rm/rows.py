@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.records import FormatError, StrPath, check_version, read_records
+from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_records
 
 FORMAT, VERSION = "memgym-rm-rows", 1
 FILE_NAME = "rows.jsonl"

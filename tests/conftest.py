@@ -11,9 +11,9 @@ from worlds import make_echo, write_repo
 
 from memgym_envs.harness.labelling.recipes import choose_recipes
 from memgym_envs.harness.labelling.run import label_tracks, write_rows
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.sandbox import BACKENDS, probe
 from memgym_envs.tracks.swe.generate import make_tasks
+from memgym_envs.utils.journal import Journal
 
 # Tests touch no engine but the one that was started for them.
 os.environ["DOCKER_HOST"] = os.environ.get("MEMGYM_TEST_DOCKER", "unix:///nonexistent/docker.sock")

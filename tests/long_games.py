@@ -7,7 +7,7 @@ import sys
 
 import gymnasium as gym
 
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 
 
 def digest(env_id, renders):

@@ -9,12 +9,12 @@ from servers import Scripted
 from worlds import as_people_save, play_task
 
 from memgym_envs.agents.amemgym import Reader
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.models import ModelError
 from memgym_envs.tracks.amemgym.generate import Shape, generated
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.tracks.amemgym.making import make_users
 from memgym_envs.tracks.amemgym.users import load_users
+from memgym_envs.utils.json_files import FormatError
 
 ENV = "MemGym/AMemGym-v0"
 SCHEMA = {"home_type": ["flat", "house", "boat"], "work_shift": ["days", "nights", "mixed"]}

@@ -7,7 +7,7 @@ from worlds import EchoReader, make_echo, prompt
 
 from memgym_envs.tracks.swe.track import SweTrack
 from memgym_envs.wrappers import ChatActions, FixedReasoner, ManagedMemory
-from memgym_envs.wrappers.parsing import text_calls
+from memgym_envs.wrappers.tool_calls import text_calls
 
 CALL = '{"name": "action", "arguments": {"command": "hi"}}'
 

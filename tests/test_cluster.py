@@ -11,12 +11,12 @@ from worlds import Echo
 
 import memgym_envs
 from memgym_envs import rm
-from memgym_envs.harness import cluster
+from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.labelling.recipes import choose_recipes
 from memgym_envs.harness.labelling.run import label_tracks
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.rm.lite import SHIPPED
+from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.training import Collector, Completion, Setup, Start
+from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import read_trajectories
 
 
@@ -46,7 +46,7 @@ class Deadly(Echo):
 def local_cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent))
-        cluster.connect("local")
+        ray_cluster.connect("local")
     memgym_envs.register("Test/Deadly-v0", Deadly, reasoner="worlds:EchoReader", budget=2000)
     yield
     ray.shutdown()
@@ -118,9 +118,9 @@ def test_a_world_that_cannot_be_played_again_is_lost_and_not_guessed(tmp_path, t
 
 def test_errors_come_back_as_they_were_raised(tmp_path):
     with pytest.raises(ValueError, match="invalid literal"):
-        cluster.on_ray(int, "local", 1)("x")
+        ray_cluster.on_ray(int, "local", 1)("x")
     with pytest.raises(Exception, match="nowhere") as afar:
-        cluster.SharedScorer(str(tmp_path / "nowhere"))
+        ray_cluster.SharedScorer(str(tmp_path / "nowhere"))
     with pytest.raises(afar.type):
         rm.load(tmp_path / "nowhere")
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from worlds import make_echo, prompt, run, say
 
-from memgym_envs.memory_spaces.cutting import CUT_MARK
+from memgym_envs.memory_spaces.truncation import CUT_MARK
 from memgym_envs.wrappers import ChatActions
 
 

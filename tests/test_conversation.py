@@ -8,7 +8,7 @@ from worlds import EchoReader, make_echo, prompt, say
 
 import memgym_envs
 from memgym_envs import AgentAction, BaseAgent, BaseMemoryManager, BaseRunner, FilteredContext
-from memgym_envs.harness.logs import read_log
+from memgym_envs.harness.logs.reader import read_log
 from memgym_envs.memory_spaces import MessageMemory
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.models import ModelError

@@ -8,10 +8,10 @@ from worlds import EchoReader, in_turn, make_echo
 
 import memgym_envs
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.messages import transcript
 from memgym_envs.wrappers import DiscreteMemory, FixedReasoner, ManagedMemory, MemRMReward
-from memgym_envs.wrappers.discrete import DROP, KEEP, PIN, SAVE
+from memgym_envs.wrappers.discrete_memory import DROP, KEEP, PIN, SAVE
 
 
 def discrete(reasoner=None, **options):

@@ -15,8 +15,8 @@ from worlds import make_echo, prompt
 
 from memgym_envs import compare, evolve, restore, snapshot
 from memgym_envs.evolution import gate
-from memgym_envs.evolution.edits import edits_of
 from memgym_envs.evolution.reviewers import in_parts, read_proposal
+from memgym_envs.evolution.scaffold_edits import edits_of
 from memgym_envs.memory_spaces.scaffold import (
     Scaffold,
     find_scaffold,
@@ -277,7 +277,7 @@ def test_a_hook_cannot_reach_the_hosts_files(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The scaffold's hook")
 def test_proposed_hooks_are_judged_like_any_revision(tmp_path, blind, monkeypatch):
-    monkeypatch.setattr("memgym_envs.wrappers.hooks.SECONDS", 3)
+    monkeypatch.setattr("memgym_envs.wrappers.scaffold_hook.SECONDS", 3)
     start = "def after_step(observation, files):\n    "
     sources = [
         f"{start}1 / 0",

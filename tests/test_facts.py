@@ -9,14 +9,14 @@ from memgym_envs import Fact
 from memgym_envs.agents.amemgym import _states_in
 from memgym_envs.agents.habits import HABITS, newest_page
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.claims import entries
-from memgym_envs.memory_spaces.differences import changed_lines, shared_ends
 from memgym_envs.memory_spaces.files import File
 from memgym_envs.memory_spaces.sources import Exchange, Sources
 from memgym_envs.tracks.amemgym.language import language, sentence, state_fact
 from memgym_envs.tracks.synthetic.notes import noted
 from memgym_envs.tracks.synthetic.solving import readings
+from memgym_envs.utils.text_diff import changed_lines, shared_ends
 from memgym_envs.wrappers import RecordTrajectory, read_trajectories
 from memgym_envs.wrappers.shaping.holdings import Holdings
 

@@ -10,13 +10,13 @@ import pytest
 from worlds import begin, play_task
 
 from memgym_envs import rm
-from memgym_envs.evolution.recipes import parse_recipe
+from memgym_envs.evolution.specialist_recipe import parse_recipe
 from memgym_envs.evolution.write_policy import instructions_in
-from memgym_envs.harness.seating import embedded_reasoner
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.memory_spaces.records import read_records
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.scaffold import read_scaffold
 from memgym_envs.models.cache import Cache
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.json_files import read_records
 from memgym_envs.viewer.page import write_report
 
 SAMPLES, ROOT = Path(__file__).with_name("formats"), Path(__file__).parents[1]

@@ -12,8 +12,8 @@ from worlds import make_echo
 
 from memgym_envs import behaviour, read_episodes, replay
 from memgym_envs.memory_spaces.operations import ARGUMENTS, OPERATIONS
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.training import sft_examples
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import ChatActions, read_trajectories
 

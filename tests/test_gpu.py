@@ -14,15 +14,15 @@ from random_models import TINY_QWEN3
 from servers import tiny
 
 from memgym_envs import models, rm
-from memgym_envs.rm import lora
-from memgym_envs.rm.backbone import Backbone
-from memgym_envs.rm.batching import Engine
-from memgym_envs.rm.metrics import evaluate
-from memgym_envs.rm.rendering import Prompt
+from memgym_envs.rm.evaluation.metrics import evaluate
+from memgym_envs.rm.lm import lora
+from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.batching import Engine
+from memgym_envs.rm.lm.prompts import Prompt
 from memgym_envs.rm.rows import in_split
-from memgym_envs.rm.selection import choose_material
+from memgym_envs.rm.training_set import choose_material
 from memgym_envs.training.run import train
-from memgym_envs.training.supervised import train_adapter
+from memgym_envs.training.sft_trainer import train_adapter
 from memgym_envs.wrappers import VectorMemRMReward
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]

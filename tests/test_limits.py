@@ -15,7 +15,7 @@ from memgym_envs.agents.swe import _edit
 from memgym_envs.sandbox import BACKENDS, Limits, Sandbox, container, probe
 from memgym_envs.sandbox.limits import Written, surplus
 from memgym_envs.tracks.swe.tasks import load_tasks
-from memgym_envs.wrappers.hooks import SandboxedHook
+from memgym_envs.wrappers.scaffold_hook import SandboxedHook
 
 LOW = {"memory": "64m", "processes": 30, "disk": "8m", "files": 200}
 SOURCE = "x = 1\n" * 200_000  # larger than any file below, and never to be removed

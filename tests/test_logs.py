@@ -4,11 +4,11 @@ import random
 import pytest
 
 from memgym_envs.harness.labelling.evidence import rows_from_log
-from memgym_envs.harness.logs import LoggedEpisode, read_log
-from memgym_envs.memory_spaces.durable import Journal
+from memgym_envs.harness.logs.reader import LoggedEpisode, read_log
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.messages import used_in_calls
-from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.json_files import FormatError
 
 ROWS = [{"task_id": n, "traj": [{"role": "user", "content": f"é\u2028{n}"}]} for n in range(2)]
 LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)

@@ -13,7 +13,6 @@ from worlds import as_people_save, begin, newest, play_task, prompt, say
 import memgym_envs
 from memgym_envs.agents.memcalib import Reader, UseEverything, UseNothing
 from memgym_envs.memory_spaces.model import ContextOverflow
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.models import ModelError
 from memgym_envs.tracks.memcalib import (
     CHANNELS,
@@ -25,6 +24,7 @@ from memgym_envs.tracks.memcalib import (
     load_rows,
 )
 from memgym_envs.tracks.memcalib.exact import read_task
+from memgym_envs.utils.json_files import FormatError
 
 ENV = "MemGym/MemCalib-v0"
 IDS = [f"memcalib-train-{number}" for number in range(400)]

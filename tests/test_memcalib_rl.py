@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from memgym_envs.tracks.memcalib import CHANNELS, Verdict, generate
 from memgym_envs.training import group_advantages
-from memgym_envs.training.answers import Answers
 from memgym_envs.training.memcalib import (
     Answer,
     Thresholds,
@@ -18,6 +17,7 @@ from memgym_envs.training.memcalib import (
     signed_effects,
     token_advantages,
 )
+from memgym_envs.training.memcalib_batches import Answers
 from memgym_envs.training.settings import Settings
 
 ROW = generate("memcalib-train-0")

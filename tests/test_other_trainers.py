@@ -14,7 +14,7 @@ import requests
 from openenv.core import GenericEnvClient
 from worlds import EchoReader
 
-from memgym_envs.training.seat import Seat, Setup, Start
+from memgym_envs.training.text_env import Seat, Setup, Start
 
 
 @contextlib.contextmanager

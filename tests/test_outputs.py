@@ -16,10 +16,10 @@ from typer.testing import CliRunner
 from memgym_envs import compare, evolve, replay, rm
 from memgym_envs.cli import app, common
 from memgym_envs.harness.tables import as_csv
-from memgym_envs.memory_spaces import outputs
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.model import ModelError
-from memgym_envs.memory_spaces.outputs import Default, claim
+from memgym_envs.utils import outputs
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.outputs import Default, claim
 from memgym_envs.wrappers import LogCondensation, read_trajectories
 
 ECHO, SAMPLES = "Test/Echo-v0", Path(__file__).with_name("formats")
@@ -123,7 +123,7 @@ def test_no_command_replaces_someones_file_or_runs_without_the_lock(command, mon
 
 def test_a_killed_run_leaves_no_lock():
     script = (
-        "from memgym_envs.memory_spaces.outputs import claim\n"
+        "from memgym_envs.utils.outputs import claim\n"
         "with claim('out', 'bench', {}):\n print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -14,7 +14,7 @@ from images import shop_row
 
 from memgym_envs import restore, snapshot
 from memgym_envs.agents.habits import HABITS, NOTES, newest_page
-from memgym_envs.harness.seating import embedded_reasoner
+from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.wrappers import MemRMReward
 

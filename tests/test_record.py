@@ -6,7 +6,7 @@ import pytest
 from worlds import EchoReader, make_echo, prompt, run, say
 
 from memgym_envs import restore, snapshot
-from memgym_envs.memory_spaces.records import FormatError
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import (
     FixedReasoner,
     LogCondensation,

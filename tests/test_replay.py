@@ -8,10 +8,10 @@ from worlds import EchoReader, make_echo
 import memgym_envs
 from memgym_envs import ObservationReplayRunner, compute_auto_fork_step, models, replay
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.scripts import as_script
+from memgym_envs.harness.replay.recorded_episodes import as_script
 from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.models import Reply
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ChatActions, ManagedMemory, RecordTrajectory, read_trajectories
 
 

@@ -11,12 +11,12 @@ from memgym_envs import rm
 from memgym_envs.harness.labelling.evidence import label, rows_from_recording
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.records import FormatError
-from memgym_envs.rm import training
-from memgym_envs.rm.evaluation import score_rows, summary
-from memgym_envs.rm.lite import SHIPPED
-from memgym_envs.rm.metrics import auroc, calibration_error, evaluate
+from memgym_envs.rm.evaluation.breakdown import score_rows, summary
+from memgym_envs.rm.evaluation.metrics import auroc, calibration_error, evaluate
+from memgym_envs.rm.lite import training
+from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.rm.rows import FOOLING
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import RecordTrajectory, read_trajectories
 
 

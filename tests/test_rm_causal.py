@@ -16,15 +16,15 @@ from worlds import make_echo, say
 
 from memgym_envs import rm
 from memgym_envs.memory_spaces.model import ModelUnavailable
-from memgym_envs.memory_spaces.records import FormatError
-from memgym_envs.rm import lora
-from memgym_envs.rm.backbone import Backbone
-from memgym_envs.rm.batching import Engine
-from memgym_envs.rm.causal import Settings
-from memgym_envs.rm.metrics import evaluate
-from memgym_envs.rm.rendering import LABELS, render
+from memgym_envs.rm.evaluation.metrics import evaluate
+from memgym_envs.rm.lm import lora
+from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.batching import Engine
+from memgym_envs.rm.lm.causal import Settings
+from memgym_envs.rm.lm.prompts import LABELS, render
 from memgym_envs.rm.rows import Row, in_split
-from memgym_envs.rm.selection import choose_material
+from memgym_envs.rm.training_set import choose_material
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import MemRMReward
 
 

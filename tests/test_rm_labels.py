@@ -10,16 +10,16 @@ from worlds import EchoReader
 import memgym_envs
 from memgym_envs import rm
 from memgym_envs.harness.labelling import run
-from memgym_envs.harness.labelling.forked import label_episode
+from memgym_envs.harness.labelling.counterfactuals import is_worse
+from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.perturbations import LITERAL, Summariser
 from memgym_envs.harness.labelling.recipes import RECIPES, Recipe, choose_recipes
-from memgym_envs.harness.labelling.verdicts import is_worse
-from memgym_envs.memory_spaces.durable import Journal
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.records import FormatError
-from memgym_envs.rm.metrics import evaluate
+from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.rows import FOOLING, packed, split_of, unpacked
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.json_files import FormatError
 
 _coin = random.Random(0)
 

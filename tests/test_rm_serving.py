@@ -13,8 +13,8 @@ import pytest
 from worlds import make_echo, say
 
 from memgym_envs import rm
-from memgym_envs.rm import remote
-from memgym_envs.rm.serving import MAX_REQUEST_BYTES, Server
+from memgym_envs.rm.serving.client import TOKEN_VARIABLE
+from memgym_envs.rm.serving.server import MAX_REQUEST_BYTES, Server
 from memgym_envs.wrappers import MemRMReward
 
 
@@ -46,8 +46,8 @@ def serving(scorer, **options):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_PAUSES", (0,))
-    monkeypatch.delenv(remote.TOKEN_VARIABLE, raising=False)
+    monkeypatch.setattr("memgym_envs.rm.serving.client.RETRY_PAUSES", (0,))
+    monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
 
 
 def test_the_command_serves_what_the_scorer_itself_gives(labelled):
@@ -97,9 +97,9 @@ def test_beyond_loopback_it_takes_a_token(monkeypatch):
     with pytest.raises(ValueError, match="needs a token"):
         Server(Slow(), host="0.0.0.0")
     with serving(Slow(), token="s3cret") as server:
-        with pytest.raises(rm.ScorerError, match=remote.TOKEN_VARIABLE):
+        with pytest.raises(rm.ScorerError, match=TOKEN_VARIABLE):
             rm.load(server.url)
-        monkeypatch.setenv(remote.TOKEN_VARIABLE, "s3cret")
+        monkeypatch.setenv(TOKEN_VARIABLE, "s3cret")
         assert rm.load(server.url).score([pair(0.5)]).tolist() == [0.5]
 
 

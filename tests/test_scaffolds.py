@@ -11,8 +11,8 @@ import memgym_envs
 from memgym_envs import LogPlanAgent, Outcome, Track, behaviour, compare, restore, snapshot
 from memgym_envs.agents.player import FilePlayer, Note, Player
 from memgym_envs.harness.episodes import play
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ManagedMemory, RecordTrajectory, Scaffolded, read_trajectories
 
 HEADER = 'format = "memgym-scaffold"\nversion = 1\n'

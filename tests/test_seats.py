@@ -3,7 +3,7 @@ import pytest
 from worlds import EchoReader, make_echo, play_out, prompt, say
 
 from memgym_envs.memory_spaces import Mask, Notes, Window
-from memgym_envs.memory_spaces.cutting import CUT_MARK
+from memgym_envs.memory_spaces.truncation import CUT_MARK
 from memgym_envs.wrappers import FixedReasoner, ManagedMemory, MemRMReward
 
 

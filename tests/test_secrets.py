@@ -18,9 +18,9 @@ from test_outputs import LOG, commands
 from worlds import Echo
 
 from memgym_envs import cli, models, register, registry
-from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.models import keys
+from memgym_envs.utils.credentials import redacted
 
 HELLO = [{"role": "user", "content": "hello"}]
 

@@ -25,10 +25,10 @@ from memgym_envs.training import (
     segments,
     sft_examples,
 )
-from memgym_envs.training.episodic import Episodes
-from memgym_envs.training.lessons import Policy, tasks_of
-from memgym_envs.training.seat import Seat
+from memgym_envs.training.batches import Policy, tasks_of
+from memgym_envs.training.grpo_batches import Episodes
 from memgym_envs.training.settings import Settings
+from memgym_envs.training.text_env import Seat
 from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories
 
 tokens = st.lists(st.integers(0, 3), min_size=1, max_size=5)

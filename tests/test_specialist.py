@@ -9,9 +9,9 @@ from servers import Scripted, tiny
 from worlds import make_echo
 
 from memgym_envs import LogPlanAgent, models
-from memgym_envs.evolution.recipes import Recipe, parse_recipe
 from memgym_envs.evolution.run import train_specialist
-from memgym_envs.evolution.turns import Turn, check_examples, cleaned, turns_in
+from memgym_envs.evolution.specialist_examples import Turn, check_examples, cleaned, turns_in
+from memgym_envs.evolution.specialist_recipe import Recipe, parse_recipe
 from memgym_envs.harness.episodes import play
 from memgym_envs.wrappers import RecordTrajectory, Scaffolded, read_trajectories
 

@@ -16,7 +16,7 @@ from worlds import play_out, say, shell
 import memgym_envs
 from memgym_envs.agents.patch import follower
 from memgym_envs.conformance import CHECKS
-from memgym_envs.harness.checking import check_tasks
+from memgym_envs.harness.task_checks import check_tasks
 from memgym_envs.sandbox import engine
 
 pytestmark = pytest.mark.usefixtures("docker")

@@ -10,9 +10,9 @@ from worlds import say
 
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.sandbox.container import Limits
-from memgym_envs.tracks.swe.instances import Instance
-from memgym_envs.tracks.swe.judging import Grader
-from memgym_envs.tracks.swe.recipes import END, START
+from memgym_envs.tracks.swe.docker.grading import Grader
+from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.specs import END, START
 
 pytestmark = pytest.mark.usefixtures("docker")
 

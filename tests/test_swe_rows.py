@@ -7,13 +7,13 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import SandboxError
-from memgym_envs.tracks.swe.instances import Instance, load_instances
-from memgym_envs.tracks.swe.logs import failed_tests
-from memgym_envs.tracks.swe.patches import paths_in
-from memgym_envs.tracks.swe.protected import set_aside
-from memgym_envs.tracks.swe.recipes import image_of, recipe_for, smith_test_files
+from memgym_envs.tracks.swe.docker.instances import Instance, load_instances
+from memgym_envs.tracks.swe.docker.logs import failed_tests
+from memgym_envs.tracks.swe.docker.patches import paths_in
+from memgym_envs.tracks.swe.docker.protected import set_aside
+from memgym_envs.tracks.swe.docker.specs import image_of, recipe_for, smith_test_files
+from memgym_envs.utils.json_files import FormatError
 
 ROW = {"instance_id": "a__b-1", "version": "1.10", "FAIL_TO_PASS": ["t[a'b]"], "PASS_TO_PASS": []}
 

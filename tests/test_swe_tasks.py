@@ -8,12 +8,12 @@ import pytest
 from worlds import SHOP, play_out, say, write_repo
 
 from memgym_envs.agents.swe import SweFollower
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.swe import generate
 from memgym_envs.tracks.swe.bugs import possible_bugs
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
 from memgym_envs.tracks.swe.tasks import load_tasks
 from memgym_envs.tracks.swe.workspace import with_bugs
+from memgym_envs.utils.json_files import FormatError
 
 SAMPLE = '''
 def f(a, b=1):

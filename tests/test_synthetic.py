@@ -8,7 +8,7 @@ import pytest
 
 import memgym_envs
 from memgym_envs.agents.reader import Reader
-from memgym_envs.harness.bench import compare
+from memgym_envs.harness.bench.compare import compare
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.codeqa.track import CodeQaTrack
 from memgym_envs.tracks.dr.track import DrTrack

@@ -9,13 +9,13 @@ from typer.testing import CliRunner
 
 from memgym_envs.cli import app
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, Reply
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.models import load
 from memgym_envs.tracks.dr.track import DrTrack
 from memgym_envs.tracks.synthetic.assisted import model_fault
 from memgym_envs.tracks.synthetic.files import load_tasks
 from memgym_envs.tracks.synthetic.making import Models, make_tasks
 from memgym_envs.tracks.synthetic.solving import solve
+from memgym_envs.utils.json_files import FormatError
 
 GENERATOR = DrTrack("train", difficulty="easy").generator
 LANGUAGE = GENERATOR.language

@@ -8,12 +8,12 @@ from statistics import fmean
 
 import pytest
 
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.codeqa.repository import modules
 from memgym_envs.tracks.codeqa.track import CodeQaTrack
 from memgym_envs.tracks.dr.track import DrTrack
 from memgym_envs.tracks.synthetic.names import Names
 from memgym_envs.tracks.synthetic.solving import read_question, read_sentence, readings, solve
+from memgym_envs.utils.json_files import FormatError
 
 both_tracks = pytest.mark.parametrize("kind", [DrTrack, CodeQaTrack])
 CODE = CodeQaTrack.generator_class.language

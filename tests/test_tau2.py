@@ -14,13 +14,13 @@ from worlds import as_people_save, begin, in_turn, newest, play_task, prompt, sa
 
 import memgym_envs
 from memgym_envs.agents.tau2 import Tau2Follower
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.models import Reply
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.call import MORE
 from memgym_envs.tracks.tau2.chain import CALLBACK
 from memgym_envs.tracks.tau2.commands import BadCommand, Command, read_command
 from memgym_envs.tracks.tau2.evidence import gold_commands
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ChatActions, ManagedMemory
 
 

@@ -3,10 +3,10 @@ import sys
 import pytest
 from worlds import make_echo, say
 
-from memgym_envs.harness.logs import log_files, read_log
-from memgym_envs.memory_spaces.extras import require
+from memgym_envs.harness.logs.reader import log_files, read_log
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens, token_counter
+from memgym_envs.utils.imports import require
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from trl.chat_template_utils import qwen3_chat_template
 
 from memgym_envs import models
-from memgym_envs.rm.backbone import load_causal
+from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import (
     Completion,
     Rollout,
@@ -24,12 +24,12 @@ from memgym_envs.training import (
     group_advantages,
     segments,
 )
-from memgym_envs.training.answers import Answers
-from memgym_envs.training.episodic import LEAST_SPREAD, Episodes
-from memgym_envs.training.lessons import Lesson, Policy
+from memgym_envs.training.batches import Lesson, Policy
+from memgym_envs.training.grpo_batches import LEAST_SPREAD, Episodes
+from memgym_envs.training.grpo_trainer import SegmentTrainer
+from memgym_envs.training.memcalib_batches import Answers
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import PRESETS, Settings
-from memgym_envs.training.trainer import SegmentTrainer
 
 CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
 
@@ -78,7 +78,7 @@ def test_the_drift_exposes_a_trainer_that_ignores_rewrites(base, tmp_path, monke
             first.logprobs += each.logprobs
         return [first]
 
-    monkeypatch.setattr("memgym_envs.training.episodic.segments", glued)
+    monkeypatch.setattr("memgym_envs.training.grpo_batches.segments", glued)
     assert run(quick(base, steps=1), tmp_path)[0]["logprob_drift"] > 0.1
 
 

@@ -15,12 +15,12 @@ from worlds import as_people_save, begin, in_turn, newest, play_task, prompt, sa
 
 import memgym_envs
 from memgym_envs.agents.web import WebFollower
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.web.browser import Browser, BrowserError, executable
 from memgym_envs.tracks.web.checkout import Checkout
 from memgym_envs.tracks.web.commands import Command, parse
 from memgym_envs.tracks.web.embedded import Embedded
 from memgym_envs.tracks.web.session import Session
+from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ManagedMemory
 
 ENV = "MemGym/WebArena-v0"

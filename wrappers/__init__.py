@@ -1,14 +1,14 @@
 """Gymnasium wrappers for any MemGym environment."""
 
-from memgym_envs.wrappers.chat import ChatActions
-from memgym_envs.wrappers.condensation_log import LogCondensation
-from memgym_envs.wrappers.discrete import DiscreteMemory
-from memgym_envs.wrappers.record import RecordTrajectory
-from memgym_envs.wrappers.reward import MemRMReward
+from memgym_envs.wrappers.chat_actions import ChatActions
+from memgym_envs.wrappers.discrete_memory import DiscreteMemory
+from memgym_envs.wrappers.log_condensation import LogCondensation
+from memgym_envs.wrappers.managed_memory import FixedReasoner, ManagedMemory
+from memgym_envs.wrappers.memrm_reward import MemRMReward
+from memgym_envs.wrappers.record_trajectory import RecordTrajectory
+from memgym_envs.wrappers.recording.trajectory import Trajectory, read_trajectories
 from memgym_envs.wrappers.scaffolded import Scaffolded
-from memgym_envs.wrappers.seats import FixedReasoner, ManagedMemory
-from memgym_envs.wrappers.trajectory import Trajectory, read_trajectories
-from memgym_envs.wrappers.vector import VectorMemRMReward
+from memgym_envs.wrappers.vector_memrm_reward import VectorMemRMReward
 
 __all__ = [
     "ChatActions",

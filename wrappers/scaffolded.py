@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from memgym_envs.memory_spaces.actions import Call, calls_in, checked_action
 from memgym_envs.memory_spaces.protocols import Info, Observation
-from memgym_envs.memory_spaces.records import StrPath
+from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ class Scaffolded(MemoryWrapper):
     ) -> None:
         # pydantic is slow to import, and most programs need no scaffold.
         from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
-        from memgym_envs.memory_spaces.strategies.upkeep import Upkeep
-        from memgym_envs.wrappers.hooks import SandboxedHook
+        from memgym_envs.memory_spaces.strategies.scaffolded import Upkeep
+        from memgym_envs.wrappers.scaffold_hook import SandboxedHook
 
         super().__init__(env, scaffold=scaffold, hooks=hooks)
         if self._core.memory.strategy is not None:

@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import READS, memory_tool, signature
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
-from memgym_envs.wrappers.parsing import MAX_CALLS, format_advice, text_calls
+from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls
 
 if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold

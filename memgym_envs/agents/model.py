@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
-from memgym_envs.memory_spaces.conversation import split_steps
+from memgym_envs.memory_spaces.message_memory import split_steps
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
@@ -17,7 +17,7 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
-from memgym_envs.wrappers.chat import describe_own_tools, reply_action
+from memgym_envs.wrappers.chat_actions import describe_own_tools, reply_action
 
 
 def chat_within_window(

@@ -7,9 +7,9 @@ from typing import Any
 from memgym_envs.agents.swe import SweFollower
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import Observation, Reasoner
-from memgym_envs.tracks.swe.docker_track import DockerSweTrack
+from memgym_envs.tracks.swe.docker.patches import FOLDER, by_file
+from memgym_envs.tracks.swe.docker.track import DockerSweTrack
 from memgym_envs.tracks.swe.output import normalise
-from memgym_envs.tracks.swe.patches import FOLDER, by_file
 
 _HUNK = re.compile(r"(?ms)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@[^\n]*\n(.*?)(?=^@@ |\Z)")
 

@@ -22,7 +22,7 @@ from memgym_envs.cli import (
     view,
 )
 from memgym_envs.cli.common import errors, printable
-from memgym_envs.memory_spaces.credentials import redacted
+from memgym_envs.utils.credentials import redacted
 
 app = typer.Typer(
     help="Measure and train the memory of LLM agents.",

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from memgym_envs import models
-from memgym_envs.cli import casting, common
-from memgym_envs.memory_spaces.outputs import Default
+from memgym_envs.cli import common, model_flags
+from memgym_envs.utils.outputs import Default
 
 
 def make(
@@ -26,13 +26,13 @@ def make(
         float | None, typer.Option(help="The share not said outright (0.7).")
     ] = None,
     restart: common.Restart = False,
-    model: casting.Model = None,
+    model: model_flags.Model = None,
     personas: Annotated[Path | None, typer.Option(help="For --model: a file of people.")] = None,
     rewrites: Annotated[int, typer.Option(min=0, help="For --model: of each failed part.")] = 20,
-    base_url: casting.BaseUrl = None,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 4096,
-    cap: casting.Cap = None,
+    base_url: model_flags.BaseUrl = None,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 4096,
+    cap: model_flags.Cap = None,
     cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
 ) -> None:
     """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
@@ -49,7 +49,7 @@ def make(
         periods=periods, questions=questions, states=states, changes=changes, implied=implied
     )
     spending, cache = models.Spending(cap), cache or Path(place).with_suffix(".cache")
-    load = casting.loader(base_url, temperature, max_tokens, cache, spending)
+    load = model_flags.loader(base_url, temperature, max_tokens, cache, spending)
     with common.progress_bar() as update:
         report = make_users(
             split := split.lower(),
@@ -65,7 +65,7 @@ def make(
             inputs=personas,
         )
     out = Path(place)
-    casting.report_spending(spending)
+    model_flags.report_spending(spending)
     lines = ["Rejected {id} for its {part}: {fault}.".format(**each) for each in report["rejected"]]
     lines.append(f"The report is in {report_path(out)}.")
     if not report["written"]:

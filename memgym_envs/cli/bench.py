@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import casting, common
+from memgym_envs.cli import common, model_flags
 from memgym_envs.cli.view import name_report
-from memgym_envs.harness.bench import compare
-from memgym_envs.harness.off_policy import compare_both_ways, report_both_ways
-from memgym_envs.memory_spaces.outputs import Default
-from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.harness.bench.compare import compare
+from memgym_envs.harness.bench.off_policy import compare_both_ways, report_both_ways
+from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
+from memgym_envs.utils.outputs import Default
 
 
 def bench(
@@ -45,15 +45,15 @@ def bench(
     off_policy: Annotated[
         str | None, typer.Option(help="AMemGym: rank again on this strategy's transcripts.")
     ] = None,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    writer: casting.Writer = None,
-    embedder: casting.Embedder = None,
-    text_actions: casting.TextActions = False,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 1024,
-    cap: casting.Cap = None,
-    cache: casting.Cache = None,
+    model: model_flags.Model = None,
+    base_url: model_flags.BaseUrl = None,
+    writer: model_flags.Writer = None,
+    embedder: model_flags.Embedder = None,
+    text_actions: model_flags.TextActions = False,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 1024,
+    cap: model_flags.Cap = None,
+    cache: model_flags.Cache = None,
 ) -> None:
     """Compare memory strategies on the same tasks. A killed run resumes."""
     env_ids = [common.find_env(name) for name in split_names(env, ",") or [env]]
@@ -62,7 +62,7 @@ def bench(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
     spending, place = Spending(cap), out or Default("runs/bench")
-    load = casting.loader(
+    load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )
     run = partial(compare_both_ways, off_policy) if off_policy else compare
@@ -94,7 +94,7 @@ def bench(
             load=load,
         )
     common.print_report(report_both_ways(results), Path(place))
-    casting.report_spending(spending)
+    model_flags.report_spending(spending)
     name_report(Path(place))
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import common
-from memgym_envs.harness.checking import check_tasks
-from memgym_envs.memory_spaces.outputs import Default
+from memgym_envs.harness.task_checks import check_tasks
+from memgym_envs.utils.outputs import Default
 
 
 def check(

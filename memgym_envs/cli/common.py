@@ -15,7 +15,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from memgym_envs.harness import cluster
+from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.tables import Section
 from memgym_envs.registry import ENTRIES
 
@@ -52,7 +52,7 @@ Settings = Annotated[
 def count_workers(workers: int | None, ray: str | None, cap: int | None) -> int:
     if ray and cap is not None:
         raise ValueError("Ray's workers cannot share --cap. Set a limit at the model's server.")
-    return workers or (cluster.connect(ray) if ray else DEFAULT_WORKERS)
+    return workers or (ray_cluster.connect(ray) if ray else DEFAULT_WORKERS)
 
 
 def printable(text: str) -> str:

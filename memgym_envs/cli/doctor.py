@@ -11,11 +11,11 @@ import typer
 from memgym_envs import rm
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
-from memgym_envs.memory_spaces.extras import install_command
 from memgym_envs.memory_spaces.strategies import ASSISTANTS, STRATEGIES
 from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
 from memgym_envs.sandbox.backends import remedy
+from memgym_envs.utils.imports import install_command
 
 _EXTRAS = {
     "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),

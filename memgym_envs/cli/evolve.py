@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from memgym_envs.cli import casting, common
+from memgym_envs.cli import common, model_flags
 from memgym_envs.evolution import ledger, run
-from memgym_envs.memory_spaces.outputs import Default
-from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.outputs import Default
 
 Env = Annotated[str, typer.Option(help="The track.")]
 Reviewer = Annotated[str, typer.Option(help="scripted, which needs no model; or any model.")]
@@ -28,13 +28,13 @@ def reported(
 ) -> Any:
     spending = Spending(cap)
     base_url, temperature, max_tokens = model
-    load = casting.loader(base_url, temperature, max_tokens, Path(out, ".cache"), spending)
+    load = model_flags.loader(base_url, temperature, max_tokens, Path(out, ".cache"), spending)
     given = {name: value for name, value in given.items() if value is not None}
     with common.progress_bar() as update:
         found = loop(out, load=load, processes=True, progress=update, **given)
     common.print_sections(ledger.report(found))
     common.console.print(f"\n{Path(out, 'ledger.md')} has every version.", soft_wrap=True)
-    casting.report_spending(spending)
+    model_flags.report_spending(spending)
     return found
 
 
@@ -63,13 +63,13 @@ def evolve(
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    writer: casting.Writer = None,
-    text_actions: casting.TextActions = False,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 4096,
-    cap: casting.Cap = None,
+    model: model_flags.Model = None,
+    base_url: model_flags.BaseUrl = None,
+    writer: model_flags.Writer = None,
+    text_actions: model_flags.TextActions = False,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 4096,
+    cap: model_flags.Cap = None,
 ) -> None:
     """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
     place = out or Default(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import casting, common
+from memgym_envs.cli import common, model_flags
 from memgym_envs.cli.view import name_report
-from memgym_envs.harness import replaying
-from memgym_envs.harness.replay_report import replay_report
-from memgym_envs.harness.scripts import DEFAULT_BUDGET
-from memgym_envs.memory_spaces.outputs import Default
-from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.harness.replay import run
+from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET
+from memgym_envs.harness.replay.report import replay_report
+from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
+from memgym_envs.utils.outputs import Default
 
-_DEFAULT = ",".join(replaying.DEFAULT_STRATEGIES)
+_DEFAULT = ",".join(run.DEFAULT_STRATEGIES)
 
 
 def replay(
@@ -41,23 +41,23 @@ def replay(
     sample: Annotated[int, typer.Option(min=0, help="Episodes to keep for the report.")] = 6,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    writer: casting.Writer = None,
-    embedder: casting.Embedder = None,
-    text_actions: casting.TextActions = False,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 1024,
-    cap: casting.Cap = None,
-    cache: casting.Cache = None,
+    model: model_flags.Model = None,
+    base_url: model_flags.BaseUrl = None,
+    writer: model_flags.Writer = None,
+    embedder: model_flags.Embedder = None,
+    text_actions: model_flags.TextActions = False,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 1024,
+    cap: model_flags.Cap = None,
+    cache: model_flags.Cache = None,
 ) -> None:
     """Run memory strategies over recorded episodes, and show what they lose."""
     spending, place = Spending(cap), out or Default("runs/replay")
-    load = casting.loader(
+    load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )
     with common.progress_bar() as update:
-        results = replaying.replay(
+        results = run.replay(
             files,
             split_names(strategy, ","),
             budget,
@@ -79,5 +79,5 @@ def replay(
             restart=restart,
         )
     common.print_report(replay_report(results), Path(place))
-    casting.report_spending(spending)
+    model_flags.report_spending(spending)
     name_report(Path(place))

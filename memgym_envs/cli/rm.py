@@ -10,13 +10,15 @@ import typer
 
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label, rm_train
-from memgym_envs.memory_spaces.access import check_address
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.outputs import Default, claim
-from memgym_envs.rm import evaluation, paper, plots, serving
-from memgym_envs.rm.remote import TOKEN_VARIABLE
+from memgym_envs.rm.evaluation import breakdown, plots
+from memgym_envs.rm.lm import paper
 from memgym_envs.rm.rows import SPLITS, in_split, rows_file
-from memgym_envs.rm.selection import sample
+from memgym_envs.rm.serving.client import TOKEN_VARIABLE
+from memgym_envs.rm.serving.server import Server
+from memgym_envs.rm.training_set import sample
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.server_auth import check_address
 
 app = typer.Typer(
     help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
@@ -97,9 +99,9 @@ def evaluate(
                 if not (ours := ours if split == "all" else in_split(ours, split)):
                     raise ValueError(f"No row is in the {split} split. Use --split all.")
                 name = (judge := rm.load(scorer or "lite", device, weights)).name
-                scored = evaluation.score_rows(sample(ours, limit), judge, output.journal, update)
-        sections = evaluation.report(scored)
-        head = {"format": evaluation.FORMAT, "version": evaluation.VERSION, "scorer": name}
+                scored = breakdown.score_rows(sample(ours, limit), judge, output.journal, update)
+        sections = breakdown.report(scored)
+        head = {"format": breakdown.FORMAT, "version": breakdown.VERSION, "scorer": name}
         plots.save_plots(sections["regimes"], name, output.staged)
         output.write({"evaluation.json": json.dumps(head | sections, indent=1) + "\n"})
         output.finish()
@@ -107,11 +109,9 @@ def evaluate(
         if slices:
             _print_section(_TITLES[section], slices)
     notes = ["\nBaselines are AUROCs. Intervals are 95%, over tasks."]
-    if list(sections["regimes"]) == [evaluation.IN_DISTRIBUTION]:
+    if list(sections["regimes"]) == [breakdown.IN_DISTRIBUTION]:
         notes.append("To see it fare on the unseen, train with --hold-out-track or -strategy.")
-    notes.append(
-        f"Wrote {output.folder / 'evaluation.json'}, reliability.png and risk-coverage.png"
-    )
+    notes.append(f"Wrote {output.folder / 'report.json'}, reliability.png and risk-coverage.png")
     common.console.print("\n".join(notes), soft_wrap=True)
 
 
@@ -128,7 +128,7 @@ def serve(
     """Let many workers share one scorer: each calls rm.load(URL)."""
     check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE)
     judge = rm.load(scorer, device, weights)
-    with serving.Server(judge, host, port, token) as server:
+    with Server(judge, host, port, token) as server:
         common.console.print(
             f"Serving {judge.name} on {judge.device} at {server.url}", soft_wrap=True
         )

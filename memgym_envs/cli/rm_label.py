@@ -9,14 +9,14 @@ import gymnasium as gym
 import typer
 
 from memgym_envs import models
-from memgym_envs.cli import casting, common
-from memgym_envs.harness.cast import EXTRACTIVE, make_cast
+from memgym_envs.cli import common, model_flags
 from memgym_envs.harness.labelling.recipes import EVERY_METHOD, KINDS, Recipe, choose_recipes
 from memgym_envs.harness.labelling.run import Record, label_logs, label_tracks, write_rows
-from memgym_envs.harness.logs import log_files, stored_format
-from memgym_envs.memory_spaces.outputs import Default, claim
-from memgym_envs.memory_spaces.strategies.naming import split_names
+from memgym_envs.harness.logs.reader import log_files, stored_format
+from memgym_envs.harness.model_roles import EXTRACTIVE, make_cast
+from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.rm.rows import FORMAT
+from memgym_envs.utils.outputs import Default, claim
 
 ROWS = 20_000
 MODEL_TRIALS = 5
@@ -87,13 +87,13 @@ def label(
     ] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    writer: casting.Writer = EXTRACTIVE,
-    text_actions: casting.TextActions = False,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 1024,
-    cap: casting.Cap = None,
+    model: model_flags.Model = None,
+    base_url: model_flags.BaseUrl = None,
+    writer: model_flags.Writer = EXTRACTIVE,
+    text_actions: model_flags.TextActions = False,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 1024,
+    cap: model_flags.Cap = None,
     seed: common.Seed = 0,
     workers: common.ClusterWorkers = None,
     ray: common.Ray = None,
@@ -113,7 +113,7 @@ def label(
         raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
     workers = common.count_workers(workers, ray, cap)
     spending, place = models.Spending(cap), out or Default("runs/rows")
-    load = casting.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
+    load = model_flags.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
     cast = make_cast(model, writer, text_actions=text_actions, load=load)
 
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
@@ -151,4 +151,4 @@ def label(
         f"\nWrote {count:,} rows to {file}. {undecided:,} were left undecided.",
         soft_wrap=True,
     )
-    casting.report_spending(spending)
+    model_flags.report_spending(spending)

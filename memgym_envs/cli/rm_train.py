@@ -11,16 +11,17 @@ from memgym_envs import rm
 from memgym_envs.cli import common, rm_label
 from memgym_envs.harness.labelling import evidence
 from memgym_envs.harness.runs import Recording, plan, run_jobs
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.outputs import Default, Output, claim
-from memgym_envs.rm import lora, training
-from memgym_envs.rm.backbone import check_base
-from memgym_envs.rm.causal import Settings
-from memgym_envs.rm.lite import SHIPPED, Lite
+from memgym_envs.rm.lite import training
+from memgym_envs.rm.lite.scorer import SHIPPED, Lite
+from memgym_envs.rm.lm import lora
+from memgym_envs.rm.lm.backbone import check_base
+from memgym_envs.rm.lm.causal import Settings
+from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.rows import rows_file
-from memgym_envs.rm.scorers import SETTINGS_FILE
-from memgym_envs.rm.selection import choose_material
-from memgym_envs.tracks.checking import complaint
+from memgym_envs.rm.training_set import choose_material
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.outputs import Default, Output, claim
+from memgym_envs.utils.validation import complaint
 
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
 _DEFAULTS = Settings()

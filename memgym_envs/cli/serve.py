@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import common, train
-from memgym_envs.memory_spaces.access import check_address
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.training.seat import Setup
+from memgym_envs.training.text_env import Setup
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.server_auth import check_address
 
 
 def serve(
@@ -29,14 +29,14 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
 ) -> None:
     """Offer a track to OpenEnv's clients."""
-    from memgym_envs.training import open_env
+    from memgym_envs.training import openenv_server
 
-    token = os.environ.get(open_env.TOKEN_VARIABLE, "").strip()
-    check_address(host, token, open_env.TOKEN_VARIABLE)
+    token = os.environ.get(openenv_server.TOKEN_VARIABLE, "").strip()
+    check_address(host, token, openenv_server.TOKEN_VARIABLE)
     options = common.env_options(settings, budget=budget)
     shaping = weight, cap, facts, gate, scorer_device, abstain
     setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
-    app, uvicorn = open_env.make_app(setup, sessions, token), require("uvicorn", "serve")
+    app, uvicorn = openenv_server.make_app(setup, sessions, token), require("uvicorn", "serve")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listener:
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from memgym_envs.cli import casting, common, evolve
+from memgym_envs.cli import common, evolve, model_flags
 from memgym_envs.cli.train import Device
 from memgym_envs.evolution import run
-from memgym_envs.memory_spaces.credentials import redacted
-from memgym_envs.memory_spaces.outputs import Default
+from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.outputs import Default
 
 
 def specialist(
@@ -35,11 +35,11 @@ def specialist(
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
-    model: casting.Model = None,
-    base_url: casting.BaseUrl = None,
-    temperature: casting.Temperature = None,
-    max_tokens: casting.MaxTokens = 4096,
-    cap: casting.Cap = None,
+    model: model_flags.Model = None,
+    base_url: model_flags.BaseUrl = None,
+    temperature: model_flags.Temperature = None,
+    max_tokens: model_flags.MaxTokens = 4096,
+    cap: model_flags.Cap = None,
 ) -> None:
     """Train a small model to keep the memory files, while --model or a program does the task."""
     subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}

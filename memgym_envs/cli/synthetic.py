@@ -10,8 +10,8 @@ import typer
 from memgym_envs import models
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
-from memgym_envs.memory_spaces.outputs import Default
 from memgym_envs.tracks.task_files import report_path
+from memgym_envs.utils.outputs import Default
 
 
 def make(

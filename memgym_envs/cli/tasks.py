@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import amemgym, common, synthetic
-from memgym_envs.memory_spaces.outputs import Default
+from memgym_envs.utils.outputs import Default
 
 app = typer.Typer(help="Make tasks.", no_args_is_help=True)
 app.command("dr")(synthetic.make)

@@ -13,19 +13,19 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs.cli import common
-from memgym_envs.memory_spaces.credentials import redacted
-from memgym_envs.memory_spaces.outputs import Default, claim
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.tracks.checking import complaint
 from memgym_envs.training import run, sft_examples
-from memgym_envs.training.answers import Answers
-from memgym_envs.training.episodic import Episodes
-from memgym_envs.training.lessons import Course
+from memgym_envs.training.batches import Course
+from memgym_envs.training.grpo_batches import Episodes
 from memgym_envs.training.memcalib import ETA
-from memgym_envs.training.seat import Setup
+from memgym_envs.training.memcalib_batches import Answers
 from memgym_envs.training.settings import PRESETS, Settings
-from memgym_envs.training.sft import distinct_episodes, recordings_in
+from memgym_envs.training.sft_data import distinct_episodes, recordings_in
+from memgym_envs.training.text_env import Setup
+from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.validation import complaint
 
 app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
 

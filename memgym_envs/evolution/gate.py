@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from memgym_envs.harness.bench.scores import Gain, Pairs, mean, paired_gain
 from memgym_envs.harness.runs import Episode
-from memgym_envs.harness.scores import Gain, Pairs, mean, paired_gain
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 
 MOST_LOST = 0.2  # beyond this share, the episodes that are left may be the easy ones

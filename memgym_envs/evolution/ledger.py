@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memgym_envs.evolution.subject import Entry
+from memgym_envs.evolution.protocols import Entry
 from memgym_envs.harness.tables import Section, markdown
-from memgym_envs.memory_spaces.outputs import Output
+from memgym_envs.utils.outputs import Output
 
 FORMAT, VERSION = "memgym-ledger", 1
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.evolution import gate
-from memgym_envs.evolution.arena import Arena
 from memgym_envs.evolution.ledger import write_ledger
-from memgym_envs.evolution.subject import Entry, Proposal, Reviewer, Subject, Tested, Version
-from memgym_envs.harness.settings import fingerprints
+from memgym_envs.evolution.protocols import Entry, Proposal, Reviewer, Subject, Tested, Version
+from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.harness.provenance import fingerprints
 
 
 def version_of(entry: Entry) -> Version:

@@ -8,26 +8,26 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs import models
-from memgym_envs.evolution.arena import STAGES, Arena
 from memgym_envs.evolution.loop import Loop
+from memgym_envs.evolution.protocols import Reviewer, Subject
 from memgym_envs.evolution.reviewers import LEAST_CONTEXT, ModelReviewer, scripted
 from memgym_envs.evolution.scaffolds import Scaffolds, at_random
 from memgym_envs.evolution.specialist import Limits, Specialist
-from memgym_envs.evolution.subject import Reviewer, Subject
+from memgym_envs.evolution.task_splits import STAGES, Arena
 from memgym_envs.evolution.write_policy import WritePolicy
-from memgym_envs.harness.cast import make_cast
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.seating import make_env, reasoner_for
-from memgym_envs.harness.settings import fingerprints, named_strategies, scaffolds_in
-from memgym_envs.memory_spaces.layouts import RECORDINGS
+from memgym_envs.harness.factory import make_env, reasoner_for
+from memgym_envs.harness.model_roles import make_cast
+from memgym_envs.harness.provenance import fingerprints, named_strategies, scaffolds_in
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.outputs import Output, claim
 from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
-from memgym_envs.memory_spaces.settings import as_stored
 from memgym_envs.models.cache import Cache
-from memgym_envs.rm.backbone import WEIGHTS, check_base
+from memgym_envs.rm.lm.backbone import WEIGHTS, check_base
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.output_layouts import RECORDINGS
+from memgym_envs.utils.outputs import Output, claim
+from memgym_envs.utils.stored_settings import as_stored
 
 AMEMGYM = "MemGym/AMemGym-v0"
 

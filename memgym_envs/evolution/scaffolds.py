@@ -6,13 +6,13 @@ import random
 from collections.abc import Iterator, Sequence
 
 from memgym_envs.evolution import gate
-from memgym_envs.evolution.arena import Arena
-from memgym_envs.evolution.edits import Edit, edits_of
-from memgym_envs.evolution.subject import Brief, Entry, Proposal, Subject, Tested, Version
+from memgym_envs.evolution.protocols import Brief, Entry, Proposal, Subject, Tested, Version
+from memgym_envs.evolution.scaffold_edits import Edit, edits_of
 from memgym_envs.evolution.symptoms import Symptom, symptoms
+from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.harness.bench.scores import mean_figures
+from memgym_envs.harness.replay.recorded_episodes import as_script
 from memgym_envs.harness.runs import Episode
-from memgym_envs.harness.scores import mean_figures
-from memgym_envs.harness.scripts import as_script
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS
 from memgym_envs.memory_spaces.scaffold import (

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memgym_envs.evolution import gate
-from memgym_envs.evolution.arena import Arena
-from memgym_envs.evolution.recipes import GUIDE, Recipe, parse_recipe
-from memgym_envs.evolution.subject import Brief, Proposal, Tested, Version
-from memgym_envs.evolution.turns import Turn, turns_in
+from memgym_envs.evolution.protocols import Brief, Proposal, Tested, Version
+from memgym_envs.evolution.specialist_examples import Turn, turns_in
+from memgym_envs.evolution.specialist_recipe import GUIDE, Recipe, parse_recipe
+from memgym_envs.evolution.task_splits import Arena
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.scaffold import Scaffold, scaffold_text
 from memgym_envs.models import Client
 from memgym_envs.models.client import load as load_model
-from memgym_envs.training.supervised import train_adapter
+from memgym_envs.training.sft_trainer import train_adapter
 
 _BASE = "# The base model, untrained.\n"
 _SHOWN_TURNS = 40

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from memgym_envs.harness.behaviour import behaviour
-from memgym_envs.harness.scores import mean_figures
+from memgym_envs.harness.bench.scores import mean_figures
+from memgym_envs.harness.metrics.behaviour import behaviour
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.files import split_lines
 from memgym_envs.memory_spaces.messages import text_of

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from memgym_envs.evolution.arena import Arena
-from memgym_envs.evolution.subject import Brief, Proposal, Tested, Version
-from memgym_envs.harness.failures import FAILURES
+from memgym_envs.evolution.protocols import Brief, Proposal, Tested, Version
+from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import is_recall, without_status
 from memgym_envs.memory_spaces.strategies import make_strategy

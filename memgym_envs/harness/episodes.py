@@ -9,9 +9,9 @@ from typing import Any, cast
 import gymnasium as gym
 
 from memgym_envs.env import MemoryEnv
-from memgym_envs.harness.behaviour import Behaviour
-from memgym_envs.harness.failures import Attribution
-from memgym_envs.harness.refusals import Refusals
+from memgym_envs.harness.metrics.behaviour import Behaviour
+from memgym_envs.harness.metrics.failure_attribution import Attribution
+from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.protocols import (
@@ -22,7 +22,7 @@ from memgym_envs.memory_spaces.protocols import (
     Turn,
 )
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
-from memgym_envs.wrappers.seats import decide
+from memgym_envs.wrappers.managed_memory import decide
 
 Trace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
 

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from memgym_envs.harness import cluster
-from memgym_envs.harness.cast import Cast
+from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
-from memgym_envs.harness.parallel import Portable, in_parallel
-from memgym_envs.harness.seating import make_env, name_for, reasoner_for
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.memory_spaces.manifest import Manifest
+from memgym_envs.harness.factory import make_env, name_for, reasoner_for
+from memgym_envs.harness.model_roles import Cast
+from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.memory_spaces.settings import described
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.manifest import Manifest
+from memgym_envs.utils.stored_settings import described
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
-from memgym_envs.wrappers.record import new_recording
+from memgym_envs.wrappers.record_trajectory import new_recording
 
 FULL_BUDGET = 100_000_000
 NO_MODELS = Cast()
@@ -187,11 +187,11 @@ def run_jobs(
         if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
             journal.add(keys[job], episode)
 
-    with cluster.shared(scorer, ray) as judge:
+    with ray_cluster.shared(scorer, ray) as judge:
         given = {"options": options, "record": record, "scorer": judge, "models": models}
         play_one = partial(_played_afar if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
-        work = cluster.on_ray(work, ray, workers) if ray else work
+        work = ray_cluster.on_ray(work, ray, workers) if ray else work
         for is_first in (True, False):
             due = (j for j in jobs if (fork and j.strategy == "full") == is_first)
             orders = [order(job) for job in due if job not in played]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.outputs import Output
+from memgym_envs.utils.outputs import Output
 
 Columns = Mapping[str, tuple[str, str]]  # a row's key: its heading and its format
 # What a spreadsheet or pandas would read as a formula, a number, a date, a truth value or a gap.

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from memgym_envs.memory_spaces.durable import write_atomically
 from memgym_envs.memory_spaces.model import Reply
-from memgym_envs.memory_spaces.records import check_version
+from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.json_files import check_version
 
 FORMAT, VERSION = "memgym-reply", 1
 

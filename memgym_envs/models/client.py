@@ -11,15 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.messages import Message, well_formed
 from memgym_envs.memory_spaces.model import IS_CONTROL, Reply, Tools
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models.backend import Backend, Request
 from memgym_envs.models.cache import Cache
 from memgym_envs.models.endpoint import Endpoint
 from memgym_envs.models.local import Local
 from memgym_envs.models.spending import Spending
+from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.json_files import StrPath
 
 TRIES_WHEN_EMPTY = 3
 _counting = threading.Lock()

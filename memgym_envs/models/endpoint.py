@@ -9,8 +9,6 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from memgym_envs.memory_spaces.credentials import HIDDEN
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of, well_formed
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
@@ -23,6 +21,8 @@ from memgym_envs.memory_spaces.model import (
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.models import keys
 from memgym_envs.models.backend import Request, alternating, with_sound_calls
+from memgym_envs.utils.credentials import HIDDEN
+from memgym_envs.utils.imports import require
 
 _OPENAI = f"{keys.OPENAI}/v1"
 # As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.models.backend import Request, alternating, calls_as_text, with_sound_calls
+from memgym_envs.utils.imports import require
 
 _torch_in_use = threading.Lock()  # its random state belongs to the whole process
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memgym_envs.sandbox import engine, limits, streams
+from memgym_envs.sandbox.container_limits import KEEPER, Watch
 from memgym_envs.sandbox.shell import Output, SandboxError, Shell, Wrecked
 from memgym_envs.sandbox.streams import MARKED_LOOP, SCRIPT_SECONDS, ShellChannel, Stream
 from memgym_envs.sandbox.streams import ScriptFailed as ScriptFailed
-from memgym_envs.sandbox.watch import KEEPER, Watch
 
 MAX_CHANGED_BYTES = 512 << 20
 _QUICK_SECONDS = 0.02

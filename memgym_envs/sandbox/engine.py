@@ -12,8 +12,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.sandbox.shell import SandboxError
+from memgym_envs.utils.imports import require
 
 LABEL = "memgym.owner"
 _pulling = threading.Lock()

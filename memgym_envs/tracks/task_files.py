@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from memgym_envs.memory_spaces.outputs import Output
-from memgym_envs.memory_spaces.records import FormatError, read_records
-from memgym_envs.tracks.checking import complaint
+from memgym_envs.utils.json_files import FormatError, read_records
+from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.validation import complaint
 
 T = TypeVar("T")
 

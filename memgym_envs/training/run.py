@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.harness.settings import versions
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.layouts import CHECKPOINTS
-from memgym_envs.memory_spaces.outputs import Default, Output, claim
-from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.memory_spaces.settings import as_stored
-from memgym_envs.rm.backbone import load_causal
-from memgym_envs.training.lessons import Course
+from memgym_envs.harness.provenance import versions
+from memgym_envs.rm.lm.backbone import load_causal
+from memgym_envs.training.batches import Course
 from memgym_envs.training.settings import Settings
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.output_layouts import CHECKPOINTS
+from memgym_envs.utils.outputs import Default, Output, claim
+from memgym_envs.utils.stored_settings import as_stored
 
 FORMAT, VERSION = "memgym-training", 1
 _MAY_CHANGE = {"steps", "tokens_per_pass", "save_every", "vllm_share"}
@@ -95,7 +95,7 @@ def train(
     fixed = as_stored({**about, **settings.model_dump(exclude=_MAY_CHANGE)})
     inputs = [about, Path(settings.model, "config.json")]
     with claim(out, "train", fixed, inputs, restart) as output:
-        from memgym_envs.training.trainer import SegmentTrainer
+        from memgym_envs.training.grpo_trainer import SegmentTrainer
 
         if require("transformers.utils", "train").find_adapter_config_file(settings.model):
             raise ValueError(

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.rm.batching import Batches
+from memgym_envs.rm.lm.batching import Batches
 from memgym_envs.training.rollouts import Completion, Tokens
+from memgym_envs.utils.imports import require
 
 # A model's own settings would sample from another distribution than the one that is trained.
 _UNBENT = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "num_beams": 1}

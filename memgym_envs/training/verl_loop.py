@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from memgym_envs import rm
-from memgym_envs.training.prompting import TEMPLATE_OPTIONS, Dialogue
 from memgym_envs.training.rollouts import Completion, segments
-from memgym_envs.training.seat import SHAPING_ARGUMENTS, Seat, Setup, Start
+from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Seat, Setup, Start
+from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
 
 _scorer = cache(rm.load)  # verl makes a loop for each episode
 

@@ -5,9 +5,9 @@ import hashlib
 from pathlib import Path
 from string import Template
 
-from memgym_envs.memory_spaces.outputs import claim
 from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.memory_spaces.records import FormatError, StrPath
+from memgym_envs.utils.json_files import FormatError, StrPath
+from memgym_envs.utils.outputs import claim
 from memgym_envs.viewer.sources import Shown, as_json, gather
 
 _HERE = Path(__file__).parent

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 from memgym_envs import rm
 from memgym_envs.evolution import ledger
-from memgym_envs.harness import stories
-from memgym_envs.harness.logs import stored_format
-from memgym_envs.harness.off_policy import report_both_ways
-from memgym_envs.harness.replay_report import replay_report
-from memgym_envs.harness.scripts import Script, read_episodes
-from memgym_envs.harness.stories import Story
+from memgym_envs.harness.bench.off_policy import report_both_ways
+from memgym_envs.harness.logs.reader import stored_format
+from memgym_envs.harness.replay import timeline
+from memgym_envs.harness.replay.recorded_episodes import Script, read_episodes
+from memgym_envs.harness.replay.report import replay_report
+from memgym_envs.harness.replay.timeline import Story
 from memgym_envs.harness.tables import Section, table
-from memgym_envs.memory_spaces.credentials import redacted
 from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.memory_spaces.records import FormatError, check_version, read_records
 from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.json_files import FormatError, check_version, read_records
 
 MAX_BYTES = 200 << 20  # of episodes, beyond which a browser is slow to open the page
 _HEADING = ("env", "task", "strategy", "group", "score")
@@ -56,7 +56,7 @@ def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
 
 def _told(script: Script | Path, **about: Any) -> Story:
     script = read_episodes(script)[0] if isinstance(script, Path) else script
-    return stories.tell(script, rm.load("lite"), token_counter(), **about)
+    return timeline.tell(script, rm.load("lite"), token_counter(), **about)
 
 
 def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
@@ -73,7 +73,9 @@ def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
 
 
 def _of_replay(file: Path) -> Iterator[_Candidate]:
-    for story in _stored(file, stories.FORMAT, stories.VERSION)["stories"] if file.exists() else ():
+    for story in (
+        _stored(file, timeline.FORMAT, timeline.VERSION)["stories"] if file.exists() else ()
+    ):
         yield _Candidate((story["env"], story["task"], story["number"]), 0, story.copy)
 
 

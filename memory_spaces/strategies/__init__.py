@@ -4,8 +4,8 @@ from memgym_envs.memory_spaces.strategies.amem import AMem
 from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
-from memgym_envs.memory_spaces.strategies.naming import ASSISTANTS, STRATEGIES, make_strategy
 from memgym_envs.memory_spaces.strategies.notes import Notes
+from memgym_envs.memory_spaces.strategies.parser import ASSISTANTS, STRATEGIES, make_strategy
 from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
 from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
 from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured, Summary

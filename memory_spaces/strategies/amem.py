@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best, passages_in
-from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
 
 _CANDIDATES = 8
 _REQUEST = (

@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.strategies.base import (
 from memgym_envs.memory_spaces.strategies.extraction import fitted, plain, statements, words
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
 
 INSTRUCTIONS = (
     "Note what the user reveals about themself: likes and dislikes, personal details, plans, "

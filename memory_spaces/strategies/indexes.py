@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.memory_spaces.strategies.extraction import words
+from memgym_envs.utils.imports import require
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 K1, B = 1.5, 0.75

@@ -10,7 +10,7 @@ from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements, words
 from memgym_envs.memory_spaces.strategies.indexes import Scores
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
 
 _CANDIDATES = 10
 _EXTRACT = (

@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.strategies.extraction import (
     fitted,
     statements_in,
 )
-from memgym_envs.memory_spaces.strategies.writing import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
 
 _LEAST_TOKENS = 8
 _REQUEST = (

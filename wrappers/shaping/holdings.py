@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from memgym_envs.memory_spaces.claims import HEADING_REACH, entries
 from memgym_envs.memory_spaces.context import Block
-from memgym_envs.memory_spaces.differences import changed_lines
 from memgym_envs.memory_spaces.files import Files
 from memgym_envs.memory_spaces.messages import used_in_calls, without_status
+from memgym_envs.utils.text_diff import changed_lines
 
 
 class Entry(NamedTuple):

@@ -4,13 +4,13 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from memgym_envs.harness.logs import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_log, stored_format
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import Message, text_of, used_in_calls
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.rm.rows import Row
-from memgym_envs.wrappers.trajectory import FORMAT, Trajectory, read_trajectories
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.wrappers.recording.trajectory import FORMAT, Trajectory, read_trajectories
 
 
 def _turn_starts(messages: Sequence[Message], first_role: str) -> list[int]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from memgym_envs.harness.labelling.rewording import Paraphrase, negated, paraphrase
+from memgym_envs.harness.labelling.paraphrases import Paraphrase, negated, paraphrase
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.rm.statements import Statement, read_statement, statements_of
 

@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from memgym_envs.harness import cluster
-from memgym_envs.harness.cast import Cast
+from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.labelling.evidence import episodes_rows
-from memgym_envs.harness.labelling.forked import label_episode
-from memgym_envs.harness.labelling.logged import with_summaries
+from memgym_envs.harness.labelling.live_episodes import label_episode
+from memgym_envs.harness.labelling.logged_episodes import with_summaries
 from memgym_envs.harness.labelling.recipes import Recipe
-from memgym_envs.harness.parallel import Portable, in_parallel
+from memgym_envs.harness.model_roles import Cast
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.memory_spaces.outputs import claim
+from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.memory_spaces.records import StrPath
-from memgym_envs.memory_spaces.settings import described
 from memgym_envs.registry import ENTRIES
 from memgym_envs.rm.rows import FILE_NAME, packed, repository_or_task, split_of
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.outputs import claim
+from memgym_envs.utils.stored_settings import described
 
 FIRST_ROUND = 5  # episodes of each recipe, which show how many rows one gives
 GIVE_UP_AFTER = 20  # episodes without a row
@@ -82,7 +82,7 @@ def label_tracks(
     apart = workers > 1 and not (has_models or ray)
     one = partial(_labelled, seed=seed, models=models, trials=trials)
     work: Callable[[Job], Record] = Portable(one, (recipe.env for recipe in recipes))
-    work = cluster.on_ray(work, ray, workers) if ray else work
+    work = ray_cluster.on_ray(work, ray, workers) if ray else work
 
     def key(job: Job) -> str:
         settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]

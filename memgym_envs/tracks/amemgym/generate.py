@@ -19,8 +19,8 @@ from memgym_envs.tracks.amemgym.users import (
     State,
     User,
 )
-from memgym_envs.tracks.checking import complaint
 from memgym_envs.tracks.synthetic.language import usable
+from memgym_envs.utils.validation import complaint
 
 START_YEAR, START_MONTH, MONTHS = 2020, 10, 3
 LEAST_OPTIONS = 4

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.outputs import claim
-from memgym_envs.memory_spaces.records import FormatError, StrPath, lower_keys, read_records
-from memgym_envs.tracks.amemgym.authoring import REWRITES, ModelAuthor, Rejected
 from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
+from memgym_envs.tracks.amemgym.model_author import REWRITES, ModelAuthor, Rejected
 from memgym_envs.tracks.task_files import Making
+from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, read_records
+from memgym_envs.utils.outputs import claim
 
 TRIES_FOR_EACH = 2  # a user takes hundreds of requests, so a weak model is given up on soon
 

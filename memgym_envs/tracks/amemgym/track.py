@@ -9,16 +9,16 @@ from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import OffRecord
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.amemgym import scoring, talking
+from memgym_envs.tracks.amemgym import scoring, user_simulator
 from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id_of
 from memgym_envs.tracks.amemgym.language import state_fact
 from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import Mark
 from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
 from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
-from memgym_envs.tracks.checking import known_split, splits_in
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_IN_A_SPLIT = 10_000
 MAY_ASK = "You may ask the user about one of these by name, in a question:"
@@ -200,10 +200,14 @@ class AMemGymTrack(Track):
     def _disclose(self, reply: str) -> str:
         """The user's answer, in a turn of its own, if the reply asks about a variable."""
         progress, state = self._progress, self.user.periods[self._item.period].state
-        if progress.asks >= self._asks or not (variable := talking.asked_about(reply, state)):
+        if progress.asks >= self._asks or not (
+            variable := user_simulator.asked_about(reply, state)
+        ):
             return ""
         self._update(asks=progress.asks + 1, disclosures=progress.disclosures + 1)
-        return self._say(talking.disclosure(variable, state[variable], self._random()), variable)
+        return self._say(
+            user_simulator.disclosure(variable, state[variable], self._random()), variable
+        )
 
     def _say(self, text: str, disclosed: str = "", period: int | None = None) -> str:
         """The user's next message, whose evidence of each state is noted."""
@@ -235,9 +239,11 @@ class AMemGymTrack(Track):
             return self._say(session.opener, period=item.period)
         text = ""
         if model := self.model("user"):
-            text = talking.model_follow_up(model, self.user, session, self._progress.said, reply)
+            text = user_simulator.model_follow_up(
+                model, self.user, session, self._progress.said, reply
+            )
             self._update(fallbacks=self._progress.fallbacks + (not text))
-        return self._say(text or talking.scripted_follow_up(reply, self._random()))
+        return self._say(text or user_simulator.scripted_follow_up(reply, self._random()))
 
     def facts(self) -> Sequence[Fact]:
         """For each question still to come in this period, what the user last said on its states."""
@@ -267,5 +273,5 @@ class AMemGymTrack(Track):
             found["states_asked"] = progress.disclosures
         if model:
             found["user_fallbacks"] = progress.fallbacks
-        live = f"{model.name}, prompt {talking.PROMPT_VERSION}" if model else "scripted"
+        live = f"{model.name}, prompt {user_simulator.PROMPT_VERSION}" if model else "scripted"
         return found | {"user": "from transcripts" if self._fed else live}

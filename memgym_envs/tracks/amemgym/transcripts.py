@@ -4,9 +4,9 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.records import FormatError, StrPath, stamped
 from memgym_envs.tracks.amemgym.users import User
-from memgym_envs.wrappers.trajectory import Trajectory, read_trajectories
+from memgym_envs.utils.json_files import FormatError, StrPath, stamped
+from memgym_envs.wrappers.recording.trajectory import Trajectory, read_trajectories
 
 
 class Exchange(NamedTuple):

@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from memgym_envs.memory_spaces.records import (
+from memgym_envs.memory_spaces.strategies.extraction import statements, words
+from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.utils.json_files import (
     StrPath,
     check_version,
     lower_keys,
     stamped,
 )
-from memgym_envs.memory_spaces.strategies.extraction import statements, words
-from memgym_envs.tracks.checking import AsSaved, Text, any_case
-from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.utils.validation import AsSaved, Text, any_case
 
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80

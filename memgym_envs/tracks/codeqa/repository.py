@@ -9,10 +9,10 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.swe.sources import read_repository
 from memgym_envs.tracks.synthetic.language import Relation
+from memgym_envs.utils.json_files import FormatError
 
 _MAX_LINE = 400  # a module with a longer line is data
 _TESTS = re.compile(r"(?:^|/)(?:tests?/|test_|conftest\.py)")

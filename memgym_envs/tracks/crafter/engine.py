@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.tracks.crafter.words import EDGE, ITEMS, VIEW, VITALS, Offset, Scene
+from memgym_envs.utils.imports import require
 
 crafter = require("crafter", "games")
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.crafter import words
+from memgym_envs.utils.validation import known_split
 
 if TYPE_CHECKING:
     from memgym_envs.tracks.crafter.engine import Game

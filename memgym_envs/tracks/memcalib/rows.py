@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from memgym_envs.memory_spaces.records import StrPath, stamped
-from memgym_envs.tracks.checking import AsSaved, Text
 from memgym_envs.tracks.memcalib.metrics import Level
 from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.utils.json_files import StrPath, stamped
+from memgym_envs.utils.validation import AsSaved, Text
 
 QUESTION_MARK = "Question: "
 

@@ -10,15 +10,15 @@ from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.files import FileEdit
 from memgym_envs.memory_spaces.model import Model, ModelError, RequestRefused, with_control
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.memcalib.exact import commitments, judge_exactly, read_task
 from memgym_envs.tracks.memcalib.generate import generate, generated_ids
 from memgym_envs.tracks.memcalib.language import TOPICS, answer_form
 from memgym_envs.tracks.memcalib.metrics import CHANNELS, Verdict
 from memgym_envs.tracks.memcalib.rows import Row, load_rows
 from memgym_envs.tracks.memcalib.rubric import judge_by_rubric
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.validation import known_split, splits_in
 
 IN_FILES = (
     "The memories are in files. Before you answer, use the memory tool if you have it, or reply "

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.records import read_text
 from memgym_envs.tracks.nethack.engine import load
+from memgym_envs.utils.json_files import read_text
 
 SETS = {
     "Boxoban-Hard": "hard",

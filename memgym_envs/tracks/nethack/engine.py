@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.tracks.nethack.actions import ENTER
+from memgym_envs.utils.imports import require
 
 _MORE = b"--More--"
 _MOST_PAGES = 1000  # of messages after one key

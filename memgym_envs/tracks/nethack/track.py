@@ -8,11 +8,11 @@ from typing import Any
 
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS, Offset, keys_for
 from memgym_envs.tracks.nethack.engine import Game, load
 from memgym_envs.tracks.nethack.progression import milestone
 from memgym_envs.tracks.nethack.words import Status, aim_of, describe, status_of
+from memgym_envs.utils.validation import known_split
 
 SEEDS = {"test": range(1000), "train": range(1000, 10_000), "all": range(10_000)}
 MOST_IDLE_STEPS = 150

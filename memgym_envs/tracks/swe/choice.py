@@ -3,11 +3,11 @@
 from typing import Any
 
 from memgym_envs.env import make_track
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Track
-from memgym_envs.tracks.swe.docker_track import DockerSweTrack
-from memgym_envs.tracks.swe.instances import holds_instances
+from memgym_envs.tracks.swe.docker.instances import holds_instances
+from memgym_envs.tracks.swe.docker.track import DockerSweTrack
 from memgym_envs.tracks.swe.track import SweTrack
+from memgym_envs.utils.json_files import StrPath
 
 
 def swe_track(split: str, tasks: StrPath | None = None, **options: Any) -> Track:

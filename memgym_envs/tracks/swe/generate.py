@@ -13,9 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from memgym_envs.memory_spaces.durable import Journal
-from memgym_envs.memory_spaces.outputs import claim
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs
@@ -30,6 +27,9 @@ from memgym_envs.tracks.swe.workspace import (
     tests_that,
     with_bugs,
 )
+from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.outputs import claim
 
 BUGS_PER_TASK = (2, 1, 3, 2)
 _BATCH = 12  # fixed, so that the tasks do not depend on the number of workers

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from memgym_envs.sandbox import Limits, Sandbox, SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
-from memgym_envs.tracks.swe.ledger import Ledger
 from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, top_level_names
 from memgym_envs.tracks.swe.tasks import Task
+from memgym_envs.tracks.swe.watch_log import Ledger
 from memgym_envs.tracks.swe.workspace import (
     is_test_path,
     protected_paths,

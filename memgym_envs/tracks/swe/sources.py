@@ -13,10 +13,10 @@ from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
-from memgym_envs.memory_spaces.durable import write_atomically
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox.layout import canonical, requirements
 from memgym_envs.tracks.swe.tasks import Source, check_relative
+from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.json_files import FormatError
 
 Files = Mapping[str, bytes]
 

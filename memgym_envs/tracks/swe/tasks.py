@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from memgym_envs.memory_spaces.records import (
+from memgym_envs.tracks.task_files import read_by_id
+from memgym_envs.utils.json_files import (
     StrPath,
     check_version,
     stamped,
 )
-from memgym_envs.tracks.task_files import read_by_id
 
 DEFAULT_TASKS = Path(__file__).with_name("tasks.jsonl")
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.sandbox import Limits, Sandbox, SandboxError, SandboxState
 from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome
@@ -16,6 +15,7 @@ from memgym_envs.tracks.swe.sources import Files
 from memgym_envs.tracks.swe.tasks import Bug, Task, load_tasks
 from memgym_envs.tracks.swe.verdicts import unless_idle
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
+from memgym_envs.utils.json_files import StrPath
 
 
 class SweTrack(ShellTrack[Sandbox]):

@@ -11,10 +11,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.sandbox import Limits, Sandbox, SandboxState
 from memgym_envs.sandbox.layout import package_entries
-from memgym_envs.tracks.swe.ledger import Ledger
 from memgym_envs.tracks.swe.sources import (
     CONFIG_FILES,
     Files,
@@ -23,6 +21,8 @@ from memgym_envs.tracks.swe.sources import (
     top_level_names,
 )
 from memgym_envs.tracks.swe.tasks import Bug, Source
+from memgym_envs.tracks.swe.watch_log import Ledger
+from memgym_envs.utils.json_files import FormatError
 
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _TEST_FOLDER = re.compile(r"(^|/)(tests?|testing)/")

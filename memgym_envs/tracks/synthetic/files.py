@@ -8,15 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from memgym_envs.memory_spaces.records import (
-    FormatError,
-    StrPath,
-    check_version,
-    lower_keys,
-    stamped,
-)
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.checking import Text, any_case
 from memgym_envs.tracks.synthetic.instances import (
     FORMAT,
     PAGE_TOKENS,
@@ -26,6 +18,14 @@ from memgym_envs.tracks.synthetic.instances import (
     with_facts,
 )
 from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.utils.json_files import (
+    FormatError,
+    StrPath,
+    check_version,
+    lower_keys,
+    stamped,
+)
+from memgym_envs.utils.validation import Text, any_case
 
 _SENTENCE = re.compile(r".{1,600}?(?:[.?!] +|\n|$)|.{1,600}|\n")
 _EVIDENCE_CHARACTERS = 80

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.checking import Text, any_case
+from memgym_envs.utils.validation import Text, any_case
 
 FORMAT = "memgym-qa-task"
 PAGE_TOKENS = 300  # with the prompt under it

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.outputs import claim
-from memgym_envs.memory_spaces.records import MAX_FILE_BYTES, StrPath
 from memgym_envs.tracks.synthetic.assisted import model_fault, paraphrase
 from memgym_envs.tracks.synthetic.generator import Generator
 from memgym_envs.tracks.synthetic.verifier import faults
 from memgym_envs.tracks.task_files import Making
+from memgym_envs.utils.json_files import MAX_FILE_BYTES, StrPath
+from memgym_envs.utils.outputs import claim
 
 TRIES_FOR_EACH = 5  # where a model may reject a task
 _BYTES_PER_TOKEN = 5  # at most

@@ -9,10 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.models import load
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.files import load_tasks
 from memgym_envs.tracks.synthetic.generator import Generator, generated
@@ -26,6 +24,8 @@ from memgym_envs.tracks.synthetic.grading import (
 from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
 from memgym_envs.tracks.synthetic.notes import structured
 from memgym_envs.tracks.synthetic.settings import choose_settings
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.validation import known_split, splits_in
 
 MAX_PAUSES = 12  # commands in a row that do not move the episode on
 MAX_REMINDERS = 2  # for each question, to answer with one value

@@ -17,7 +17,7 @@ from memgym_envs.tracks.tau2.commands import (
     Schemas,
     read_command,
 )
-from memgym_envs.tracks.tau2.scripted import OUT_OF_SCOPE, STOP, TRANSFER
+from memgym_envs.tracks.tau2.scripted_user import OUT_OF_SCOPE, STOP, TRANSFER
 from memgym_envs.tracks.tau2.tasks import digest, history_of
 
 MAX_ACTIONS = 100

@@ -5,8 +5,8 @@ import functools
 from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.records import FormatError
 from memgym_envs.tracks.tau2.upstream import data_folder, module
+from memgym_envs.utils.json_files import FormatError
 
 DOMAINS = ("airline", "retail", "telecom", "mock")
 SOLO_DOMAINS = ("telecom", "mock")

@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.commands import DONE, SAY, Command
-from memgym_envs.tracks.tau2.scripted import script
+from memgym_envs.tracks.tau2.scripted_user import script
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
 # The arguments that cannot be worked out, as a cabin, a reason or a sum can.

@@ -10,7 +10,7 @@ from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError, 
 from memgym_envs.tracks.tau2 import upstream
 from memgym_envs.tracks.tau2.call import greeting_for
 from memgym_envs.tracks.tau2.domains import environment
-from memgym_envs.tracks.tau2.simulated import openai_form
+from memgym_envs.tracks.tau2.simulated_user import openai_form
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
 

@@ -13,10 +13,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records, stamped
-from memgym_envs.tracks.checking import complaint
 from memgym_envs.tracks.tau2.domains import DOMAINS, is_lookup, pristine, toolkit
 from memgym_envs.tracks.tau2.upstream import data_folder, module, release
+from memgym_envs.utils.json_files import FormatError, StrPath, read_records, stamped
+from memgym_envs.utils.validation import complaint
 
 DEFAULT_DOMAIN = "retail"
 

@@ -8,18 +8,18 @@ from typing import Any
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model, RequestRefused
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
-from memgym_envs.tracks.checking import known_split
 from memgym_envs.tracks.tau2 import domains, grading, work
 from memgym_envs.tracks.tau2.call import Call, Record, User
 from memgym_envs.tracks.tau2.chain import ADVICE, Chain, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
-from memgym_envs.tracks.tau2.scripted import ScriptedUser
-from memgym_envs.tracks.tau2.simulated import SimulatedUser
+from memgym_envs.tracks.tau2.scripted_user import ScriptedUser
+from memgym_envs.tracks.tau2.simulated_user import SimulatedUser
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, case_of, history_of, load_tasks
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.validation import known_split
 
 _WITH_USER = (
     f"You work in customer service, under the policy below. Talk to the customer with {SAY}; they "

@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from memgym_envs.memory_spaces.extras import install_command
+from memgym_envs.utils.imports import install_command
 
 _PACKAGE = "_memgym_tau2"
 _UNUSED = ("deepdiff", "dotenv", "litellm", "loguru", "pandas")

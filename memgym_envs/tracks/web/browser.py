@@ -10,7 +10,7 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from memgym_envs.memory_spaces.extras import require
+from memgym_envs.utils.imports import require
 
 SETTING = "MEMGYM_CHROMIUM"
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.extras import require
-from memgym_envs.memory_spaces.records import FormatError, StrPath, read_records
 from memgym_envs.tracks.web.tasks import Task, Verdict
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.json_files import FormatError, StrPath, read_records
 
 MAX_APP_BYTES = 256 << 20
 _KINDS = ("real", "function")

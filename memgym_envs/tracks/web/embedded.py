@@ -8,10 +8,10 @@ import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
-from memgym_envs.tracks.checking import known_split, splits_in
 from memgym_envs.tracks.web import keys, shop
 from memgym_envs.tracks.web.checkout import chosen_apps
 from memgym_envs.tracks.web.tasks import Records, Task, Verdict
+from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_PER_SPLIT = 200  # for each app
 _APPS = {"shop": shop.draw, "keys": keys.draw}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.tracks.web.browser import Browser, BrowserError
 from memgym_envs.tracks.web.commands import Command
 from memgym_envs.tracks.web.server import AppServer
 from memgym_envs.tracks.web.tab import Sight, Tab
+from memgym_envs.utils.imports import require
 
 
 class Session:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from memgym_envs.memory_spaces.extras import require
 from memgym_envs.tracks.web.commands import Command, Refused
 from memgym_envs.tracks.web.server import ORIGIN
+from memgym_envs.utils.imports import require
 
 START_MS = 1_773_997_200_000  # 2026-03-20 09:00 UTC
 STEP_MS = 800  # longer than debouncing, and shorter than toasts and two-key shortcuts

@@ -8,7 +8,6 @@ from typing import Any
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.records import StrPath
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.web.browser import Browser, BrowserError
 from memgym_envs.tracks.web.checkout import Checkout
@@ -19,6 +18,7 @@ from memgym_envs.tracks.web.server import AppServer
 from memgym_envs.tracks.web.session import Session
 from memgym_envs.tracks.web.tab import Sight
 from memgym_envs.tracks.web.tasks import Verdict
+from memgym_envs.utils.json_files import StrPath
 
 OPENING_CHARACTERS = 1200  # the first screen is part of the task, which is never forgotten
 

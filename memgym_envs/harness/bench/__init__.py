@@ -1,0 +1,1 @@
+"""Comparing strategies on live episodes. See docs/comparing.md."""

@@ -1,0 +1,121 @@
+"""AMemGym's assistants on their own conversations and on another's, and how their ranks move."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from memgym_envs.harness.bench.compare import Sequel, compare
+from memgym_envs.harness.bench.ranking import ranking_shift, ranks
+from memgym_envs.harness.bench.report import bench_report
+from memgym_envs.harness.bench.scores import Pairs, paired_gain
+from memgym_envs.harness.provenance import named_strategies
+from memgym_envs.harness.tables import Section, table
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.utils.outputs import Output
+
+ENV_ID = "MemGym/AMemGym-v0"
+_TRANSCRIPTS = "off-policy/transcripts.jsonl"
+_COLUMNS = {
+    "strategy": ("strategy", "{}"),
+    "on_policy": ("on-policy", "{:.2f}"),
+    "off_policy": ("off-policy", "{:.2f}"),
+    "change_ci": ("95% interval of the change", "{0[0]:+.2f} to {0[1]:+.2f}"),
+    "rank_on_policy": ("rank on", "{}"),
+    "rank_off_policy": ("rank off", "{}"),
+}
+
+
+def compare_both_ways(
+    source: str,
+    env_ids: Sequence[str],
+    strategies: Sequence[str],
+    episodes: int,
+    out: StrPath,
+    options: Mapping[str, Any],
+    **arguments: Any,
+) -> dict[str, Any]:
+    """`compare`, and again on the conversations of `source`. The results gain `off_policy`."""
+    if list(env_ids) != [ENV_ID] or arguments.get("budgets") or "transcripts" in options:
+        raise ValueError(f"--off-policy takes {ENV_ID} alone, at one budget, with no transcripts=.")
+    [source] = named_strategies([source])
+    names = list(named_strategies([*strategies, source]))
+
+    def play_again(output: Output, results: dict[str, Any]) -> list[Section]:
+        recordings = b"".join(
+            (output.folder / "episodes" / episode["recording"]).read_bytes()
+            for episode in _scored(results, source).values()
+            if episode["end_reason"] == "done"
+        )
+        if not recordings:
+            raise RuntimeError(
+                f"{source} finished no episode, so it has no transcript. See {output.folder}."
+            )
+        transcripts = output.folder / _TRANSCRIPTS
+        is_other = transcripts.exists() and transcripts.read_bytes() != recordings
+        output.write({_TRANSCRIPTS: recordings})
+        unspoken = {name: value for name, value in options.items() if name != "user"}
+        unspoken["transcripts"] = str(transcripts)
+        again: dict[str, Any] = arguments | {"restart": output.restart or is_other}
+        fed = compare(env_ids, names, episodes, transcripts.parent, unspoken, **again)
+        results["off_policy"] = {"source": source, **_shift(names, results, fed)}
+        return report_both_ways(results)
+
+    recorded: dict[str, Any] = arguments | {"record": True}
+    sequel = Sequel({"off_policy": source}, play_again)
+    return compare(env_ids, names, episodes, out, options, **recorded, sequel=sequel)
+
+
+def _scored(results: Mapping[str, Any], strategy: str) -> Pairs:
+    return {
+        (each["task_id"], each["seed"]): each
+        for each in results["episodes"]
+        if (each["strategy"], each["again"]) == (strategy, False)
+        and each["end_reason"] not in INFRASTRUCTURE_ENDINGS
+    }
+
+
+def _shift(names: Sequence[str], *runs: Mapping[str, Any]) -> dict[str, Any]:
+    """On the users whom every strategy met both ways. Seeds do not pair, so users do."""
+    on, off = ({name: _scored(run, name) for name in names} for run in runs)
+    met = ({user for user, _ in pairs} for side in (on, off) for pairs in side.values())
+    if not (users := sorted(set.intersection(*met))):
+        raise RuntimeError("No user was scored both ways. The same command plays them again.")
+
+    def by_user(pairs: Pairs) -> Pairs:
+        scores = {u: [e["score"] for (own, _), e in pairs.items() if own == u] for u in users}
+        return {(user, 0): {"score": fmean(each)} for user, each in scores.items()}
+
+    on, off = ({name: by_user(pairs) for name, pairs in side.items()} for side in (on, off))
+    before, after = (
+        {name: fmean(each["score"] for each in pairs.values()) for name, pairs in side.items()}
+        for side in (on, off)
+    )
+    first, second = ranks(before), ranks(after)
+    rows = [
+        {
+            "strategy": name,
+            "on_policy": before[name],
+            "off_policy": after[name],
+            "change_ci": paired_gain(off[name], on[name]).gain_ci,
+            "rank_on_policy": first[name],
+            "rank_off_policy": second[name],
+        }
+        for name in names
+    ]
+    return {"users": len(users), "rows": rows, **ranking_shift(first, second)}
+
+
+def report_both_ways(results: Mapping[str, Any]) -> list[Section]:
+    """That of `bench`, and the ranking shift if the results have one."""
+    if not (shift := results.get("off_policy")):
+        return bench_report(results)
+    swapped = "".join(f"; {a} and {b}" for a, b in shift["swapped"]).replace(";", ":", 1)
+    tau = "undefined" if shift["kendall_tau"] is None else f"{shift['kendall_tau']:.2f}"
+    notes = [
+        f"{len(shift['swapped'])} of {shift['pairs']} pairs change places{swapped}.",
+        f"Kendall's tau is {tau}, and the largest move in rank is {shift['largest_move']}.",
+        f"{shift['source']} reads its own words, so it is the control.",
+    ]
+    title = f"Off-policy, on the transcripts of {shift['source']} with {shift['users']} users"
+    return [*bench_report(results), table(title, _COLUMNS, shift["rows"], notes)]

@@ -1,0 +1,132 @@
+"""Which models play which part in a run."""
+
+import copy
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memgym_envs import models
+from memgym_envs.memory_spaces.model import Model, Reply
+from memgym_envs.memory_spaces.protocols import Strategy
+from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.memory_spaces.strategies.base import parts_of
+from memgym_envs.memory_spaces.strategies.writer import Writing
+from memgym_envs.models import Client
+from memgym_envs.models.backend import Request
+from memgym_envs.track import Track
+
+EXTRACTIVE = "extractive"
+_TOKENS = ("prompt_tokens", "completion_tokens")
+_loading = threading.Lock()
+
+
+class _OwnModel:
+    """A user's own `Model` as a backend, so that its tokens are counted too."""
+
+    address = "own"
+
+    def __init__(self, model: Model, role: str) -> None:
+        self._model, self._role, self.name = model, role, model.name
+        self.takes_tools = getattr(model, "takes_tools", True)
+
+    def complete(self, request: Request) -> Reply:
+        return self._model.chat(
+            request.messages, role=self._role, tools=request.tools, max_tokens=request.max_tokens
+        )
+
+
+@dataclass
+class _Loader:
+    """Loads each name once, however many parts it plays."""
+
+    load: Callable[[str], Client] = models.load
+    loaded: dict[str, Client] = field(default_factory=dict)
+
+    def client(self, given: Model | str | None, role: str) -> Client | None:
+        if not isinstance(given, str):
+            return given if isinstance(given, Client | None) else Client(_OwnModel(given, role))
+        with _loading:
+            if given not in self.loaded and given.lower() != EXTRACTIVE:
+                self.loaded[given] = self.load(given)
+        return self.loaded.get(given)
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Without a `reasoner` the track's embedded one plays, and without a `writer` extraction."""
+
+    reasoner: Client | None = None
+    writer: Client | None = None
+    embedder: Any = None
+    text_actions: bool = False
+    labels: tuple[object, ...] = ()
+    brought: list[Client] = field(default_factory=list)  # the models that instances came with
+    loader: _Loader = field(default_factory=_Loader)
+    world: dict[str, Client] = field(default_factory=dict)  # those of the track, by role
+
+    def branch(self, *labels: object) -> "Cast":
+        reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
+        return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})
+
+    def enlist(self, track: Track, *labels: object) -> None:
+        """Count, cache and cap the track's own models, and give them the samples of `labels`."""
+        for role, given in track.roles.items():
+            if client := self.loader.client(given, role):
+                self.world[role] = client.branch(*labels)
+        track.roles = {**track.roles, **self.world}
+
+    def strategy(self, given: Any) -> Strategy:
+        """A new one. The copy of an instance shares its models, whose tokens count here."""
+        own = (getattr(part, "model", None) for part in parts_of(given))
+        copied = copy.deepcopy(given, {id(each): each for each in own if hasattr(each, "chat")})
+        for part in parts_of(copied):
+            model = getattr(part, "model", None)
+            if isinstance(model, Client) or (model and isinstance(part, Writing)):
+                client = model if isinstance(model, Client) else Client(_OwnModel(model, "writer"))
+                part.model = client.branch(*self.labels)
+                self.brought.append(part.model)
+        return make_strategy(copied, model=self.writer, embedder=self.embedder)
+
+    @property
+    def usage(self) -> dict[str, dict[str, int]]:
+        """Of a branch. All that a strategy asks counts as the writer's."""
+        written: Counter[str] = Counter()
+        for client in filter(None, (self.writer, *self.brought)):
+            for counts in client.usage.values():
+                written.update(counts)
+        usage = {**(self.reasoner.usage if self.reasoner else {}), "writer": written}
+        for role, client in self.world.items():
+            usage[role] = sum(client.usage.values(), Counter())
+        return {role: dict(counts) for role, counts in usage.items() if counts}
+
+    @property
+    def writer_tokens(self) -> int:
+        return sum(self.usage.get("writer", {}).get(kind, 0) for kind in _TOKENS)
+
+    def settings(self) -> dict[str, Any]:
+        embedder = getattr(self.embedder, "__name__", type(self.embedder).__name__)
+        return {
+            "model": self.reasoner and self.reasoner.settings(),
+            "writer": self.writer.settings() if self.writer else EXTRACTIVE,
+            "embedder": self.embedder if isinstance(self.embedder, str | None) else embedder,
+            "text_actions": self.text_actions,
+        }
+
+
+def make_cast(
+    model: Model | str | None,
+    writer: Model | str | None,
+    embedder: Any = None,
+    text_actions: bool = False,
+    cache: Path | None = None,
+    load: Callable[[str], Client] | None = None,
+) -> Cast:
+    """The model writes too, unless `writer` names another one or "extractive"."""
+    loader = _Loader(load or partial(models.load, cache=cache))
+    reasoner = loader.client(model, "reasoner")
+    writer = loader.client(model if writer is None else writer, "writer")
+    return Cast(reasoner, writer, embedder, text_actions, loader=loader)

@@ -1,0 +1,1 @@
+"""Trying strategies on recorded episodes. See docs/replay.md."""

@@ -1,0 +1,77 @@
+"""Going on live from the step where a strategy first departs from a recording."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from memgym_envs.env import ReplayDiverged
+from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_script
+from memgym_envs.memory_spaces.messages import Message, text_of, without_status
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.spaces import AnyText
+from memgym_envs.memory_spaces.strategies import make_strategy
+from memgym_envs.memory_spaces.tokens import token_counter
+
+
+def _texts(messages: Sequence[Message]) -> list[str]:
+    return [without_status(text_of(message)) for message in messages]
+
+
+def compute_auto_fork_step(
+    recording: Any,
+    strategy: Any,
+    budget: int | None = None,
+    *,
+    model: Model | None = None,
+    tokenizer: Any = None,
+) -> int | None:
+    """The first step after which the strategy's prompt is not the recorded one, or None.
+
+    The budget and the tokenizer default to the recording's. Token counters are not compared.
+    """
+    script = as_script(recording)
+    if tokenizer is None and script.settings.get("tokenizer") != "estimate":
+        tokenizer = script.settings.get("tokenizer")
+    budget = budget or script.settings.get("budget", DEFAULT_BUDGET)
+    frames = script.under(make_strategy(strategy, model=model), budget, token_counter(tokenizer))
+    for frame, (recorded, _) in zip(frames, script.prompts(), strict=True):
+        if script.action_after(frame.step) and _texts(frame.messages) != _texts(recorded):
+            return frame.step
+    return None
+
+
+def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation, Info]:
+    """Reset, and take the recording's first `step` actions again, so that no policy is asked.
+
+    The environment's own strategy and budget apply. Raises `ReplayDiverged` where the world
+    answers otherwise than it did.
+    """
+    script = as_script(recording)
+    if not script.recording or (header := script.recording.header)["step"] != 0:
+        raise ValueError("A live fork needs an episode that RecordTrajectory saw from its reset.")
+    if step is None or not 0 <= step < len(script.steps):
+        raise ValueError(f"The recording has steps 0 to {len(script.steps) - 1}, not {step}.")
+    options: Info = {name: header[name] for name in ("task_id", "world_seed") if name in header}
+    obs, info = env.reset(seed=header["seed"], options=options)
+    _check(0, obs["messages"][1:], script.steps[0][1:])
+    turns: list[Turn] = []
+    bare(env).watchers.append(turns.append)
+    try:
+        for number, record in enumerate(script.recording.steps[:step], 1):
+            is_chat = isinstance(env.action_space, AnyText)
+            obs, _, _, _, info = env.step(script.steps[number][0] if is_chat else record["action"])
+            _check(number, turns.pop().whole[1:], script.steps[number][1:])
+    finally:
+        bare(env).watchers.remove(turns.append)
+    return obs, info
+
+
+def _check(step: int, now: Sequence[Message], recorded: Sequence[Message]) -> None:
+    if _texts(now) != _texts(recorded):
+        raise ReplayDiverged(
+            f"At step {step} the world did not answer as it did in the recording. Make the "
+            "environment with the same track and arguments."
+        )

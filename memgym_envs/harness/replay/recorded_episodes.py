@@ -1,0 +1,235 @@
+"""A recorded episode from any source as steps, and its prompts under any strategy."""
+
+import functools
+import itertools
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memgym_envs.env import default_reserve
+from memgym_envs.harness.logs.message_formats import chat_messages
+from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
+from memgym_envs.memory_spaces.events import file_message
+from memgym_envs.memory_spaces.memory import Memory
+from memgym_envs.memory_spaces.message_memory import split_steps
+from memgym_envs.memory_spaces.messages import Message, step_mark, text_of, without_status
+from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.operations import Result
+from memgym_envs.memory_spaces.protocols import Strategy
+from memgym_envs.memory_spaces.tokens import Count, message_tokens
+from memgym_envs.utils.json_files import FormatError, StrPath
+from memgym_envs.wrappers.recording.trajectory import FORMAT, Trajectory, read_trajectories
+
+DEFAULT_BUDGET = 4000
+_MEMORY_BUDGET = 2000
+_CLOCK = re.compile(r"\b\d\d?:\d\d(:\d\d(\.\d+)?)?")
+
+
+class Loss(NamedTuple):
+    """An event, as replay knows it."""
+
+    kind: str
+    cause: str
+    before: list[Message]  # memory files included
+    after: list[Message]
+    lost: list[Message]
+
+
+class Frame(NamedTuple):
+    """The prompt after a step. Step 0 has the first one."""
+
+    step: int
+    messages: list[Message]
+    tokens: int
+    losses: list[Loss]
+    results: Sequence[Result] = ()  # of the strategy's operations
+    files: Mapping[str, str] = {}  # left empty by `as_recorded`
+
+
+@dataclass(frozen=True)
+class Script:
+    file: str
+    task: str
+    source: str  # an environment's id, or a log's format
+    steps: list[list[Message]]  # the opening, and then each step whole
+    tools: Tools = ()
+    sent: Sequence[list[Message]] = ()  # each prompt, where a log has them
+    recording: Trajectory | None = None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.recording.header.get("settings", {}) if self.recording else {}
+
+    def _tool_tokens(self, count: Count) -> int:
+        are_sent = self.tools and not self.settings.get("tools_in_prompt")
+        return count(json.dumps(self.tools)) if are_sent else 0
+
+    @functools.cached_property
+    def _crossings(self) -> dict[int, Any]:
+        """The steps that put or answered a question off the record, and what `Memory.cross` got."""
+        records = enumerate(self.recording.steps if self.recording else (), 1)
+        return {step: record["off_record"] for step, record in records if "off_record" in record}
+
+    def _is_off_record(self, step: int) -> bool:
+        return bool(self._crossings.get(max((n for n in self._crossings if n <= step), default=0)))
+
+    def action_after(self, step: int) -> Message | None:
+        if self.recording and step + 1 in self._crossings and self._is_off_record(step):
+            action = self.recording.steps[step]["action"]  # it left no message
+            calls, label = calls_in(action), text_tool(self.tools[:1])[0]
+            return step_messages(step, action["reply"], calls, [""] * len(calls), label)[0]
+        following = self.steps[step + 1] if step + 1 < len(self.steps) else []
+        return following[0] if following and following[0]["role"] == "assistant" else None
+
+    def prompts(self) -> Iterator[tuple[list[Message], list[Message]]]:
+        """The context and the memory files that the agent really had after each step."""
+        if self.recording:
+            as_message = functools.cache(file_message)
+            for moment in self.recording.shared_moments():
+                yield moment.messages[:], [as_message(*file) for file in moment.files.items()]
+            return
+        prompt: list[Message] = []
+        for step, sent in itertools.zip_longest(self.steps, self.sent):
+            yield (prompt := sent or prompt + step), []
+
+    def as_recorded(self, count: Count) -> Iterator[Frame]:
+        """Events are found by comparing each prompt with the one before."""
+        tokens = self._tool_tokens(count)
+        earlier: list[Message] = []
+        files: list[Message] = []
+        for number, (prompt, files_now) in enumerate(self.prompts()):
+            if self._is_off_record(number):
+                size = sum(message_tokens(each, count) for each in prompt)
+                yield Frame(number, prompt, self._tool_tokens(count) + size, [])
+                continue
+            gone, new = _without(earlier, prompt), _without(prompt, earlier)
+            tokens += sum(message_tokens(each, count) for each in new)
+            tokens -= sum(message_tokens(each, count) for each in gone)
+            # A message whose text lives on inside a new one is not lost, nor is a clock's time.
+            written = _undated("\n".join(map(text_of, new + _without(files_now, files))))
+            at_risk = gone + _without(self.steps[number], new) + _without(files, files_now)
+            lost = [each for each in at_risk if _undated(text_of(each)) not in written]
+            before, after = earlier + self.steps[number] + files, prompt + files_now
+            losses = [Loss("recorded", "agent", before, after, lost)] if lost else []
+            yield Frame(number, prompt, tokens, losses)
+            earlier, files = prompt, files_now
+
+    def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
+        """One of our own recordings gets just the prompts that its environment would have made."""
+        memory = self._memory(budget, count)
+        memory.strategy = strategy
+        memory.start(self.steps[0], self._tool_tokens(count))
+        for number, step in enumerate(self.steps):
+            if number:
+                memory.begin_step()
+            if number in self._crossings:
+                memory.cross(self._crossings[number])
+            if number and step:
+                memory.end_step(step)
+            if memory.failure:
+                raise memory.failure
+            losses = []
+            for change in memory.changes:
+                event, (before, after) = change.event, change.pair()
+                lost = [before[index] for index in event["forgotten"]]
+                losses.append(Loss(event["kind"], event["cause"], before, after, lost))
+            files = {path: file.text for path, file in memory.files.items()}
+            results = memory.strategy_results
+            yield Frame(number, memory.context.messages, memory.used, losses, results, files)
+
+    def _memory(self, budget: int, count: Count) -> Memory:
+        if not (self.recording and (settings := self.settings)):
+            return Memory(budget, _MEMORY_BUDGET, 0, count, shows_status=False)
+        was_default = settings["reserve"] == default_reserve(settings["budget"])
+        reserve = default_reserve(budget) if was_default else settings["reserve"]
+        memory = Memory(budget, settings["memory_budget"], reserve, count)
+        memory.fields = self.recording.header.get("summary_fields", memory.fields)
+        return memory
+
+
+def _without(messages: Sequence[Message], others: Sequence[Message]) -> list[Message]:
+    """By identity, and with repeats counted."""
+    if messages[: len(others)] == others or others[: len(messages)] == messages:
+        return list(messages[len(others) :])
+    left = Counter(map(id, others))
+    rest = []
+    for message in reversed(messages):
+        left[id(message)] -= 1
+        rest += [message] if left[id(message)] < 0 else []
+    return rest[::-1]
+
+
+def _undated(text: str) -> str:
+    return _CLOCK.sub("", text)
+
+
+def _recorded_steps(recording: Trajectory) -> list[list[Message]]:
+    def bare(messages: Sequence[Message]) -> list[Message]:
+        return [each | {"content": without_status(each["content"])} for each in messages]
+
+    steps = [bare([message for _, message in recording.header["added"]])]
+    for record in recording.steps:
+        mark = f"{step_mark(record['step'])}\n"
+        added = (message for _, message in record["added"])
+        own = [m for m in added if m["role"] == "assistant" or m["content"].startswith(mark)]
+        steps.append(record.get("whole") or bare(own))
+    return steps
+
+
+def as_script(episode: Any, file: str = "") -> Script:
+    """From a `Trajectory`, a list of messages, or the path of a file that holds one episode."""
+    if isinstance(episode, Script):
+        return episode
+    if isinstance(episode, Trajectory):
+        source, tools = episode.header.get("env") or "recording", episode.header.get("tools", ())
+        return Script(file, episode.task_id, source, _recorded_steps(episode), tools, (), episode)
+    if isinstance(episode, LoggedEpisode):
+        task, source, messages, tools, told = episode
+        steps, sent = (told.steps, told.prompts) if told else (split_steps(messages), [])
+        return Script(file, task, source, steps, tools, sent)
+    if isinstance(episode, list):
+        return Script(file, "", "chat", split_steps(chat_messages(episode, "The list")))
+    if len(found := _scripts_in(Path(episode))) != 1:
+        raise ValueError(f"{episode} holds {len(found)} episodes. Pass one, from read_episodes.")
+    return found[0]
+
+
+def _scripts_in(file: Path, **options: Any) -> list[Script]:
+    kind = stored_format(file)
+    episodes = (
+        read_trajectories(file) if kind == FORMAT else [] if kind else read_log(file, **options)
+    )
+    try:
+        return [as_script(episode, str(file)) for episode in episodes]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise FormatError(f"{file}: its messages are damaged ({error!r}).") from None
+
+
+def read_episodes(
+    paths: Sequence[StrPath] | StrPath,
+    on_problem: Callable[[str], None] | None = None,
+) -> list[Script]:
+    """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
+    options: dict[str, Any] = {"on_problem": on_problem} if on_problem else {}
+
+    def guarded(read: Callable[[], list[Any]]) -> list[Any]:
+        try:
+            return read()
+        except FormatError as error:
+            if on_problem is None:
+                raise
+            on_problem(str(error))
+            return []
+
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = dict.fromkeys(
+        file for path in listed for file in guarded(functools.partial(log_files, path))
+    )
+    reads = (functools.partial(_scripts_in, f, **options) for f in files)
+    return [script for read in reads for script in guarded(read)]

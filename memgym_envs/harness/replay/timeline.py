@@ -1,0 +1,137 @@
+"""An episode as the viewer tells it: each step's change to the prompt, and what each event lost."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from memgym_envs import rm
+from memgym_envs.harness.replay.diagnosis import commands_in, values_in
+from memgym_envs.harness.replay.recorded_episodes import Frame, Script
+from memgym_envs.memory_spaces.events import with_files
+from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
+from memgym_envs.rm.rows import Pair
+from memgym_envs.wrappers.recording.trajectory import Moment, Trajectory, text_changes
+
+FORMAT, VERSION = "memgym-stories", 1
+MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
+_SHOWN = ("kind", "cause", "tokens_before", "tokens_after", "p_safe")
+
+Story = dict[str, Any]  # docs/formats.md lists the keys
+
+
+class _Needs:
+    """The texts that are wanted later: the track's facts, or else the values that actions use."""
+
+    def __init__(self, script: Script) -> None:
+        self._facts: dict[Fact, int] = {}
+        for moment in script.recording.shared_moments() if script.recording else ():
+            self._facts |= {fact.timeless: moment.step for fact in moment.facts}
+        self._values: dict[str, int] = {}
+        first = script.recording.header["step"] if script.recording else 0
+        for step in range(len(script.steps)) if not self._facts else ():
+            if action := script.action_after(step):
+                self._values |= dict.fromkeys(values_in(commands_in(action)), first + step)
+
+    def lost(self, step: int, gone: str, shown: str) -> dict[str, Fact]:
+        """Each by the words in which the step showed it."""
+        facts = (each for each, until in self._facts.items() if until >= step)
+        values = (Fact("", (v,), "") for v in values_in(gone) if self._values.get(v, -1) >= step)
+        return {
+            fact.wording_in(gone): fact
+            for fact in itertools.chain(facts, values)
+            if fact.visible_in(gone) and not fact.visible_in(shown)
+        }
+
+
+def _units(text: str) -> int:
+    """A length as JavaScript counts it."""
+    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
+
+
+class _Teller:
+    def __init__(self, script: Script) -> None:
+        self._needs = _Needs(script)
+        self._ids: dict[tuple[str, str], int] = {}
+        self._prompt: list[Message] = []
+        self._files: Mapping[str, str] = {}
+        self.steps: list[dict[str, Any]] = []
+
+    def _id(self, message: Message) -> int:
+        return self._ids.setdefault((str(message["role"]), text_of(message)), len(self._ids))
+
+    def pair(self, step: Sequence[Message], moment: Moment) -> Pair:
+        return with_files([*self._prompt, *step], moment.messages, self._files, moment.files)
+
+    def add(
+        self, frame: Frame, own: Sequence[Message], events: Sequence[Mapping[str, Any]], **more: Any
+    ) -> None:
+        """`own` is the step's messages before any cut."""
+        old, new = self._prompt, frame.messages
+        start = len(old)
+        if new[:start] != old:
+            start = sum(1 for _ in itertools.takewhile(bool, map(dict.__eq__, old, new)))
+        told = {"keep": start, "add": list(map(self._id, new[start:])), "tokens": frame.tokens}
+        changes, gone = text_changes(self._files, frame.files), list[str]()
+        for path, change in changes.items():
+            was = self._files.get(path, "")
+            head, middle, tail = change or (0, "", 0)
+            gone.append(was[head : len(was) - tail])
+            ends = _units(was[:head]), middle, _units(was[len(was) - tail :])
+            changes[path] = change and list(ends)
+        if events:
+            kept = set(map(id, new))
+            gone += (text_of(each) for each in (*old[start:], *own) if id(each) not in kept)
+            lost = self._needs.lost(frame.step, "\n".join(gone), "\n".join(map(text_of, new)))
+            filed = [
+                t for t, fact in lost.items() if any(map(fact.visible_in, frame.files.values()))
+            ]
+            told |= {"events": [{name: each.get(name) for name in _SHOWN} for each in events]}
+            told |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
+        self.steps.append(told | {k: v for k, v in {"files": changes, **more}.items() if v})
+        self._prompt, self._files = new[:], dict(frame.files)
+
+    def story(self, script: Script, first: int, **about: Any) -> Story:
+        told = {"env": script.source, "task": script.task, "first": first, **about}
+        return told | {"texts": list(self._ids), "steps": self.steps}
+
+
+def tell_frames(script: Script, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any) -> Story:
+    teller = _Teller(script)
+    for frame, own in zip(frames, script.steps, strict=True):
+        scores = scorer.score([(loss.before, loss.after) for loss in frame.losses]).tolist()
+        events = [
+            loss._asdict() | {"p_safe": p} for loss, p in zip(frame.losses, scores, strict=True)
+        ]
+        teller.add(frame, own, events)
+    return teller.story(script, 0, **about)
+
+
+def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
+    found = defaultdict(list)
+    for record in recording.steps:
+        for event in record["info"].get("condensations", ()):
+            found[event["step"]].append(event)
+    return found
+
+
+def tell(script: Script, scorer: rm.Scorer, count: Callable[[str], int], **about: Any) -> Story:
+    """As it happened. A recording's events are its own, and a log's are found by comparing."""
+    if not (recording := script.recording):
+        return tell_frames(script, script.as_recorded(count), scorer, **about)
+    teller, events = _Teller(script), _events_by_step(recording)
+    unscored = [step for step, own in events.items() if "p_safe" not in own[0]]
+    to_score = set(unscored[:: len(unscored) // MOST_SCORED + 1])
+    records = (recording.header, *recording.steps)
+    for moment, record, own in zip(recording.shared_moments(), records, script.steps, strict=True):
+        here = events.get(moment.step, [])
+        if moment.step in to_score:
+            [p_safe] = scorer.score([teller.pair(own, moment)]).tolist()
+            here = [event | {"p_safe": p_safe} for event in here]
+        tokens = tokens_shown(moment.messages)
+        frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
+        teller.add(frame, own, here, picture=record.get("picture"))
+    ended = {"budget": script.settings.get("budget"), "end_reason": recording.end_reason}
+    ended["score"] = recording.task_reward
+    return teller.story(script, recording.header["step"], **ended | about)

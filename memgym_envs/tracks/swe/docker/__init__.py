@@ -1,0 +1,1 @@
+"""SWE-bench, SWE-Gym and SWE-smith, each instance in its own image."""

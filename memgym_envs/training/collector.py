@@ -1,0 +1,107 @@
+"""Playing many episodes side by side, so that the policy answers them all in one batch."""
+
+import contextlib
+import itertools
+import random
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from memgym_envs.forks import Snapshot
+from memgym_envs.harness import ray_cluster
+from memgym_envs.harness.workers import Portable
+from memgym_envs.training.rollouts import Generate, Rollout
+from memgym_envs.training.text_env import Seat, Setup, Shown, Start
+from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
+
+_MOST_THREADS = 1024
+
+
+class Collector:
+    """It keeps an environment for each episode of a batch, here or on the cluster at `ray`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        tokenizer: Any,
+        *,
+        ray: str | None = None,
+        template: Mapping[str, Any] = TEMPLATE_OPTIONS,
+    ) -> None:
+        self._setup = setup
+        self._dialogue = partial(Dialogue, tokenizer=tokenizer, template=template)
+        self._seats: list[Seat | ray_cluster.Hosted] = []
+        self._numbers, self._resources = itertools.count(), contextlib.ExitStack()
+        self._threads = self._resources.enter_context(ThreadPoolExecutor(_MOST_THREADS))
+        scorer = self._resources.enter_context(ray_cluster.shared(setup.scorer, ray, setup.device))
+        setup = replace(setup, scorer=scorer) if ray else setup.with_scorer_loaded()
+        self._new_seat: Callable[[], Any] = partial(Seat, setup)
+        if ray:
+            ray_cluster.connect(ray)
+            self._new_seat = partial(ray_cluster.Hosted, Portable(self._new_seat, [setup.env]))
+        self.error = ""  # the cause of the latest episode that could not start
+
+    def _call(self, place: int, *call: Any) -> Any:
+        try:
+            return self._seats[place].call(*call)
+        except ray_cluster.WorkerLost as error:
+            lost = Shown([], {"end_reason": "sandbox_error", "error": str(error)}, truncated=True)
+            return lost if call[0] in ("begin", "step") else None
+
+    def _each(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> dict[int, Any]:
+        results = self._threads.map(lambda n: self._call(n, method, *arguments[n]), arguments)
+        return dict(zip(arguments, results, strict=True))
+
+    def _play(
+        self,
+        starts: Sequence[Start | Snapshot],
+        generate: Generate,
+        decisions: int | None,
+        keeps: Callable[[int, int], bool] = lambda _place, _turn: False,
+    ) -> list[Rollout]:
+        while len(self._seats) < len(starts):
+            self._seats.append(seat := self._new_seat())
+            self._resources.callback(seat.close)
+        dialogues = [self._dialogue(f"episode-{next(self._numbers)}") for _ in starts]
+        shown = self._each("begin", {place: [start] for place, start in enumerate(starts)})
+        for turn in itertools.count():
+            for place, each in shown.items():
+                dialogues[place].hear(each)
+                self.error = each.info.get("error") or self.error
+            if not (live := [place for place, each in shown.items() if not each.end_reason]):
+                break
+            self._each("keep", {place: [] for place in live if keeps(place, turn)})
+            replies = {place: [""] for place in live}
+            if decisions is None or turn < decisions:
+                prompts = [dialogues[place].prompt(shown[place].messages) for place in live]
+                for place, completion in zip(live, generate(prompts), strict=True):
+                    replies[place] = [dialogues[place].reply(completion)]
+            shown = self._each("step", replies)
+        return [dialogue.rollout for dialogue in dialogues]
+
+    def collect(
+        self, starts: Sequence[Start | Snapshot], generate: Generate, decisions: int | None = None
+    ) -> list[Rollout]:
+        """An episode from each start. After `decisions` replies, memory is left alone."""
+        if decisions is not None and (decisions < 1 or self._setup.seat != "memory"):
+            raise ValueError('decisions must be 1 or more, and needs seat="memory".')
+        return self._play(starts, generate, decisions)
+
+    def moments(self, starts: Sequence[Start], generate: Generate) -> list[Start | Snapshot]:
+        """From each start, one episode's state before a decision that is drawn at random."""
+        chances = [random.Random(repr(start)) for start in starts]
+        self._play(starts, generate, None, lambda n, turn: not chances[n].randrange(turn + 1))
+        kept = self._each("kept", {place: [] for place in range(len(starts))})
+        return [kept[place] or start for place, start in enumerate(starts)]
+
+    def close(self) -> None:
+        self._seats = []
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,97 @@
+"""MemCalib-RL's lessons: groups of answers to one question, with an advantage for each token."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from memgym_envs.env import make_track
+from memgym_envs.memory_spaces.model import Reply
+from memgym_envs.tracks.memcalib import CHANNELS, Row
+from memgym_envs.tracks.memcalib.track import MemCalibTrack
+from memgym_envs.training import memcalib
+from memgym_envs.training.batches import Lesson, Policy, tasks_of
+from memgym_envs.training.memcalib import Answer, Thresholds, token_advantages
+from memgym_envs.training.rollouts import Rollout, Sample, Segment, segments
+from memgym_envs.training.settings import Settings
+from memgym_envs.training.tokenization import Dialogue
+
+_JUDGMENTS_AT_ONCE = 32
+
+
+def prompt_ids(text: str, tokenizer: Any) -> list[int]:
+    system = {"role": "system", "content": MemCalibTrack.instructions}
+    return Dialogue("", tokenizer).prompt([system, {"role": "user", "content": text}])
+
+
+class Answers:
+    """`options` are the track's `tasks`, `judge`, `blind` and `split`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        method: str = "memcalib",
+        eta: float = memcalib.ETA,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = dict(options or {})
+        if method not in memcalib.METHODS or not 0 <= eta <= 1:
+            raise ValueError(f"The method is one of {', '.join(memcalib.METHODS)}; eta is 0 to 1.")
+        if unknown := options.keys() - {"tasks", "judge", "blind", "split"}:
+            raise ValueError(
+                f"MemCalib-RL takes tasks, judge, blind and split, not {min(unknown)}."
+            )
+        self._settings, self._method, self._eta = settings, method, eta
+        self._track: Any = make_track(MemCalibTrack, options.pop("split", "train"), options)
+        self._track.model("judge")  # once, for all the copies
+        self.task_ids = list(self._track.task_ids)
+        self.row(self.task_ids[0])
+
+    def row(self, task_id: str) -> Row:
+        self._track.start(task_id, 0)
+        row: Row = self._track.row
+        return row
+
+    def judged(self, row: Row, tokens: Sequence[int], text: str) -> tuple[Answer, str]:
+        """With how it ended. There is one turn, so no reminder to commit."""
+        (track := copy.copy(self._track)).start(row.id, 0)
+        outcome = track.grade(Reply({"content": text}).text)
+        return Answer(row, tokens, track.verdict), outcome.text
+
+    def step(
+        self, number: int, policy: Policy, earlier: Mapping[str, float]
+    ) -> tuple[list[Lesson], dict[str, float]]:
+        settings, size, tokenizer = self._settings, self._settings.group_size, policy.tokenizer
+        tasks = tasks_of(number, self.task_ids, settings.groups, settings.seed)
+        rows = [row for row in map(self.row, tasks) for _ in range(size)]
+        prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
+        sampled = policy.generate(prompts)
+        tokens = [each.ids for each in sampled]
+        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        with ThreadPoolExecutor(_JUDGMENTS_AT_ONCE) as pool:
+            answers, endings = zip(*pool.map(self.judged, rows, tokens, texts), strict=True)
+        if not (metrics := [each.verdict.metrics() for each in answers if each.verdict]):
+            raise RuntimeError(f"No answer of step {number + 1} could be judged. {endings[0]}")
+
+        def score(pairs: list[tuple[str, Sequence[int]]]) -> list[list[float]]:
+            ones = ((prompt_ids(text, tokenizer), list(ids)) for text, ids in pairs)
+            return policy.score([Segment("", 0, p, ids, [1] * len(ids)) for p, ids in ones])
+
+        names = {channel: f"threshold/{channel}" for channel in CHANNELS}
+        thresholds = Thresholds({k: earlier[name] for k, name in names.items() if name in earlier})
+        groups = [answers[first : first + size] for first in range(0, len(answers), size)]
+        advantages = token_advantages(groups, self._method, score, thresholds, self._eta)
+        lessons = [
+            Lesson(segments(Rollout(answer.row.id, [Sample(prompt, *own)]))[0], values.tolist())
+            for answer, prompt, own, values in zip(
+                answers, prompts, sampled, advantages, strict=True
+            )
+            if answer.verdict
+        ]
+        figures = {name: float(np.mean([each[name] for each in metrics])) for name in metrics[0]}
+        figures["unjudged"] = len(answers) - len(metrics)
+        if self._method == "memcalib":
+            figures |= {name: thresholds.values[channel] for channel, name in names.items()}
+        return lessons, figures

@@ -1,0 +1,140 @@
+"""One environment as a language model meets it: messages out, and text in."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from memgym_envs import rm
+from memgym_envs.forks import Snapshot, restore, snapshot
+from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.factory import embedded_reasoner, make_env, scaffold_of
+from memgym_envs.harness.runs import NO_MODELS
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.model import ModelError
+from memgym_envs.memory_spaces.protocols import Info, Observation
+from memgym_envs.sandbox import SandboxError, Wrecked
+from memgym_envs.tracks.web.browser import BrowserError
+from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
+from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT
+
+SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
+_FAILURES = {
+    ModelError: "model_error",
+    SandboxError: "sandbox_error",
+    BrowserError: "browser_error",
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`seat` is what the policy does: `both` jobs, only `memory` beside the track's embedded
+    reasoner, or only the task, under the strategy of that name. `scorer` shapes the reward,
+    and the fields after it are `MemRMReward`'s other arguments."""
+
+    env: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    seat: str = "both"
+    scorer: Any = None
+    weight: float = WEIGHT
+    cap: float = CAP
+    facts: bool = True
+    gate: bool | float = False
+    device: str = "auto"
+    abstain: bool = False
+
+    def __post_init__(self) -> None:
+        if self.scorer is None and (unused := self.shaping().keys() - {"weight"}):
+            raise ValueError(f"{min(unused)} is for shaping. Name a scorer too, such as lite.")
+
+    def shaping(self) -> dict[str, Any]:
+        """The arguments of `MemRMReward` that are not at their defaults."""
+        given = {name: getattr(self, name) for name in SHAPING_ARGUMENTS}
+        return {name: value for name, value in given.items() if value != getattr(Setup, name)}
+
+    def unshaped(self) -> "Setup":
+        return Setup(self.env, self.options, self.seat)
+
+    def with_scorer_loaded(self) -> "Setup":
+        """So that all the environments made from it share one."""
+        is_named = isinstance(self.scorer, str | Path)
+        return replace(self, scorer=rm.load(self.scorer, self.device)) if is_named else self
+
+    def make(self) -> gym.Env[Any, Any]:
+        if scaffold_of(self.seat) is not None:
+            raise ValueError(f"The seat is both, memory or a strategy, and not {self.seat}.")
+        is_managed = self.seat not in ("both", "memory")
+        env = make_env(self.env, self.options, self.seat if is_managed else "self", NO_MODELS)
+        if self.seat == "memory":
+            env = FixedReasoner(env, embedded_reasoner(self.env, env))
+        # As text, the sampled reply stands in the history as it is, whatever the template.
+        env = ChatActions(env, tools_in_prompt=True)
+        return env if self.scorer is None else MemRMReward(env, self.scorer, **self.shaping())
+
+
+class Start(NamedTuple):
+    """Equal starts give the same episode. Without a `task_id`, the seed draws one."""
+
+    seed: int
+    task_id: str | None = None
+
+
+class Shown(NamedTuple):
+    messages: list[Message]
+    info: Info
+    reward: float = 0.0
+    rewritten: bool = False  # the messages do not go on from the last ones
+    truncated: bool = False
+
+    @property
+    def end_reason(self) -> str | None:
+        reason: str | None = self.info["end_reason"]
+        return reason
+
+
+class Seat:
+    def __init__(self, setup: Setup) -> None:
+        self.env = setup.make()
+        self._messages: list[Message] = []
+        self._kept: Snapshot | None = None
+
+    def _shown(
+        self, obs: Observation, info: Info, reward: float = 0.0, truncated: bool = False
+    ) -> Shown:
+        earlier, self._messages = self._messages, list(obs["messages"])
+        rewritten = self._messages[: len(earlier)] != earlier
+        return Shown(self._messages, info, reward, rewritten, truncated)
+
+    def begin(self, start: Start | Snapshot) -> Shown:
+        self._messages, self._kept = [], None
+        try:
+            if isinstance(start, Snapshot):
+                return self._shown(*restore(self.env, start))
+            return self._shown(*self.env.reset(seed=start.seed, options={"task_id": start.task_id}))
+        except tuple(_FAILURES) as error:
+            ending = next(name for kind, name in _FAILURES.items() if isinstance(error, kind))
+            return Shown([], {"end_reason": ending, "error": str(error)}, truncated=True)
+
+    def step(self, reply: Any) -> Shown:
+        obs, reward, _, truncated, info = self.env.step(reply)
+        return self._shown(obs, info, float(reward), truncated)
+
+    def keep(self) -> None:
+        with contextlib.suppress(Wrecked):  # the policy's doing, so an earlier moment stands
+            self._kept = snapshot(self.env)
+
+    def kept(self) -> Snapshot | None:
+        return self._kept
+
+    def task_ids(self) -> list[str]:
+        return bare(self.env).task_ids
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """As for a seat on another machine."""
+        return getattr(self, method)(*arguments)
+
+    def close(self) -> None:
+        self.env.close()

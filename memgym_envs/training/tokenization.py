@@ -1,0 +1,51 @@
+"""From an episode's messages to token ids and back, without tokenising a sampled token again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from memgym_envs.models.backend import alternating
+from memgym_envs.training.rollouts import Completion, Rollout, Sample
+from memgym_envs.training.text_env import Shown
+
+# Where a template has this switch, it otherwise opens every reply with reasoning.
+TEMPLATE_OPTIONS = {"enable_thinking": False}
+
+
+class Dialogue:
+    """One episode. While the template's text only grows, so do the ids, sampled ones included."""
+
+    def __init__(
+        self, episode_id: str, tokenizer: Any, template: Mapping[str, Any] = TEMPLATE_OPTIONS
+    ) -> None:
+        if not tokenizer.chat_template:
+            raise ValueError("The tokenizer has no chat template. Use an instruction-tuned model.")
+        self.rollout, self._tokenizer, self._template = Rollout(episode_id), tokenizer, template
+        self._text, self._ids = "", list[int]()
+
+    def prompt(self, messages: Any) -> list[int]:
+        options = {"add_generation_prompt": True, "tokenize": False, **self._template}
+        text = self._tokenizer.apply_chat_template(alternating(messages), **options)
+        text = text.encode(errors="replace").decode()  # a lone surrogate would raise
+        if not text.startswith(self._text):
+            self._text, self._ids = "", []
+        new = self._tokenizer(text[len(self._text) :], add_special_tokens=False, verbose=False)
+        self._text, self._ids = text, [*self._ids, *new["input_ids"]]
+        return self._ids
+
+    def reply(self, completion: Completion) -> str:
+        """Takes the completion of the latest prompt, and gives the text that the world gets."""
+        ids, exactly = list(completion.ids), {"clean_up_tokenization_spaces": False}
+        self.rollout.samples.append(Sample(self._ids, ids, completion.logprobs))
+        self._text += self._tokenizer.decode(ids, **exactly)
+        self._ids = self._ids + ids
+        text: str = self._tokenizer.decode(ids, skip_special_tokens=True, **exactly)
+        return text
+
+    def hear(self, shown: Shown) -> None:
+        """Rewards go to the latest action."""
+        rollout = self.rollout
+        rollout.end_reason = shown.end_reason
+        if rollout.samples:
+            last = rollout.samples[-1]
+            rollout.samples[-1] = last._replace(reward=last.reward + shown.reward)
+            rollout.task_reward += shown.info.get("task_reward", 0.0)

@@ -1,0 +1,1 @@
+"""What is not about memory: files, locks, journals, credentials, imports and validation."""

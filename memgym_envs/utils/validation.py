@@ -1,0 +1,44 @@
+"""What the tracks share in checking their arguments and their task files."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError, model_validator
+
+from memgym_envs.utils.json_files import lower_keys
+
+Text = Annotated[str, StringConstraints(pattern=r"\S")]
+any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+
+
+def known_split(split: object) -> str:
+    if (name := str(split).lower()) not in ("train", "test", "all"):
+        raise ValueError(f"Unknown split {split!r}. Use train, test or all.")
+    return name
+
+
+def splits_in(split: str) -> tuple[str, ...]:
+    return ("train", "test") if split == "all" else (split,)
+
+
+def _filled(value: Any) -> Any:
+    is_mapping = isinstance(value, dict)
+    return {key: each for key, each in value.items() if each is not None} if is_mapping else value
+
+
+class AsSaved(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    """Field names come in any letter case, and tables write what is missing as null."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidied(cls, record: Any) -> Any:
+        if not isinstance(record, dict):
+            return record
+        return {key: _filled(value) for key, value in lower_keys(_filled(record)).items()}
+
+
+def complaint(error: ValidationError) -> str:
+    """The first fault, after the path of its field."""
+    problem = error.errors()[0]
+    is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
+    reason = "It must not be blank" if is_blank else problem["msg"].removeprefix("Value error, ")
+    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), reason)))

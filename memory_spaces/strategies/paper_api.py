@@ -1,0 +1,126 @@
+"""The MemGym paper's memory interface, and any manager written to it as a strategy."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.messages import Message, as_text, copy_messages, text_of
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import View
+from memgym_envs.memory_spaces.strategies.base import (
+    HEADING_TOKENS,
+    load_into,
+    make_room_to_recall,
+    ranges,
+    recall,
+    state_of,
+)
+from memgym_envs.memory_spaces.tokens import message_tokens, token_counter
+from memgym_envs.memory_spaces.truncation import cut_text
+
+
+@dataclass
+class FilteredContext:
+    """`content` is what the agent may see."""
+
+    content: Any
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class BaseMemoryManager(ABC):
+    """Gets the whole history at each step, and returns what the agent may see of it."""
+
+    def __init__(
+        self,
+        max_tokens: int = 4000,
+        tokenizer_name: Any = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.max_tokens, self.config = max_tokens, dict(config or {})
+        # OpenAI's names, which the paper's code passes, have no tokenizer on the Hub.
+        is_openai = str(tokenizer_name).startswith(("gpt-3", "gpt-4", "gpt-5"))
+        self.tokenizer_name = None if is_openai else tokenizer_name
+
+    @abstractmethod
+    def manage_context(
+        self,
+        original_context: list[Any],
+        current_observation: Any,
+        metadata: dict[str, Any] | None = None,
+    ) -> FilteredContext:
+        """`current_observation` is the newest message, which `original_context` lacks."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Called before each episode."""
+
+    def count_tokens(self, content: Any) -> int:
+        """Of a text, a message, or a list of either."""
+        if isinstance(content, list | tuple):
+            return sum(map(self.count_tokens, content))
+        count = token_counter(self.tokenizer_name)
+        if isinstance(content, Mapping) and "role" in content:
+            return message_tokens(dict(content), count)
+        return count(as_text(content))
+
+
+class Managed:
+    """Turns a manager's answer into operations.
+
+    A step that it leaves out is condensed, and one whose action alone it keeps is masked. Any
+    other text of its answer, such as a summary, is recalled.
+    """
+
+    def __init__(self, manager: Any, takes_budget: bool = False) -> None:
+        self.manager, self._takes_budget = manager, takes_budget
+        self.parts = (manager,)
+        self._history: dict[int, Block] = {}
+
+    def reset(self) -> None:
+        self.manager.reset()
+        self._history = {}
+
+    def manage(self, view: View) -> list[Operation]:
+        self._history[view.newest.first] = view.newest
+        if self._takes_budget:
+            opening = sum(message_tokens(message, view.count) for message in view.opening)
+            self.manager.max_tokens = view.limit - view.fixed + opening
+        history = [*view.opening, *(m for block in self._history.values() for m in block.messages)]
+        *earlier, newest = copy_messages(history)
+        content = self.manager.manage_context(earlier, newest, {"step": view.newest.last}).content
+        texts = list(map(_text, content if isinstance(content, list | tuple) else [content]))
+
+        unmatched = Counter(texts)
+        unmatched.subtract(map(_text, (*view.opening, *view.newest.messages)))
+        dropped, masked = [], []
+        for block in reversed(view.steps):
+            action, *results = map(_text, self._history[block.first].messages)
+            whole = not block.masked and all(unmatched[text] > 0 for text in results)
+            if unmatched[action] > 0 or (whole and results):
+                unmatched.subtract((action, *results) if whole else (action,))
+                masked += [] if whole or block.masked else [block]
+            else:
+                dropped.append(block)
+        operations = ranges("condense", view, dropped) + ranges("mask", view, masked)
+
+        text = "\n".join(text for text in dict.fromkeys(texts) if unmatched[text] > 0)
+        if text:
+            view = view.after(operations)
+            old, tokens = make_room_to_recall(view, view.count(text) + HEADING_TOKENS)
+            operations += ranges("condense", view, old)
+            text = cut_text(text, tokens, view.count)
+            text = text if view.count(text) <= tokens else ""  # no room even for the cut's mark
+        return operations + recall(view, text)
+
+    def save_state(self) -> Any:
+        return state_of(self.manager), dict(self._history)
+
+    def load_state(self, state: Any) -> None:
+        load_into(self.manager, state[0])
+        self._history = dict(state[1])
+
+
+def _text(item: Message | str) -> str:
+    return text_of(item) if isinstance(item, Mapping) and "role" in item else as_text(item)

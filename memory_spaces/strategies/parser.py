@@ -1,0 +1,111 @@
+"""Strategies by name: `mask`, `window(steps=4)`, `mask+summary`, `package.module:Class(k=3)`."""
+
+import ast
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import Strategy
+from memgym_envs.memory_spaces.strategies.amem import AMem
+from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
+from memgym_envs.memory_spaces.strategies.base import Passive
+from memgym_envs.memory_spaces.strategies.mem0 import Mem0
+from memgym_envs.memory_spaces.strategies.notes import Notes
+from memgym_envs.memory_spaces.strategies.paper_api import Managed
+from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
+from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
+from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured, Summary
+from memgym_envs.memory_spaces.strategies.trimming import Mask, Window
+from memgym_envs.utils.imports import resolve
+
+
+def _bm25(top: int = Retrieval.top, share: float = Retrieval.share) -> Retrieval:
+    return Retrieval(top, share)  # takes no embedder, so that the name stays true
+
+
+STRATEGIES: dict[str, Callable[..., Strategy]] = {
+    "none": Passive,
+    "window": Window,
+    "mask": Mask,
+    "notes": Notes,
+    "adaptive": Adaptive,
+    "summary": Summary,
+    "structured": Structured,
+    "bm25": _bm25,
+    "rag": Rag,
+    "memorybank": MemoryBank,
+    "amem": AMem,
+    "mem0": Mem0,
+}
+# The AMemGym paper's four. They are for conversations, so sweeps over all strategies omit them.
+ASSISTANTS: dict[str, Callable[..., Strategy]] = {
+    "native": Passive,
+    "chat_rag": ChatRag,
+    "awe": Awe,
+    "awi": Awi,
+}
+
+
+def split_names(text: str, separator: str) -> list[str]:
+    """Split where the separator stands outside all brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r"""(?s)'[^']*'|"[^"]*"|.""", text):
+        depth += (token == "(") - (token == ")")
+        if token == separator and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return [part.strip() for part in parts if part.strip()]
+
+
+def parse(name: str) -> tuple[Any, list[Any], dict[str, Any]]:
+    """What one stage's name stands for, and its arguments."""
+    target, bracket, rest = (part.strip() for part in name.partition("("))
+    known = STRATEGIES | ASSISTANTS
+    if ":" not in target and target.lower() not in known:
+        raise ValueError(f"Unknown strategy {target!r}. Use {', '.join(known)} or module:Class.")
+    maker = resolve(target) if ":" in target else known[target.lower()]
+    try:
+        call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
+        named = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+        return maker, [ast.literal_eval(each) for each in call.args], named
+    except (SyntaxError, ValueError, AttributeError):
+        raise ValueError(
+            f"Cannot read the arguments of {name!r}. Write numbers and quoted text, as in "
+            "window(steps=4) or notes(path='log.md')."
+        ) from None
+
+
+def make_strategy(strategy: Any, *, model: Model | None = None, embedder: Any = None) -> Strategy:
+    """A strategy from a name, a class or an instance, which may be a `BaseMemoryManager`'s.
+
+    `model` and `embedder` go to every class that has an argument of that name.
+    """
+    made = strategy
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
+    if isinstance(strategy, str):
+        if len(stages := split_names(strategy, "+")) > 1:
+            return Pipeline(*(make_strategy(s, model=model, embedder=embedder) for s in stages))
+        made, positional, named = parse(strategy)
+    is_maker = isinstance(made, type | functools.partial) or inspect.isfunction(made)
+    if is_maker:
+        signature = inspect.signature(made)
+        for name, value in (("model", model), ("embedder", embedder)):
+            if value is not None and name in signature.parameters:
+                named.setdefault(name, value)
+        try:
+            signature.bind(*positional, **named)
+        except TypeError as error:
+            known = ", ".join(signature.parameters) or "no arguments"
+            raise TypeError(f"The strategy {strategy!r} {error}. It takes {known}.") from None
+        made = made(*positional, **named)
+    if hasattr(made, "manage_context") and not hasattr(made, "manage"):
+        return Managed(made, takes_budget=is_maker and not positional and "max_tokens" not in named)
+    if not (hasattr(made, "reset") and hasattr(made, "manage")):
+        raise TypeError(f"A strategy needs reset() and manage(view), which {made!r} lacks.")
+    found: Strategy = made
+    return found

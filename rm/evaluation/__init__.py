@@ -1,0 +1,1 @@
+"""Judging a scorer on labelled rows."""

@@ -1,0 +1,162 @@
+"""A scorer on test rows: apart by what it was trained on, by track and by kind of label."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memgym_envs.memory_spaces.protocols import Progress
+from memgym_envs.rm.calibration import Array, Flags, risk_by_coverage
+from memgym_envs.rm.evaluation.metrics import baselines, equal_bins, figures
+from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
+from memgym_envs.rm.rows import FOOLING, Row
+from memgym_envs.utils.journal import Journal
+
+FORMAT, VERSION = "memgym-rm-evaluation", 1
+REGIMES = IN_DISTRIBUTION, STRATEGY_OUT, TRACK_OUT = (
+    "in distribution",
+    "strategy held out",
+    "track held out",
+)
+REAL_LOGS, FOOLS_A_COUNT = "drops in real logs", "cases that fool a count"
+CHUNK = 64
+_CURVE_POINTS = 50
+
+
+class Scored(NamedTuple):
+    """Test rows as columns."""
+
+    harmful: Array
+    p_safe: Array
+    trusted: Flags
+    threshold: Array
+    others: Mapping[str, Array]  # the baselines' risks
+    labels: Mapping[str, Any]  # arrays of text: task, source, kind, method, reasoner, regime
+
+    def where(self, chosen: Flags) -> "Scored":
+        columns = (column[chosen] for column in self[:4])
+        tables = ({name: column[chosen] for name, column in table.items()} for table in self[4:])
+        return Scored(*columns, *tables)  # type: ignore[arg-type]
+
+
+def joined(parts: Sequence[Scored]) -> Scored:
+    fields = list(zip(*parts, strict=True))
+    tables = ({k: np.concatenate([t[k] for t in each]) for k in each[0]} for each in fields[4:])
+    return Scored(*map(np.concatenate, fields[:4]), *tables)  # type: ignore[arg-type]
+
+
+def in_chunks(
+    items: Sequence[Any],
+    work: Callable[[Sequence[Any]], list[Any]],
+    identity: Any,
+    journal: Journal | None,
+    progress: Progress,
+) -> list[Any]:
+    """A journal keeps each chunk's results, under its items and the scorer's `identity`."""
+    results: list[Any] = []
+    for start in range(0, len(items), CHUNK):
+        chunk = items[start : start + CHUNK]
+        if journal is None:
+            results += work(chunk)
+        else:
+            key = hashlib.sha256(json.dumps([identity, chunk]).encode()).hexdigest()
+            if key not in journal.done:
+                journal.add(key, work(chunk))
+            results += journal.done[key]
+        progress("scoring", len(results), len(items))
+    return results
+
+
+def regime_of(row: Row, card: Mapping[str, Any]) -> str:
+    if (seen := card.get("trained_on")) is None:
+        return "all rows"
+    if row.source not in seen["sources"]:
+        return TRACK_OUT
+    return IN_DISTRIBUTION if row.method in seen["methods"] else STRATEGY_OUT
+
+
+def score_rows(
+    rows: Sequence[Row],
+    scorer: Scorer,
+    journal: Journal | None = None,
+    progress: Progress = lambda *_: None,
+) -> Scored:
+    def work(pairs: Sequence[Any]) -> list[Any]:
+        scores = checked_scores(scorer, pairs)
+        return list(zip(scores, trusted(scorer, pairs, scores), strict=True))
+
+    card = getattr(scorer, "card", {})
+    identity = [scorer.name, scorer.device, getattr(scorer, "precision", ""), card]
+    results = np.array(in_chunks([row.pair for row in rows], work, identity, journal, progress))
+    simple = [baselines(row) for row in rows]
+    labels = {
+        name: [getattr(row, name) for row in rows] for name in Row._fields[3:] if name != "verdict"
+    }
+    labels |= {"task": [row.group for row in rows], "regime": [regime_of(r, card) for r in rows]}
+    return Scored(
+        np.array([row.harmful for row in rows], dtype=np.float64),
+        results[:, 0],
+        results[:, 1].astype(bool),
+        np.full(len(rows), getattr(scorer, "threshold", 0.5)),
+        {name: np.array([each[name] for each in simple]) for name in simple[0]},
+        {name: np.array(column) for name, column in labels.items()},
+    )
+
+
+def _wrong(scored: Scored) -> Flags:
+    wrong: Flags = (scored.p_safe < scored.threshold) != scored.harmful
+    return wrong
+
+
+def summary(scored: Scored) -> dict[str, Any]:
+    """At full coverage, and then the selection rule's coverage and its risk of a wrong decision."""
+    wrong, labels = _wrong(scored), scored.labels
+    found = figures(scored.harmful, scored.p_safe, labels["task"], labels["source"], scored.others)
+    return found | {
+        "risk": float(wrong.mean()),
+        "coverage": float(scored.trusted.mean()),
+        "covered_risk": float(wrong[scored.trusted].mean()) if scored.trusted.any() else None,
+    }
+
+
+def curves(scored: Scored) -> dict[str, list[list[float]]]:
+    """Points: P(SAFE) and the share that were safe; coverage by confidence and its risk."""
+    p_safe, safe = scored.p_safe, 1 - scored.harmful
+    confidence = np.where(p_safe >= scored.threshold, p_safe, 1 - p_safe)
+    points = np.column_stack(risk_by_coverage(confidence, _wrong(scored))[1:])
+    wanted = np.arange(1, _CURVE_POINTS + 1) / _CURVE_POINTS
+    return {
+        "reliability": [[p_safe[part].mean(), safe[part].mean()] for part in equal_bins(p_safe)],
+        "risk_coverage": points[np.unique(np.searchsorted(points[:, 0], wanted))].tolist(),
+    }
+
+
+def _by(scored: Scored, *names: str) -> dict[str, Scored]:
+    columns = zip(*(scored.labels[name] for name in names), strict=True)
+    keys = np.array([", ".join(filter(None, parts)) for parts in columns])
+    return {key: scored.where(keys == key) for key in sorted(set(keys.tolist()))}
+
+
+def report(scored: Scored) -> dict[str, dict[str, Any]]:
+    """Figures for each slice, by section."""
+    labels = scored.labels
+    special = {
+        REAL_LOGS: (labels["reasoner"] == "logged") & (labels["method"] == "drop"),
+        FOOLS_A_COUNT: (fools := np.isin(labels["method"], FOOLING)),
+        "of those, labelled by forks": fools & (labels["kind"] == "outcome"),
+    }
+    sections = {
+        "regimes": _by(scored, "regime"),
+        "cases": {name: scored.where(chosen) for name, chosen in special.items() if chosen.any()},
+        "kinds": _by(scored, "kind"),
+        "tracks": _by(scored, "source", "kind", "reasoner"),
+    }
+    return {
+        section: {
+            name: summary(part) | (curves(part) if section == "regimes" else {})
+            for name, part in parts.items()
+        }
+        for section, parts in sections.items()
+    }

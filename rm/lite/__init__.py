@@ -1,0 +1,1 @@
+"""The `lite` scorer, which needs only numpy, and its training."""

@@ -1,0 +1,176 @@
+"""Training `lite` from labelled rows."""
+
+import random
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from memgym_envs.memory_spaces.literals import literals
+from memgym_envs.memory_spaces.protocols import Progress
+from memgym_envs.rm.calibration import Array, calibrate
+from memgym_envs.rm.evaluation.metrics import evaluate
+from memgym_envs.rm.lite.features import Loss, find_loss
+from memgym_envs.rm.lite.network import LEAST_HAZARD, discount, hazards, shapes
+from memgym_envs.rm.lite.scorer import Lite
+from memgym_envs.rm.model_card import card_for
+from memgym_envs.rm.rows import Row
+from memgym_envs.rm.training_set import Material, described
+from memgym_envs.utils.imports import require
+
+FOLDS = 5
+WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
+STEPS = 2000
+EPOCHS = 30  # at most, where the rows are few
+BATCH = 128
+LEARNING_RATE = 0.01
+WEIGHT_DECAY = 0.05
+LEXICON_DECAY = 6.0
+_FIRST_LOGIT = -5.0  # most items are never needed
+
+
+class _Batch(NamedTuple):
+    loss: Loss  # of tensors
+    owners: Any  # each item's row
+    blamed: Any  # for each item, whether it may be the cause of its row's harm
+    harmful: Any
+
+
+def _blamed(row: Row, loss: Loss) -> list[bool]:
+    """Where a harmful row says what was needed, the other items were not."""
+    if not row.harmful:
+        return [False] * len(loss.items)
+    names, count = set(row.needed).union(*map(literals, row.needed)), len(loss.literals)
+    found = [name in names for name in loss.items[:count]]
+    found += [any(e in text or text in e for e in row.needed) for text in loss.items[count:]]
+    return found if any(found) else [True] * len(found)
+
+
+def _batch(rows: Sequence[Row], losses: Sequence[Loss]) -> _Batch:
+    """One `Loss` for them all, in which every literal comes before every statement."""
+    torch = require("torch", "rm")
+    is_statement = np.concatenate([np.arange(len(e.items)) >= len(e.literals) for e in losses])
+    order = np.argsort(is_statement, kind="stable")
+    sizes, places = [len(each.items) for each in losses], np.argsort(order)
+    starts = np.cumsum([0, *sizes[:-1]])
+
+    def stacked(part: str) -> Any:
+        return torch.from_numpy(np.concatenate([getattr(each, part) for each in losses]))
+
+    def renumbered(part: str) -> Any:
+        old = [at + n for at, each in zip(starts, losses, strict=True) for n in getattr(each, part)]
+        return torch.from_numpy(places[old])
+
+    counts = torch.tensor([len(each.statements) for each in losses])
+    whole = Loss(
+        [],
+        stacked("literals"),
+        stacked("statements"),
+        stacked("words").int(),
+        stacked("task_words").int().repeat_interleave(counts, 0),
+        renumbered("copied"),
+        renumbered("traced"),
+        stacked("fates"),
+    )
+    blamed = np.array([b for pair in zip(rows, losses, strict=True) for b in _blamed(*pair)], bool)
+    owners = np.repeat(np.arange(len(rows)), sizes)
+    harmful = torch.tensor([row.harmful for row in rows])
+    return _Batch(whole, torch.tensor(owners[order]), torch.tensor(blamed[order]), harmful)
+
+
+def _surprise(weights: dict[str, Any], batch: _Batch) -> Any:
+    """A row is harmful if any of its hazards strikes."""
+    torch = require("torch", "rm")
+    needs, lost, lies = hazards(torch, weights, batch.loss)
+
+    def by_row(values: Any, owners: Any = batch.owners) -> Any:
+        return torch.zeros(len(batch.harmful)).index_add(0, owners, values)
+
+    suspect, innocent = (by_row(needs * lost * each) for each in (batch.blamed, ~batch.blamed))
+    factor = discount(torch, weights, suspect + innocent, by_row(needs))
+    misleading = LEAST_HAZARD + by_row(lies, batch.owners[batch.loss.traced])
+    suspect = factor * suspect + misleading
+    by_item = factor * innocent + torch.where(batch.harmful, -(-(-suspect).expm1()).log(), suspect)
+    # Items are needed together, so the sum of their hazards has to be fitted to the rows as well.
+    odds = (suspect + factor * innocent).log()
+    entropy = torch.nn.functional.binary_cross_entropy_with_logits(odds, batch.harmful.float())
+    return by_item.mean() + entropy
+
+
+def fit(
+    rows: Sequence[Row], losses: Sequence[Loss], seed: int = 0, progress: Progress = lambda *_: None
+) -> Lite:
+    """The weights alone, with no calibration."""
+    torch, rng = require("torch", "rm"), random.Random(seed)
+    order = rng.sample(range(len(rows)), len(rows))
+    parts = [order[start : start + BATCH] for start in range(0, len(order), BATCH)]
+    batches = [_batch([rows[n] for n in part], [losses[n] for n in part]) for part in parts]
+
+    noise, weights = torch.Generator().manual_seed(seed), {}
+    for name, shape in shapes(WIDTHS).items():
+        spread = 0.5 * shape[0] ** -0.5 if len(shape) == 2 else 0
+        weights[name] = torch.randn(shape, generator=noise) * spread
+    for name in ("literal_output_bias", "statement_output_bias"):
+        weights[name] += _FIRST_LOGIT
+    weights["fate_output_bias"][1] = _FIRST_LOGIT
+    decays = {name: WEIGHT_DECAY * (each.dim() == 2) for name, each in weights.items()}
+    decays |= dict.fromkeys(("lexicon", "task_lexicon"), LEXICON_DECAY)
+    groups = [
+        {"params": [weights[k].requires_grad_()], "weight_decay": v} for k, v in decays.items()
+    ]
+    optimiser, steps = torch.optim.AdamW(groups), min(STEPS, EPOCHS * len(batches))
+    for step in range(steps):
+        if not step % len(batches):
+            rng.shuffle(batches)
+        for group in optimiser.param_groups:
+            group["lr"] = LEARNING_RATE * (1 - step / steps)
+        optimiser.zero_grad()
+        _surprise(weights, batches[step % len(batches)]).backward()
+        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
+        optimiser.step()
+        progress("training", step + 1, steps)
+    rounded: dict[str, Array] = {
+        k: v.detach().double().numpy().round(3) for k, v in weights.items()
+    }
+    return Lite(rounded)
+
+
+def train_on(material: Material, seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+    losses = []
+    for row in material.train:
+        losses.append(find_loss(row.pair))
+        progress("reading rows", len(losses), len(material.train))
+    model = fit(material.train, losses, seed, progress)
+    margins = model.margins([row.pair for row in material.calibration])
+    model.calibration = calibrate(*material, margins)
+    model.card = card_for(*material, model.calibration, margins)
+    return model
+
+
+def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+    """For too few tasks to spare a split: it fits on all, and calibrates on folds by task."""
+    tasks = sorted(
+        {row.task for row in rows}, key=lambda task: zlib.crc32(task.encode(errors="replace"))
+    )
+    if len(tasks) < FOLDS:
+        raise ValueError(f"Training needs episodes of {FOLDS} tasks or more, and got {len(tasks)}.")
+    if len({row.harmful for row in rows}) < 2:
+        raise ValueError("No drop was harmful, or none was safe. Give more episodes.")
+    fold_of = {task: number % FOLDS for number, task in enumerate(tasks)}
+    folds = np.array([fold_of[row.task] for row in rows])
+    losses, margins = [find_loss(row.pair) for row in rows], np.zeros(len(rows))
+    for fold in range(FOLDS):
+        progress("training", fold, FOLDS + 1)
+        seen, unseen = (np.flatnonzero(part).tolist() for part in (folds != fold, folds == fold))
+        model = fit([rows[n] for n in seen], [losses[n] for n in seen], seed)
+        margins[unseen] = model.margins_of(losses[n] for n in unseen)
+    model = fit(rows, losses, seed)
+    progress("training", FOLDS + 1, FOLDS + 1)
+    model.calibration = calibrate(rows, rows, margins)
+    p_safe, sources = model.calibration.p_safe(margins), np.array([row.source for row in rows])
+    model.card = {"trained_on": described(rows), "held_out_by_task": {}}
+    for source in sorted(set(sources.tolist())):
+        own = [row for row in rows if row.source == source]
+        model.card["held_out_by_task"][source] = evaluate(own, p_safe[sources == source])
+    return model

@@ -1,0 +1,1 @@
+"""The scorer that is a language model with LoRA, and its training."""

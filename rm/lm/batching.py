@@ -1,0 +1,139 @@
+"""Running many prompts through a backbone with the least work."""
+
+import copy
+import inspect
+import threading
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.prompts import Prompt, Tokens
+from memgym_envs.rm.protocol import ScorerError
+from memgym_envs.utils.imports import require
+
+REMEMBERED_PROMPTS = 4096
+REMEMBERED_PREFIXES = 16
+_LEAST_PREFIX = 16
+_MOST_PADDING = 0.15  # of a batch's longest sequence
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class _Recent(Generic[Key, Value]):
+    def __init__(self, size: int) -> None:
+        self._size, self.items = size, OrderedDict[Key, Value]()
+
+    def get(self, key: Key) -> Value | None:
+        if key in self.items:
+            self.items.move_to_end(key)
+        return self.items.get(key)
+
+    def put(self, key: Key, value: Value) -> None:
+        self.items[key] = value
+        if len(self.items) > self._size:
+            self.items.popitem(last=False)
+
+
+class Batches:
+    """Cuts work into batches of like length, and halves them for good when memory runs out."""
+
+    def __init__(self, device: str) -> None:
+        self.most_tokens = 2048 if device == "cpu" else 32_768
+
+    def run(
+        self,
+        lengths: Sequence[int],
+        work: Callable[[list[int]], None],
+        relieve: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`work` gets places in `lengths`. `relieve` is called after it has run out of memory."""
+        torch = require("torch", "rm")
+        waiting = sorted(range(len(lengths)), key=lambda place: -lengths[place])
+        while waiting:
+            longest = lengths[waiting[0]]
+            batch = waiting[: max(self.most_tokens // longest, 1)]
+            batch = [place for place in batch if lengths[place] >= longest * (1 - _MOST_PADDING)]
+            try:
+                work(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise ScorerError(
+                        f"Out of memory on one prompt of {longest} tokens. Use nf4 weights, a "
+                        "smaller base model or fewer tokens."
+                    ) from error
+            else:
+                del waiting[: len(batch)]
+                continue
+            # Outside the handler, whose traceback still holds the failed batch's tensors.
+            self.most_tokens = len(batch) // 2 * longest
+            relieve()
+            torch.cuda.empty_cache()
+
+
+class Engine:
+    """Threads may share it. Its weights must not change, since it remembers what it computed."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone, self.batches = backbone, Batches(backbone.device)
+        self._margins = _Recent[Prompt, float](REMEMBERED_PROMPTS)
+        self._prefixes = _Recent[Tokens, Any](REMEMBERED_PREFIXES)
+        self._seen = _Recent[Tokens, bool](REMEMBERED_PROMPTS)
+        self._lock = threading.Lock()
+        parameters = inspect.signature(backbone.model.base_model.forward).parameters
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
+        self._can_share = self._cache_name in parameters
+
+    def margins(self, prompts: Sequence[Prompt]) -> list[float]:
+        with self._lock, require("torch", "rm").inference_mode():
+            known = {prompt: self._margins.get(prompt) for prompt in prompts}
+            found = {prompt: margin for prompt, margin in known.items() if margin is not None}
+            new = [prompt for prompt in known if prompt not in found]
+            for prefix, group in self._grouped(new).items():
+                found |= self._run(prefix, group)
+            for prompt in new:
+                self._margins.put(prompt, found[prompt])
+        return [found[prompt] for prompt in prompts]
+
+    def _grouped(self, prompts: Sequence[Prompt]) -> dict[Tokens, list[Prompt]]:
+        """A prefix gets a pass of its own once it comes a second time."""
+        counts, groups = Counter(prompt.prefix for prompt in prompts), defaultdict(list)
+        for prompt in prompts:
+            repeats = counts[prompt.prefix] > 1 or self._seen.get(prompt.prefix)
+            is_shared = repeats and len(prompt.prefix) >= _LEAST_PREFIX
+            groups[prompt.prefix if is_shared else ()].append(prompt)
+        for prefix in counts:
+            self._seen.put(prefix, True)
+        return groups
+
+    def _cache_of(self, prefix: Tokens) -> Any:
+        """None for a model whose state cannot be copied across a batch, such as a recurrent one."""
+        if not (prefix and self._can_share):
+            return None
+        if (cache := self._prefixes.get(prefix)) is None:
+            transformers = require("transformers", "rm")
+            cache = transformers.DynamicCache(config=self.backbone.model.config)
+            plain = transformers.cache_utils.DynamicLayer
+            self._can_share = all(type(layer) is plain for layer in cache.layers)
+            if not self._can_share:
+                return None
+            self.backbone.margins([prefix], use_cache=True, **{self._cache_name: cache})
+            self._prefixes.put(prefix, cache)
+        return cache
+
+    def _run(self, prefix: Tokens, prompts: Sequence[Prompt]) -> dict[Prompt, float]:
+        found: dict[Prompt, float] = {}
+
+        def work(places: list[int]) -> None:
+            batch = [prompts[place] for place in places]
+            if (cache := self._cache_of(prefix)) is None:
+                margins = self.backbone.margins([prompt.tokens for prompt in batch])
+            else:
+                (cache := copy.deepcopy(cache)).batch_repeat_interleave(len(batch))
+                shared = {"use_cache": True, self._cache_name: cache}
+                margins = self.backbone.margins([prompt.rest for prompt in batch], **shared)
+            found.update(zip(batch, margins.tolist(), strict=True))
+
+        self.batches.run([len(each.tokens) for each in prompts], work, self._prefixes.items.clear)
+        return found

@@ -1,0 +1,100 @@
+"""The scorer that is a language model with LoRA, and its checkpoint."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from memgym_envs.rm.calibration import Array, Calibrated, Calibration
+from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.batching import Engine
+from memgym_envs.rm.lm.prompts import LEAST_TOKENS, Prompt, render
+from memgym_envs.rm.loading import SETTINGS_FILE
+from memgym_envs.rm.rows import Pair
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.json_files import FormatError, check_version, read_records
+
+FORMAT, VERSION = "memgym-rm-causal", 1
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+class Settings(BaseModel, frozen=True):
+    """The defaults are the paper's, but for `max_tokens`: its prompts hold the whole context."""
+
+    base: str = "Qwen/Qwen3-1.7B-Base"
+    weights: Literal["nf4", "bf16", "fp32"] = "nf4"
+    max_tokens: int = Field(default=2048, ge=LEAST_TOKENS)
+    rank: int = Field(default=16, ge=1)
+    alpha: float = Field(default=32, gt=0)
+    learning_rate: float = Field(default=5e-5, gt=0, le=1)
+    warm_up: float = Field(default=0.05, ge=0, lt=1)
+    steps: int = Field(default=600, ge=1)
+    batch: int = Field(default=32, ge=1)
+    minutes: float | None = Field(default=None, gt=0)  # the schedule ends then, if that is sooner
+    calibration_rows: int = Field(default=2000, ge=10)
+    seed: int = 0
+
+
+def with_adapter(backbone: Backbone, folder: Path, merge: bool) -> Backbone:
+    if missing := [name for name in ADAPTER_FILES if not (folder / name).is_file()]:
+        raise FormatError(f"{folder} lacks {missing[0]}. Copy the whole checkpoint.")
+    try:
+        adapted = require("peft", "rm").PeftModel.from_pretrained(backbone.model, folder)
+    except (ValueError, KeyError, RuntimeError, require("safetensors", "rm").SafetensorError) as e:
+        raise FormatError(f"{folder}: the adapter is damaged, or of another base ({e}).") from None
+    if merge:
+        adapted.merge_and_unload()
+    backbone.model.eval()
+    return backbone
+
+
+def save_settings(
+    folder: Path, settings: Settings, calibration: Calibration, card: dict[str, Any]
+) -> None:
+    record = {"format": FORMAT, "version": VERSION, "settings": settings.model_dump(), "card": card}
+    text = json.dumps(record | {"calibration": asdict(calibration)}, indent=1)
+    write_atomically(folder / SETTINGS_FILE, text + "\n")
+
+
+class Causal(Calibrated):
+    def __init__(self, backbone: Backbone, settings: Settings, name: str) -> None:
+        self.engine, self.settings = Engine(backbone), settings
+        self.name, self.device, self.precision = name, backbone.device, backbone.weights
+        self.calibration, self.card = Calibration(), {}
+        self._source: tuple[Any, ...] = ()
+
+    def prompt(self, pair: Pair) -> Prompt:
+        backbone = self.engine.backbone
+        return render(pair, backbone.encode, min(self.settings.max_tokens, backbone.window))
+
+    def margins(self, pairs: Sequence[Pair]) -> Array:
+        return np.array(self.engine.margins([self.prompt(pair) for pair in pairs]))
+
+    @classmethod
+    def load(cls, folder: Path, name: str, device: str, weights: str | None = None) -> "Causal":
+        """The base is loaded as it was trained, unless `weights` says otherwise."""
+        place = str(folder / SETTINGS_FILE)
+        record: Any = next((record for _, record in read_records(place)), None)
+        check_version(record, FORMAT, VERSION, place)
+        try:
+            settings = Settings(**record["settings"])
+            calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
+        except (KeyError, TypeError, ValueError, AttributeError, ValidationError) as error:
+            raise FormatError(f"{place}: the settings are damaged ({error}).") from None
+        chosen = weights or settings.weights
+        backbone = Backbone(settings.base, device, chosen)
+        # Merging into coarse weights would round the adapter away.
+        is_exact = chosen != "nf4" and backbone.model.dtype.itemsize == 4
+        scorer = cls(with_adapter(backbone, folder, merge=is_exact), settings, name)
+        scorer.calibration, scorer.card = calibration, card
+        scorer._source = (folder.resolve(), name, device, weights)
+        return scorer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads it again."""
+        return Causal.load, self._source

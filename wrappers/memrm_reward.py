@@ -1,0 +1,97 @@
+"""Shaping the reward, so that it pays for what memory carries."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from memgym_envs import rm
+from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.utils.json_files import StrPath
+from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.shaping.account import Reason
+from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT, EpisodeShaping, Judge, Rules, Verdict
+from memgym_envs.wrappers.shaping.gate import Gate
+
+
+class MemRMReward(MemoryWrapper):
+    """Pays once for each needed piece of information that memory carries past its loss, and
+    charges for false notes and for wasted room. Going on is never charged.
+
+    The track's declared facts say what is needed. Where there are none, or with `facts=False`,
+    the scorer estimates it. A piece earns up to `weight`, and less as an episode's sum nears
+    `cap`, which is the most by which shaping can part two episodes.
+
+    `gate` refuses an operation whose P(SAFE) is below that number; True means 0.5. With
+    `abstain`, a score outside the scorer's selection rule neither pays nor refuses.
+
+    `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`, and `memrm_scorer`. Each
+    event gains `p_safe`.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        scorer: rm.Scorer | StrPath = "lite",
+        *,
+        weight: float = WEIGHT,
+        cap: float = CAP,
+        facts: bool = True,
+        gate: bool | float = False,
+        device: str = "auto",
+        abstain: bool = False,
+    ) -> None:
+        given = {"weight": weight, "cap": cap, "facts": facts, "gate": gate}
+        super().__init__(env, scorer=scorer, **given, device=device, abstain=abstain)
+        if not 0 <= gate <= 1:
+            raise ValueError("MemRMReward needs a gate between 0 and 1.")
+        self._rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
+        self.scorer = self._judge.scorer
+        self._threshold = 0.5 if gate is True else float(gate)
+        self._episode: EpisodeShaping | None = None
+        self._admitted_p_safe = 1.0
+        self._latest: tuple[Sequence[Verdict], Sequence[Reason]] = (), ()
+
+    def reset(self, **options: Any) -> Start:
+        obs, info = self.env.reset(**options)
+        self._episode, self._admitted_p_safe, self._latest = None, 1.0, ((), ())
+        return obs, self._annotated(info)
+
+    def step(self, action: Any) -> Step:
+        core, turns = self._core, list[Turn]()
+
+        def watch(turn: Turn) -> None:
+            self._episode = self._episode or EpisodeShaping(self._rules, core, turn.before)
+            self._episode.watch(turn, core)
+            turns.append(turn)
+
+        facts = core.facts if self._rules.facts else tuple
+        gate = Gate(self._judge, self._threshold, self._admitted_p_safe, facts)
+        core.memory.gates += [gate] * bool(self._threshold)
+        try:
+            obs, reward, terminated, truncated, info = self._watched_step(action, watch)
+        finally:
+            core.memory.gates = [each for each in core.memory.gates if each is not gate]
+        assert self._episode
+        self._admitted_p_safe = 1.0 if turns[-1].observed else gate.p_safe
+
+        changes, judged = self._episode.changes, {id(c): verdict for c, verdict in gate.admitted}
+        others = [change for change in changes if id(change) not in judged]
+        verdicts = self._judge([change.pair() for change in others] + self._episode.questions())
+        judged.update(zip(map(id, others), verdicts, strict=False))
+        reasons = self._episode.settle(verdicts[len(others) :])
+        self._latest = [judged[id(change)] for change in changes], reasons
+        info = self._annotated(info)
+        return obs, float(reward) + info["memrm_reward"], terminated, truncated, info
+
+    def _annotated(self, info: Info) -> Info:
+        verdicts, reasons = self._latest
+        events = self._judge.annotated(info["condensations"], verdicts)
+        return info | {"condensations": events} | self._judge.info(reasons)
+
+    def save_state(self) -> Any:
+        return copy.deepcopy(self._episode), self._admitted_p_safe, self._latest
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        episode, self._admitted_p_safe, self._latest = state
+        self._episode = copy.deepcopy(episode)
+        return obs, self._annotated(info)

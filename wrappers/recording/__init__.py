@@ -1,0 +1,1 @@
+"""The trajectory format, which `RecordTrajectory` writes."""
