@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from paths import SUPPORT
 from servers import SMOL, MockServer
 from worlds import make_echo, write_repo
 
@@ -94,7 +95,7 @@ def memgym(tmp_path):
             text=True,
             capture_output=True,
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+            env=os.environ | {"PYTHONPATH": str(SUPPORT)},
         )
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

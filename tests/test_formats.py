@@ -3,10 +3,10 @@
 import json
 import re
 import tomllib
-from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from paths import ROOT, SAMPLES
 from worlds import begin, play_task
 
 from memgym_envs import rm
@@ -19,7 +19,6 @@ from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.json_files import read_records
 from memgym_envs.viewer.page import write_report
 
-SAMPLES, ROOT = Path(__file__).with_name("formats"), Path(__file__).parents[1]
 BEFORE = [{"role": "user", "content": text} for text in ("Cancel booking QX7431.", "Yes.")]
 
 

@@ -3,11 +3,11 @@
 import contextlib
 import copy
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paths import SAMPLES
 from worlds import make_echo
 
 from memgym_envs import behaviour, read_episodes, replay
@@ -26,7 +26,7 @@ VALUES = st.recursive(
     ),
     max_leaves=4,
 )
-RECORDED = Path(__file__).with_name("formats") / "trajectory-v1.jsonl"
+RECORDED = SAMPLES / "trajectory-v1.jsonl"
 CALL = {
     "id": "1",
     "type": "function",

@@ -2,14 +2,13 @@ import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from paths import ROOT
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A part may import only those before it.
-FLOORS = ["memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "env", "forks"]
+FLOORS = ["utils", "memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "env", "forks"]
 FLOORS += ["registry", "tracks", "agents", "harness", "training", "evolution", "viewer"]
 FLOORS += ["conformance", "cli"]
 BRIEFLY = {"learn_memory.py": ["--episodes", "16", "--test-tasks", "2"]}
@@ -41,7 +40,7 @@ def python_in(page):
 @pytest.mark.parametrize(
     "file",
     [*filter(python_in, PAGES), *sorted(ROOT.glob("examples/*.py"))],
-    ids=lambda file: file.name,
+    ids=lambda file: str(file.relative_to(ROOT)),
 )
 def test_the_code_in_docs_and_examples_runs(file, tmp_path):
     (tmp_path / "script.py").write_text(

@@ -7,11 +7,11 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import requests
 from openenv.core import GenericEnvClient
+from paths import ROOT, SUPPORT
 from worlds import EchoReader
 
 from memgym_envs.training.text_env import Seat, Setup, Start
@@ -20,7 +20,7 @@ from memgym_envs.training.text_env import Seat, Setup, Start
 @contextlib.contextmanager
 def served(*words, **variables):
     command = [sys.executable, "-m", "memgym_envs", "serve", "--env", "worlds:echo", "--port", "0"]
-    variables |= {"PYTHONPATH": str(Path(__file__).parent)}
+    variables |= {"PYTHONPATH": str(SUPPORT)}
     with subprocess.Popen(
         [*command, *words], stdout=subprocess.PIPE, text=True, env=os.environ | variables
     ) as process:
@@ -110,7 +110,7 @@ def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", shaping=(), **
     from omegaconf import OmegaConf
     from verl.experimental.agent_loop.agent_loop import DictConfigWrap, ToolListWrap
 
-    manual = (Path(__file__).parents[1] / "docs/training.md").read_text()
+    manual = (ROOT / "docs/training.md").read_text()
     [entry] = OmegaConf.create(re.search(r"(?s)```yaml\n(.*?)```", manual)[1])
     entry.env, entry.seat, entry.options = "Test/Chatter-v0", "none", options
     entry.update(dict(shaping))

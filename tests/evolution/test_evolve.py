@@ -5,11 +5,11 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from paths import SUPPORT
 from servers import Scripted, completion, failure
 from worlds import make_echo, prompt
 
@@ -217,7 +217,7 @@ def test_the_three_sets_of_tasks_never_meet(tmp_path, blind):
 def test_a_killed_run_resumes_to_the_same_ledger(tmp_path, blind, memgym):
     words = ["evolve", "--env", "worlds:Test/Echo-v0", "--scaffold", str(blind), "--workers", "1"]
     words += ["--budget", "1200", "--rounds", "3", "--selection", "40", "--test", "4", "--out"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
     command = [sys.executable, "-m", "memgym_envs", *words, "killed"]
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL) as run:
         journal = tmp_path / "killed/.journal.jsonl"

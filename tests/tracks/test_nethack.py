@@ -4,10 +4,10 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from paths import SUPPORT
 from worlds import begin, in_turn, newest, play_task, say
 
 import memgym_envs
@@ -37,7 +37,7 @@ def seen(env, *commands):
 def test_2000_steps_of_each_game_repeat_on_another_date_with_rendering():
     if not shutil.which("faketime"):
         pytest.skip("faketime is not installed")
-    program = [sys.executable, Path(__file__).with_name("long_games.py")]
+    program = [sys.executable, SUPPORT / "long_games.py"]
     full_moon_on_a_friday_13th = ["faketime", "2049-08-13 00:30"]
     runs = [
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True)

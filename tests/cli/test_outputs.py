@@ -10,6 +10,7 @@ from typing import get_type_hints
 
 import pytest
 import typer
+from paths import SAMPLES
 from servers import Scripted, failure
 from typer.testing import CliRunner
 
@@ -22,7 +23,7 @@ from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.outputs import Default, claim
 from memgym_envs.wrappers import LogCondensation, read_trajectories
 
-ECHO, SAMPLES = "Test/Echo-v0", Path(__file__).with_name("formats")
+ECHO = "Test/Echo-v0"
 BENCH = f"bench --env {ECHO} --strategy none --episodes 1 --no-noise --workers 1 --set max_steps=2"
 LOOK = "```action\nlook\n```"
 LOG = [

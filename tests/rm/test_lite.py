@@ -1,9 +1,9 @@
 import json
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import SAMPLES
 from sklearn.metrics import roc_auc_score
 from worlds import make_echo, say
 
@@ -107,7 +107,7 @@ def test_auroc_is_scikit_learns_even_with_ties():
 
 
 def test_weights_of_the_first_version_still_score():
-    old = rm.load(Path(__file__).parent / "formats" / "lite-v1.json")
+    old = rm.load(SAMPLES / "lite-v1.json")
     before = [
         {"role": "user", "content": "Please cancel booking QX7431."},
         {"role": "user", "content": "Yes."},

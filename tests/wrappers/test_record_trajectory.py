@@ -1,8 +1,8 @@
 import json
 import logging
-from pathlib import Path
 
 import pytest
+from paths import SAMPLES
 from worlds import EchoReader, make_echo, prompt, run, say
 
 from memgym_envs import restore, snapshot
@@ -116,7 +116,7 @@ def test_a_damaged_recording_names_the_cause(recorder, tmp_path, damage, complai
 
 
 def test_version_1_still_opens():
-    [episode] = read_trajectories(Path(__file__).with_name("formats") / "trajectory-v1.jsonl")
+    [episode] = read_trajectories(SAMPLES / "trajectory-v1.jsonl")
     assert (episode.task_id, episode.end_reason, len(episode.steps)) == ("task-10", "solved", 4)
     assert "booking code is" in prompt(episode.at(1)._asdict())
     assert "booking code is" not in prompt(episode.at(3)._asdict())
