@@ -9,7 +9,7 @@ import tempfile
 import time
 
 import gymnasium as gym
-from report import arguments, finish, log_folder
+from parts.report import arguments, finish, log_folder
 
 from memgym_envs import MemoryEnv, Outcome, Track, rm
 from memgym_envs.harness.labelling.evidence import label

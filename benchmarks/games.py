@@ -4,9 +4,9 @@ import random
 import statistics
 from pathlib import Path
 
-import games_speed
 import gymnasium as gym
-from report import arguments, counter, finish
+from parts import games_speed
+from parts.report import arguments, counter, finish
 
 import memgym_envs
 from memgym_envs import models

@@ -7,11 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import memrm_speed
 import numpy as np
 import torch
 import transformers
-from report import arguments, finish
+from parts import memrm_speed
+from parts.report import arguments, finish
 
 from memgym_envs.memory_spaces.messages import transcript
 from memgym_envs.rm.lm import causal, lora
@@ -23,7 +23,7 @@ from memgym_envs.training.batches import Lesson
 from memgym_envs.training.grpo_batches import Episodes
 from memgym_envs.training.settings import PRESETS, Settings
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from random_models import learnt_tokenizer, save_random
 
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")

@@ -13,12 +13,11 @@ from pathlib import Path
 from unittest import mock
 
 import gymnasium as gym
-import learning_memcalib
-import learning_ppo
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from report import arguments, counter, finish
+from parts import learning_memcalib, learning_ppo
+from parts.report import arguments, counter, finish
 
 from memgym_envs.memory_spaces.events import Change
 from memgym_envs.rm.lite.scorer import SHIPPED

@@ -1,6 +1,6 @@
 """How well each MEMRM judges compressions, on tasks that it never saw, and how fast.
 
-docs/memrm-results.md has the commands that make the rows and the checkpoints. Each part keeps its
+docs/results/memrm.md has the commands that make the rows and the checkpoints. Each part keeps its
 results in OUT, so that a killed run resumes.
 """
 
@@ -10,11 +10,9 @@ import random
 import sys
 from pathlib import Path
 
-import memrm_ranking
-import memrm_rollouts
-import memrm_speed
 from matplotlib.figure import Figure
-from report import arguments, finish
+from parts import memrm_ranking, memrm_rollouts, memrm_speed
+from parts.report import arguments, finish
 
 from memgym_envs import rm
 from memgym_envs.rm.calibration import calibrate

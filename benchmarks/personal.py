@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-import personal_memcalib
-from report import arguments, counter, finish
+from parts import personal_memcalib
+from parts.report import arguments, counter, finish
 
 import memgym_envs
 from memgym_envs.harness.bench.off_policy import ENV_ID, compare_both_ways

@@ -2,7 +2,7 @@
 
 import time
 
-from report import arguments, finish, log_folder
+from parts.report import arguments, finish, log_folder
 
 import memgym_envs
 from memgym_envs.harness.replay.report import replay_report

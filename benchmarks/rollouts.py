@@ -7,7 +7,7 @@ import re
 import tempfile
 import time
 
-from report import arguments, counter, finish
+from parts.report import arguments, counter, finish
 
 import memgym_envs
 from memgym_envs import models

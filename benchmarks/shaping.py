@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import gymnasium as gym
-from report import arguments, counter, finish
+from parts.report import arguments, counter, finish
 
 from memgym_envs import rm
 from memgym_envs.harness.factory import embedded_reasoner
@@ -40,7 +40,12 @@ def reached(case):
 
 
 def reading():
-    lines = Path(__file__).with_name("notes.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (
+        Path(__file__)
+        .parent.joinpath("parts", "notes.jsonl")
+        .read_text(encoding="utf-8")
+        .splitlines()
+    )
     found, show = defaultdict(list), counter("notes")
     for done, case in enumerate(map(json.loads, lines), 1):
         fact, sources = reached(case)

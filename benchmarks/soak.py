@@ -13,10 +13,8 @@ import time
 from pathlib import Path
 
 import psutil
-import soak_episodes
-import soak_faults
-import soak_sizes
-from report import arguments, finish
+from parts import soak_episodes, soak_faults, soak_sizes
+from parts.report import arguments, finish
 
 PARTS = {
     "episodes": soak_episodes.many_episodes,

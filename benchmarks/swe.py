@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
-from report import arguments, finish, log_folder
+from parts.report import arguments, finish, log_folder
 
 import memgym_envs
 from memgym_envs.sandbox import engine

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from report import arguments, finish
+from parts.report import arguments, finish
 from rich.progress import track
 
 from memgym_envs.sandbox import choose_backend

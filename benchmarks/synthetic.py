@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-from report import arguments, finish
+from parts.report import arguments, finish
 from rich.console import Console
 from rich.progress import track
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-from report import arguments, counter, finish
+from parts.report import arguments, counter, finish
 from rich.console import Console
 from rich.progress import track
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from report import arguments, finish, log_folder
+from parts.report import arguments, finish, log_folder
 
 from memgym_envs.harness.logs.reader import log_files, read_log
 from memgym_envs.memory_spaces.messages import text_of

@@ -31,7 +31,7 @@ Schema = dict[str, list[str]]
 
 
 class Shape(BaseModel, frozen=True):
-    """docs/amemgym.md says what each means."""
+    """docs/environments/amemgym.md says what each means."""
 
     periods: int = Field(default=10, ge=0, le=100)
     questions: int = Field(default=10, ge=1, le=16)

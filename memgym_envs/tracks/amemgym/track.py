@@ -49,7 +49,7 @@ def _count(name: str, value: object, least: int) -> int:
 
 
 class AMemGymTrack(Track):
-    """See docs/amemgym.md for the arguments, the steps and the figures."""
+    """See docs/environments/amemgym.md for the arguments, the steps and the figures."""
 
     instructions = (
         "You are one user's assistant, over months in which their life changes. Reply briefly to "

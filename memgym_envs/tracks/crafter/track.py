@@ -32,7 +32,7 @@ class _Latest(NamedTuple):
 
 
 class CrafterTrack(Track):
-    """See docs/crafter.md for the observations, the actions and the rewards."""
+    """See docs/environments/crafter.md for the observations, the actions and the rewards."""
 
     instructions = words.INSTRUCTIONS
     summary_fields = ("Places", "Achievements", "Goal", "Dangers")

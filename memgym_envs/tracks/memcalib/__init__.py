@@ -1,4 +1,4 @@
-"""MemCalib: using each memory in the right measure. See docs/memcalib.md."""
+"""MemCalib: using each memory in the right measure. See docs/environments/memcalib.md."""
 
 from memgym_envs.tracks.memcalib.exact import judge_exactly
 from memgym_envs.tracks.memcalib.generate import generate

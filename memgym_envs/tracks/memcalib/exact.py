@@ -1,7 +1,7 @@
 """The exact judge. Each generated atom holds a value of its own, which is its trace in an answer.
 
 Prose cannot be read exactly, so only a commitment to a value uses a memory. Prose can still give
-away one that should have been ignored. docs/memcalib.md has the rules.
+away one that should have been ignored. docs/environments/memcalib.md has the rules.
 """
 
 import re

@@ -45,7 +45,7 @@ def _refusal(answer: str) -> Outcome | None:
 
 
 class MemCalibTrack(Track):
-    """See docs/memcalib.md for the arguments, the judges and the figures."""
+    """See docs/environments/memcalib.md for the arguments, the judges and the figures."""
 
     instructions = (
         "Answer the question in one reply. Some memories may be outdated, or about another person "

@@ -82,7 +82,7 @@ def _task_names(tasks: str | Sequence[str]) -> tuple[str, ...]:
 
 
 class MiniHackTrack(NetHackTrack):
-    """See docs/nethack.md."""
+    """See docs/environments/nethack.md."""
 
     instructions = NetHackTrack.instructions.replace("NetHack", "MiniHack")
 

@@ -56,7 +56,7 @@ def listed(keys: Collection[str]) -> str:
 
 
 class NetHackTrack(Track):
-    """See docs/nethack.md. The engine cannot be copied, so forks replay the commands."""
+    """See docs/environments/nethack.md. The engine cannot be copied, so forks replay the commands."""
 
     instructions = f"You are playing NetHack. {_RULES}"
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")

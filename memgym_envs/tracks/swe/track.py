@@ -19,7 +19,7 @@ from memgym_envs.utils.json_files import StrPath
 
 
 class SweTrack(ShellTrack[Sandbox]):
-    """See docs/swe.md for the arguments, the rewards and the sandbox."""
+    """See docs/environments/swe.md for the arguments, the rewards and the sandbox."""
 
     instructions = (
         "You are fixing bugs in the Python repository at /workspace. Each action is a command for "

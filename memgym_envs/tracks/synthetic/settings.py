@@ -15,7 +15,7 @@ def _with_suffix(length: object) -> object:
 
 
 class Settings(BaseModel, frozen=True):
-    """docs/synthetic.md says what each means."""
+    """docs/environments/synthetic.md says what each means."""
 
     length: Annotated[int, BeforeValidator(_with_suffix), Field(ge=5000, le=1_000_000)]
     hops: int = Field(ge=2, le=8)

@@ -54,7 +54,7 @@ class _Progress(NamedTuple):
 
 
 class SyntheticTrack(Track):
-    """See docs/synthetic.md for the arguments, the commands and the rewards."""
+    """See docs/environments/synthetic.md for the arguments, the commands and the rewards."""
 
     generator_class: ClassVar[type[Generator]]
     tools = (

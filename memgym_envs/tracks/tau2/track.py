@@ -1,4 +1,4 @@
-"""The world of MemGym/Tau2-v0: one customer, or a chain of them. See docs/tau2.md."""
+"""The world of MemGym/Tau2-v0: one customer, or a chain of them. See docs/environments/tau2.md."""
 
 import copy
 import functools

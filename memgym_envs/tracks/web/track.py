@@ -24,7 +24,7 @@ OPENING_CHARACTERS = 1200  # the first screen is part of the task, which is neve
 
 
 class WebTrack(Track):
-    """See docs/web.md for the arguments, the commands and the apps."""
+    """See docs/environments/web.md for the arguments, the commands and the apps."""
 
     instructions = (
         "You are using a web app in a browser. Each answer shows the page's accessibility tree, in "

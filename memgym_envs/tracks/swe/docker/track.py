@@ -30,7 +30,7 @@ class _Saved(NamedTuple):
 
 
 class DockerSweTrack(ShellTrack[DockerSandbox]):
-    """See docs/swe-docker.md for the arguments and the grading."""
+    """See docs/environments/swe-docker.md for the arguments and the grading."""
 
     def __init__(
         self,

@@ -6,8 +6,8 @@ import re
 import time
 
 import gymnasium as gym
+from parts.report import log_folder
 from playwright.sync_api import sync_playwright
-from report import log_folder
 
 import memgym_envs
 from memgym_envs import rm

@@ -4,7 +4,7 @@ import json
 import random
 
 import numpy as np
-from report import counter
+from parts.report import counter
 from scipy.stats import spearmanr
 
 from memgym_envs.harness.episodes import bare, play

@@ -9,7 +9,7 @@ import random
 import numpy as np
 import torch
 import transformers
-from report import counter
+from parts.report import counter
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 

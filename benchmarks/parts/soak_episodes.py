@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 from gymnasium.utils.env_checker import data_equivalence
-from report import counter, log_folder
+from parts.report import counter, log_folder
 
 import memgym_envs
 from memgym_envs.harness.episodes import play
