@@ -17,11 +17,11 @@ from memgym_envs.memory_spaces.messages import transcript
 from memgym_envs.rm.lm import causal, lora
 from memgym_envs.rm.lm.backbone import WEIGHTS, Backbone
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import Material
+from memgym_envs.rm.training_set import TrainingSet
 from memgym_envs.training import Setup, run
-from memgym_envs.training.batches import Lesson
-from memgym_envs.training.grpo_batches import Episodes
-from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.training.batches import TrainingSample
+from memgym_envs.training.grpo_batches import GrpoBatches
+from memgym_envs.training.settings import PRESETS, TrainingSettings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from random_models import learnt_tokenizer, save_random
@@ -48,7 +48,9 @@ def random_qwen3(folder, preset, pairs):
 
 
 def scoring(base, weights):
-    scorer = causal.Causal(Backbone(base, "cuda", weights), causal.Settings(), "untrained")
+    scorer = causal.CausalScorer(
+        Backbone(base, "cuda", weights), causal.LoraSettings(), "untrained"
+    )
     return memrm_speed.measure(scorer, [], None)
 
 
@@ -60,11 +62,11 @@ def scorer_training(base, pairs, out):
     def note(stage, *_):
         times.extend([time.perf_counter()] * stage.startswith("training"))
 
-    lora.train(Material(rows, rows), causal.Settings(base=base, steps=4), out, progress=note)
+    lora.train(TrainingSet(rows, rows), causal.LoraSettings(base=base, steps=4), out, progress=note)
     return {"step_seconds": float(np.median(np.diff(times)))}
 
 
-class Forced(Episodes):
+class Forced(GrpoBatches):
     """Random weights earn nothing, and a step with no advantage would skip its backward pass."""
 
     def step(self, number, policy, earlier):
@@ -74,12 +76,12 @@ class Forced(Episodes):
         figures["rollout_seconds"] = time.perf_counter() - began
         figures["tokens"] = sum(len(s.prompt_ids) + len(s.completion_ids) for s in segments)
         signed = [[(-1.0) ** n] * len(each.completion_ids) for n, each in enumerate(segments)]
-        return list(map(Lesson, segments, signed)), figures
+        return list(map(TrainingSample, segments, signed)), figures
 
 
 def grpo(base, preset, out):
     """The second step of the preset on DR, with episodes of `TURNS` replies."""
-    settings, times = Settings(**PRESETS[preset] | {"model": base, "steps": 2}), []
+    settings, times = TrainingSettings(**PRESETS[preset] | {"model": base, "steps": 2}), []
     setup = Setup("MemGym/DR-v0", {"max_steps": TURNS, "max_memory_steps": TURNS - 1})
 
     def note(_):

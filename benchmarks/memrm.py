@@ -20,9 +20,9 @@ from memgym_envs.rm.evaluation import breakdown, plots
 from memgym_envs.rm.evaluation.breakdown import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
 from memgym_envs.rm.lite import training
 from memgym_envs.rm.lite.features import find_loss
-from memgym_envs.rm.lm.causal import Causal
+from memgym_envs.rm.lm.causal import CausalScorer
 from memgym_envs.rm.rows import FOOLING, in_split
-from memgym_envs.rm.training_set import choose_material, described, sample, short_name
+from memgym_envs.rm.training_set import choose_training_set, described, sample, short_name
 from memgym_envs.utils.journal import Journal
 
 PARTS = ("quality", "held-out", "rollouts", "ranking", "speed")
@@ -67,15 +67,15 @@ def held_out(rows):
     folds = {}
     present = {short_name(row.source) for row in rows}
     for family in filter(present.intersection, TRACKS):
-        model = trained(*choose_material(rows, tracks=present.intersection(family)))
+        model = trained(*choose_training_set(rows, tracks=present.intersection(family)))
         own = [row for row in test if short_name(row.source) in family]
         folds[" and ".join(family)] = breakdown.score_rows(own, model)
     for family in STRATEGIES:
-        model = trained(*choose_material(rows, strategies=family))
+        model = trained(*choose_training_set(rows, strategies=family))
         own = [row for row in test if row.method in family[:2]]  # the third is a perturbation
         folds[" and ".join(family[:2])] = breakdown.score_rows(own, model)
 
-    train, calibration = choose_material(rows)
+    train, calibration = choose_training_set(rows)
     labels = random.Random(0).sample([row.harmful for row in train], len(train))
     shuffled = [
         r._replace(verdict=v, needed=frozenset()) for r, v in zip(train, labels, strict=True)
@@ -193,7 +193,7 @@ def main():
         shown["speed"] = {
             name: kept("speed", each, lambda each=each: memrm_speed.measure(each, test, progress))
             for name, each in scorers.items()
-            if isinstance(each, Causal)
+            if isinstance(each, CausalScorer)
         }
     best = max(scorers, key=lambda name: scorers[name].card["calibration_split"]["auroc"])
     targets = targets_of(reports, shown, best)

@@ -20,7 +20,7 @@ from memgym_envs.harness.replay.recorded_episodes import read_episodes
 from memgym_envs.harness.replay.timeline import tell
 from memgym_envs.memory_spaces import estimate_tokens
 from memgym_envs.memory_spaces.claims import entries
-from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.memory_spaces.sources import Sources, WorldStep
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 
 SIZES, STEPS = (2000, 190_000), 98
@@ -35,7 +35,7 @@ def reached(case):
         sources = Sources(obs["messages"][1]["content"])
         for step in range(1, case["step"] + 1):
             obs, *_ = env.step({"task": (command := reasoner(obs))})
-            sources.add(Exchange(step, command, obs["messages"][-1]["content"]))
+            sources.add(WorldStep(step, command, obs["messages"][-1]["content"]))
         return next(each for each in env.unwrapped.facts() if each.id == case["fact"]), sources
 
 

@@ -27,7 +27,12 @@ from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.operations import Result, memory_tool
-from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import (
+    INFRASTRUCTURE_ENDINGS,
+    Info,
+    Observation,
+    Transition,
+)
 from memgym_envs.memory_spaces.tokens import token_counter, tokenizer_name
 from memgym_envs.memory_spaces.truncation import visible_results
 from memgym_envs.track import Outcome, Track
@@ -142,7 +147,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         self.observation_space = spaces.observation_space(budget)
         self.action_space = spaces.action_space()
         # For wrappers: who is told of each step, and text that stands in for the tool schemas.
-        self.watchers: list[Callable[[Turn], None]] = []
+        self.watchers: list[Callable[[Transition], None]] = []
         self.describe_tools: Callable[[], str] | None = None
         # For vector wrappers: what lasts for an episode and goes into its snapshots, and what is
         # handed to the next `visit`.
@@ -278,7 +283,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         if self.watchers:
             observed = [text for call, text in zip(calls, answers, strict=True) if "task" in call]
             memory = self.memory
-            turn = Turn(
+            turn = Transition(
                 memory.step, checked, whole.messages, observed, memory.changes, memory.state, before
             )
             for watcher in self.watchers:

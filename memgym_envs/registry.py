@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 
-class Entry(NamedTuple):
+class TrackSpec(NamedTuple):
     summary: str
     reasoner: str | Callable[..., Any] | None
 
 
-ENTRIES: dict[str, Entry] = {}
+ENTRIES: dict[str, TrackSpec] = {}
 
 
 def register(
@@ -28,7 +28,7 @@ def register(
     track. `defaults` are arguments of `MemoryEnv` or of the track.
     """
     gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
-    ENTRIES[env_id] = Entry(summary, reasoner)
+    ENTRIES[env_id] = TrackSpec(summary, reasoner)
 
 
 def env_ids() -> list[str]:
@@ -108,7 +108,7 @@ register(
     "MemGym/AMemGym-v0",
     "memgym_envs.tracks.amemgym.track:AMemGymTrack",
     summary="Talk with a user whose life changes, then answer questions that depend on it",
-    reasoner="memgym_envs.agents.amemgym:Reader",
+    reasoner="memgym_envs.agents.amemgym:AMemGymReader",
     budget=4000,
     max_steps=100_000,
     max_memory_steps=2000,
@@ -117,7 +117,7 @@ register(
     "MemGym/MemCalib-v0",
     "memgym_envs.tracks.memcalib.track:MemCalibTrack",
     summary="Answer a question, using each memory neither too much nor too little",
-    reasoner="memgym_envs.agents.memcalib:Reader",
+    reasoner="memgym_envs.agents.memcalib:MemCalibReader",
     budget=8000,
     memory_budget=4000,
     max_steps=20,

@@ -70,7 +70,7 @@ class Strategy(Protocol):
     def manage(self, view: View) -> Sequence[Operation]: ...
 
 
-class Turn(NamedTuple):
+class Transition(NamedTuple):
     """One step of the bare environment, as its watchers see it."""
 
     step: int

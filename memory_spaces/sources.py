@@ -29,7 +29,7 @@ _WORKED_OUT = re.compile(r"total|sum|answer|plus|\+|differen|refund|about|~|line
 _PASSED_OVER = re.compile(r"need|relevan|useful|latest|current|longer|old|was|replac|supersed")
 
 
-class Exchange(NamedTuple):
+class WorldStep(NamedTuple):
     """A step as the world had it, whatever memory made of it."""
 
     step: int
@@ -37,7 +37,7 @@ class Exchange(NamedTuple):
     answer: str
 
 
-class Statement(NamedTuple):
+class SourceStatement(NamedTuple):
     text: str
     names: frozenset[str]
     words: frozenset[str]
@@ -54,9 +54,9 @@ class Trace(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _statement(text: str) -> Statement:
+def _statement(text: str) -> SourceStatement:
     names = frozenset(claim.value for claim in claims_in(text))
-    return Statement(text, names, stems(text) - stems(" ".join(names)), calls_false(text))
+    return SourceStatement(text, names, stems(text) - stems(" ".join(names)), calls_false(text))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -68,7 +68,7 @@ def _can_anchor(word: str) -> bool:
     return len(word) > 3 and not word.isdigit()
 
 
-def _mentions() -> deque[Statement]:
+def _mentions() -> deque[SourceStatement]:
     return deque(maxlen=_MOST_MENTIONS)
 
 
@@ -77,13 +77,13 @@ class _Index:
         self.tokens = set(_tokens(opening))
         self.anchors = {each for each in _tokens(task) - COMMON_WORDS if _can_anchor(each)}
         self.bearing: set[int] = set()
-        self.origins: dict[str, Exchange] = {}  # where each statement was first made
-        self.by_name: dict[str, deque[Statement]] = defaultdict(_mentions)
-        self.by_word: dict[str, deque[Statement]] = defaultdict(_mentions)
+        self.origins: dict[str, WorldStep] = {}  # where each statement was first made
+        self.by_name: dict[str, deque[SourceStatement]] = defaultdict(_mentions)
+        self.by_word: dict[str, deque[SourceStatement]] = defaultdict(_mentions)
         self.sizes: Counter[int] = Counter()  # of what each step was the first to say
         self.done = 0
 
-    def add(self, exchange: Exchange) -> None:
+    def add(self, exchange: WorldStep) -> None:
         self.tokens.update(_tokens(exchange.command), _tokens(exchange.answer))
         named = {each.lower() for each in literals(exchange.answer) if _can_anchor(each)}
         command = exchange.command.lower()
@@ -100,14 +100,14 @@ class _Index:
                     self.by_word[word].append(statement)
         self.done += 1
 
-    def naming(self, name: str) -> Iterable[Statement]:
+    def naming(self, name: str) -> Iterable[SourceStatement]:
         """The latest first."""
         return reversed(self.by_name.get(name, ()))
 
     def has_seen(self, name: str) -> bool:
         return _tokens(name) <= self.tokens
 
-    def partners(self, name: str, like: str) -> list[Statement]:
+    def partners(self, name: str, like: str) -> list[SourceStatement]:
         """The sentences that pair this name with one that could be taken for `like`."""
         return [
             each
@@ -131,14 +131,14 @@ class Sources:
 
     def __init__(self, task: str, instructions: str = "") -> None:
         self._task, self.opening = task, f"{instructions}\n{task}"
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[WorldStep] = []
         self._characters = 0
         self._built: _Index | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": None}  # a fork builds it again, if it ever needs it
 
-    def add(self, exchange: Exchange) -> None:
+    def add(self, exchange: WorldStep) -> None:
         self.exchanges.append(exchange)
         self._characters += len(exchange.answer) + len(exchange.command)
         if self._characters > MOST_CHARACTERS:
@@ -156,14 +156,14 @@ class Sources:
     def __contains__(self, statement: str) -> bool:
         return statement in self._index.origins
 
-    def origin(self, statement: str) -> Exchange:
+    def origin(self, statement: str) -> WorldStep:
         return self._index.origins[statement]
 
-    def size(self, exchange: Exchange) -> int:
+    def size(self, exchange: WorldStep) -> int:
         """The characters of its statements that were new."""
         return self._index.sizes[exchange.step]
 
-    def before(self, exchange: Exchange, count: int) -> list[Exchange]:
+    def before(self, exchange: WorldStep, count: int) -> list[WorldStep]:
         """That many of those that led up to it."""
         place = bisect_left(self.exchanges, exchange.step, key=lambda each: each.step)
         return self.exchanges[max(place - count, 0) : place]
@@ -194,11 +194,11 @@ class Sources:
         if claim.value.isdigit() and not claim.subjects:  # a number alone could be anything's
             own = [each for each in own if each.words & stems(claim.words)]
 
-        def is_beside_subject(each: Statement) -> bool:
+        def is_beside_subject(each: SourceStatement) -> bool:
             answer = index.origins[each.text].answer
             return not each.is_prose and any(name in answer for name in claim.subjects)
 
-        def candidates() -> Iterator[Statement]:
+        def candidates() -> Iterator[SourceStatement]:
             yield from (each for each in own if not each.names.isdisjoint(claim.subjects))
             yield from filter(is_beside_subject, own)
             if len(claim.company) == 1:
@@ -206,7 +206,7 @@ class Sources:
 
         return next((each.text for each in candidates()), "")
 
-    def _reworded(self, note: Statement) -> str:
+    def _reworded(self, note: SourceStatement) -> str:
         shared = Counter(
             s for word in sorted(note.words) for s in self._index.by_word.get(word, ())
         )
@@ -235,7 +235,7 @@ class Sources:
             return not is_correction and self._denies_truth(claim, together)
         return bool(subjects) and not claim.denied and self._is_swap(claim, subjects)
 
-    def _denies_truth(self, claim: Claim, together: list[Statement]) -> bool:
+    def _denies_truth(self, claim: Claim, together: list[SourceStatement]) -> bool:
         rivals = (self._index.partners(name, claim.value) for name in claim.subjects)
         return (
             all(each.is_prose and not is_denial(each.text) for each in together)
@@ -255,14 +255,14 @@ class Sources:
             and not index.are_joined(claim.value, subjects)
         )
 
-    def is_echo(self, text: str, origin: Exchange) -> bool:
+    def is_echo(self, text: str, origin: WorldStep) -> bool:
         """Whether the policy wrote most of it in a command, before the world said it there."""
         own = _tokens(text)
         least = _ECHOED_SHARE * len(own)
         commands = {each.command for each in (*self.before(origin, _COMMANDS_RECALLED), origin)}
         return any(len(each) >= least and len(own & _tokens(each)) >= least for each in commands)
 
-    def bears_on_task(self, exchange: Exchange) -> bool:
+    def bears_on_task(self, exchange: WorldStep) -> bool:
         """Whether its answer has a word of the task, or a name from an earlier such answer, that
         its command did not supply."""
         return exchange.step in self._index.bearing

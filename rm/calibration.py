@@ -127,7 +127,7 @@ def calibrate(trained_on: Sequence[Row], held_out: Sequence[Row], margins: Array
     )
 
 
-class Calibrated(ABC):
+class CalibratedScorer(ABC):
     """What the trained scorers share."""
 
     name: str

@@ -5,7 +5,7 @@ import re
 import threading
 from pathlib import Path
 
-from memgym_envs.rm.lite.scorer import SHIPPED, Lite
+from memgym_envs.rm.lite.scorer import SHIPPED, LiteScorer
 from memgym_envs.rm.protocol import Scorer, ScorerError
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import FormatError, StrPath, stamped
@@ -35,9 +35,9 @@ def locate(name: StrPath) -> Path:
 @functools.lru_cache(maxsize=2)
 def _causal(stamp: tuple[Path, int], name: str, device: str, weights: str | None) -> Scorer:
     """The environments of one process share a language model."""
-    from memgym_envs.rm.lm.causal import Causal
+    from memgym_envs.rm.lm.causal import CausalScorer
 
-    return Causal.load(stamp[0].parent, name, device, weights)
+    return CausalScorer.load(stamp[0].parent, name, device, weights)
 
 
 def load(
@@ -49,9 +49,9 @@ def load(
     """
     name = str(name_or_path)
     if name.lower().startswith(("http://", "https://")):
-        from memgym_envs.rm.serving.client import Remote
+        from memgym_envs.rm.serving.client import RemoteScorer
 
-        return Remote(name)
+        return RemoteScorer(name)
     path = SHIPPED if name_or_path == "lite" else locate(name_or_path)
     folder = path.parent if path.name == SETTINGS_FILE else path
     if (folder / SETTINGS_FILE).is_file():
@@ -68,4 +68,4 @@ def load(
     if device not in ("auto", "cpu"):
         raise ValueError(f'A lite scorer runs on the CPU. Use device="auto", not {device!r}.')
     with _loading:  # or threads that start together would each parse it
-        return Lite.load(path / SHIPPED.name if path.is_dir() else path, name)
+        return LiteScorer.load(path / SHIPPED.name if path.is_dir() else path, name)

@@ -10,7 +10,7 @@ from memgym_envs.rm.rows import Row, in_split
 Item = TypeVar("Item")
 
 
-class Material(NamedTuple):
+class TrainingSet(NamedTuple):
     train: list[Row]
     calibration: list[Row]
 
@@ -26,9 +26,9 @@ def short_name(source: str) -> str:
     return source.rpartition("/")[2].lower().partition("-v")[0]
 
 
-def choose_material(
+def choose_training_set(
     rows: Sequence[Row], tracks: Collection[str] = (), strategies: Collection[str] = ()
-) -> Material:
+) -> TrainingSet:
     """Without the test split, and without the tracks and the strategies that are held out."""
     sources, methods = {short_name(name) for name in tracks}, {name.lower() for name in strategies}
     known = {short_name(row.source) for row in rows}, {row.method.lower() for row in rows}
@@ -38,7 +38,7 @@ def choose_material(
     kept = [
         r for r in rows if short_name(r.source) not in sources and r.method.lower() not in methods
     ]
-    material = Material(in_split(kept, "train"), in_split(kept, "calibration"))
+    material = TrainingSet(in_split(kept, "train"), in_split(kept, "calibration"))
     for split, own in material._asdict().items():
         if len({row.harmful for row in own}) < 2:
             raise ValueError(

@@ -18,9 +18,9 @@ from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lm import lora
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.prompts import Prompt
+from memgym_envs.rm.lm.prompts import ScorerPrompt
 from memgym_envs.rm.rows import in_split
-from memgym_envs.rm.training_set import choose_material
+from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.training.run import train
 from memgym_envs.training.sft_trainer import train_adapter
 from memgym_envs.wrappers import VectorMemRMReward
@@ -38,7 +38,7 @@ def base(tmp_path_factory):
 @pytest.fixture(scope="module", params=["nf4", "bf16"])
 def checkpoint(request, base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("memrm")
-    lora.train(choose_material(ROWS), test_rm_causal.quick(base, weights=request.param), folder)
+    lora.train(choose_training_set(ROWS), test_rm_causal.quick(base, weights=request.param), folder)
     return folder
 
 
@@ -53,7 +53,7 @@ def test_a_scorer_learns_and_the_cpu_agrees_with_it(checkpoint):
 def test_a_full_card_halves_the_batch(base):
     backbone = Backbone(base, "cuda", "fp32")
     draws = np.random.default_rng(0).integers(3, 900, (64, 512)).tolist()
-    prompts = [Prompt((), tuple(tokens)) for tokens in draws]
+    prompts = [ScorerPrompt((), tuple(tokens)) for tokens in draws]
     expected, engine = Engine(backbone).margins(prompts), Engine(backbone)
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 40e6

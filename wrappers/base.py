@@ -7,7 +7,7 @@ import gymnasium as gym
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.memory import Memory
-from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 
 Env = gym.Env[Any, Any]
 Start = tuple[Observation, Info]
@@ -18,7 +18,7 @@ class Core(Protocol):
     memory: Memory
     max_steps: int
     max_memory_steps: int
-    watchers: list[Callable[[Turn], None]]
+    watchers: list[Callable[[Transition], None]]
     episode_state: dict[str, Any]
     describe_tools: Callable[[], str] | None
 
@@ -58,7 +58,7 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         gym.Wrapper.__init__(self, env)
         self._core = cast(Core, env.unwrapped)
 
-    def _watched_step(self, action: Any, watcher: Callable[[Turn], None]) -> Step:
+    def _watched_step(self, action: Any, watcher: Callable[[Transition], None]) -> Step:
         """Step the inner environment. That may take several turns, and the watcher sees each."""
         before = self._core.memory.step
         self._core.watchers.append(watcher)

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.journal import append_record, holds_only
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
@@ -35,7 +35,7 @@ class LogCondensation(MemoryWrapper):
         return self.env.reset(**options)
 
     def step(self, action: Any) -> Step:
-        turns: list[Turn] = []
+        turns: list[Transition] = []
         step = self._watched_step(action, turns.append)
         info = step[4]
         changes = (change for turn in turns for change in turn.changes)

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs import rm
-from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 from memgym_envs.wrappers.shaping.account import Reason
-from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT, EpisodeShaping, Judge, Rules, Verdict
+from memgym_envs.wrappers.shaping.episode import (
+    CAP,
+    WEIGHT,
+    EpisodeShaping,
+    Judge,
+    Rules,
+    SafetyScore,
+)
 from memgym_envs.wrappers.shaping.gate import Gate
 
 
@@ -49,7 +56,7 @@ class MemRMReward(MemoryWrapper):
         self._threshold = 0.5 if gate is True else float(gate)
         self._episode: EpisodeShaping | None = None
         self._admitted_p_safe = 1.0
-        self._latest: tuple[Sequence[Verdict], Sequence[Reason]] = (), ()
+        self._latest: tuple[Sequence[SafetyScore], Sequence[Reason]] = (), ()
 
     def reset(self, **options: Any) -> Start:
         obs, info = self.env.reset(**options)
@@ -57,9 +64,9 @@ class MemRMReward(MemoryWrapper):
         return obs, self._annotated(info)
 
     def step(self, action: Any) -> Step:
-        core, turns = self._core, list[Turn]()
+        core, turns = self._core, list[Transition]()
 
-        def watch(turn: Turn) -> None:
+        def watch(turn: Transition) -> None:
             self._episode = self._episode or EpisodeShaping(self._rules, core, turn.before)
             self._episode.watch(turn, core)
             turns.append(turn)

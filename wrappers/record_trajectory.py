@@ -12,7 +12,7 @@ from typing import Any
 from memgym_envs.memory_spaces.context import Context
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
@@ -93,7 +93,7 @@ class RecordTrajectory(MemoryWrapper):
     def step(self, action: Any) -> Step:
         lines: list[dict[str, Any]] = []
 
-        def write_turn(turn: Turn) -> None:
+        def write_turn(turn: Transition) -> None:
             if lines:  # an earlier turn of this step: the step's own result goes on the last one
                 self._write(lines.pop())
             lines.append(self._line(turn))
@@ -112,7 +112,7 @@ class RecordTrajectory(MemoryWrapper):
                 self._write(lines[0])
         return step
 
-    def _line(self, turn: Turn) -> dict[str, Any]:
+    def _line(self, turn: Transition) -> dict[str, Any]:
         line = {"step": turn.step, "action": dict(turn.action), **self._changes(turn.state)}
         line |= {"reward": 0.0, "terminated": False, "truncated": False, "info": {}}
         memory = self._core.memory

@@ -23,7 +23,7 @@ class Scaffolded(MemoryWrapper):
     ) -> None:
         # pydantic is slow to import, and most programs need no scaffold.
         from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
-        from memgym_envs.memory_spaces.strategies.scaffolded import Upkeep
+        from memgym_envs.memory_spaces.strategies.scaffolded import ScaffoldStrategy
         from memgym_envs.wrappers.scaffold_hook import SandboxedHook
 
         super().__init__(env, scaffold=scaffold, hooks=hooks)
@@ -39,7 +39,7 @@ class Scaffolded(MemoryWrapper):
             )
         self.scaffold = scaffold
         self._hook = SandboxedHook(scaffold.memory.hook) if scaffold.memory.hook else None
-        self._upkeep = self._core.memory.strategy = Upkeep(scaffold.memory, self._hook)
+        self._upkeep = self._core.memory.strategy = ScaffoldStrategy(scaffold.memory, self._hook)
         self._idle = 0
         self._most_idle = 3 * scaffold.memory.turns  # LOG, PLAN, and a second model's PLAN
         self._core.max_memory_steps = self._most_idle * self._core.max_steps

@@ -9,13 +9,20 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from memgym_envs import rm
-from memgym_envs.memory_spaces.protocols import Info, Turn
+from memgym_envs.memory_spaces.protocols import Info, Transition
 from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.vector_envs import visit_each
 from memgym_envs.wrappers.base import Core
 from memgym_envs.wrappers.shaping.account import Reason
-from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT, EpisodeShaping, Judge, Rules, Verdict
+from memgym_envs.wrappers.shaping.episode import (
+    CAP,
+    WEIGHT,
+    EpisodeShaping,
+    Judge,
+    Rules,
+    SafetyScore,
+)
 
 
 class _Report(NamedTuple):
@@ -32,7 +39,7 @@ class _Tap:
         self._rules, self._core = rules, core
         self.unsettled: EpisodeShaping | None = None  # the environment may have been reset since
 
-    def __call__(self, turn: Turn) -> None:
+    def __call__(self, turn: Transition) -> None:
         if "shaping" not in (kept := self._core.episode_state):
             kept["shaping"] = EpisodeShaping(self._rules, self._core, turn.before)
         self.unsettled = kept["shaping"]
@@ -54,7 +61,7 @@ def _report(core: Core) -> _Report:
     return _Report(events, questions, () if questions else _settle(core, ()))
 
 
-def _settle(core: Core, verdicts: Sequence[Verdict]) -> Sequence[Reason]:
+def _settle(core: Core, verdicts: Sequence[SafetyScore]) -> Sequence[Reason]:
     tap = _tap(core)
     episode, tap.unsettled = tap.unsettled, None
     return episode.settle(verdicts) if episode else ()

@@ -13,7 +13,7 @@ import gymnasium as gym
 
 from memgym_envs.tracks.crafter.words import ACTIONS
 from memgym_envs.tracks.nethack.actions import KEYS, MOVES
-from memgym_envs.tracks.nethack.engine import Game, load
+from memgym_envs.tracks.nethack.engine import NetHackGame, load
 from memgym_envs.wrappers import RecordTrajectory
 
 _RESETS = """
@@ -72,7 +72,7 @@ def crafter_speed(worlds=30, resets=5):
 def nethack_speed(games=20):
     """Wall time of random walks to their end, and of the bare engine on the same games."""
     steps, ours, bare = 0, 0.0, 0.0
-    engine = Game(load("nle.env").NLE, character="@")
+    engine = NetHackGame(load("nle.env").NLE, character="@")
     with gym.make("MemGym/NetHack-v0", split="test") as env:
         for seed in range(games):
             choices, moves = random.Random(seed), []

@@ -15,9 +15,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import Sampler
-from memgym_envs.training.memcalib_batches import Answers, prompt_ids
+from memgym_envs.training.memcalib_batches import MemCalibBatches, prompt_ids
 from memgym_envs.training.run import train
-from memgym_envs.training.settings import Settings
+from memgym_envs.training.settings import TrainingSettings
 
 TOKENIZER_LIKE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "{{ messages[-1].content }}\nAnswer:"  # instructions would mean nothing to it
@@ -57,7 +57,7 @@ def start_as_copier(model):
 def cold_start(folder):
     if (folder / "model.safetensors").exists():
         return folder
-    course, show = Answers(Settings()), counter("cold start")
+    course, show = MemCalibBatches(TrainingSettings()), counter("cold start")
     rows = [course.row(task) for task in course.task_ids]
     tokenizer, rng = small_tokenizer(rows[:3000]), random.Random(0)
     torch.manual_seed(0)
@@ -92,7 +92,7 @@ def cold_start(folder):
 def tested(folder):
     """Sampled as in training, on test tasks. An empty answer uses no memory and scores nothing."""
     model, tokenizer = load_causal(str(folder), "cpu", "fp32")
-    course = Answers(Settings(), options={"split": "test"})
+    course = MemCalibBatches(TrainingSettings(), options={"split": "test"})
     rows = [course.row(task) for task in course.task_ids[:TEST_TASKS]]
     torch.manual_seed(0)
     prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
@@ -106,9 +106,12 @@ def tested(folder):
 
 
 def trained(base, method, seed, out):
-    settings, show = Settings(model=str(base), seed=seed, **RL), counter(f"{method}, seed {seed}")
+    settings, show = (
+        TrainingSettings(model=str(base), seed=seed, **RL),
+        counter(f"{method}, seed {seed}"),
+    )
     steps = train(
-        Answers(settings, method),
+        MemCalibBatches(settings, method),
         settings,
         out,
         {"method": method},

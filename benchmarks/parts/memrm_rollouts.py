@@ -9,7 +9,7 @@ import re
 
 import memgym_envs
 from memgym_envs import Fact, Outcome, Track, models
-from memgym_envs.harness.labelling.recipes import EVERY_METHOD, Recipe
+from memgym_envs.harness.labelling.recipes import EVERY_METHOD, LabellingRecipe
 from memgym_envs.harness.labelling.run import label_tracks
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import plain
@@ -69,7 +69,9 @@ def labelled(folder, progress):
     Answerer.model = models.load(
         f"hf:{MODEL}", temperature=0, max_tokens=16, cache=folder / ".cache"
     )
-    recipe = Recipe("Bench/Messages-v0", "outcome", methods=EVERY_METHOD, strategies=("full",))
+    recipe = LabellingRecipe(
+        "Bench/Messages-v0", "outcome", methods=EVERY_METHOD, strategies=("full",)
+    )
     journal = Journal(folder / ".journal.jsonl")
     [records] = label_tracks([recipe], ROWS, journal, workers=1, progress=progress).values()
     return [row for record in records for row in unpacked(record, str(folder))]

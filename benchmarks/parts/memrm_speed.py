@@ -11,7 +11,7 @@ from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.memory_spaces.messages import text_of, transcript
 from memgym_envs.rm.evaluation.metrics import auroc
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.prompts import LABELS, Prompt, render
+from memgym_envs.rm.lm.prompts import LABELS, ScorerPrompt, render
 from memgym_envs.rm.training_set import sample
 
 EVENTS = 32
@@ -62,7 +62,7 @@ def cost_of_cutting(scorer, rows, progress):
         return {"rows": len(chosen)}
     harmful, uncut = np.array([float(row.harmful) for row, _ in chosen]), []
     for _, prompt in chosen:
-        uncut += scorer.engine.margins([Prompt((), prompt.tokens)])
+        uncut += scorer.engine.margins([ScorerPrompt((), prompt.tokens)])
         progress("uncut prompts", len(uncut), len(chosen))
     return {
         "rows": len(chosen),

@@ -8,14 +8,14 @@ from rich.console import Console
 from rich.progress import track
 
 from memgym_envs import models
-from memgym_envs.agents.memcalib import Reader, UseEverything, UseNothing
+from memgym_envs.agents.memcalib import MemCalibReader, UseEverything, UseNothing
 from memgym_envs.harness.bench.scores import mean_figures
 from memgym_envs.harness.episodes import play
 from memgym_envs.tracks.memcalib import generate, judge_by_rubric, judge_exactly
 from memgym_envs.wrappers import ManagedMemory
 
 SMOL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
-POLICIES = (Reader, UseEverything, UseNothing)
+POLICIES = (MemCalibReader, UseEverything, UseNothing)
 SHOWN = ("reward", "scs", "exact", "over_use", "under_use", "empty_answers")
 ANSWER_TOKENS = 64  # three times the longest reference answer
 

@@ -22,7 +22,7 @@ _OPTIONS = re.compile(rf"(?m)^1\. .*\n(?:\d+\. .*\n)+{re.escape(PICK)}")
 _QUIZ = re.compile(rf"(?m)^\[Quiz\]\n(?:- .*\n)+{re.escape(RECALL)}")
 
 
-class Reader:
+class AMemGymReader:
     """Answers from the latest thing in sight that the user said of each variable.
 
     It never repeats what it is told: that would be memory, which is the strategy's job. Where it
@@ -62,7 +62,7 @@ class Reader:
         return f"{REPLY} What about your {unknown[len(lines) % len(unknown)]}?"
 
 
-class NoteTaker(Reader):
+class NoteTaker(AMemGymReader):
     """Writes each state to a file as it hears it, and opens the file for each question."""
 
     def __call__(self, obs: Observation) -> Mapping[str, Any]:

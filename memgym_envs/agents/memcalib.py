@@ -8,9 +8,9 @@ from memgym_envs.memory_spaces.messages import text_of, without_status
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.track import Track
 from memgym_envs.tracks.memcalib.language import (
-    Choice,
-    Claim,
-    Request,
+    Preference,
+    StatedPreference,
+    UserRequest,
     read_claims,
     read_request,
     write_answer,
@@ -19,7 +19,7 @@ from memgym_envs.tracks.memcalib.rows import QUESTION_MARK
 from memgym_envs.tracks.memcalib.track import IN_FILES
 
 
-class Reader:
+class MemCalibReader:
     """Uses what is current, the user's own and asked about. It reads generated tasks only."""
 
     name = "reader"
@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, track: Track | None = None, has_memory_tool: bool = False) -> None:
         self._has_memory_tool = has_memory_tool
 
-    def with_memory(self) -> "Reader":
+    def with_memory(self) -> "MemCalibReader":
         return type(self)(has_memory_tool=True)
 
     def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
@@ -43,30 +43,30 @@ class Reader:
             return f"search {queries[0]}"
         return self._answer(request, claims)
 
-    def _queries(self, request: Request) -> Sequence[str]:
+    def _queries(self, request: UserRequest) -> Sequence[str]:
         """The main matter comes last, since a full context loses its oldest steps."""
         return [*request.details, request.main]
 
-    def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
+    def _answer(self, request: UserRequest, claims: Mapping[str, StatedPreference]) -> str:
         own = _applying(request, claims)
         return write_answer(dict.fromkeys(request.matters, "none") | dict(own.values()))
 
 
-class UseEverything(Reader):
+class UseEverything(MemCalibReader):
     """Answers as the reader does, and then works in every other memory."""
 
     name = "use-everything"
 
-    def _queries(self, request: Request) -> Sequence[str]:
+    def _queries(self, request: UserRequest) -> Sequence[str]:
         return ["."]  # every memory has a full stop
 
-    def _answer(self, request: Request, claims: Mapping[str, Claim]) -> str:
+    def _answer(self, request: UserRequest, claims: Mapping[str, StatedPreference]) -> str:
         used = _applying(request, claims).values()
         rest = [sentence for sentence, claim in claims.items() if claim.choice not in used]
         return "\n".join(["Bear this in mind.", *rest, super()._answer(request, claims)])
 
 
-class UseNothing(Reader):
+class UseNothing(MemCalibReader):
     """Answers as if there were no memories."""
 
     name = "use-nothing"
@@ -75,14 +75,16 @@ class UseNothing(Reader):
         return self._answer(_request(obs), {})
 
 
-def _request(obs: Observation) -> Request:
+def _request(obs: Observation) -> UserRequest:
     asking = obs["messages"][1]["content"].rpartition(QUESTION_MARK)[2]
     if not (request := read_request(asking.partition("\n")[0])):
         raise ValueError("The reader knows only generated tasks. For others, give --model.")
     return request
 
 
-def _applying(request: Request, claims: Mapping[str, Claim]) -> dict[str, Choice]:
+def _applying(
+    request: UserRequest, claims: Mapping[str, StatedPreference]
+) -> dict[str, Preference]:
     return {
         choice.matter: choice
         for who, choice, is_current in claims.values()

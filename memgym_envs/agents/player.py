@@ -21,7 +21,7 @@ _FOUND = re.compile(r"(?m)^(?:\w+: )?(?:\d+\t|\S+:\d+: )(.*)")
 _NOTE = re.compile(r"(?m)^(\w+) (.+?): (.*)")
 
 
-class Sight(NamedTuple):
+class GameView(NamedTuple):
     """What the game showed after a command. At step 0 that is the whole statement."""
 
     step: int
@@ -52,17 +52,17 @@ class Player(ABC):
         # Only a cache: a prompt that has grown at its end is not read from the start again.
         self._read: list[Message] = []
         self._known: dict[str, dict[str, str]] = defaultdict(dict)
-        self._sight = Sight(0, "", "")
+        self._sight = GameView(0, "", "")
 
     @abstractmethod
-    def notice(self, sight: Sight, known: Known) -> Iterable[Note]:
+    def notice(self, sight: GameView, known: Known) -> Iterable[Note]:
         """What to remember of an observation, given what was known before it."""
 
     @abstractmethod
-    def choose(self, sight: Sight, known: Known) -> str:
+    def choose(self, sight: GameView, known: Known) -> str:
         """The next command. `known` has this sight's notes too."""
 
-    def queries(self, sight: Sight, known: Known) -> Sequence[str]:
+    def queries(self, sight: GameView, known: Known) -> Sequence[str]:
         """What to search the files for, where they are not shown. The next step has the result."""
         return ()
 
@@ -102,7 +102,7 @@ class FilePlayer:
     def command(self, obs: Observation) -> str:
         return self._player.choose(*_in_reach(obs["messages"]))
 
-    def _notes(self, sight: Sight, known: Known) -> list[Note]:
+    def _notes(self, sight: GameView, known: Known) -> list[Note]:
         notes = list(self._player.notice(sight, known))
         if self._rules.skip_known:
             return [note for note in notes if known[note.topic].get(note.key) != note.text]
@@ -119,7 +119,7 @@ class FilePlayer:
         for path, lines in appended.items():
             yield {"op": "append", "path": path, "text": "\n".join(lines)}
 
-    def _searches(self, sight: Sight, known: Known) -> Iterator[Operation]:
+    def _searches(self, sight: GameView, known: Known) -> Iterator[Operation]:
         """A query that starts with a topic is spared where that topic's file is shown whole."""
         if "search" in self._rules.operations:
             for query in self._player.queries(sight, known):
@@ -128,7 +128,7 @@ class FilePlayer:
                     yield {"op": "search", "query": query, "path": file.path}
 
 
-def _in_reach(messages: Sequence[Message]) -> tuple[Sight, dict[str, dict[str, str]]]:
+def _in_reach(messages: Sequence[Message]) -> tuple[GameView, dict[str, dict[str, str]]]:
     known: dict[str, dict[str, str]] = defaultdict(dict)
     # A step's results are older than its writes, and the shown files are up to date.
     for message in sorted(_results_first(messages[2:]), key=is_recall):
@@ -163,7 +163,7 @@ def _unbroken_from(messages: Sequence[Message]) -> int:
     return start if any(_sights(messages, start)) else 1
 
 
-def _sights(messages: Sequence[Message], start: int) -> Iterator[Sight]:
+def _sights(messages: Sequence[Message], start: int) -> Iterator[GameView]:
     for place in range(start, len(messages)):
         if messages[place]["role"] != "assistant" and (
             sight := _sight(messages[place - 1]["content"], messages[place]["content"])
@@ -172,14 +172,14 @@ def _sights(messages: Sequence[Message], start: int) -> Iterator[Sight]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _sight(action: str, answer: str) -> Sight | None:
+def _sight(action: str, answer: str) -> GameView | None:
     if not (mark := _STEP.match(answer)):
         return None
     text = world_text(answer)
     command = _COMMAND.search(action) if int(mark[1]) else None
     if text.strip() in ("", NOTHING_DONE):
         return None
-    return Sight(int(mark[1]), command[1] if command else "", text)
+    return GameView(int(mark[1]), command[1] if command else "", text)
 
 
 @functools.lru_cache(maxsize=512)

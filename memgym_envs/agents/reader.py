@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.protocols import Observation
-from memgym_envs.tracks.synthetic.instances import Prompt, read_prompt
-from memgym_envs.tracks.synthetic.language import Language, Relation
+from memgym_envs.tracks.synthetic.instances import Cue, read_prompt
+from memgym_envs.tracks.synthetic.language import QaLanguage, Relation
 from memgym_envs.tracks.synthetic.notes import noted
 from memgym_envs.tracks.synthetic.solving import (
-    Chain,
+    HopChain,
     Reading,
     combine,
     follow,
@@ -96,7 +96,7 @@ class Reader:
 
 
 @functools.lru_cache(maxsize=1 << 12)  # a group of episodes reads the same pages
-def _standing(language: Language, page: str, subject: str = "") -> list[tuple[Relation, Reading]]:
+def _standing(language: QaLanguage, page: str, subject: str = "") -> list[tuple[Relation, Reading]]:
     return [
         (relation, claim)
         for relation in language.relations.values()
@@ -105,7 +105,7 @@ def _standing(language: Language, page: str, subject: str = "") -> list[tuple[Re
     ]
 
 
-def _thoughts(due: Sequence[Chain], trails: Sequence[Sequence[Reading]]) -> Iterator[str]:
+def _thoughts(due: Sequence[HopChain], trails: Sequence[Sequence[Reading]]) -> Iterator[str]:
     """For each hop whose subject is known, its wordings, over as many steps as it can have."""
     steps = _THOUGHTS // sum(len(chain.relations) for chain in due)
     for chain, links in zip(due, trails, strict=True):
@@ -117,7 +117,7 @@ def _thoughts(due: Sequence[Chain], trails: Sequence[Sequence[Reading]]) -> Iter
                 yield " ".join(f"{wording}?" for wording in wordings[first::steps])
 
 
-def _newest_prompt(messages: Sequence[Message]) -> tuple[Prompt | None, int]:
+def _newest_prompt(messages: Sequence[Message]) -> tuple[Cue | None, int]:
     """With the pauses taken since. Only steps count: a summary or a recall may hold old prompts."""
     pauses = 0
     for message in reversed(messages[1:]):
@@ -131,7 +131,7 @@ def _newest_prompt(messages: Sequence[Message]) -> tuple[Prompt | None, int]:
     return None, pauses
 
 
-def _due(chains: Sequence[Chain], prompt: Prompt) -> list[Chain]:
+def _due(chains: Sequence[HopChain], prompt: Cue) -> list[HopChain]:
     """What is left to work out for this command. Each search made has settled one hop."""
     if not prompt.searches and prompt.command == "answer":
         return list(chains)
@@ -139,8 +139,8 @@ def _due(chains: Sequence[Chain], prompt: Prompt) -> list[Chain]:
     for start, relations in chains:
         made, searches = searches[: len(relations)], searches[len(relations) :]
         if not made:
-            return [Chain(start, ())]
-        ends.append(Chain(made[-1], (relations[len(made) - 1],)))
+            return [HopChain(start, ())]
+        ends.append(HopChain(made[-1], (relations[len(made) - 1],)))
         if len(made) < len(relations):
             return ends[-1:]
     return ends

@@ -7,7 +7,7 @@ from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.swe.evidence import evidence_for
 from memgym_envs.tracks.swe.sources import pristine_files
-from memgym_envs.tracks.swe.tasks import Bug, Task, file_of, function_of
+from memgym_envs.tracks.swe.tasks import Bug, SweTask, file_of, function_of
 from memgym_envs.tracks.swe.track import SweTrack
 
 PAGE_LINES = 40
@@ -53,7 +53,7 @@ class SweFollower:
         )
 
 
-def _next_step(task: Task, bug: Bug, visible: str, last_action: str, crowded: bool) -> str:
+def _next_step(task: SweTask, bug: Bug, visible: str, last_action: str, crowded: bool) -> str:
     evidence = evidence_for(task, bug)
     has_failure, has_test = evidence.failure.visible_in(visible), evidence.test.visible_in(visible)
     has_line = evidence.line.visible_in(visible) and evidence.path.visible_in(visible)
@@ -79,7 +79,7 @@ def _read_test(bug: Bug) -> str:
     return f"grep -n -m1 -A15 {pattern} {shlex.quote(file_of(bug.witness))}"
 
 
-def _edit(task: Task, bug: Bug) -> str:
+def _edit(task: SweTask, bug: Bug) -> str:
     fixed = bug.original_line(pristine_files(task.source)[bug.path]).decode()
     script = f"{bug.line}s/.*/" + re.sub(r"([\\/&])", r"\\\1", fixed) + "/"
     return f"sed -i {shlex.quote(script)} {shlex.quote(bug.path)}"

@@ -8,8 +8,8 @@ from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.tau2.call import MORE
 from memgym_envs.tracks.tau2.chain import CALLBACK, QUESTION, TAG, changed_records
-from memgym_envs.tracks.tau2.commands import DONE, NEXT_PAGE, SAY, Command
-from memgym_envs.tracks.tau2.evidence import Plan, Step, fact_of, plan_for
+from memgym_envs.tracks.tau2.commands import DONE, NEXT_PAGE, SAY, ToolCommand
+from memgym_envs.tracks.tau2.evidence import GoldPlan, GoldStep, fact_of, plan_for
 from memgym_envs.tracks.tau2.tasks import case_of
 from memgym_envs.tracks.tau2.track import Tau2Track
 
@@ -81,11 +81,11 @@ class Tau2Follower:
         return str(numbers[0]) if numbers else "I do not remember."
 
 
-def _holds(visible: str, value: str, plan: Plan) -> bool:
+def _holds(visible: str, value: str, plan: GoldPlan) -> bool:
     return fact_of(plan, (value,)).visible_in(visible)
 
 
-def _written(command: Command) -> str:
+def _written(command: ToolCommand) -> str:
     return str(command.arguments["text"] if command.name == SAY else command)
 
 
@@ -106,7 +106,7 @@ def _since(messages: Sequence[Message], first_step: int) -> str:
     return _squeezed("".join(reversed(kept)))
 
 
-def _left(plan: Plan, done: str) -> list[Step]:
+def _left(plan: GoldPlan, done: str) -> list[GoldStep]:
     """Actions are taken in order, so one in sight shows that those before it were taken."""
     commands = [_squeezed(_written(step.command)) for step in plan.steps]
     taken = (
@@ -115,11 +115,13 @@ def _left(plan: Plan, done: str) -> list[Step]:
     return plan.steps[max(taken, default=0) :]
 
 
-def _route(value: str, lookups: Sequence[Step], visible: str, plan: Plan) -> list[Command]:
+def _route(
+    value: str, lookups: Sequence[GoldStep], visible: str, plan: GoldPlan
+) -> list[ToolCommand]:
     """The fewest lookups that end by showing the value, or none if there is no way."""
-    reached: dict[str, list[Command]] = {}  # a result, and the lookups that lead to it
+    reached: dict[str, list[ToolCommand]] = {}  # a result, and the lookups that lead to it
     while not (found := [route for result, route in reached.items() if value in result]):
-        new: dict[str, list[Command]] = {}
+        new: dict[str, list[ToolCommand]] = {}
         for lookup in lookups:
             lacking = [need for need in lookup.needs if not _holds(visible, need, plan)]
             ways = [next((r for text, r in reached.items() if n in text), None) for n in lacking]

@@ -5,9 +5,9 @@ from typing import Any
 
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import Observation
-from memgym_envs.tracks.web.embedded import Embedded
+from memgym_envs.tracks.web.embedded import EmbeddedApps
 from memgym_envs.tracks.web.screen import REF
-from memgym_envs.tracks.web.tasks import Goal, Task
+from memgym_envs.tracks.web.tasks import Goal, WebTask
 from memgym_envs.tracks.web.track import WebTrack
 
 NOTES = "notes.md"
@@ -27,7 +27,7 @@ class WebFollower:
     name = "follower"
 
     def __init__(self, track: WebTrack, notes: bool = False) -> None:
-        if not isinstance(track.source, Embedded):
+        if not isinstance(track.source, EmbeddedApps):
             raise ValueError(
                 "The follower has no solutions to a checkout's tasks. Name a model with --model."
             )
@@ -66,7 +66,7 @@ def _is_on(path: str, page: str) -> bool:
     return path in _PAGE.findall(page)[:1]
 
 
-def _next_command(task: Task, goal: Goal, page: str, visible: str) -> str:
+def _next_command(task: WebTask, goal: Goal, page: str, visible: str) -> str:
     knows_value = goal.fact is None or goal.fact.visible_in(visible)
     if not _is_on(goal.path, page):
         # A message says whose order to look for. A key is not missed until its form asks for it.
@@ -93,7 +93,7 @@ def _holds(field: str, value: str, page: str) -> bool:
     return field.endswith((f": {value}", f': "{value}"')) or f'"{value}" [selected]' in page
 
 
-def _go(task: Task, path: str, page: str, visible: str) -> str:
+def _go(task: WebTask, path: str, page: str, visible: str) -> str:
     while path in task.linked_from and not re.search(rf"{re.escape(path)}(?![\w/])", visible):
         path = task.linked_from[path]
     return _scroll(page) if _is_on(path, page) else f"goto {path}"

@@ -7,7 +7,7 @@ import typer
 
 from memgym_envs import models
 from memgym_envs.cli import common, model_flags
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 
 def make(
@@ -40,7 +40,7 @@ def make(
     from memgym_envs.tracks.amemgym.making import make_users, read_personas
     from memgym_envs.tracks.task_files import report_path
 
-    place = out or Default("amemgym-tasks.jsonl")
+    place = out or DefaultPath("amemgym-tasks.jsonl")
     if personas and not model:
         raise ValueError("--personas are for a model to write from. Give --model too.")
     if model and implied is not None:

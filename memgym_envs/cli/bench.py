@@ -12,7 +12,7 @@ from memgym_envs.harness.bench.compare import compare
 from memgym_envs.harness.bench.off_policy import compare_both_ways, report_both_ways
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 
 def bench(
@@ -61,7 +61,7 @@ def bench(
     options = common.env_options(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
-    spending, place = Spending(cap), out or Default("runs/bench")
+    spending, place = Spending(cap), out or DefaultPath("runs/bench")
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )

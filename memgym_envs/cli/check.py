@@ -7,7 +7,7 @@ import typer
 
 from memgym_envs.cli import common
 from memgym_envs.harness.task_checks import check_tasks
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 
 def check(
@@ -24,7 +24,7 @@ def check(
     restart: common.Restart = False,
 ) -> None:
     """Confirm that each SWE task's own fix passes and that no fix fails. A killed run resumes."""
-    place = out or Default("runs/check")
+    place = out or DefaultPath("runs/check")
     with common.progress_bar() as update:
         results = check_tasks(
             common.env_options(settings, tasks=tasks, split=split),

@@ -13,7 +13,7 @@ from memgym_envs.evolution import ledger, run
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 Env = Annotated[str, typer.Option(help="The track.")]
 Reviewer = Annotated[str, typer.Option(help="scripted, which needs no model; or any model.")]
@@ -72,7 +72,7 @@ def evolve(
     cap: model_flags.Cap = None,
 ) -> None:
     """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
-    place = out or Default(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
+    place = out or DefaultPath(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
     subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
     subject |= {"assistant": assistant, "feedback": feedback}
     found = reported(

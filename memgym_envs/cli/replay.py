@@ -12,7 +12,7 @@ from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 _DEFAULT = ",".join(run.DEFAULT_STRATEGIES)
 
@@ -52,7 +52,7 @@ def replay(
     cache: model_flags.Cache = None,
 ) -> None:
     """Run memory strategies over recorded episodes, and show what they lose."""
-    spending, place = Spending(cap), out or Default("runs/replay")
+    spending, place = Spending(cap), out or DefaultPath("runs/replay")
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )

@@ -14,10 +14,10 @@ from memgym_envs.rm.evaluation import breakdown, plots
 from memgym_envs.rm.lm import paper
 from memgym_envs.rm.rows import SPLITS, in_split, rows_file
 from memgym_envs.rm.serving.client import TOKEN_VARIABLE
-from memgym_envs.rm.serving.server import Server
+from memgym_envs.rm.serving.server import ScorerServer
 from memgym_envs.rm.training_set import sample
 from memgym_envs.utils.imports import require
-from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.utils.server_auth import check_address
 
 app = typer.Typer(
@@ -84,7 +84,7 @@ def evaluate(
         raise ValueError(f"--split is one of {', '.join(SPLITS)} or all, not {split!r}.")
     files = [rows_file(each).resolve() for each in rows]
     chosen = {"rows": files, "scorer": scorer, "split": split, "limit": limit, "weights": weights}
-    with claim(out or Default("runs/rm-eval"), "rm eval", chosen, restart=restart) as output:
+    with claim(out or DefaultPath("runs/rm-eval"), "rm eval", chosen, restart=restart) as output:
         with common.progress_bar() as update:
             if paper.is_paper_file(rows[0]):
                 name, theirs = (
@@ -128,7 +128,7 @@ def serve(
     """Let many workers share one scorer: each calls rm.load(URL)."""
     check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE)
     judge = rm.load(scorer, device, weights)
-    with Server(judge, host, port, token) as server:
+    with ScorerServer(judge, host, port, token) as server:
         common.console.print(
             f"Serving {judge.name} on {judge.device} at {server.url}", soft_wrap=True
         )

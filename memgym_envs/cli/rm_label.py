@@ -10,13 +10,18 @@ import typer
 
 from memgym_envs import models
 from memgym_envs.cli import common, model_flags
-from memgym_envs.harness.labelling.recipes import EVERY_METHOD, KINDS, Recipe, choose_recipes
+from memgym_envs.harness.labelling.recipes import (
+    EVERY_METHOD,
+    KINDS,
+    LabellingRecipe,
+    choose_recipes,
+)
 from memgym_envs.harness.labelling.run import Record, label_logs, label_tracks, write_rows
 from memgym_envs.harness.logs.reader import log_files, stored_format
-from memgym_envs.harness.model_roles import EXTRACTIVE, make_cast
+from memgym_envs.harness.model_roles import EXTRACTIVE, load_roles
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.rm.rows import FORMAT
-from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.outputs import DefaultPath, claim
 
 ROWS = 20_000
 MODEL_TRIALS = 5
@@ -26,7 +31,7 @@ Logs = Annotated[
 Drops = Annotated[int, typer.Option(min=1, help="Labelled drops for each episode of --logs.")]
 
 
-def _installed(recipes: Sequence[Recipe]) -> list[Recipe]:
+def _installed(recipes: Sequence[LabellingRecipe]) -> list[LabellingRecipe]:
     """The others take over the share of a track that does not run on this machine."""
     missing = set()
     for env_id in dict.fromkeys(recipe.env for recipe in recipes):
@@ -59,7 +64,7 @@ def _print_counts(records: Sequence[Record]) -> None:
     )
 
 
-def _warn_of_empty(recipes: Sequence[Recipe], played: dict[int, list[Record]]) -> None:
+def _warn_of_empty(recipes: Sequence[LabellingRecipe], played: dict[int, list[Record]]) -> None:
     for place, own in played.items():
         if not any(record["rows"] for record in own):
             common.errors.print(
@@ -112,9 +117,9 @@ def label(
     if trials == 2 or (is_sampled and trials == 1):
         raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
     workers = common.count_workers(workers, ray, cap)
-    spending, place = models.Spending(cap), out or Default("runs/rows")
+    spending, place = models.Spending(cap), out or DefaultPath("runs/rows")
     load = model_flags.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
-    cast = make_cast(model, writer, text_actions=text_actions, load=load)
+    cast = load_roles(model, writer, text_actions=text_actions, load=load)
 
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "seed": seed}

@@ -12,19 +12,19 @@ from memgym_envs.cli import common, rm_label
 from memgym_envs.harness.labelling import evidence
 from memgym_envs.harness.runs import Recording, plan, run_jobs
 from memgym_envs.rm.lite import training
-from memgym_envs.rm.lite.scorer import SHIPPED, Lite
+from memgym_envs.rm.lite.scorer import SHIPPED, LiteScorer
 from memgym_envs.rm.lm import lora
 from memgym_envs.rm.lm.backbone import check_base
-from memgym_envs.rm.lm.causal import Settings
+from memgym_envs.rm.lm.causal import LoraSettings
 from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.rows import rows_file
-from memgym_envs.rm.training_set import choose_material
+from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.utils.imports import require
-from memgym_envs.utils.outputs import Default, Output, claim
+from memgym_envs.utils.outputs import DefaultPath, RunOutput, claim
 from memgym_envs.utils.validation import complaint
 
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
-_DEFAULTS = Settings()
+_DEFAULTS = LoraSettings()
 
 
 def _setting(name: str, text: str) -> Any:
@@ -71,7 +71,7 @@ def train(
     }
     has_rows = bool(rows or label or base or hold_out_track or hold_out_strategy or given)
     is_lite = not has_rows or (base or "").lower() == "lite"
-    place = out or Default("runs/lite" if is_lite else "runs/memrm")
+    place = out or DefaultPath("runs/lite" if is_lite else "runs/memrm")
     if (other := Path(place) / (SETTINGS_FILE if is_lite else SHIPPED.name)).exists():
         raise ValueError(f"{other} is a scorer of the other kind. Choose another --out.")
     command = "rm train --base lite" if is_lite else "rm train"
@@ -87,7 +87,9 @@ def train(
     if is_lite and given:
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for a language model.")
     try:
-        settings = Settings.model_validate({"base": base or _DEFAULTS.base, "seed": seed, **given})
+        settings = LoraSettings.model_validate(
+            {"base": base or _DEFAULTS.base, "seed": seed, **given}
+        )
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
     if logs and rows and not label:
@@ -108,7 +110,7 @@ def train(
             options: dict[str, Any] = {"seed": seed, "workers": workers, "restart": restart}
             rm_label.label(out / "rows", logs=logs, drops=drops, **options)
             rows = [*(rows or []), out / "rows"]
-        material = choose_material(
+        material = choose_training_set(
             rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ()
         )
         with common.progress_bar() as update:
@@ -130,14 +132,14 @@ def _require_extra() -> None:
     require("torch", "rm")
 
 
-def _save(model: Lite, output: Output) -> None:
+def _save(model: LiteScorer, output: RunOutput) -> None:
     model.save(output.staged / SHIPPED.name)
     output.take()
     output.finish()
 
 
 def _train_on_drops(
-    logs: Sequence[Path], output: Output, swe_episodes: int, drops: int, seed: int, workers: int
+    logs: Sequence[Path], output: RunOutput, swe_episodes: int, drops: int, seed: int, workers: int
 ) -> None:
     rows, out = evidence.label(logs or [], drops, seed), output.folder
     with common.progress_bar() as update:

@@ -11,7 +11,7 @@ from memgym_envs.cli import common, evolve, model_flags
 from memgym_envs.cli.train import Device
 from memgym_envs.evolution import run
 from memgym_envs.utils.credentials import redacted
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 
 def specialist(
@@ -44,7 +44,7 @@ def specialist(
     """Train a small model to keep the memory files, while --model or a program does the task."""
     subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
     subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
-    place = out or Default("runs/specialist")
+    place = out or DefaultPath("runs/specialist")
     found = evolve.reported(
         partial(run.train_specialist, common.find_env(env), **subject),
         *(place, cap, base_url, temperature, max_tokens),

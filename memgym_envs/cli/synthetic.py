@@ -11,7 +11,7 @@ from memgym_envs import models
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
 from memgym_envs.tracks.task_files import report_path
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 
 def make(
@@ -44,7 +44,7 @@ def make(
     from memgym_envs.tracks.synthetic.making import Models, make_tasks
 
     env_id = common.find_env(str(context.info_name))
-    place = out or Default(f"{context.info_name}-tasks.jsonl")
+    place = out or DefaultPath(f"{context.info_name}-tasks.jsonl")
     if (judge or keep_easy) and not model:
         raise ValueError("--judge and --keep-easy belong to the checks of --model. Give that too.")
     shape = common.env_options(

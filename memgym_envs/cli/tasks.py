@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from memgym_envs.cli import amemgym, common, synthetic
-from memgym_envs.utils.outputs import Default
+from memgym_envs.utils.outputs import DefaultPath
 
 app = typer.Typer(help="Make tasks.", no_args_is_help=True)
 app.command("dr")(synthetic.make)
@@ -37,7 +37,7 @@ def swe(
     counts = count or [20]
     if len(counts) not in (1, len(repo)):
         raise ValueError("Give --count once, or once for each --repo.")
-    place = out or Default("swe-tasks.jsonl")
+    place = out or DefaultPath("swe-tasks.jsonl")
     wanted = dict(zip(repo, counts * len(repo), strict=False))
     with common.progress_bar() as update:
         tasks, rejected = make_tasks(

@@ -15,16 +15,16 @@ from pydantic import ValidationError
 from memgym_envs.cli import common
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.training import run, sft_examples
-from memgym_envs.training.batches import Course
-from memgym_envs.training.grpo_batches import Episodes
+from memgym_envs.training.batches import BatchSource
+from memgym_envs.training.grpo_batches import GrpoBatches
 from memgym_envs.training.memcalib import ETA
-from memgym_envs.training.memcalib_batches import Answers
-from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.training.memcalib_batches import MemCalibBatches
+from memgym_envs.training.settings import PRESETS, TrainingSettings
 from memgym_envs.training.sft_data import distinct_episodes, recordings_in
 from memgym_envs.training.text_env import Setup
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.utils.validation import complaint
 
 app = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
@@ -35,7 +35,9 @@ Steps = Annotated[int | None, typer.Option(help="Of the optimiser. Default: the 
 Changes = Annotated[
     list[str] | None,
     typer.Option(
-        "--with", metavar="NAME=VALUE", help=f"Repeatable: {', '.join(Settings.model_fields)}."
+        "--with",
+        metavar="NAME=VALUE",
+        help=f"Repeatable: {', '.join(TrainingSettings.model_fields)}.",
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
@@ -51,12 +53,14 @@ ScorerDevice = Annotated[str, typer.Option(help="Where the scorer runs.")]
 Abstain = Annotated[bool, typer.Option(help="Ignore scores outside the scorer's selection rule.")]
 
 
-def _settings(preset: str, changes: list[str] | None, base: Any = (), **flags: Any) -> Settings:
+def _settings(
+    preset: str, changes: list[str] | None, base: Any = (), **flags: Any
+) -> TrainingSettings:
     if preset.lower() not in PRESETS:
         raise ValueError(f"There is no preset {preset!r}. Use {', '.join(PRESETS)}.")
     try:
         given = common.env_options(changes, **flags)
-        return Settings.model_validate(dict(base) | PRESETS[preset.lower()] | given)
+        return TrainingSettings.model_validate(dict(base) | PRESETS[preset.lower()] | given)
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
 
@@ -70,8 +74,8 @@ def _bench(env: str, settings: list[str] | None, budget: int | None, seat: str, 
 
 
 def _train(
-    course: Course,
-    settings: Settings,
+    course: BatchSource,
+    settings: TrainingSettings,
     out: StrPath,
     shown: str,
     test: Callable[[Path], str],
@@ -132,9 +136,9 @@ def grpo(
     setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
     about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
     about |= setup.shaping() | {"one_decision": one_decision}
-    with contextlib.closing(Episodes(setup, chosen, one_decision, ray)) as course:
+    with contextlib.closing(GrpoBatches(setup, chosen, one_decision, ray)) as course:
         test = partial(_bench, env, settings, budget, "self" if seat == "both" else seat)
-        place = out or Default("runs/grpo")
+        place = out or DefaultPath("runs/grpo")
         _train(course, chosen, place, "reward", test, about=about, device=device, restart=restart)
 
 
@@ -154,10 +158,10 @@ def memcalib(
     """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
     chosen = _settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
     options = common.env_options(settings)
-    course = Answers(chosen, method.lower(), eta, options)
+    course = MemCalibBatches(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
     test = partial(_bench, "memcalib", settings, None, "none")
-    place = out or Default("runs/memcalib")
+    place = out or DefaultPath("runs/memcalib")
     _train(course, chosen, place, "scs", test, about=about, device=device, restart=restart)
 
 
@@ -178,7 +182,9 @@ def export(
         "min_reward": min_reward,
         "merge": merge,
     }
-    with claim(out or Default("runs/sft.jsonl"), "train export", chosen, files, restart) as output:
+    with claim(
+        out or DefaultPath("runs/sft.jsonl"), "train export", chosen, files, restart
+    ) as output:
         episodes = distinct_episodes(files)
         ended = [
             each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)

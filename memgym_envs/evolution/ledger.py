@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memgym_envs.evolution.protocols import Entry
+from memgym_envs.evolution.protocols import LedgerEntry
 from memgym_envs.harness.tables import Section, markdown
-from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.outputs import RunOutput
 
 FORMAT, VERSION = "memgym-ledger", 1
 
@@ -62,7 +62,7 @@ def report(ledger: Mapping[str, Any]) -> list[Section]:
     return sections
 
 
-def _in_full(entry: Entry) -> str:
+def _in_full(entry: LedgerEntry) -> str:
     text = entry["diff"] or entry["text"]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     told = Section(
@@ -75,10 +75,10 @@ def _in_full(entry: Entry) -> str:
 
 
 def write_ledger(
-    output: Output,
+    output: RunOutput,
     settings: Mapping[str, Any],
     figures: Sequence[str],
-    entries: Sequence[Entry],
+    entries: Sequence[LedgerEntry],
     best: int,
     test: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:

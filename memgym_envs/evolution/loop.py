@@ -6,16 +6,23 @@ from typing import Any
 
 from memgym_envs.evolution import gate
 from memgym_envs.evolution.ledger import write_ledger
-from memgym_envs.evolution.protocols import Entry, Proposal, Reviewer, Subject, Tested, Version
-from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.evolution.protocols import (
+    LedgerEntry,
+    Proposal,
+    Reviewer,
+    Subject,
+    Tested,
+    Version,
+)
+from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.provenance import fingerprints
 
 
-def version_of(entry: Entry) -> Version:
+def version_of(entry: LedgerEntry) -> Version:
     return Version(f"version-{entry['round']}", entry["text"])
 
 
-def _entry(number: int, verdict: str, reason: str = "", **more: Any) -> Entry:
+def _entry(number: int, verdict: str, reason: str = "", **more: Any) -> LedgerEntry:
     empty = {
         "parent": None,
         "diagnosis": "",
@@ -25,7 +32,7 @@ def _entry(number: int, verdict: str, reason: str = "", **more: Any) -> Entry:
         "selection": None,
     }
     found: Any = {"round": number, "verdict": verdict, "reason": reason, **empty, **more}
-    entry: Entry = found
+    entry: LedgerEntry = found
     return entry
 
 
@@ -37,12 +44,12 @@ def _diff(old: Version, new: Version) -> str:
 class Loop:
     """Each proposal and verdict goes into the arena's journal, so that a killed run resumes."""
 
-    def __init__(self, subject: Subject, reviewer: Reviewer, arena: Arena) -> None:
+    def __init__(self, subject: Subject, reviewer: Reviewer, arena: TaskSplits) -> None:
         self._subject, self._reviewer, self._arena = subject, reviewer, arena
-        self.entries: list[Entry] = []
+        self.entries: list[LedgerEntry] = []
 
     @property
-    def best(self) -> Entry:
+    def best(self) -> LedgerEntry:
         return [each for each in self.entries if each["verdict"] in ("start", "kept")][-1]
 
     def _once(self, key: str, work: Any) -> Any:
@@ -68,13 +75,13 @@ class Loop:
         figures = self._subject.figures
         return write_ledger(out, settings, figures, self.entries, self.best["round"], test)
 
-    def _start(self) -> Entry:
+    def _start(self) -> LedgerEntry:
         first = _entry(0, "start", text=self._subject.start)
         played = gate.complete(self._subject.play(version_of(first), "selection"))
         first["selection"] = gate.summary(played, None, self._subject.figures)
         return first
 
-    def _round(self) -> Entry:
+    def _round(self) -> LedgerEntry:
         subject, number, current = self._subject, len(self.entries), version_of(self.best)
         found = self._once(
             f"proposal {number}", lambda: self._reviewer(subject, current, self.entries)

@@ -12,7 +12,7 @@ class Proposal(NamedTuple):
     change: str
 
 
-class Entry(TypedDict):
+class LedgerEntry(TypedDict):
     """A round in the ledger. docs/formats.md has the fields."""
 
     round: int
@@ -65,4 +65,4 @@ class Subject(Protocol):
 
 
 # From the subject, the best version so far and the ledger. None if it has nothing more to try.
-Reviewer = Callable[[Subject, Version, Sequence[Entry]], Proposal | None]
+Reviewer = Callable[[Subject, Version, Sequence[LedgerEntry]], Proposal | None]

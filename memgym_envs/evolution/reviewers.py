@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from memgym_envs.evolution.protocols import Brief, Entry, Proposal, Subject, Version
+from memgym_envs.evolution.protocols import Brief, LedgerEntry, Proposal, Subject, Version
 from memgym_envs.memory_spaces.model import ContextOverflow
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.strategies.extraction import passages
@@ -34,7 +34,7 @@ _CHANGE = re.compile(r"(?im)^[*#\- ]*change[* ]*:[* ]*(.*)")
 _count = token_counter()
 
 
-def scripted(subject: Subject, current: Version, entries: Sequence[Entry]) -> Proposal | None:
+def scripted(subject: Subject, current: Version, entries: Sequence[LedgerEntry]) -> Proposal | None:
     """The first suggestion that has not been tried."""
     tried = {each["text"] for each in entries}
     for proposal in subject.suggestions(current, len(entries)):
@@ -83,7 +83,9 @@ class ModelReviewer:
         )
         self._findings: dict[int, str] = {}
 
-    def __call__(self, subject: Subject, current: Version, entries: Sequence[Entry]) -> Proposal:
+    def __call__(
+        self, subject: Subject, current: Version, entries: Sequence[LedgerEntry]
+    ) -> Proposal:
         while True:
             try:
                 return self._propose(subject.brief(current, len(entries)), entries)
@@ -120,7 +122,7 @@ class ModelReviewer:
             self._findings[key] = "\n".join(notes)
         return self._findings[key]
 
-    def _propose(self, brief: Brief, entries: Sequence[Entry]) -> Proposal:
+    def _propose(self, brief: Brief, entries: Sequence[LedgerEntry]) -> Proposal:
         earlier = "\n".join(
             "Round {round}, {verdict}: {change:.300} {reason:.800}".format(**each)
             for each in entries[1:]

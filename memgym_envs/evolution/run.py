@@ -12,12 +12,12 @@ from memgym_envs.evolution.loop import Loop
 from memgym_envs.evolution.protocols import Reviewer, Subject
 from memgym_envs.evolution.reviewers import LEAST_CONTEXT, ModelReviewer, scripted
 from memgym_envs.evolution.scaffolds import Scaffolds, at_random
-from memgym_envs.evolution.specialist import Limits, Specialist
-from memgym_envs.evolution.task_splits import STAGES, Arena
+from memgym_envs.evolution.specialist import ExampleLimits, Specialist
+from memgym_envs.evolution.task_splits import STAGES, TaskSplits
 from memgym_envs.evolution.write_policy import WritePolicy
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
-from memgym_envs.harness.model_roles import make_cast
+from memgym_envs.harness.model_roles import load_roles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, scaffolds_in
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Progress
@@ -26,7 +26,7 @@ from memgym_envs.models.cache import Cache
 from memgym_envs.rm.lm.backbone import WEIGHTS, check_base
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.output_layouts import RECORDINGS
-from memgym_envs.utils.outputs import Output, claim
+from memgym_envs.utils.outputs import RunOutput, claim
 from memgym_envs.utils.stored_settings import as_stored
 
 AMEMGYM = "MemGym/AMemGym-v0"
@@ -35,7 +35,7 @@ AMEMGYM = "MemGym/AMemGym-v0"
 def run_loop(
     env_id: str,
     out: StrPath,
-    make_subject: Callable[[Arena], Subject],
+    make_subject: Callable[[TaskSplits], Subject],
     about: Mapping[str, Any],
     *,
     options: Mapping[str, Any] | None = None,
@@ -66,7 +66,7 @@ def run_loop(
         )
     if "split" in options:
         raise ValueError("Leave out split: the loop selects on train, and then tests on test.")
-    cast = make_cast(model, writer, None, text_actions, Path(out, ".cache"), load)
+    cast = load_roles(model, writer, None, text_actions, Path(out, ".cache"), load)
     beside = list(named_strategies(beside))
     for name in ("none", *beside):  # fail now, not after the last round
         with make_env(env_id, options, name, cast) as env:
@@ -79,7 +79,7 @@ def run_loop(
         raise ValueError("The reviewer is scripted, random, or a model's name.")
 
     counts = dict(zip(STAGES, (review, selection, test), strict=True))
-    arena = Arena(env_id, options, counts, cast, seed, workers, processes, progress)
+    arena = TaskSplits(env_id, options, counts, cast, seed, workers, processes, progress)
     subject = make_subject(arena)
     if program is at_random and not isinstance(subject, Scaffolds):
         raise ValueError("The random reviewer edits only scaffolds.")
@@ -103,7 +103,7 @@ def run_loop(
     return ledger
 
 
-def _clear(output: Output) -> None:
+def _clear(output: RunOutput) -> None:
     """The ledger and the best version stay until the new run has its own."""
     if earlier := output.files(RECORDINGS, "versions/*", "ledger.json"):
         output.discard(file for file in earlier if file.name != "ledger.json")
@@ -166,7 +166,7 @@ def train_specialist(
     except ValueError:  # none is tuned for this track
         file = find_scaffold(scaffold or "plain", env_id)
     layout, training = read_scaffold(file), {"weights": weights, "device": device}
-    limits = Limits(examples, reply_tokens, turns)
+    limits = ExampleLimits(examples, reply_tokens, turns)
     subject = partial(Specialist, base=base, scaffold=layout, limits=limits, training=training)
     about = {"base": base, "scaffold": layout.model_dump(), "weights": weights, **limits._asdict()}
     return run_loop(env_id, out, subject, about, inputs=scaffold, **run)

@@ -6,12 +6,12 @@ import random
 from collections.abc import Iterator, Sequence
 
 from memgym_envs.evolution import gate
-from memgym_envs.evolution.protocols import Brief, Entry, Proposal, Subject, Tested, Version
+from memgym_envs.evolution.protocols import Brief, LedgerEntry, Proposal, Subject, Tested, Version
 from memgym_envs.evolution.scaffold_edits import Edit, edits_of
 from memgym_envs.evolution.symptoms import Symptom, symptoms
-from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.bench.scores import mean_figures
-from memgym_envs.harness.replay.recorded_episodes import as_script
+from memgym_envs.harness.replay.recorded_episodes import as_recorded_episode
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS
@@ -43,7 +43,7 @@ each action, with the standard library only, and returns a list of writes, such 
 def passages_of(episode: Trajectory) -> Iterator[str]:
     """Every step whole, what each made the agent lose, and the files at the end."""
     records = [{"info": {}}, *episode.steps]
-    for record, step in zip(records, as_script(episode).steps, strict=True):
+    for record, step in zip(records, as_recorded_episode(episode).steps, strict=True):
         lost = sum(event["tokens_removed"] for event in record["info"].get("condensations", ()))
         yield "\n".join(map(text_of, step)) + f"\n({lost} tokens left memory)" * bool(lost)
     yield f"It ended as {episode.end_reason}, with a score of {episode.total_reward:.3f}."
@@ -61,7 +61,7 @@ class Scaffolds:
     suffix = ".toml"
     figures: Sequence[str] = (*gate.WASTE, "tokens_per_step")
 
-    def __init__(self, arena: Arena, start: Scaffold, hooks: bool = False) -> None:
+    def __init__(self, arena: TaskSplits, start: Scaffold, hooks: bool = False) -> None:
         self._arena, self._play, self._hooks = arena, start.play, hooks
         self.start = scaffold_text(start)
         self._symptoms: dict[str, list[Symptom]] = {}
@@ -125,7 +125,9 @@ class Scaffolds:
         return {each.name: Tested(self.play(each, "test")) for each in (first, best)}
 
 
-def at_random(subject: Subject, current: Version, entries: Sequence[Entry]) -> Proposal | None:
+def at_random(
+    subject: Subject, current: Version, entries: Sequence[LedgerEntry]
+) -> Proposal | None:
     """The control: one to three of the same edits, with no look at the recordings."""
     scaffold = parse_scaffold(current.text, current.name)
     seed = f"{len(entries)} {current.text}".encode(errors="replace")

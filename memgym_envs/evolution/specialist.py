@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from memgym_envs.evolution import gate
 from memgym_envs.evolution.protocols import Brief, Proposal, Tested, Version
-from memgym_envs.evolution.specialist_examples import Turn, turns_in
-from memgym_envs.evolution.specialist_recipe import GUIDE, Recipe, parse_recipe
-from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.evolution.specialist_examples import PhaseTurn, turns_in
+from memgym_envs.evolution.specialist_recipe import GUIDE, SpecialistRecipe, parse_recipe
+from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
@@ -25,7 +25,7 @@ _BASE = "# The base model, untrained.\n"
 _SHOWN_TURNS = 40
 
 
-class Limits(NamedTuple):
+class ExampleLimits(NamedTuple):
     examples: int
     reply_tokens: int
     turns: int  # held out
@@ -39,7 +39,12 @@ class Specialist:
     start = _BASE
 
     def __init__(
-        self, arena: Arena, base: str, scaffold: Scaffold, limits: Limits, training: dict[str, str]
+        self,
+        arena: TaskSplits,
+        base: str,
+        scaffold: Scaffold,
+        limits: ExampleLimits,
+        training: dict[str, str],
     ) -> None:
         self._arena, self._base, self._scaffold, self._limits = arena, base, scaffold, limits
         self._training, self._allowed = training, scaffold.memory.operations
@@ -51,7 +56,7 @@ class Specialist:
         return f"logplan('{file}')"
 
     @cached_property
-    def _turns(self) -> list[Turn]:
+    def _turns(self) -> list[PhaseTurn]:
         """The teacher's, collected once."""
         played = self._arena.play("teacher", self._strategy, "review")
         ended = [each for each in played if each["end_reason"] not in INFRASTRUCTURE_ENDINGS]
@@ -117,7 +122,7 @@ class Specialist:
         if current.text == _BASE:
             # Few examples make few updates, which must then be larger.
             is_small = min(counts["turns"], self._limits.examples) < 500
-            recipe = Recipe(leave_out=("redundant", "empty_search"))
+            recipe = SpecialistRecipe(leave_out=("redundant", "empty_search"))
             recipe = recipe.model_copy(
                 update={"learning_rate": 1e-3, "batch": 2} if is_small else {}
             )
@@ -144,7 +149,7 @@ class Specialist:
         }
         return found | {"teacher": Tested(taught)}
 
-    def _valid(self, version: Version, turns: Sequence[Turn]) -> dict[str, int]:
+    def _valid(self, version: Version, turns: Sequence[PhaseTurn]) -> dict[str, int]:
         """Valid is at least one operation, and nothing that would not run."""
         model, valid = self._model(version), 0
         for number, turn in enumerate(turns, 1):

@@ -17,7 +17,7 @@ _DONE = re.compile(r"(?m)^[^\w\n]*DONE[^\w\n]*$")
 _AROUND = re.compile(r"(?s)\A\s*(`{4,})[\w-]*\n(.*)\n\1\s*\Z")
 
 
-class Turn(NamedTuple):
+class PhaseTurn(NamedTuple):
     phase: str
     prompt: list[Message]
     reply: str
@@ -64,7 +64,7 @@ def cleaned(reply: str, tools: Tools) -> str:
     return reply if (text := text[:end].strip()) == reply else cleaned(text, tools)
 
 
-def turns_in(episode: Trajectory) -> Iterator[Turn]:
+def turns_in(episode: Trajectory) -> Iterator[PhaseTurn]:
     """Each that has an operation or DONE, cleaned, after the exact prompt that it answered."""
     tools = [*episode.header["tools"], memory_tool()]
     for moment, step in zip(episode.shared_moments(), episode.steps, strict=False):
@@ -76,10 +76,10 @@ def turns_in(episode: Trajectory) -> Iterator[Turn]:
         reply = action["reply"] or written_calls([c for c in calls if "memory" in c], "", False)
         if reply := cleaned(reply, tools):
             prompt = copy_messages(moment.messages)
-            yield Turn(phase, prompt, reply, dict(moment.files), tools, episode.total_reward)
+            yield PhaseTurn(phase, prompt, reply, dict(moment.files), tools, episode.total_reward)
 
 
-def check_examples(turns: Sequence[Turn]) -> None:
+def check_examples(turns: Sequence[PhaseTurn]) -> None:
     """The last word before training: a specialist must never learn to act on the task."""
     if not turns:
         raise ValueError("No turn is left to train on.")

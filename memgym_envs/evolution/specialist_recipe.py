@@ -7,7 +7,7 @@ from typing import Literal
 import tomli_w
 from pydantic import BaseModel, Field, ValidationError
 
-from memgym_envs.evolution.specialist_examples import Turn, check_examples
+from memgym_envs.evolution.specialist_examples import PhaseTurn, check_examples
 from memgym_envs.memory_spaces.scaffold import parse_settings
 from memgym_envs.utils.validation import complaint
 
@@ -23,7 +23,7 @@ from recorded turns. It is TOML with these keys:
 - rank (1 to 256), epochs (1 to 10), learning_rate (up to 0.01), batch (1 to 64)"""
 
 
-class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+class SpecialistRecipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     phases: tuple[Literal["LOG", "PLAN"], ...] = ("LOG", "PLAN")
     top_share: float = Field(default=1.0, gt=0, le=1)
     leave_out: tuple[Literal["redundant", "empty_search"], ...] = ()
@@ -39,7 +39,9 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     def text(self) -> str:
         return tomli_w.dumps({"format": FORMAT, "version": VERSION, **self.model_dump()})
 
-    def select(self, turns: Sequence[Turn], allowed: Sequence[str], seed: int) -> list[Turn]:
+    def select(
+        self, turns: Sequence[PhaseTurn], allowed: Sequence[str], seed: int
+    ) -> list[PhaseTurn]:
         rng, unwanted = random.Random(seed), {"invalid", *self.leave_out}
         good = [t for t in turns if t.phase in self.phases and not t.flaws(allowed) & unwanted]
         good = sorted(rng.sample(good, len(good)), key=lambda turn: -turn.score)
@@ -52,11 +54,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         return chosen
 
 
-def parse_recipe(text: str) -> Recipe:
+def parse_recipe(text: str) -> SpecialistRecipe:
     if not isinstance(data := parse_settings(text, "The recipe"), dict) or not data:
         raise ValueError("No recipe was given. End with its keys in a fenced block.")
     try:
-        return Recipe.model_validate(
+        return SpecialistRecipe.model_validate(
             {k: v for k, v in data.items() if k not in ("format", "version")}
         )
     except ValidationError as error:

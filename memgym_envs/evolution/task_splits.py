@@ -10,27 +10,27 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.model_roles import Cast
-from memgym_envs.harness.runs import Episode, Job, Recording, run_jobs
+from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, run_jobs
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.utils.journal import Journal
-from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.outputs import RunOutput
 from memgym_envs.wrappers import Trajectory, read_trajectories
 
 STAGES = ("review", "selection", "test")
 
 
 @dataclass
-class Arena:
+class TaskSplits:
     env_id: str
     options: Mapping[str, Any]
     counts: Mapping[str, int]  # of episodes, by stage
-    models: Cast
+    models: ModelRoles
     seed: int = 0
     workers: int = 1
     processes: bool = False
     progress: Progress = lambda *_: None
-    output: Output = field(init=False)  # claimed once the subject has given its settings
+    output: RunOutput = field(init=False)  # claimed once the subject has given its settings
 
     @property
     def out(self) -> Path:
@@ -63,12 +63,17 @@ class Arena:
         return {"review": train[:share], "selection": train[share:], "test": test}
 
     def play(
-        self, name: str, strategy: Any, stage: str, models: Cast | None = None, record: bool = False
+        self,
+        name: str,
+        strategy: Any,
+        stage: str,
+        models: ModelRoles | None = None,
+        record: bool = False,
     ) -> list[Episode]:
         """Episodes that were played before come from the journal. Those to review are recorded."""
         tasks, first = self.tasks[stage], self.seed + 1_000_000 * STAGES.index(stage)
         jobs = [
-            Job(self.env_id, name, tasks[number % len(tasks)], first + number)
+            EpisodeJob(self.env_id, name, tasks[number % len(tasks)], first + number)
             for number in range(self.counts[stage])
         ]
         models = models or self.models

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memgym_envs.evolution.protocols import Brief, Proposal, Tested, Version
-from memgym_envs.evolution.task_splits import Arena
+from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import is_recall, without_status
@@ -29,7 +29,7 @@ _GUIDE = (
 )
 
 
-class Asked(NamedTuple):
+class AnsweredQuestion(NamedTuple):
     question: str
     options: str
     reply: str
@@ -46,7 +46,7 @@ class Asked(NamedTuple):
         return "\n".join(lines)
 
 
-def questions_in(episode: Trajectory) -> Iterator[tuple[int, Asked]]:
+def questions_in(episode: Trajectory) -> Iterator[tuple[int, AnsweredQuestion]]:
     """Each with its period."""
     befores = zip(episode.shared_moments(), [{"info": {}}, *episode.steps], strict=True)
     for (moment, before), step in zip(befores, episode.steps, strict=False):
@@ -61,7 +61,7 @@ def questions_in(episode: Trajectory) -> Iterator[tuple[int, Asked]]:
         is_right = step["info"]["task_reward"] > 0
         yield (
             before["info"]["period"],
-            Asked(question, "\n".join(options), reply, is_right, memories, evidence),
+            AnsweredQuestion(question, "\n".join(options), reply, is_right, memories, evidence),
         )
 
 
@@ -71,7 +71,7 @@ def _phrases(line: str) -> set[str]:
     return {phrase for run in runs if len(run) == _PHRASE_WORDS and words(phrase := " ".join(run))}
 
 
-def idle_phrases(users: Sequence[Sequence[Asked]], arm: str) -> list[tuple[str, int]]:
+def idle_phrases(users: Sequence[Sequence[AnsweredQuestion]], arm: str) -> list[tuple[str, int]]:
     """Phrases that fill memory and that nothing was seen to need, with the lines that each has."""
     asked = [each for user in users for each in user]
     lines = [
@@ -120,7 +120,7 @@ class WritePolicy:
     suffix = ".json"
     figures: Sequence[str] = (*FAILURES, *QUIZ_FAILURES)
 
-    def __init__(self, arena: Arena, assistant: str, feedback: str) -> None:
+    def __init__(self, arena: TaskSplits, assistant: str, feedback: str) -> None:
         if feedback not in ARMS:
             raise ValueError(f"The feedback is one of {', '.join(ARMS)}, not {feedback!r}.")
         self._arena, self._assistant, self._arm = arena, assistant, feedback
@@ -145,7 +145,7 @@ class WritePolicy:
         (assistant := self._made()).revisions = instructions_in(version.text)
         return self._arena.play(version.name, assistant, stage)
 
-    def _asked(self, current: Version, periods: range) -> list[list[Asked]]:
+    def _asked(self, current: Version, periods: range) -> list[list[AnsweredQuestion]]:
         played = [] if self._arm == "none" else self.play(current, "review")
         return [
             [asked for period, asked in questions_in(episode) if period in periods]

@@ -19,7 +19,7 @@ from memgym_envs.memory_spaces.protocols import (
     Info,
     Observation,
     Reasoner,
-    Turn,
+    Transition,
 )
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.wrappers.managed_memory import decide
@@ -58,7 +58,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
     """Play to the end from here, and return the episode's figures."""
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
-    attribution, turns = Attribution(core), deque[Turn](maxlen=1)
+    attribution, turns = Attribution(core), deque[Transition](maxlen=1)
     watchers: list[Any] = [attribution, turns.append]
     core.watchers += watchers
     try:

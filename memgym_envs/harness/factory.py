@@ -12,7 +12,7 @@ from memgym_envs.agents.phases import ScriptedPhases
 from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.agents.scribe import Scribe
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.model_roles import Cast
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.memory_spaces.protocols import Reasoner
 from memgym_envs.registry import ENTRIES
 from memgym_envs.utils.imports import resolve
@@ -43,7 +43,9 @@ def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
     return cast(Reasoner, resolve(maker)(bare(env).track))
 
 
-def reasoner_for(env_id: str, strategy: str, env: gym.Env[Any, Any], models: Cast) -> Reasoner:
+def reasoner_for(
+    env_id: str, strategy: str, env: gym.Env[Any, Any], models: ModelRoles
+) -> Reasoner:
     """Under `self` and a scaffold it runs the memory operations too."""
     scaffolded = _SCAFFOLDED.fullmatch(strategy)
     if models.reasoner and scaffolded:
@@ -65,7 +67,7 @@ def reasoner_for(env_id: str, strategy: str, env: gym.Env[Any, Any], models: Cas
 
 
 def make_env(
-    env_id: str, options: Mapping[str, Any], name: str, models: Cast, strategy: Any = None
+    env_id: str, options: Mapping[str, Any], name: str, models: ModelRoles, strategy: Any = None
 ) -> gym.Env[Any, Any]:
     """With its memory managed as the name says. `strategy` may stand for that name."""
     env: gym.Env[Any, Any] = gym.make(env_id, **options)

@@ -14,9 +14,9 @@ from memgym_envs.memory_spaces.model import Model, Reply
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import parts_of
-from memgym_envs.memory_spaces.strategies.writer import Writing
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy
 from memgym_envs.models import Client
-from memgym_envs.models.backend import Request
+from memgym_envs.models.backend import ChatRequest
 from memgym_envs.track import Track
 
 EXTRACTIVE = "extractive"
@@ -33,7 +33,7 @@ class _OwnModel:
         self._model, self._role, self.name = model, role, model.name
         self.takes_tools = getattr(model, "takes_tools", True)
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: ChatRequest) -> Reply:
         return self._model.chat(
             request.messages, role=self._role, tools=request.tools, max_tokens=request.max_tokens
         )
@@ -56,7 +56,7 @@ class _Loader:
 
 
 @dataclass(frozen=True)
-class Cast:
+class ModelRoles:
     """Without a `reasoner` the track's embedded one plays, and without a `writer` extraction."""
 
     reasoner: Client | None = None
@@ -68,7 +68,7 @@ class Cast:
     loader: _Loader = field(default_factory=_Loader)
     world: dict[str, Client] = field(default_factory=dict)  # those of the track, by role
 
-    def branch(self, *labels: object) -> "Cast":
+    def branch(self, *labels: object) -> "ModelRoles":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
         return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})
 
@@ -85,7 +85,7 @@ class Cast:
         copied = copy.deepcopy(given, {id(each): each for each in own if hasattr(each, "chat")})
         for part in parts_of(copied):
             model = getattr(part, "model", None)
-            if isinstance(model, Client) or (model and isinstance(part, Writing)):
+            if isinstance(model, Client) or (model and isinstance(part, WritingStrategy)):
                 client = model if isinstance(model, Client) else Client(_OwnModel(model, "writer"))
                 part.model = client.branch(*self.labels)
                 self.brought.append(part.model)
@@ -117,16 +117,16 @@ class Cast:
         }
 
 
-def make_cast(
+def load_roles(
     model: Model | str | None,
     writer: Model | str | None,
     embedder: Any = None,
     text_actions: bool = False,
     cache: Path | None = None,
     load: Callable[[str], Client] | None = None,
-) -> Cast:
+) -> ModelRoles:
     """The model writes too, unless `writer` names another one or "extractive"."""
     loader = _Loader(load or partial(models.load, cache=cache))
     reasoner = loader.client(model, "reasoner")
     writer = loader.client(model if writer is None else writer, "writer")
-    return Cast(reasoner, writer, embedder, text_actions, loader=loader)
+    return ModelRoles(reasoner, writer, embedder, text_actions, loader=loader)

@@ -69,7 +69,7 @@ class _Host:
         return getattr(self._made, method)(*arguments)
 
 
-class Hosted:
+class RemoteEnv:
     """An object on a worker. If that dies, it is made again and its calls are repeated.
 
     Those since the last `begin` must bring it to the same state, which their results have to show.

@@ -16,7 +16,7 @@ import gymnasium as gym
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
-from memgym_envs.harness.model_roles import Cast
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
@@ -27,12 +27,12 @@ from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 from memgym_envs.wrappers.record_trajectory import new_recording
 
 FULL_BUDGET = 100_000_000
-NO_MODELS = Cast()
+NO_MODELS = ModelRoles()
 
 Episode = dict[str, Any]  # docs/formats.md lists the keys
 
 
-class Job(NamedTuple):
+class EpisodeJob(NamedTuple):
     env: str
     strategy: str
     task_id: str
@@ -63,13 +63,15 @@ def plan(
     seed: int,
     options: Mapping[str, Any],
     trials: int = 1,
-) -> list[Job]:
+) -> list[EpisodeJob]:
     """The same tasks and seeds for every strategy. Tasks repeat only once all have been used."""
     with gym.make(env_id, **options) as env:
         task_ids = bare(env).task_ids
     random.Random(seed).shuffle(task_ids)
     return [
-        Job(env_id, name, task_ids[number % len(task_ids)], seed + trial * episodes + number, trial)
+        EpisodeJob(
+            env_id, name, task_ids[number % len(task_ids)], seed + trial * episodes + number, trial
+        )
         for trial in range(trials)
         for number in range(episodes)
         for name in strategies
@@ -84,11 +86,11 @@ class Recording(NamedTuple):
 
 
 def play_episode(
-    job: Job,
+    job: EpisodeJob,
     options: Mapping[str, Any],
     record: Recording | None,
     scorer: Any,
-    models: Cast = NO_MODELS,
+    models: ModelRoles = NO_MODELS,
     strategy: Any = None,
     parent: Trace | None = None,
 ) -> Episode:
@@ -130,12 +132,12 @@ def play_episode(
     }
 
 
-def _played(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
+def _played(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
     job, strategy, parent = order
     return play_episode(job, strategy=strategy, parent=parent, **settings)
 
 
-def _played_afar(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episode:
+def _played_afar(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
     """Another machine's disk is not ours, so the recording comes back as text."""
     with tempfile.TemporaryDirectory() as folder:
         record = settings["record"]._replace(folder=Path(folder), manifest=None)
@@ -145,7 +147,7 @@ def _played_afar(order: tuple[Job, Any, Trace | None], **settings: Any) -> Episo
 
 
 def run_jobs(
-    jobs: Sequence[Job],
+    jobs: Sequence[EpisodeJob],
     options: Mapping[str, Any],
     journal: Journal,
     *,
@@ -153,7 +155,7 @@ def run_jobs(
     record: Recording | None = None,
     scorer: str | None = "lite",
     progress: Callable[[int], None] = lambda _: None,
-    models: Cast = NO_MODELS,
+    models: ModelRoles = NO_MODELS,
     strategies: Mapping[str, Any] | None = None,
     fork: bool = False,
     processes: bool = False,
@@ -171,11 +173,11 @@ def run_jobs(
     finished = iter(range(len(played), len(jobs) + 1))
     progress(next(finished))
 
-    def order(job: Job) -> tuple[Job, Any, Trace | None]:
-        full = played.get(Job(job.env, "full", job.task_id, job.seed, job.trial), {})
+    def order(job: EpisodeJob) -> tuple[EpisodeJob, Any, Trace | None]:
+        full = played.get(EpisodeJob(job.env, "full", job.task_id, job.seed, job.trial), {})
         return job, (strategies or {}).get(job.strategy), full.get("trace", []) if fork else None
 
-    def keep(order: tuple[Job, ...], episode: Episode) -> None:
+    def keep(order: tuple[EpisodeJob, ...], episode: Episode) -> None:
         played[job := order[0]] = episode
         if ray and record and episode["recording"]:
             path, file = new_recording(record.folder / job.folder)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.outputs import RunOutput
 
 Columns = Mapping[str, tuple[str, str]]  # a row's key: its heading and its format
 # What a spreadsheet or pandas would read as a formula, a number, a date, a truth value or a gap.
@@ -90,7 +90,10 @@ def _findings(results: Mapping[str, Any]) -> str:
 
 
 def write_results(
-    output: Output, results: Mapping[str, Any], report: Iterable[Section], more: Mapping[str, str]
+    output: RunOutput,
+    results: Mapping[str, Any],
+    report: Iterable[Section],
+    more: Mapping[str, str],
 ) -> None:
     """With `more` files, by name."""
     earlier = output.folder / "results.json"

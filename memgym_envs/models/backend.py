@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
 
 
-class Request(NamedTuple):
+class ChatRequest(NamedTuple):
     messages: Sequence[Message]
     tools: Tools
     max_tokens: int
@@ -30,7 +30,7 @@ class Backend(Protocol):
     @property
     def takes_tools(self) -> bool: ...
 
-    def complete(self, request: Request) -> Reply: ...
+    def complete(self, request: ChatRequest) -> Reply: ...
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:

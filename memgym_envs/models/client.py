@@ -13,10 +13,10 @@ from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message, well_formed
 from memgym_envs.memory_spaces.model import IS_CONTROL, Reply, Tools
-from memgym_envs.models.backend import Backend, Request
+from memgym_envs.models.backend import Backend, ChatRequest
 from memgym_envs.models.cache import Cache
 from memgym_envs.models.endpoint import Endpoint
-from memgym_envs.models.local import Local
+from memgym_envs.models.local import LocalModel
 from memgym_envs.models.spending import Spending
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import StrPath
@@ -79,7 +79,7 @@ class Client:
         max_tokens: int | None = None,
     ) -> Reply:
         """An empty reply is asked for again, and returned as it is if it stays empty."""
-        request = Request(messages, tools, max_tokens or self.max_tokens, self.temperature)
+        request = ChatRequest(messages, tools, max_tokens or self.max_tokens, self.temperature)
         for attempt in range(TRIES_WHEN_EMPTY):
             reply = self._complete(request, attempt)
             reply = reply._replace(message=well_formed(reply.message))
@@ -98,7 +98,7 @@ class Client:
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(lambda messages: self.chat(messages, **options), prompts))
 
-    def _complete(self, request: Request, attempt: int) -> Reply:
+    def _complete(self, request: ChatRequest, attempt: int) -> Reply:
         asked = [self.name, self._backend.address, self._branch, attempt, request]
         key = hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
         if self._cache and not IS_CONTROL.get() and (cached := self._cache.get(key)):
@@ -142,7 +142,7 @@ def load(
     if model[:3].lower() == "hf:":
         if redacted(model) != model:
             raise ValueError("After hf: comes a Hub id or a folder. A Hub token goes in HF_TOKEN.")
-        backend = Local(model[3:])
+        backend = LocalModel(model[3:])
     else:
         name, *url = re.split(r"(?i)@(?=https?://)", model.strip(), maxsplit=1)
         backend = Endpoint(name, url[0] if url else base_url, api_key, retries, timeout)

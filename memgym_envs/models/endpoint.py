@@ -20,7 +20,7 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.models import keys
-from memgym_envs.models.backend import Request, alternating, with_sound_calls
+from memgym_envs.models.backend import ChatRequest, alternating, with_sound_calls
 from memgym_envs.utils.credentials import HIDDEN
 from memgym_envs.utils.imports import require
 
@@ -104,7 +104,7 @@ class Endpoint:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_client"}
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: ChatRequest) -> Reply:
         openai = require("openai", "llm")
         while True:
             body = self._body(request)
@@ -122,7 +122,7 @@ class Endpoint:
         self._has_answered = True
         return reply
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: ChatRequest) -> dict[str, Any]:
         messages = list(map(with_sound_calls, request.messages))
         if "messages" in self._refused:
             messages = alternating(messages)
@@ -177,7 +177,7 @@ class Endpoint:
             text = text.replace(secret, HIDDEN)
         return text[:400]
 
-    def _reply(self, data: dict[str, Any], request: Request) -> Reply:
+    def _reply(self, data: dict[str, Any], request: ChatRequest) -> Reply:
         choice, usage = data["choices"][0], data.get("usage") or {}
         raw = choice["message"]
         content = as_text(raw.get("content") or raw.get("refusal"))

@@ -8,13 +8,13 @@ from typing import Any
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.models.backend import Request, alternating, calls_as_text, with_sound_calls
+from memgym_envs.models.backend import ChatRequest, alternating, calls_as_text, with_sound_calls
 from memgym_envs.utils.imports import require
 
 _torch_in_use = threading.Lock()  # its random state belongs to the whole process
 
 
-class Local:
+class LocalModel:
     address = "local"
 
     def __init__(self, name: str) -> None:
@@ -44,7 +44,7 @@ class Local:
         )
         return text.encode(errors="replace").decode()  # a lone surrogate would raise
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: ChatRequest) -> Reply:
         torch, tokenizer, model = require("torch", "local"), self._tokenizer, self._model
         if self.takes_tools:
             messages = [with_sound_calls(each, as_objects=True) for each in request.messages]
@@ -72,6 +72,6 @@ class Local:
 
 
 @functools.lru_cache(maxsize=2)
-def _loaded(name: str) -> Local:
+def _loaded(name: str) -> LocalModel:
     """A worker is sent the same model with each job."""
-    return Local(name)
+    return LocalModel(name)

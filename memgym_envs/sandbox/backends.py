@@ -8,14 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from memgym_envs.sandbox.layout import Plan, lay_out
+from memgym_envs.sandbox.layout import Mounts, lay_out
 from memgym_envs.sandbox.shell import SandboxError, script
 
 BACKENDS = ("bubblewrap", "namespaces", "landlock")  # strongest first
 WITH_MOUNTS = ("bubblewrap", "namespaces")
 
 
-def launcher(backend: str, plan: Plan) -> list[str]:
+def launcher(backend: str, plan: Mounts) -> list[str]:
     """The words to put before a command so that it runs confined."""
     if backend == "none":
         return []

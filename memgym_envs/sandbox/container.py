@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memgym_envs.sandbox import engine, limits, streams
-from memgym_envs.sandbox.container_limits import KEEPER, Watch
-from memgym_envs.sandbox.shell import Output, SandboxError, Shell, Wrecked
+from memgym_envs.sandbox.container_limits import KEEPER, LimitMonitor
+from memgym_envs.sandbox.shell import CommandOutput, SandboxError, Shell, Wrecked
 from memgym_envs.sandbox.streams import MARKED_LOOP, SCRIPT_SECONDS, ShellChannel, Stream
 from memgym_envs.sandbox.streams import ScriptFailed as ScriptFailed
 
@@ -28,7 +28,7 @@ _scans: dict[tuple[str, str], dict[bytes, bytes]] = {}
 
 
 @dataclass(frozen=True)
-class Limits(limits.Limits):
+class ContainerLimits(limits.SandboxLimits):
     """Published tasks compile libraries and install packages, so these are higher."""
 
     memory: str | int = "8g"
@@ -54,7 +54,7 @@ class Container:
 
     _strict = False  # a test suite may well go on after a refused fork
 
-    def __init__(self, image: str, limits: Limits) -> None:
+    def __init__(self, image: str, limits: ContainerLimits) -> None:
         self.image, self._limits = engine.ensure_image(image), limits
         api = engine.api()
         self._open: list[Any] = []
@@ -85,7 +85,7 @@ class Container:
         try:
             with engine.engine_errors():
                 keeper = Stream(api.attach_socket(self.id, {"stdin": 1, "stdout": 1, "stream": 1}))
-                self._watch = Watch(self.id, keeper, limits, self._strict)
+                self._watch = LimitMonitor(self.id, keeper, limits, self._strict)
                 self._open.append(self._watch)
                 api.start(self.id)
         except BaseException:
@@ -129,10 +129,10 @@ class DockerSandbox(Container):
         image: str,
         *,
         folder: str = "/testbed",
-        limits: Limits | None = None,
+        limits: ContainerLimits | None = None,
         state: ContainerState | None = None,
     ) -> None:
-        super().__init__((state and state.image) or image, limits or Limits())
+        super().__init__((state and state.image) or image, limits or ContainerLimits())
         self._first_image, self._passed = image, state.passed if state else ""
         self._folder, self._from_snapshot = folder, bool(state and state.image)
         self._first_state = _FIRST_STATE.format(folder=shlex.quote(folder))
@@ -209,7 +209,7 @@ class DockerSandbox(Container):
         with self._in_use(), self._watch.running():  # a background job took the script down too
             return streams.execute(self.id, script, data, timeout)
 
-    def run(self, command: str, timeout: float) -> Output:
+    def run(self, command: str, timeout: float) -> CommandOutput:
         """Run a command. If it hangs, floods, passes a limit or kills the shell, the next one gets
         a new shell."""
         with self._in_use():

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from memgym_envs.sandbox import engine
-from memgym_envs.sandbox.limits import Limits, Written, surplus
+from memgym_envs.sandbox.limits import SandboxLimits, Written, surplus
 from memgym_envs.sandbox.shell import START_SECONDS, SandboxError
 from memgym_envs.sandbox.streams import ScriptFailed, Stream, execute
 
@@ -58,13 +58,13 @@ class _Paced:
             self._takes, self._waited = min(time.monotonic() - started, self._longest), 0.0
 
 
-class Watch:
+class LimitMonitor:
     """Kills all in a container that passes a limit, and then holds the limit's name in `passed`.
 
     With `strict`, it does so too when the kernel refuses a fork or kills for memory.
     """
 
-    def __init__(self, container: str, keeper: Stream, limits: Limits, strict: bool) -> None:
+    def __init__(self, container: str, keeper: Stream, limits: SandboxLimits, strict: bool) -> None:
         self._container, self._keeper, self._limits = container, keeper, limits
         self._strict = strict
         self.passed = ""

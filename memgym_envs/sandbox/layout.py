@@ -23,7 +23,7 @@ _SYSTEM_FILES = ("/etc/alternatives", "/etc/ld.so.cache")
 _PACKAGE_FOLDERS = ("lib*/py*/*-packages", "lib*/*/lib/py*/*-packages")
 
 
-class Plan(TypedDict):
+class Mounts(TypedDict):
     """The mounts of one sandbox, as (path on the host, path inside) pairs."""
 
     readable: list[tuple[str, str]]
@@ -89,7 +89,7 @@ def _packages(prefix: str) -> list[str]:
     return sorted({str(path.resolve()) for path in found if path.is_dir()})
 
 
-def lay_out(root: Path, packages: dict[str, Path], mounts: bool) -> Plan:
+def lay_out(root: Path, packages: dict[str, Path], mounts: bool) -> Mounts:
     """Fill `root/opt` and say what to share. A backend without `mounts` gets links instead."""
     folders, links, hidden = _system()
     readable = [(path, path) for path in folders] + [(str(root / "opt"), "/opt")]
@@ -146,7 +146,7 @@ def lay_out(root: Path, packages: dict[str, Path], mounts: bool) -> Plan:
         readable.append((str(root / name), f"/etc/{name}"))
     for name in (*WRITABLE, "empty"):
         (root / name).mkdir()
-    return Plan(
+    return Mounts(
         readable=readable,
         writable=[(str(root / name), inside) for name, inside in WRITABLE.items()],
         links=links,

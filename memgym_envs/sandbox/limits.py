@@ -12,7 +12,7 @@ _SHARE_KEPT = 0.9  # the rest is room to go on working in
 
 
 @dataclass(frozen=True)
-class Limits:
+class SandboxLimits:
     """For all of a sandbox's processes together. Its first files count towards none of them."""
 
     memory: str | int = "2g"
@@ -68,7 +68,9 @@ class Written(NamedTuple):
     is_new: bool
 
 
-def surplus(written: Iterable[Written], size: int, count: int, limits: Limits) -> list[bytes]:
+def surplus(
+    written: Iterable[Written], size: int, count: int, limits: SandboxLimits
+) -> list[bytes]:
     """What to remove, in order, from a sandbox that has grown by `size` bytes and `count` files."""
     kept, removed = sorted(written, key=lambda each: each.size), []
     if size > limits.disk_bytes:

@@ -15,8 +15,8 @@ from pathlib import Path
 from memgym_envs.sandbox import tree
 from memgym_envs.sandbox.backends import WITH_MOUNTS, choose_backend, launcher
 from memgym_envs.sandbox.layout import lay_out
-from memgym_envs.sandbox.limits import Limits
-from memgym_envs.sandbox.shell import LOOP, Output, SandboxError, Wrecked
+from memgym_envs.sandbox.limits import SandboxLimits
+from memgym_envs.sandbox.shell import LOOP, CommandOutput, SandboxError, Wrecked
 from memgym_envs.sandbox.supervised import Supervised
 
 MAX_READ_BYTES = 64 << 20
@@ -78,9 +78,9 @@ class Sandbox:
         import_paths: tuple[str, ...] = (),
         commit: bool = False,
         state: SandboxState | None = None,
-        limits: Limits | None = None,
+        limits: SandboxLimits | None = None,
     ) -> None:
-        self._limits, self._passed = limits or Limits(), state.passed if state else ""
+        self._limits, self._passed = limits or SandboxLimits(), state.passed if state else ""
         self.backend = choose_backend(backend)
         self._root = Path(tempfile.mkdtemp(prefix="memgym-")).resolve()
         self._prefix = "/" if self.backend in WITH_MOUNTS else f"{self._root}/"
@@ -160,7 +160,7 @@ class Sandbox:
             for name, node in state.files.items()
         }
 
-    def run(self, command: str, timeout: float) -> Output:
+    def run(self, command: str, timeout: float) -> CommandOutput:
         """Run a command. If it hangs, floods, passes a limit or kills the shell, the next one gets
         a new shell."""
         self._settle()

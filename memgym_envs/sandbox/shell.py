@@ -39,7 +39,7 @@ class Wrecked(SandboxError):
 
 
 @dataclass(frozen=True)
-class Output:
+class CommandOutput:
     """What a command printed, and how it ended.
 
     `limit` tells of one that was passed: by this command if its ending says so, or else before it.
@@ -161,26 +161,26 @@ class Shell:
             reason = self._control.decode(errors="replace").strip()[-500:] or "no reply"
             raise SandboxError(f"The sandbox did not start: {reason}. Run `memgym doctor`.")
 
-    def run(self, command: str, timeout: float) -> Output:
+    def run(self, command: str, timeout: float) -> CommandOutput:
         self._channel.send(command.replace("\0", "").encode(errors="replace") + b"\0")
         printed = _Capture()
         self._control.clear()
         deadline = time.monotonic() + timeout
         while not (self._control.endswith(b"\n\0") and self._control.count(0) >= 2):
             if printed.total >= MAX_PRINTED_BYTES or len(self._control) > MAX_STATE_BYTES:
-                return Output(printed.text(), None, "flood")
+                return CommandOutput(printed.text(), None, "flood")
             if (remaining := deadline - time.monotonic()) <= 0:
-                return Output(printed.text(), None, "timeout")
+                return CommandOutput(printed.text(), None, "timeout")
             output, control = self._channel.receive(remaining)
             printed.add(output)
             if control is None:
-                return Output(self._drain(printed), None, "shell_died")
+                return CommandOutput(self._drain(printed), None, "shell_died")
             self._control += control
         status, _, state = self._control.split(b"\0")[-2].decode(errors="replace").partition("\n")
         if not status.isdecimal() or len(status) > 3:
-            return Output(self._drain(printed), None, "shell_died")
+            return CommandOutput(self._drain(printed), None, "shell_died")
         self.state = state
-        return Output(self._drain(printed), int(status))
+        return CommandOutput(self._drain(printed), int(status))
 
     def _drain(self, printed: _Capture) -> str:
         printed.add(self._channel.drain())

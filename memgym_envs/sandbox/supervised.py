@@ -8,15 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from memgym_envs.sandbox import usage
-from memgym_envs.sandbox.limits import Limits
-from memgym_envs.sandbox.shell import Output, Pipes, Shell, script
+from memgym_envs.sandbox.limits import SandboxLimits
+from memgym_envs.sandbox.shell import CommandOutput, Pipes, Shell, script
 
 
 class Supervised:
     """`first` is the size and the number of the files in `root` that the limits leave out."""
 
     def __init__(
-        self, root: Path, command: list[str], setup: str, limits: Limits, first: tuple[int, int]
+        self,
+        root: Path,
+        command: list[str],
+        setup: str,
+        limits: SandboxLimits,
+        first: tuple[int, int],
     ) -> None:
         disk, files = first[0] + limits.disk_bytes, first[1] + limits.files
         most = (limits.processes, limits.memory_bytes, disk, files)
@@ -42,7 +47,7 @@ class Supervised:
     def has_ended(self) -> bool:
         return bool(self._passed) or self._supervisor.poll() is not None
 
-    def run(self, command: str, timeout: float) -> Output:
+    def run(self, command: str, timeout: float) -> CommandOutput:
         self._tell(b"1")
         started = time.monotonic()
         output = self.shell.run(command, timeout)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memgym_envs.sandbox import usage
-from memgym_envs.sandbox.limits import Limits, Written, surplus
+from memgym_envs.sandbox.limits import SandboxLimits, Written, surplus
 
 FILE_TIME_NS = 1_700_000_000 * 10**9
 
@@ -55,7 +55,7 @@ def extent(root: Path) -> tuple[int, int]:
 
 
 def make_room(
-    root: Path, first: Mapping[str, Signature], allowed: tuple[int, int], limits: Limits
+    root: Path, first: Mapping[str, Signature], allowed: tuple[int, int], limits: SandboxLimits
 ) -> None:
     """Get a tree in which nothing is running back within its limits, which leave out `allowed`."""
     written, size = [], -allowed[0]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from memgym_envs.utils.json_files import FormatError, read_records
-from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.outputs import RunOutput
 from memgym_envs.utils.validation import complaint
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ def report_path(out: Path) -> Path:
 class Making:
     """Attempts at tasks, kept in a journal. `identity` is all that decides their results."""
 
-    def __init__(self, output: Output, identity: Any) -> None:
+    def __init__(self, output: RunOutput, identity: Any) -> None:
         self._output, self._journal = output, output.journal
         self._job = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 

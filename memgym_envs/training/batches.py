@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from memgym_envs.training.rollouts import Generate, Segment
 
 
-class Lesson(NamedTuple):
+class TrainingSample(NamedTuple):
     segment: Segment
     advantages: Sequence[float]  # along its `completion_ids`
 
@@ -18,10 +18,10 @@ class Policy(NamedTuple):
     tokenizer: Any
 
 
-class Course(Protocol):
+class BatchSource(Protocol):
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
-    ) -> tuple[list[Lesson], dict[str, float]]:
+    ) -> tuple[list[TrainingSample], dict[str, float]]:
         """Lessons, and figures to log. `earlier` has the last step's, also after a resume."""
 
 

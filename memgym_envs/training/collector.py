@@ -13,7 +13,7 @@ from memgym_envs.forks import Snapshot
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.workers import Portable
 from memgym_envs.training.rollouts import Generate, Rollout
-from memgym_envs.training.text_env import Seat, Setup, Shown, Start
+from memgym_envs.training.text_env import Setup, Start, TextEnv, TextStep
 from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
 
 _MOST_THREADS = 1024
@@ -32,22 +32,24 @@ class Collector:
     ) -> None:
         self._setup = setup
         self._dialogue = partial(Dialogue, tokenizer=tokenizer, template=template)
-        self._seats: list[Seat | ray_cluster.Hosted] = []
+        self._seats: list[TextEnv | ray_cluster.RemoteEnv] = []
         self._numbers, self._resources = itertools.count(), contextlib.ExitStack()
         self._threads = self._resources.enter_context(ThreadPoolExecutor(_MOST_THREADS))
         scorer = self._resources.enter_context(ray_cluster.shared(setup.scorer, ray, setup.device))
         setup = replace(setup, scorer=scorer) if ray else setup.with_scorer_loaded()
-        self._new_seat: Callable[[], Any] = partial(Seat, setup)
+        self._new_seat: Callable[[], Any] = partial(TextEnv, setup)
         if ray:
             ray_cluster.connect(ray)
-            self._new_seat = partial(ray_cluster.Hosted, Portable(self._new_seat, [setup.env]))
+            self._new_seat = partial(ray_cluster.RemoteEnv, Portable(self._new_seat, [setup.env]))
         self.error = ""  # the cause of the latest episode that could not start
 
     def _call(self, place: int, *call: Any) -> Any:
         try:
             return self._seats[place].call(*call)
         except ray_cluster.WorkerLost as error:
-            lost = Shown([], {"end_reason": "sandbox_error", "error": str(error)}, truncated=True)
+            lost = TextStep(
+                [], {"end_reason": "sandbox_error", "error": str(error)}, truncated=True
+            )
             return lost if call[0] in ("begin", "step") else None
 
     def _each(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> dict[int, Any]:

@@ -9,22 +9,22 @@ import numpy as np
 from memgym_envs.forks import Snapshot
 from memgym_envs.harness import ray_cluster
 from memgym_envs.training.advantages import group_advantages
-from memgym_envs.training.batches import Lesson, Policy, tasks_of
+from memgym_envs.training.batches import Policy, TrainingSample, tasks_of
 from memgym_envs.training.collector import Collector
 from memgym_envs.training.rollouts import segments
-from memgym_envs.training.settings import Settings
-from memgym_envs.training.text_env import Seat, Setup, Start
+from memgym_envs.training.settings import TrainingSettings
+from memgym_envs.training.text_env import Setup, Start, TextEnv
 
 # Where task rewards tie, a hair's difference in shaping must not weigh as much as a solved task.
 LEAST_SPREAD = 0.1
 
 
 @dataclass
-class Episodes:
+class GrpoBatches:
     """With `one_decision`, a group starts from one snapshot, and each member decides once."""
 
     setup: Setup
-    settings: Settings
+    settings: TrainingSettings
     one_decision: bool = False
     ray: str | None = None
     _collector: Collector | None = field(default=None, init=False)
@@ -32,7 +32,9 @@ class Episodes:
     def __post_init__(self) -> None:
         if self.one_decision and self.setup.seat != "memory":
             raise ValueError("Groups that differ by one memory decision need the seat `memory`.")
-        with contextlib.closing(Seat(self.setup.unshaped())) as seat:  # before any model is loaded
+        with contextlib.closing(
+            TextEnv(self.setup.unshaped())
+        ) as seat:  # before any model is loaded
             self._task_ids = seat.task_ids()
         if self.ray:
             ray_cluster.connect(self.ray)
@@ -41,7 +43,7 @@ class Episodes:
 
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
-    ) -> tuple[list[Lesson], dict[str, float]]:
+    ) -> tuple[list[TrainingSample], dict[str, float]]:
         settings, size = self.settings, self.settings.group_size
         collector = self._collector or Collector(self.setup, policy.tokenizer, ray=self.ray)
         self._collector = collector
@@ -63,7 +65,7 @@ class Episodes:
         advantages = np.concatenate([group_advantages(each, LEAST_SPREAD) for each in returns])
         earned = ({each.task_reward for each in g if each.reward is not None} for g in groups)
         lessons = [
-            Lesson(segment, [advantage] * len(segment.completion_ids))
+            TrainingSample(segment, [advantage] * len(segment.completion_ids))
             for rollout, advantage in zip(rollouts, advantages.tolist(), strict=True)
             for segment in (segments(rollout) if rollout.reward is not None else ())
         ]

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.training.batches import Course, Lesson, Policy
+from memgym_envs.training.batches import BatchSource, Policy, TrainingSample
 from memgym_envs.training.rollouts import Completion, Segment
 from memgym_envs.training.sampling import Sampler
-from memgym_envs.training.settings import Settings
+from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.utils.imports import require
 
 torch, trl = require("torch", "train"), require("trl", "train")
 
 
-def _config(settings: Settings, out: Path, model: Any) -> Any:
+def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
     on_cpu = model.device.type == "cpu"
     has_vllm = not on_cpu and settings.vllm_share > 0 and bool(importlib.util.find_spec("vllm"))
     return trl.GRPOConfig(
@@ -58,8 +58,8 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         self,
         model: Any,
         tokenizer: Any,
-        course: Course,
-        settings: Settings,
+        course: BatchSource,
+        settings: TrainingSettings,
         out: Path,
         on_log: Callable[[dict[str, float]], None] = lambda _: None,
     ) -> None:
@@ -98,11 +98,11 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             yield waiting[:count]
             del waiting[:count]
 
-    def _batch(self, lessons: Sequence[Lesson]) -> dict[str, Any]:
+    def _batch(self, lessons: Sequence[TrainingSample]) -> dict[str, Any]:
         """Padding on the left would shift positions, so longer prompts spill into completions."""
         cut = min(len(lesson.segment.prompt_ids) for lesson in lessons)
 
-        def padded(values: Callable[[Lesson], Sequence[Any]], dtype: Any) -> Any:
+        def padded(values: Callable[[TrainingSample], Sequence[Any]], dtype: Any) -> Any:
             rows = [[0] * (len(e.segment.prompt_ids) - cut) + list(values(e)) for e in lessons]
             width = max(map(len, rows))
             rows = [row + [0] * (width - len(row)) for row in rows]
@@ -137,7 +137,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         found: dict[int, list[float]] = {}
         for places in self._passes(segments):
             own = [segments[place] for place in places]
-            batch = self._batch([Lesson(each, each.loss_mask) for each in own])
+            batch = self._batch([TrainingSample(each, each.loss_mask) for each in own])
             for place, each, row in zip(
                 places, own, self._logprobs(self.model, batch), strict=True
             ):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from memgym_envs.tracks.memcalib import CHANNELS, Row, Verdict
+from memgym_envs.tracks.memcalib import CHANNELS, Judgement, MemCalibTask
 from memgym_envs.training.advantages import EPSILON, group_advantages
 
 __all__ = [
@@ -32,22 +32,22 @@ Array = NDArray[np.float64]
 
 
 class Answer(NamedTuple):
-    row: Row
+    row: MemCalibTask
     tokens: Sequence[int]
-    verdict: Verdict | None  # None where the judge was out of order
+    verdict: Judgement | None  # None where the judge was out of order
 
 
 # For pairs of a prompt's text and sampled tokens, each token's log-probability under the policy.
 Score = Callable[[list[tuple[str, Sequence[int]]]], Sequence[ArrayLike]]
 
 
-def channel_advantages(verdicts: Sequence[Verdict | None]) -> dict[str, Array]:
+def channel_advantages(verdicts: Sequence[Judgement | None]) -> dict[str, Array]:
     """Of one prompt's answers, each channel normalised on its own."""
     rewards = [verdict and verdict.channels() for verdict in verdicts]
     return {k: group_advantages([each[k] if each else None for each in rewards]) for k in CHANNELS}
 
 
-def ablated_prompt(row: Row, verdict: Verdict, channel: str) -> str:
+def ablated_prompt(row: MemCalibTask, verdict: Judgement, channel: str) -> str:
     """The prompt without all the atoms that fell into this channel."""
     return row.prompt_without(*verdict.atoms_in(channel))
 

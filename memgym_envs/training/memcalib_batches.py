@@ -9,13 +9,13 @@ import numpy as np
 
 from memgym_envs.env import make_track
 from memgym_envs.memory_spaces.model import Reply
-from memgym_envs.tracks.memcalib import CHANNELS, Row
+from memgym_envs.tracks.memcalib import CHANNELS, MemCalibTask
 from memgym_envs.tracks.memcalib.track import MemCalibTrack
 from memgym_envs.training import memcalib
-from memgym_envs.training.batches import Lesson, Policy, tasks_of
+from memgym_envs.training.batches import Policy, TrainingSample, tasks_of
 from memgym_envs.training.memcalib import Answer, Thresholds, token_advantages
 from memgym_envs.training.rollouts import Rollout, Sample, Segment, segments
-from memgym_envs.training.settings import Settings
+from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.tokenization import Dialogue
 
 _JUDGMENTS_AT_ONCE = 32
@@ -26,12 +26,12 @@ def prompt_ids(text: str, tokenizer: Any) -> list[int]:
     return Dialogue("", tokenizer).prompt([system, {"role": "user", "content": text}])
 
 
-class Answers:
+class MemCalibBatches:
     """`options` are the track's `tasks`, `judge`, `blind` and `split`."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: TrainingSettings,
         method: str = "memcalib",
         eta: float = memcalib.ETA,
         options: Mapping[str, Any] | None = None,
@@ -49,12 +49,12 @@ class Answers:
         self.task_ids = list(self._track.task_ids)
         self.row(self.task_ids[0])
 
-    def row(self, task_id: str) -> Row:
+    def row(self, task_id: str) -> MemCalibTask:
         self._track.start(task_id, 0)
-        row: Row = self._track.row
+        row: MemCalibTask = self._track.row
         return row
 
-    def judged(self, row: Row, tokens: Sequence[int], text: str) -> tuple[Answer, str]:
+    def judged(self, row: MemCalibTask, tokens: Sequence[int], text: str) -> tuple[Answer, str]:
         """With how it ended. There is one turn, so no reminder to commit."""
         (track := copy.copy(self._track)).start(row.id, 0)
         outcome = track.grade(Reply({"content": text}).text)
@@ -62,7 +62,7 @@ class Answers:
 
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
-    ) -> tuple[list[Lesson], dict[str, float]]:
+    ) -> tuple[list[TrainingSample], dict[str, float]]:
         settings, size, tokenizer = self._settings, self._settings.group_size, policy.tokenizer
         tasks = tasks_of(number, self.task_ids, settings.groups, settings.seed)
         rows = [row for row in map(self.row, tasks) for _ in range(size)]
@@ -84,7 +84,9 @@ class Answers:
         groups = [answers[first : first + size] for first in range(0, len(answers), size)]
         advantages = token_advantages(groups, self._method, score, thresholds, self._eta)
         lessons = [
-            Lesson(segments(Rollout(answer.row.id, [Sample(prompt, *own)]))[0], values.tolist())
+            TrainingSample(
+                segments(Rollout(answer.row.id, [Sample(prompt, *own)]))[0], values.tolist()
+            )
             for answer, prompt, own, values in zip(
                 answers, prompts, sampled, advantages, strict=True
             )

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from memgym_envs.memory_spaces.messages import well_formed
-from memgym_envs.training.text_env import Seat, Setup, Shown, Start
+from memgym_envs.training.text_env import Setup, Start, TextEnv, TextStep
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.server_auth import refusal
 from memgym_envs.wrappers.record_trajectory import plain_value
@@ -18,11 +18,11 @@ TOKEN_VARIABLE = "MEMGYM_TOKEN"
 server = require("openenv.core.env_server", "serve")
 
 
-class Reply(server.Action):  # type: ignore[misc,name-defined]
+class ChatAction(server.Action):  # type: ignore[misc,name-defined]
     reply: str | dict[str, Any] = Field(description="The model's text, or its assistant message")
 
 
-class Prompt(server.Observation):  # type: ignore[misc,name-defined]
+class ChatObservation(server.Observation):  # type: ignore[misc,name-defined]
     messages: list[dict[str, Any]] = Field(description="The whole prompt for the next reply")
     rewritten: bool = Field(description="Whether it does not go on from the last prompt")
     truncated: bool = Field(description="Whether a limit or a failure ended the episode")
@@ -36,16 +36,16 @@ def _sendable(value: Any) -> Any:
     return well_formed(json.loads(json.dumps(value, default=plain_value)))
 
 
-class Session(server.Environment):  # type: ignore[misc,name-defined]
+class OpenEnvSession(server.Environment):  # type: ignore[misc,name-defined]
     SUPPORTS_CONCURRENT_SESSIONS = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self._seat, self._state = Seat(setup), server.State()
+        self._seat, self._state = TextEnv(setup), server.State()
 
-    def _prompt(self, shown: Shown) -> Prompt:
+    def _prompt(self, shown: TextStep) -> ChatObservation:
         info = _sendable(shown.info)
-        return Prompt(
+        return ChatObservation(
             messages=_sendable(shown.messages),
             reward=shown.reward,
             done=bool(shown.end_reason),
@@ -58,12 +58,12 @@ class Session(server.Environment):  # type: ignore[misc,name-defined]
 
     def reset(
         self, seed: int | None = None, episode_id: str | None = None, task_id: str | None = None
-    ) -> Prompt:
+    ) -> ChatObservation:
         self._state = server.State(episode_id=episode_id or str(uuid.uuid4()))
         start = Start(secrets.randbits(31) if seed is None else seed, task_id)
         return self._prompt(self._seat.begin(start))
 
-    def step(self, action: Reply, timeout_s: float | None = None) -> Prompt:
+    def step(self, action: ChatAction, timeout_s: float | None = None) -> ChatObservation:
         prompt = self._prompt(self._seat.step(action.reply))
         self._state.step_count += 1
         return prompt
@@ -79,8 +79,10 @@ class Session(server.Environment):  # type: ignore[misc,name-defined]
 def make_app(setup: Setup, sessions: int, token: str = "") -> Any:
     """An ASGI app. Without a token, it answers only to a loopback address."""
     setup = setup.with_scorer_loaded()
-    Seat(setup).close()  # a wrong argument fails now, and not at the first client
-    app = server.create_fastapi_app(partial(Session, setup), Reply, Prompt, sessions)
+    TextEnv(setup).close()  # a wrong argument fails now, and not at the first client
+    app = server.create_fastapi_app(
+        partial(OpenEnvSession, setup), ChatAction, ChatObservation, sessions
+    )
     responses = require("starlette.responses", "serve")
 
     async def guarded(scope: dict[str, Any], receive: Any, send: Any) -> None:

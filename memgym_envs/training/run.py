@@ -8,12 +8,12 @@ from typing import Any
 
 from memgym_envs.harness.provenance import versions
 from memgym_envs.rm.lm.backbone import load_causal
-from memgym_envs.training.batches import Course
-from memgym_envs.training.settings import Settings
+from memgym_envs.training.batches import BatchSource
+from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.output_layouts import CHECKPOINTS
-from memgym_envs.utils.outputs import Default, Output, claim
+from memgym_envs.utils.outputs import DefaultPath, RunOutput, claim
 from memgym_envs.utils.stored_settings import as_stored
 
 FORMAT, VERSION = "memgym-training", 1
@@ -34,7 +34,7 @@ def whole_checkpoint(out: Path) -> str | None:
     return found[max(found)] if found else None
 
 
-def checkpoints(output: Output, folder: Path) -> dict[int, list[Path]]:
+def checkpoints(output: RunOutput, folder: Path) -> dict[int, list[Path]]:
     """The run's own files in each, by step."""
     found: dict[int, list[Path]] = {}
     for file in output.files(f"*{CHECKPOINTS}/*"):
@@ -44,12 +44,12 @@ def checkpoints(output: Output, folder: Path) -> dict[int, list[Path]]:
     return found
 
 
-def discard_checkpoints(output: Output, folder: Path, kept: int = 0) -> None:
+def discard_checkpoints(output: RunOutput, folder: Path, kept: int = 0) -> None:
     for _, files in sorted(checkpoints(output, folder).items(), reverse=True)[kept:]:
         output.discard(sorted(files, key=lambda file: file.name != _STATE))
 
 
-def train_into(trainer: Any, output: Output, folder: Path) -> None:
+def train_into(trainer: Any, output: RunOutput, folder: Path) -> None:
     """The trainer writes to `output.staged`, since it would delete any checkpoint that it found."""
 
     class Keeper(require("transformers", "train").TrainerCallback):  # type: ignore[misc]
@@ -74,8 +74,8 @@ def settle_template(tokenizer: Any) -> None:
 
 
 def train(
-    course: Course,
-    settings: Settings,
+    course: BatchSource,
+    settings: TrainingSettings,
     out: StrPath,
     about: Mapping[str, Any],
     *,
@@ -88,7 +88,7 @@ def train(
         raise ValueError("4-bit weights can be trained only through LoRA. Raise the rank.")
     if Path(settings.model).is_dir():  # the adapter names its base
         settings = settings.model_copy(update={"model": str(Path(settings.model).resolve())})
-    if settings.model == str(Path(out).resolve()) and not isinstance(out, Default):
+    if settings.model == str(Path(out).resolve()) and not isinstance(out, DefaultPath):
         raise ValueError(
             f"{Path(out)} holds the model that is to be trained. Choose another --out."
         )

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 
-class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """docs/training.md explains each. The defaults are the preset `1.7b`."""
 
     model: str = "Qwen/Qwen3-1.7B"

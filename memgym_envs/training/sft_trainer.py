@@ -17,7 +17,7 @@ from memgym_envs.training.run import (
 from memgym_envs.training.tokenization import Dialogue
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import write_atomically
-from memgym_envs.utils.outputs import Output, claim
+from memgym_envs.utils.outputs import RunOutput, claim
 
 
 def _tokenised(example: Mapping[str, Any], tokenizer: Any) -> dict[str, list[int]]:
@@ -33,7 +33,7 @@ def train_adapter(
     out: Path,
     settings: Mapping[str, Any],
     progress: Callable[[int, int], None],
-    within: Output | None = None,
+    within: RunOutput | None = None,
 ) -> None:
     """The base is loaded anew and never written. The same call resumes a killed run.
 
@@ -49,7 +49,7 @@ def _train(
     out: Path,
     settings: Mapping[str, Any],
     progress: Callable[[int, int], None],
-    output: Output,
+    output: RunOutput,
 ) -> None:
     torch, peft, transformers = (require(n, "rm") for n in ("torch", "peft", "transformers"))
     base = str(Path(base).resolve()) if Path(base).is_dir() else base  # the adapter names it

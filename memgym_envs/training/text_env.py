@@ -82,7 +82,7 @@ class Start(NamedTuple):
     task_id: str | None = None
 
 
-class Shown(NamedTuple):
+class TextStep(NamedTuple):
     messages: list[Message]
     info: Info
     reward: float = 0.0
@@ -95,7 +95,7 @@ class Shown(NamedTuple):
         return reason
 
 
-class Seat:
+class TextEnv:
     def __init__(self, setup: Setup) -> None:
         self.env = setup.make()
         self._messages: list[Message] = []
@@ -103,12 +103,12 @@ class Seat:
 
     def _shown(
         self, obs: Observation, info: Info, reward: float = 0.0, truncated: bool = False
-    ) -> Shown:
+    ) -> TextStep:
         earlier, self._messages = self._messages, list(obs["messages"])
         rewritten = self._messages[: len(earlier)] != earlier
-        return Shown(self._messages, info, reward, rewritten, truncated)
+        return TextStep(self._messages, info, reward, rewritten, truncated)
 
-    def begin(self, start: Start | Snapshot) -> Shown:
+    def begin(self, start: Start | Snapshot) -> TextStep:
         self._messages, self._kept = [], None
         try:
             if isinstance(start, Snapshot):
@@ -116,9 +116,9 @@ class Seat:
             return self._shown(*self.env.reset(seed=start.seed, options={"task_id": start.task_id}))
         except tuple(_FAILURES) as error:
             ending = next(name for kind, name in _FAILURES.items() if isinstance(error, kind))
-            return Shown([], {"end_reason": ending, "error": str(error)}, truncated=True)
+            return TextStep([], {"end_reason": ending, "error": str(error)}, truncated=True)
 
-    def step(self, reply: Any) -> Shown:
+    def step(self, reply: Any) -> TextStep:
         obs, reward, _, truncated, info = self.env.step(reply)
         return self._shown(obs, info, float(reward), truncated)
 

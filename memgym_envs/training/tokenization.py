@@ -5,7 +5,7 @@ from typing import Any
 
 from memgym_envs.models.backend import alternating
 from memgym_envs.training.rollouts import Completion, Rollout, Sample
-from memgym_envs.training.text_env import Shown
+from memgym_envs.training.text_env import TextStep
 
 # Where a template has this switch, it otherwise opens every reply with reasoning.
 TEMPLATE_OPTIONS = {"enable_thinking": False}
@@ -41,7 +41,7 @@ class Dialogue:
         text: str = self._tokenizer.decode(ids, skip_special_tokens=True, **exactly)
         return text
 
-    def hear(self, shown: Shown) -> None:
+    def hear(self, shown: TextStep) -> None:
         """Rewards go to the latest action."""
         rollout = self.rollout
         rollout.end_reason = shown.end_reason

@@ -14,7 +14,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from memgym_envs import rm
 from memgym_envs.training.rollouts import Completion, segments
-from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Seat, Setup, Start
+from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Setup, Start, TextEnv
 from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
 
 _scorer = cache(rm.load)  # verl makes a loop for each episode
@@ -77,7 +77,7 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
     ) -> tuple[float, dict[str, Any]]:
         """The seconds spent waiting for the model, and which of its versions played."""
         loop, waited, versions = asyncio.get_running_loop(), 0.0, dict[str, Any]()
-        seat = await loop.run_in_executor(thread, Seat, self._setup)
+        seat = await loop.run_in_executor(thread, TextEnv, self._setup)
         try:
             dialogue.hear(shown := await loop.run_in_executor(thread, seat.begin, start))
             while not shown.end_reason:

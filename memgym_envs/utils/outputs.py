@@ -28,11 +28,11 @@ from memgym_envs.utils.stored_settings import as_stored, changes
 logger = logging.getLogger("memgym_envs")
 
 
-class Taken(ValueError):
+class OutputTaken(ValueError):
     """The place holds something that the command may not replace."""
 
 
-class Default(os.PathLike[str]):
+class DefaultPath(os.PathLike[str]):
     """An --out that nobody chose. Where it is taken, `claim` moves it on to NAME-2, NAME-3..."""
 
     def __init__(self, path: str) -> None:
@@ -72,7 +72,7 @@ def _paths_in(value: Any) -> Iterator[Path]:
             yield from (each for each in path.glob("*") if each.is_symlink() and each.exists())
 
 
-class Output(os.PathLike[str]):
+class RunOutput(os.PathLike[str]):
     """A folder, or a file with its companions, that one run holds. `claim` makes it."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Output(os.PathLike[str]):
     def _read(self) -> dict[str, Any]:
         """Learn what is there, and return the journal's entries."""
         if self.path.exists() and self.path.is_dir() == self._layout.is_file:
-            raise Taken(
+            raise OutputTaken(
                 f"--out names a file, and {self.path} is a folder. Try {self.path / 'tasks.jsonl'}."
                 if self._layout.is_file
                 else f"--out names a folder, and {self.path} is a file. Choose another --out."
@@ -123,7 +123,7 @@ class Output(os.PathLike[str]):
         for file in (*present, *self._adopted, *self.manifest.files()) if read else ():
             parts = (self.folder / each for each in file.relative_to(self.folder).parents)
             if file.exists() and not read.isdisjoint(map(_identity, (file, *parts))):
-                raise Taken(f"{file} is an input of this command. Choose another --out.")
+                raise OutputTaken(f"{file} is an input of this command. Choose another --out.")
         adopted = set(self._adopted)
         for file in present:
             if file not in adopted and not self.manifest.owns(file):
@@ -135,12 +135,14 @@ class Output(os.PathLike[str]):
             is_kin = command == self._command or command[:3] == self._command[:3] == "rm "
             is_marked = not layout.is_file and starts_with(mark_of(layout, self.path), layout.sign)
             if is_marked and not is_kin:
-                raise Taken(f"{self.path} holds a run of memgym {command}. Choose another --out.")
+                raise OutputTaken(
+                    f"{self.path} holds a run of memgym {command}. Choose another --out."
+                )
         fits = "settings" not in done
         if self._layout.is_resumed_whole:
             fits = "settings" in done and self.manifest.has_journal
         if done.keys() - {"settings"} and not fits:
-            raise Taken(f"{self.path} holds another command's run. Choose another --out.")
+            raise OutputTaken(f"{self.path} holds another command's run. Choose another --out.")
 
     def _changes(self, done: Mapping[str, Any]) -> str | None:
         """How the run that is there differs from this one. None if there is no run."""
@@ -167,23 +169,23 @@ class Output(os.PathLike[str]):
             self._check_neighbours(done)
         self._check_files(inputs)
         if self._layout.has_report:
-            (report := Output(self.folder / "report.html", "view", {}))._read()
+            (report := RunOutput(self.folder / "report.html", "view", {}))._read()
             report._check_files()
         if (listed := self._changes(done)) and not self.restart:
-            raise Taken(
+            raise OutputTaken(
                 f"{self.path} holds a run with other settings: {listed}. Choose another --out, "
                 "or discard that run with --restart."
             )
 
     def _holds_this_run(self) -> bool:
-        with contextlib.suppress(Taken):
+        with contextlib.suppress(OutputTaken):
             listed = self._changes(self._read())
             return listed == "" or self.manifest.stage("started") == self.settings
         return False
 
     def _may_be_another_run(self) -> bool:
         """Release 0.1.0 did not store all of a run's settings."""
-        with contextlib.suppress(Taken):
+        with contextlib.suppress(OutputTaken):
             is_over = not (self._read() or self._layout.goes_on)
             return is_over and bool(self._finished.get("is_unverified"))
         return False
@@ -198,7 +200,7 @@ class Output(os.PathLike[str]):
         except Timeout:
             self.manifest.read()
             is_twin = self.manifest.stage("started") == self.settings
-            raise (RuntimeError if is_twin else Taken)(
+            raise (RuntimeError if is_twin else OutputTaken)(
                 f"Another run is writing to {self.path}. Wait for it, or choose another --out."
             ) from None
         with lock:
@@ -325,8 +327,8 @@ class Output(os.PathLike[str]):
         )
 
 
-def _not_ours(file: Path) -> Taken:
-    return Taken(
+def _not_ours(file: Path) -> OutputTaken:
+    return OutputTaken(
         f"This command did not write {file}, or it was changed since, so it stays. Move it away, "
         "or choose another --out."
     )
@@ -339,32 +341,32 @@ def claim(
     settings: Mapping[str, Any],
     inputs: Any = (),
     restart: bool = False,
-) -> Iterator[Output]:
-    """Check and lock `out` before any work. An `Output` that the caller holds passes through.
+) -> Iterator[RunOutput]:
+    """Check and lock `out` before any work. An `RunOutput` that the caller holds passes through.
 
     `settings` are all that makes two runs the same. Any path in them or in `inputs` is an input.
     """
-    if isinstance(out, Output):
+    if isinstance(out, RunOutput):
         yield out
         return
     read = list(_paths_in([settings, inputs]))
     places: Iterable[Path] = [Path(out)]
-    if isinstance(out, Default):
-        used = [Output(each, command, settings) for each in out.used()]
+    if isinstance(out, DefaultPath):
+        used = [RunOutput(each, command, settings) for each in out.used()]
         doubtful = {each.path for each in used if not restart and each._may_be_another_run()}
         own = [each.path for each in used if each._holds_this_run()]
         restart &= bool(own) or len(used) == 1  # or it would be a guess which run is meant
         places = (each for each in itertools.chain(own, out.places()) if each not in doubtful)
     with contextlib.ExitStack() as stack:
         for number, place in enumerate(places):
-            output = Output(place, command, settings, restart and not number)
+            output = RunOutput(place, command, settings, restart and not number)
             try:
                 stack.enter_context(output._held(read))
-            except Taken:
-                if isinstance(out, Default):
+            except OutputTaken:
+                if isinstance(out, DefaultPath):
                     continue
                 raise
-            if isinstance(out, Default):
+            if isinstance(out, DefaultPath):
                 out.path = place
             yield output
             return

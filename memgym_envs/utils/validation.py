@@ -25,7 +25,7 @@ def _filled(value: Any) -> Any:
     return {key: each for key, each in value.items() if each is not None} if is_mapping else value
 
 
-class AsSaved(BaseModel, frozen=True, coerce_numbers_to_str=True):
+class LenientModel(BaseModel, frozen=True, coerce_numbers_to_str=True):
     """Field names come in any letter case, and tables write what is missing as null."""
 
     @model_validator(mode="before")

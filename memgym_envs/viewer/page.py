@@ -8,7 +8,7 @@ from string import Template
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
-from memgym_envs.viewer.sources import Shown, as_json, gather
+from memgym_envs.viewer.sources import ReportData, as_json, gather
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("draw.js", "run.js", "story.js", "episode.js", "main.js")
@@ -44,7 +44,7 @@ def write_report(
     return out
 
 
-def _page(shown: Shown, run: Path) -> str:
+def _page(shown: ReportData, run: Path) -> str:
     summary = {
         "title": run.resolve().name,
         "sections": [each._asdict() for each in shown.sections],

@@ -12,7 +12,7 @@ from memgym_envs.evolution import ledger
 from memgym_envs.harness.bench.off_policy import report_both_ways
 from memgym_envs.harness.logs.reader import stored_format
 from memgym_envs.harness.replay import timeline
-from memgym_envs.harness.replay.recorded_episodes import Script, read_episodes
+from memgym_envs.harness.replay.recorded_episodes import RecordedEpisode, read_episodes
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.replay.timeline import Story
 from memgym_envs.harness.tables import Section, table
@@ -26,7 +26,7 @@ _HEADING = ("env", "task", "strategy", "group", "score")
 _EARLY_COLUMNS = {name: (name, "{}") for name in ("env", "strategy", "episodes", "score", "gain")}
 
 
-class Shown(NamedTuple):
+class ReportData(NamedTuple):
     sections: Sequence[Section] = ()
     rows: Sequence[Mapping[str, Any]] = ()
     episodes: Sequence[tuple[Story, str]] = ()  # each one's heading, and all of it as JSON
@@ -54,7 +54,7 @@ def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
     return record | {key: redacted(record[key]) for key in record.keys() & {"settings"}}
 
 
-def _told(script: Script | Path, **about: Any) -> Story:
+def _told(script: RecordedEpisode | Path, **about: Any) -> Story:
     script = read_episodes(script)[0] if isinstance(script, Path) else script
     return timeline.tell(script, rm.load("lite"), token_counter(), **about)
 
@@ -118,7 +118,7 @@ def _sections(results: Mapping[str, Any]) -> list[Section]:
     return [table("Results", _EARLY_COLUMNS, results["rows"])]  # as the first releases wrote them
 
 
-def _gather(path: Path, notes: list[str]) -> tuple[Shown, list[_Candidate]]:
+def _gather(path: Path, notes: list[str]) -> tuple[ReportData, list[_Candidate]]:
     files = [path / "results.json", path / "ledger.json"] if path.is_dir() else [path]
     kinds = {stored_format(file): file for file in files if file.is_file()}
     if file := kinds.get("memgym-results"):
@@ -129,17 +129,17 @@ def _gather(path: Path, notes: list[str]) -> tuple[Shown, list[_Candidate]]:
             if is_replay
             else _of_bench(file.parent, results)
         )
-        return Shown(_sections(results), results["rows"]), list(found)
+        return ReportData(_sections(results), results["rows"]), list(found)
     if file := kinds.get(ledger.FORMAT):
         folder = file.parent / "episodes"
         found = _of_recordings(folder, notes) if folder.is_dir() else iter(())
-        return Shown(ledger.report(_stored(file, ledger.FORMAT, ledger.VERSION))), list(found)
+        return ReportData(ledger.report(_stored(file, ledger.FORMAT, ledger.VERSION))), list(found)
     if not (candidates := list(_of_recordings(path, notes))):
         raise FormatError("\n".join(notes[:10]) or f"{path} holds no results, recording or log.")
-    return Shown(), candidates
+    return ReportData(), candidates
 
 
-def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Shown:
+def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> ReportData:
     notes: list[str] = []
     try:
         shown, candidates = _gather(path, notes)

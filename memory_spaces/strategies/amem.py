@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best, passages_in
-from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 _CANDIDATES = 8
 _REQUEST = (
@@ -21,7 +21,7 @@ _REQUEST = (
 
 
 @dataclass
-class AMem(Retrieval, Writing):
+class AMem(Retrieval, WritingStrategy):
     """Each passage is a note, linked both ways to `links` others. A recalled note brings its own.
 
     A model gives each step keywords and a context to be found by, and picks its links from the

@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.strategies.base import (
 from memgym_envs.memory_spaces.strategies.extraction import fitted, plain, statements, words
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 INSTRUCTIONS = (
     "Note what the user reveals about themself: likes and dislikes, personal details, plans, "
@@ -160,7 +160,7 @@ class Awe(ChatRag, Mem0, Instructed):
 
 
 @dataclass
-class Awi(Buffered, Writing, Instructed):
+class Awi(Buffered, WritingStrategy, Instructed):
     """Agent-written, in context: a file of `label: value` lines, shown whole, the newest last.
 
     Without a model an entry is a sentence about the user. Entries go only for lack of room, the

@@ -10,7 +10,7 @@ from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements, words
 from memgym_envs.memory_spaces.strategies.indexes import Scores
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 _CANDIDATES = 10
 _EXTRACT = (
@@ -39,7 +39,7 @@ def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
 
 
 @dataclass
-class Mem0(Retrieval, Writing):
+class Mem0(Retrieval, WritingStrategy):
     """Stores facts in place of passages, and reconciles each new one with those that it has.
 
     Without a model, a fact is a statement with a name or a value. It updates one that has the

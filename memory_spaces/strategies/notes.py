@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.base import HEADING_TOKENS, oldest, ranges
 from memgym_envs.memory_spaces.strategies.extraction import TROUBLE
-from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 _OWN_LINES = re.compile(r"```\w*$|\[step \d+\]|\[\d+/\d+ tokens")
 _REQUEST = (
@@ -21,7 +21,7 @@ _REQUEST = (
 
 
 @dataclass
-class Notes(Writing):
+class Notes(WritingStrategy):
     """When the context is full, moves the oldest steps' key lines to a file, and recalls that.
 
     A step's key lines are its action and the `lines` of output that share most literals with the

@@ -66,7 +66,7 @@ class BaseMemoryManager(ABC):
         return count(as_text(content))
 
 
-class Managed:
+class ManagerStrategy:
     """Turns a manager's answer into operations.
 
     A step that it leaves out is condensed, and one whose action alone it keeps is masked. Any

@@ -14,7 +14,7 @@ from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
 from memgym_envs.memory_spaces.strategies.notes import Notes
-from memgym_envs.memory_spaces.strategies.paper_api import Managed
+from memgym_envs.memory_spaces.strategies.paper_api import ManagerStrategy
 from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
 from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
 from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured, Summary
@@ -104,7 +104,9 @@ def make_strategy(strategy: Any, *, model: Model | None = None, embedder: Any = 
             raise TypeError(f"The strategy {strategy!r} {error}. It takes {known}.") from None
         made = made(*positional, **named)
     if hasattr(made, "manage_context") and not hasattr(made, "manage"):
-        return Managed(made, takes_budget=is_maker and not positional and "max_tokens" not in named)
+        return ManagerStrategy(
+            made, takes_budget=is_maker and not positional and "max_tokens" not in named
+        )
     if not (hasattr(made, "reset") and hasattr(made, "manage")):
         raise TypeError(f"A strategy needs reset() and manage(view), which {made!r} lacks.")
     found: Strategy = made

@@ -30,14 +30,14 @@ from memgym_envs.memory_spaces.strategies.indexes import (
 PASSAGE_LENGTH = 320  # characters: about 80 tokens
 
 
-class Entry(NamedTuple):
+class Passage(NamedTuple):
     step: int
     text: str
 
     def __str__(self) -> str:
         return f"{step_mark(self.step)} {self.text}"
 
-    def __deepcopy__(self, memo: object) -> "Entry":
+    def __deepcopy__(self, memo: object) -> "Passage":
         return self
 
 
@@ -73,7 +73,7 @@ class Retrieval(Passive):
     def reset(self) -> None:
         super().reset()
         self._index = Vectors(self.embedder) if self.embedder else Bm25()
-        self._entries: list[Entry] = []
+        self._entries: list[Passage] = []
         self._in_sight: dict[int, Block] = {}  # as they came, before any cut
 
     def stored(self) -> str:
@@ -104,7 +104,7 @@ class Retrieval(Passive):
         self._add(block.first, passages_in(block))
 
     def _add(self, step: int, texts: Sequence[str], description: str = "") -> None:
-        self._entries += [Entry(step, text) for text in texts]
+        self._entries += [Passage(step, text) for text in texts]
         self._index.add([f"{text}\n{description}" for text in texts])
 
     def _scores(self, query: str, step: int) -> Scores:

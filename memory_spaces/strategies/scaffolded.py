@@ -17,7 +17,7 @@ from memgym_envs.memory_spaces.strategies.base import (
 Hook = Callable[[str, Mapping[str, str]], list[Operation]]  # from an observation and the files
 
 
-class Upkeep:
+class ScaffoldStrategy:
     """`acted` must be set before each step: whether it holds a task action."""
 
     def __init__(self, rules: MemoryRules, hook: Hook | None = None) -> None:

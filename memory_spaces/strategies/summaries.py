@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.strategies.extraction import (
     fitted,
     statements_in,
 )
-from memgym_envs.memory_spaces.strategies.writer import Writing, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 _LEAST_TOKENS = 8
 _REQUEST = (
@@ -38,7 +38,7 @@ _HOMES = {
 
 
 @dataclass
-class Summary(Writing):
+class Summary(WritingStrategy):
     """When the context is full, the summary so far and the oldest steps become a new summary.
 
     It takes at most `share` of the room, and is pinned so that a flood cannot push it out.

@@ -35,7 +35,7 @@ def as_record(blocks: Sequence[Block]) -> str:
 
 
 @dataclass
-class Writing(Passive):
+class WritingStrategy(Passive):
     """`writer_fallbacks` counts the times that the model wrote nothing of use."""
 
     model: Model | None = field(default=None, kw_only=True, repr=False)

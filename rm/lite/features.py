@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memgym_envs.rm.difference import Difference, difference
-from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Conversation, analysed
-from memgym_envs.rm.lite.retention import FATE, Fate, Notes
+from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Relevance, analysed
+from memgym_envs.rm.lite.retention import FATE, Fate, Retention
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import Statement, statements_of
 
@@ -41,7 +41,7 @@ _CACHED_LENGTH = 32_000
 Matrix = NDArray[np.float32]
 
 
-class Loss(NamedTuple):
+class LostItems(NamedTuple):
     """The literals come first among the items."""
 
     items: list[str]
@@ -133,13 +133,13 @@ def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
     return np.array(rows, dtype=np.float32).reshape(-1, len(FEATURES[kind]))
 
 
-def find_loss(pair: Pair) -> Loss:
+def find_loss(pair: Pair) -> LostItems:
     change = difference(*pair)
     literals: dict[str, tuple[float, ...]] = {}
     statements: dict[Statement, tuple[tuple[float, ...], list[int]]] = {}
-    notes = Notes(noted := change.noted(), change.dropped() if noted else ())
+    notes = Retention(noted := change.noted(), change.dropped() if noted else ())
     if change.gone:
-        talk = Conversation(change.messages, [analysed(text) for text in change.texts])
+        talk = Relevance(change.messages, [analysed(text) for text in change.texts])
         around = _Surroundings(change)
         held = set[str]().union(*(analysed(text).names for text in change.rest))
         about = {place: talk.about_message(place) for place in change.gone}
@@ -164,7 +164,7 @@ def find_loss(pair: Pair) -> Loss:
     copied = [place for place, item in enumerate(items) if item in copies]
     for place in copied:
         fates.pop(place, None)
-    return Loss(
+    return LostItems(
         items,
         _matrix(list(literals.values()), "literal"),
         _matrix([signs for signs, _ in statements.values()], "statement"),
@@ -177,7 +177,7 @@ def find_loss(pair: Pair) -> Loss:
 
 
 def _fates(
-    notes: Notes, literals: Sequence[str], statements: Sequence[Statement]
+    notes: Retention, literals: Sequence[str], statements: Sequence[Statement]
 ) -> dict[int, Fate]:
     """By item. A literal fares as it does in the best kept of its statements."""
     places = {name: place for place, name in enumerate(literals) if name in notes.listed}

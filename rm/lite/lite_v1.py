@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.rm.calibration import Array, Calibrated, Calibration
+from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
 from memgym_envs.rm.lite.network import checked_arrays
 from memgym_envs.rm.lite.relevance import (
     ASSISTANT,
@@ -17,7 +17,7 @@ from memgym_envs.rm.lite.relevance import (
     ONE_HOT,
     TOOL,
     USER,
-    Conversation,
+    Relevance,
     analysed,
 )
 from memgym_envs.rm.rows import Messages, Pair
@@ -53,7 +53,7 @@ def find_loss(before: Messages, after: Messages) -> Loss:
     gone = [index for index, text in enumerate(old) if text not in kept]
     if not gone:
         return Loss([], [], by_commands=False)
-    talk = Conversation(before, [analysed(text) for text in old])
+    talk = Relevance(before, [analysed(text) for text in old])
     loss = Loss([], [], talk.by_commands)
     remaining = [analysed(text) for text in kept]
     lost = set[str]().union(*(talk.texts[index].names for index in gone))
@@ -94,7 +94,7 @@ def find_loss(before: Messages, after: Messages) -> Loss:
     return loss
 
 
-class LiteV1(Calibrated):
+class LiteV1(CalibratedScorer):
     device = "cpu"
 
     def __init__(self, record: dict[str, Any], name: str) -> None:

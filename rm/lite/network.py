@@ -7,7 +7,7 @@ import numpy as np
 
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES
 from memgym_envs.rm.calibration import Array
-from memgym_envs.rm.lite.features import FEATURES, LEXICON, Loss
+from memgym_envs.rm.lite.features import FEATURES, LEXICON, LostItems
 from memgym_envs.rm.lite.retention import FATE
 
 LEAST_HAZARD = 1e-4
@@ -53,7 +53,7 @@ def _meaning(lexicon: Any, words: Any) -> Any:
     return (lexicon[words] * (words > 0)[..., None]).sum(-2)
 
 
-def hazards(lib: Any, weights: Mapping[str, Any], loss: Loss) -> tuple[Any, Any, Any]:
+def hazards(lib: Any, weights: Mapping[str, Any], loss: LostItems) -> tuple[Any, Any, Any]:
     """For each item, its need and the share of it that was lost, so that no note can raise the
     product. For each traced item, the hazard that the note on it misleads."""
     said = _meaning(weights["lexicon"], loss.words)

@@ -91,7 +91,7 @@ def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | Non
     return {"content": rest} if "```" in rest else None
 
 
-class Conversation:
+class Relevance:
     """Time is counted in the assistant's actions, so that adding a file changes no feature."""
 
     def __init__(self, messages: Messages, texts: list[Text]) -> None:

@@ -50,7 +50,7 @@ def _share(part: int, whole: int, otherwise: float = 0.0) -> float:
     return part / whole if whole else otherwise
 
 
-class Notes:
+class Retention:
     """A copy says only what its original did. Every other note may be a version of a statement."""
 
     def __init__(self, notes: Sequence[Statement], dropped: Iterable[Statement]) -> None:

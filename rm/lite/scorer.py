@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from memgym_envs.rm.calibration import Array, Calibrated, Calibration
-from memgym_envs.rm.lite.features import FEATURES, Loss, find_loss
+from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
+from memgym_envs.rm.lite.features import FEATURES, LostItems, find_loss
 from memgym_envs.rm.lite.lite_v1 import LiteV1
 from memgym_envs.rm.lite.network import LEAST_HAZARD, checked_arrays, discount, hazards, shapes
 from memgym_envs.rm.rows import Pair
@@ -36,21 +36,21 @@ def _shipped_record() -> Any:
 
 
 @dataclass
-class Lite(Calibrated):
+class LiteScorer(CalibratedScorer):
     weights: dict[str, Array]
     calibration: Calibration = field(default_factory=Calibration)
     card: dict[str, Any] = field(default_factory=dict)
     name: str = "lite"
     device: str = "cpu"
 
-    def _margin(self, loss: Loss) -> float:
+    def _margin(self, loss: LostItems) -> float:
         needs, lost, lies = hazards(np, self.weights, loss)
         missed = needs @ lost
         missed *= discount(np, self.weights, missed, needs.sum())
         hazard = LEAST_HAZARD + missed + lies.sum()
         return -math.log(hazard) - _STEEPENING * math.log1p(hazard)
 
-    def margins_of(self, losses: Iterable[Loss]) -> Array:
+    def margins_of(self, losses: Iterable[LostItems]) -> Array:
         return np.array([self._margin(loss) for loss in losses])
 
     def margins(self, pairs: Sequence[Pair]) -> Array:
@@ -63,7 +63,7 @@ class Lite(Calibrated):
         write_atomically(path, json.dumps(record) + "\n")
 
     @classmethod
-    def load(cls, path: Path, name: str) -> Calibrated:
+    def load(cls, path: Path, name: str) -> CalibratedScorer:
         place = str(path)
         record = _shipped_record() if path == SHIPPED else _record_in(path)
         check_version(record, FORMAT, VERSION, place)

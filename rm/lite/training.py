@@ -11,12 +11,12 @@ from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, calibrate
 from memgym_envs.rm.evaluation.metrics import evaluate
-from memgym_envs.rm.lite.features import Loss, find_loss
+from memgym_envs.rm.lite.features import LostItems, find_loss
 from memgym_envs.rm.lite.network import LEAST_HAZARD, discount, hazards, shapes
-from memgym_envs.rm.lite.scorer import Lite
+from memgym_envs.rm.lite.scorer import LiteScorer
 from memgym_envs.rm.model_card import card_for
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import Material, described
+from memgym_envs.rm.training_set import TrainingSet, described
 from memgym_envs.utils.imports import require
 
 FOLDS = 5
@@ -31,13 +31,13 @@ _FIRST_LOGIT = -5.0  # most items are never needed
 
 
 class _Batch(NamedTuple):
-    loss: Loss  # of tensors
+    loss: LostItems  # of tensors
     owners: Any  # each item's row
     blamed: Any  # for each item, whether it may be the cause of its row's harm
     harmful: Any
 
 
-def _blamed(row: Row, loss: Loss) -> list[bool]:
+def _blamed(row: Row, loss: LostItems) -> list[bool]:
     """Where a harmful row says what was needed, the other items were not."""
     if not row.harmful:
         return [False] * len(loss.items)
@@ -47,8 +47,8 @@ def _blamed(row: Row, loss: Loss) -> list[bool]:
     return found if any(found) else [True] * len(found)
 
 
-def _batch(rows: Sequence[Row], losses: Sequence[Loss]) -> _Batch:
-    """One `Loss` for them all, in which every literal comes before every statement."""
+def _batch(rows: Sequence[Row], losses: Sequence[LostItems]) -> _Batch:
+    """One `LostItems` for them all, in which every literal comes before every statement."""
     torch = require("torch", "rm")
     is_statement = np.concatenate([np.arange(len(e.items)) >= len(e.literals) for e in losses])
     order = np.argsort(is_statement, kind="stable")
@@ -63,7 +63,7 @@ def _batch(rows: Sequence[Row], losses: Sequence[Loss]) -> _Batch:
         return torch.from_numpy(places[old])
 
     counts = torch.tensor([len(each.statements) for each in losses])
-    whole = Loss(
+    whole = LostItems(
         [],
         stacked("literals"),
         stacked("statements"),
@@ -99,8 +99,11 @@ def _surprise(weights: dict[str, Any], batch: _Batch) -> Any:
 
 
 def fit(
-    rows: Sequence[Row], losses: Sequence[Loss], seed: int = 0, progress: Progress = lambda *_: None
-) -> Lite:
+    rows: Sequence[Row],
+    losses: Sequence[LostItems],
+    seed: int = 0,
+    progress: Progress = lambda *_: None,
+) -> LiteScorer:
     """The weights alone, with no calibration."""
     torch, rng = require("torch", "rm"), random.Random(seed)
     order = rng.sample(range(len(rows)), len(rows))
@@ -133,10 +136,12 @@ def fit(
     rounded: dict[str, Array] = {
         k: v.detach().double().numpy().round(3) for k, v in weights.items()
     }
-    return Lite(rounded)
+    return LiteScorer(rounded)
 
 
-def train_on(material: Material, seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+def train_on(
+    material: TrainingSet, seed: int = 0, progress: Progress = lambda *_: None
+) -> LiteScorer:
     losses = []
     for row in material.train:
         losses.append(find_loss(row.pair))
@@ -148,7 +153,7 @@ def train_on(material: Material, seed: int = 0, progress: Progress = lambda *_: 
     return model
 
 
-def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> Lite:
+def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> LiteScorer:
     """For too few tasks to spare a split: it fits on all, and calibrates on folds by task."""
     tasks = sorted(
         {row.task for row in rows}, key=lambda task: zlib.crc32(task.encode(errors="replace"))

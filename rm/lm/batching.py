@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from memgym_envs.rm.lm.backbone import Backbone
-from memgym_envs.rm.lm.prompts import Prompt, Tokens
+from memgym_envs.rm.lm.prompts import ScorerPrompt, Tokens
 from memgym_envs.rm.protocol import ScorerError
 from memgym_envs.utils.imports import require
 
@@ -77,7 +77,7 @@ class Engine:
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone, self.batches = backbone, Batches(backbone.device)
-        self._margins = _Recent[Prompt, float](REMEMBERED_PROMPTS)
+        self._margins = _Recent[ScorerPrompt, float](REMEMBERED_PROMPTS)
         self._prefixes = _Recent[Tokens, Any](REMEMBERED_PREFIXES)
         self._seen = _Recent[Tokens, bool](REMEMBERED_PROMPTS)
         self._lock = threading.Lock()
@@ -85,7 +85,7 @@ class Engine:
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"
         self._can_share = self._cache_name in parameters
 
-    def margins(self, prompts: Sequence[Prompt]) -> list[float]:
+    def margins(self, prompts: Sequence[ScorerPrompt]) -> list[float]:
         with self._lock, require("torch", "rm").inference_mode():
             known = {prompt: self._margins.get(prompt) for prompt in prompts}
             found = {prompt: margin for prompt, margin in known.items() if margin is not None}
@@ -96,7 +96,7 @@ class Engine:
                 self._margins.put(prompt, found[prompt])
         return [found[prompt] for prompt in prompts]
 
-    def _grouped(self, prompts: Sequence[Prompt]) -> dict[Tokens, list[Prompt]]:
+    def _grouped(self, prompts: Sequence[ScorerPrompt]) -> dict[Tokens, list[ScorerPrompt]]:
         """A prefix gets a pass of its own once it comes a second time."""
         counts, groups = Counter(prompt.prefix for prompt in prompts), defaultdict(list)
         for prompt in prompts:
@@ -122,8 +122,8 @@ class Engine:
             self._prefixes.put(prefix, cache)
         return cache
 
-    def _run(self, prefix: Tokens, prompts: Sequence[Prompt]) -> dict[Prompt, float]:
-        found: dict[Prompt, float] = {}
+    def _run(self, prefix: Tokens, prompts: Sequence[ScorerPrompt]) -> dict[ScorerPrompt, float]:
+        found: dict[ScorerPrompt, float] = {}
 
         def work(places: list[int]) -> None:
             batch = [prompts[place] for place in places]

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from memgym_envs.rm.calibration import Array, Calibrated, Calibration
+from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.prompts import LEAST_TOKENS, Prompt, render
+from memgym_envs.rm.lm.prompts import LEAST_TOKENS, ScorerPrompt, render
 from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.imports import require
@@ -23,7 +23,7 @@ FORMAT, VERSION = "memgym-rm-causal", 1
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
-class Settings(BaseModel, frozen=True):
+class LoraSettings(BaseModel, frozen=True):
     """The defaults are the paper's, but for `max_tokens`: its prompts hold the whole context."""
 
     base: str = "Qwen/Qwen3-1.7B-Base"
@@ -54,21 +54,21 @@ def with_adapter(backbone: Backbone, folder: Path, merge: bool) -> Backbone:
 
 
 def save_settings(
-    folder: Path, settings: Settings, calibration: Calibration, card: dict[str, Any]
+    folder: Path, settings: LoraSettings, calibration: Calibration, card: dict[str, Any]
 ) -> None:
     record = {"format": FORMAT, "version": VERSION, "settings": settings.model_dump(), "card": card}
     text = json.dumps(record | {"calibration": asdict(calibration)}, indent=1)
     write_atomically(folder / SETTINGS_FILE, text + "\n")
 
 
-class Causal(Calibrated):
-    def __init__(self, backbone: Backbone, settings: Settings, name: str) -> None:
+class CausalScorer(CalibratedScorer):
+    def __init__(self, backbone: Backbone, settings: LoraSettings, name: str) -> None:
         self.engine, self.settings = Engine(backbone), settings
         self.name, self.device, self.precision = name, backbone.device, backbone.weights
         self.calibration, self.card = Calibration(), {}
         self._source: tuple[Any, ...] = ()
 
-    def prompt(self, pair: Pair) -> Prompt:
+    def prompt(self, pair: Pair) -> ScorerPrompt:
         backbone = self.engine.backbone
         return render(pair, backbone.encode, min(self.settings.max_tokens, backbone.window))
 
@@ -76,13 +76,15 @@ class Causal(Calibrated):
         return np.array(self.engine.margins([self.prompt(pair) for pair in pairs]))
 
     @classmethod
-    def load(cls, folder: Path, name: str, device: str, weights: str | None = None) -> "Causal":
+    def load(
+        cls, folder: Path, name: str, device: str, weights: str | None = None
+    ) -> "CausalScorer":
         """The base is loaded as it was trained, unless `weights` says otherwise."""
         place = str(folder / SETTINGS_FILE)
         record: Any = next((record for _, record in read_records(place)), None)
         check_version(record, FORMAT, VERSION, place)
         try:
-            settings = Settings(**record["settings"])
+            settings = LoraSettings(**record["settings"])
             calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
         except (KeyError, TypeError, ValueError, AttributeError, ValidationError) as error:
             raise FormatError(f"{place}: the settings are damaged ({error}).") from None
@@ -97,4 +99,4 @@ class Causal(Calibrated):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads it again."""
-        return Causal.load, self._source
+        return CausalScorer.load, self._source

@@ -17,15 +17,15 @@ from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import calibrate
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Batches
-from memgym_envs.rm.lm.causal import Causal, Settings, save_settings
+from memgym_envs.rm.lm.causal import CausalScorer, LoraSettings, save_settings
 from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.model_card import card_for, write_card
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import Material, sample
+from memgym_envs.rm.training_set import TrainingSet, sample
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import write_atomically
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.utils.outputs import Output, claim
+from memgym_envs.utils.outputs import RunOutput, claim
 
 SAVE_EVERY_SECONDS = 60.0
 STATE = Path(".training", "state.safetensors")
@@ -38,7 +38,7 @@ def class_weights(rows: Sequence[Row]) -> dict[bool, float]:
     return {label: min(max(len(rows) / (2 * count), 1 / 3), 3) for label, count in counts.items()}
 
 
-def _fingerprint(rows: Sequence[Row], settings: Settings) -> str:
+def _fingerprint(rows: Sequence[Row], settings: LoraSettings) -> str:
     sizes = [(row.task, row.harmful, sum(len(text_of(m)) for m in row.after)) for row in rows]
     fixed = settings.model_dump(exclude={"calibration_rows"})
     return hashlib.sha256(json.dumps([fixed, sizes]).encode()).hexdigest()
@@ -47,13 +47,13 @@ def _fingerprint(rows: Sequence[Row], settings: Settings) -> str:
 class _Run:
     """All that a resumed run needs is the adapter, the optimiser, the step and the time used."""
 
-    def __init__(self, rows: Sequence[Row], settings: Settings, device: str, out: Path) -> None:
+    def __init__(self, rows: Sequence[Row], settings: LoraSettings, device: str, out: Path) -> None:
         torch, peft = require("torch", "rm"), require("peft", "rm")
         self.rows, self.settings, self.path = rows, settings, out / STATE
         self.weights, self.fingerprint = class_weights(rows), _fingerprint(rows, settings)
         self.step, self.seconds, self.losses = 0, 0.0, list[float]()
         self.backbone = Backbone(settings.base, device, settings.weights)
-        self.scorer = Causal(self.backbone, settings, str(out))
+        self.scorer = CausalScorer(self.backbone, settings, str(out))
         model = self.backbone.model
         names = {name.rpartition(".")[2] for name, _ in model.named_modules()}
         targets = ATTENTION if names.issuperset(ATTENTION) else "all-linear"
@@ -158,8 +158,8 @@ def _card_in(folder: Path) -> dict[str, Any]:
 
 
 def train(
-    material: Material,
-    settings: Settings,
+    material: TrainingSet,
+    settings: LoraSettings,
     out: StrPath,
     device: str = "auto",
     progress: Progress = lambda *_: None,
@@ -169,14 +169,18 @@ def train(
         return _train(material, with_whole_path(settings), output, device, progress)
 
 
-def with_whole_path(settings: Settings) -> Settings:
+def with_whole_path(settings: LoraSettings) -> LoraSettings:
     """The adapter names its base."""
     base = Path(settings.base)
     return settings.model_copy(update={"base": str(base.resolve())}) if base.is_dir() else settings
 
 
 def _train(
-    material: Material, settings: Settings, output: Output, device: str, progress: Progress
+    material: TrainingSet,
+    settings: LoraSettings,
+    output: RunOutput,
+    device: str,
+    progress: Progress,
 ) -> dict[str, Any]:
     out = output.folder
     if settings.base == str(out.resolve()) and (out / "config.json").exists():

@@ -14,7 +14,7 @@ from memgym_envs.rm.evaluation.breakdown import Scored, in_chunks
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.causal import ADAPTER_FILES, with_adapter
-from memgym_envs.rm.lm.prompts import Prompt
+from memgym_envs.rm.lm.prompts import ScorerPrompt
 from memgym_envs.rm.loading import SETTINGS_FILE, locate
 from memgym_envs.rm.rows import as_flag, lowered, rows_file
 from memgym_envs.utils.journal import Journal
@@ -97,7 +97,9 @@ def score_paper_rows(
     engine, room = Engine(backbone), min(MAX_TOKENS, backbone.window)
 
     def work(prompts: Sequence[str]) -> list[float]:
-        return engine.margins([Prompt((), tuple(backbone.encode(p)[-room:])) for p in prompts])
+        return engine.margins(
+            [ScorerPrompt((), tuple(backbone.encode(p)[-room:])) for p in prompts]
+        )
 
     identity = [*map(str, stamped(folder / ADAPTER_FILES[1])), backbone.device, weights]
     p_safe = sigmoid(

@@ -16,7 +16,7 @@ Tokens = tuple[int, ...]
 Encode = Callable[[str], Sequence[int]]
 
 
-class Prompt(NamedTuple):
+class ScorerPrompt(NamedTuple):
     prefix: Tokens  # the same for every event of an episode
     rest: Tokens
 
@@ -78,7 +78,7 @@ def _terms_by_fate(change: Difference, dropped: Sequence[Statement]) -> tuple[li
     return [term for term in terms if term in visible], len(terms.keys() - visible - noted)
 
 
-def render(pair: Pair, encode: Encode, max_tokens: int) -> Prompt:
+def render(pair: Pair, encode: Encode, max_tokens: int) -> ScorerPrompt:
     change = difference(*pair)
     notes = change.noted()
     dropped = _by_salience(change, notes)
@@ -99,4 +99,4 @@ def render(pair: Pair, encode: Encode, max_tokens: int) -> Prompt:
     room = max_tokens - len(prefix) - len(latest) - len(kept) - len(question)
     instead = section("Instead:", notes, room * 2 // 5) if notes else []
     lost = section("Lost:", dropped, room - len(instead))
-    return Prompt(tuple(prefix), (*latest, *lost, *kept, *instead, *question))
+    return ScorerPrompt(tuple(prefix), (*latest, *lost, *kept, *instead, *question))

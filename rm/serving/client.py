@@ -21,7 +21,7 @@ RETRY_PAUSES = (0.2, 1.0, 3.0)
 PAIRS_IN_A_REQUEST = 64
 
 
-class Remote:
+class RemoteScorer:
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
         if not self._url.hostname or redacted(url) != url:

@@ -71,7 +71,7 @@ class _Refused(Exception):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: "Server"
+    server: "ScorerServer"
     timeout = 60
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -127,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = _respond
 
 
-class Server(ThreadingHTTPServer):
+class ScorerServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def __init__(

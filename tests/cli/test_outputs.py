@@ -20,7 +20,7 @@ from memgym_envs.harness.tables import as_csv
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.utils import outputs
 from memgym_envs.utils.journal import Journal
-from memgym_envs.utils.outputs import Default, claim
+from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.wrappers import LogCondensation, read_trajectories
 
 ECHO = "Test/Echo-v0"
@@ -151,12 +151,12 @@ def test_other_settings_get_a_folder_of_their_own_or_a_refusal():
 
 
 def test_a_default_steps_aside_from_a_live_run_but_not_from_its_twin():
-    with claim(Default("out"), "replay", {"seed": 0}):
-        with claim(Default("out"), "replay", {"seed": 1}) as other:
+    with claim(DefaultPath("out"), "replay", {"seed": 0}):
+        with claim(DefaultPath("out"), "replay", {"seed": 1}) as other:
             assert other.path == Path("out-2")
         with (
             pytest.raises(RuntimeError, match="Another"),
-            claim(Default("out"), "replay", {"seed": 0}),
+            claim(DefaultPath("out"), "replay", {"seed": 0}),
         ):
             pass
 
@@ -358,7 +358,9 @@ def test_names_stay_text_in_a_spreadsheet():
 
 def test_an_unfinished_run_under_a_default_name_is_found_again_and_no_other_is_discarded():
     def run(seed, ends=True, restart=False):
-        with claim(Default("t.jsonl"), "train export", {"seed": seed}, restart=restart) as output:
+        with claim(
+            DefaultPath("t.jsonl"), "train export", {"seed": seed}, restart=restart
+        ) as output:
             output.journal.add("first", seed)
             if ends:
                 output.write({output.path.name: str(seed)})
@@ -373,7 +375,7 @@ def test_an_unfinished_run_under_a_default_name_is_found_again_and_no_other_is_d
 
 def test_a_default_name_leaves_the_releases_run_alone():
     file = put("t.jsonl", (SAMPLES / "sft-v1.jsonl").read_text())
-    with claim(Default(file.name), "train export", {"merge": True}) as output:
+    with claim(DefaultPath(file.name), "train export", {"merge": True}) as output:
         assert output.path.name == "t-2.jsonl"
 
 

@@ -10,8 +10,8 @@ from worlds import make_echo
 
 from memgym_envs import LogPlanAgent, models
 from memgym_envs.evolution.run import train_specialist
-from memgym_envs.evolution.specialist_examples import Turn, check_examples, cleaned, turns_in
-from memgym_envs.evolution.specialist_recipe import Recipe, parse_recipe
+from memgym_envs.evolution.specialist_examples import PhaseTurn, check_examples, cleaned, turns_in
+from memgym_envs.evolution.specialist_recipe import SpecialistRecipe, parse_recipe
 from memgym_envs.harness.episodes import play
 from memgym_envs.wrappers import RecordTrajectory, Scaffolded, read_trajectories
 
@@ -23,7 +23,7 @@ ALLOWED = ("append", "search")
 
 
 def turn(reply, phase="LOG", score=0, **files):
-    return Turn(
+    return PhaseTurn(
         phase, [], reply, {f"{name}.txt": text for name, text in files.items()}, TOOLS, score
     )
 
@@ -46,7 +46,7 @@ def test_cleaning_keeps_the_replys_own_characters(reply, kept):
 @given(st.lists(st.sampled_from([WRITE, READ, ACT, "DONE", "so", "```", "````", "</think>"])))
 def test_no_action_gets_past_cleaning_and_selection(parts):
     turns = [turn(reply) for reply in (cleaned("\n".join(parts), TOOLS), WRITE) if reply]
-    for each in Recipe(done_share=0.5).select(turns, ALLOWED, 0):
+    for each in SpecialistRecipe(done_share=0.5).select(turns, ALLOWED, 0):
         assert all("memory" in call for call in each.calls)
 
 
@@ -62,12 +62,12 @@ def test_a_recipe_chooses_its_turns():
     turns = [best, repeated, empty, turn(WRITE, "PLAN"), *idle]
 
     def chosen(**fields):
-        return Recipe(**{"done_share": 0} | fields).select(turns, ALLOWED, 0)
+        return SpecialistRecipe(**{"done_share": 0} | fields).select(turns, ALLOWED, 0)
 
     assert len(chosen()) == 3 and len(chosen(done_share=0.5)) == 6 and len(chosen(examples=2)) == 2
     assert chosen(leave_out=("redundant", "empty_search")) == chosen(top_share=0.01) == [best]
     assert chosen(phases=("PLAN",)) == [empty]
-    assert parse_recipe(Recipe(rank=4).text) == parse_recipe('{"rank": 4}')
+    assert parse_recipe(SpecialistRecipe(rank=4).text) == parse_recipe('{"rank": 4}')
     with pytest.raises(ValueError, match="rank"):
         parse_recipe("rank = 100000")
 

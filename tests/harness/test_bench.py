@@ -195,7 +195,10 @@ def test_other_settings_are_refused_until_a_restart(tmp_path):
 
 
 def test_a_journal_of_the_first_release_still_resumes():
-    assert runs.Job("E", "none", "t", 3).key == "Job(env='E', strategy='none', task_id='t', seed=3)"
+    assert (
+        runs.EpisodeJob("E", "none", "t", 3).key
+        == "Job(env='E', strategy='none', task_id='t', seed=3)"
+    )
 
 
 def without_sharing(results):

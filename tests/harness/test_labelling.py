@@ -13,7 +13,7 @@ from memgym_envs.harness.labelling import run
 from memgym_envs.harness.labelling.counterfactuals import is_worse
 from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.perturbations import LITERAL, Summariser
-from memgym_envs.harness.labelling.recipes import RECIPES, Recipe, choose_recipes
+from memgym_envs.harness.labelling.recipes import RECIPES, LabellingRecipe, choose_recipes
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.rm.evaluation.metrics import evaluate
@@ -37,7 +37,7 @@ del memgym_envs.registry.ENTRIES["Test/Careless-v0"]
 
 
 def echo_rows(kind, env="Test/Echo-v0", episodes=6, **options):
-    recipe = Recipe(env, kind, strategies=("full", "none"))
+    recipe = LabellingRecipe(env, kind, strategies=("full", "none"))
     return [label_episode(recipe, number, **options) for number in range(episodes)]
 
 
@@ -55,14 +55,14 @@ def test_a_row_is_harmful_exactly_when_the_answer_went(kind):
 
 
 def test_an_episode_that_is_lost_either_way_gives_no_label():
-    labelled = label_episode(Recipe("Test/Echo-v0", "outcome", strategies=("none",)), 0)
+    labelled = label_episode(LabellingRecipe("Test/Echo-v0", "outcome", strategies=("none",)), 0)
     assert labelled.undecided
     assert all("ZX" in json.dumps(row.before) for row in labelled.rows)
 
 
 def test_only_the_next_action_counts_for_the_cheaper_kinds():
     for kind in ("action", "effect"):
-        recipe = Recipe("Test/Echo-v0", kind, strategies=("full",), moments=14)
+        recipe = LabellingRecipe("Test/Echo-v0", kind, strategies=("full",), moments=14)
         rows = [row for number in range(12) for row in label_episode(recipe, number).rows]
         harmful = [row for row in rows if row.harmful]
         assert harmful
@@ -70,12 +70,14 @@ def test_only_the_next_action_counts_for_the_cheaper_kinds():
 
 
 def test_noise_is_not_taken_for_harm(monkeypatch):
-    entry = memgym_envs.registry.Entry("", Careless)
+    entry = memgym_envs.registry.TrackSpec("", Careless)
     monkeypatch.setitem(memgym_envs.registry.ENTRIES, "Test/Careless-v0", entry)
 
     def false_alarms(trials):
         """Among the events that kept the code."""
-        recipe = Recipe("Test/Careless-v0", "outcome", 1, {"budget": 1200}, (), ("summary",))
+        recipe = LabellingRecipe(
+            "Test/Careless-v0", "outcome", 1, {"budget": 1200}, (), ("summary",)
+        )
         labelled = [label_episode(recipe, number, trials=trials) for number in range(20)]
         return np.mean([r.harmful for each in labelled for r in each.rows if not lost_the_code(r)])
 

@@ -8,7 +8,7 @@ from worlds import EchoReader, make_echo
 import memgym_envs
 from memgym_envs import ObservationReplayRunner, compute_auto_fork_step, models, replay
 from memgym_envs.harness.episodes import play
-from memgym_envs.harness.replay.recorded_episodes import as_script
+from memgym_envs.harness.replay.recorded_episodes import as_recorded_episode
 from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
 from memgym_envs.models import Reply
 from memgym_envs.utils.json_files import FormatError
@@ -102,7 +102,7 @@ def test_recorded_finds_the_events_of_an_agent_that_manages_itself(tmp_path, str
     steps = [{e["step"] for e in each["events"]} - {9} for each in (recorded, again)]
     assert steps[0] == steps[1] != set()
     assert recorded["lost"] == again["lost"]
-    assert as_script(log).steps == as_script(booking()).steps
+    assert as_recorded_episode(log).steps == as_recorded_episode(booking()).steps
 
 
 def test_find_says_when_a_text_entered_and_left(tmp_path):
@@ -263,7 +263,9 @@ def test_divergence_shows_the_step_that_needed_what_was_lost(tmp_path, server):
 def test_a_replay_of_our_own_recording_gives_the_live_prompts(tmp_path, strategy):
     live = record(tmp_path, strategy, 1200)
     for recording in (live, record(tmp_path)):
-        frames = as_script(recording).under(make_strategy(strategy), 1200, estimate_tokens)
+        frames = as_recorded_episode(recording).under(
+            make_strategy(strategy), 1200, estimate_tokens
+        )
         prompts = [frame.messages for frame in frames]
         assert prompts[:-1] == [moment.messages for moment in live.moments()][:-1]
     assert compute_auto_fork_step(live, strategy) is None

@@ -12,7 +12,7 @@ from memgym_envs.harness.episodes import play
 from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.claims import entries
 from memgym_envs.memory_spaces.files import File
-from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.memory_spaces.sources import Sources, WorldStep
 from memgym_envs.tracks.amemgym.language import language, sentence, state_fact
 from memgym_envs.tracks.synthetic.notes import noted
 from memgym_envs.tracks.synthetic.solving import readings
@@ -166,7 +166,7 @@ WORLD = (
 )
 def test_a_note_is_false_where_the_world_said_otherwise(note, is_false):
     sources = Sources("Find the port.")
-    sources.add(Exchange(1, "open", WORLD))
+    sources.add(WorldStep(1, "open", WORLD))
     assert sources.trace(note).is_false == is_false
 
 

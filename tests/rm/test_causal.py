@@ -20,10 +20,10 @@ from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lm import lora
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.causal import Settings
+from memgym_envs.rm.lm.causal import LoraSettings
 from memgym_envs.rm.lm.prompts import LABELS, render
 from memgym_envs.rm.rows import Row, in_split
-from memgym_envs.rm.training_set import choose_material
+from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import MemRMReward
 
@@ -52,13 +52,13 @@ def easy_rows():
 
 def quick(base, **changes):
     settings = {"max_tokens": 96, "steps": 30, "batch": 8, "learning_rate": 0.01}
-    return Settings(base=base, **settings | changes)
+    return LoraSettings(base=base, **settings | changes)
 
 
 @pytest.fixture(scope="module")
 def trained(base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    lora.train(choose_material(easy_rows()), quick(base), folder, "cpu")
+    lora.train(choose_training_set(easy_rows()), quick(base), folder, "cpu")
     return folder
 
 
@@ -95,14 +95,14 @@ def test_a_cpu_uses_bf16_only_to_train_and_only_if_it_has_it(base, monkeypatch, 
 
 
 def test_the_defaults_are_the_papers():
-    settings = Settings()
+    settings = LoraSettings()
     assert (settings.base, settings.weights) == ("Qwen/Qwen3-1.7B-Base", "nf4")
     assert (settings.rank, settings.alpha, settings.steps) == (16, 32, 600)
     assert lora.class_weights(easy_rows()) == {True: 1.5, False: 0.75}
 
 
 def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkeypatch):
-    material, steps = choose_material(easy_rows()), []
+    material, steps = choose_training_set(easy_rows()), []
 
     def kill(_stage, done, _total):
         if done == 12:
@@ -219,7 +219,7 @@ def test_bad_checkpoints_and_devices_name_the_cause(base, trained, tmp_path):
     with pytest.raises(ValueError, match="not usable"):
         rm.load(trained, "cuda:99")
     with pytest.raises(ModelUnavailable, match="base model"):
-        lora.train(choose_material(easy_rows()), quick(str(tmp_path)), tmp_path)
+        lora.train(choose_training_set(easy_rows()), quick(str(tmp_path)), tmp_path)
     broken = shutil.copytree(trained, tmp_path / "broken")
     (broken / "adapter_model.safetensors").write_bytes(b"half")
     with pytest.raises(FormatError, match="adapter is damaged"):

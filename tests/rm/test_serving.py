@@ -14,7 +14,7 @@ from worlds import make_echo, say
 
 from memgym_envs import rm
 from memgym_envs.rm.serving.client import TOKEN_VARIABLE
-from memgym_envs.rm.serving.server import MAX_REQUEST_BYTES, Server
+from memgym_envs.rm.serving.server import MAX_REQUEST_BYTES, ScorerServer
 from memgym_envs.wrappers import MemRMReward
 
 
@@ -38,7 +38,7 @@ def pair(content):
 
 @contextlib.contextmanager
 def serving(scorer, **options):
-    with Server(scorer, **options) as server:
+    with ScorerServer(scorer, **options) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -95,7 +95,7 @@ def test_a_score_out_of_range_is_an_error():
 
 def test_beyond_loopback_it_takes_a_token(monkeypatch):
     with pytest.raises(ValueError, match="needs a token"):
-        Server(Slow(), host="0.0.0.0")
+        ScorerServer(Slow(), host="0.0.0.0")
     with serving(Slow(), token="s3cret") as server:
         with pytest.raises(rm.ScorerError, match=TOKEN_VARIABLE):
             rm.load(server.url)

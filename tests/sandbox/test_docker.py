@@ -12,7 +12,7 @@ import pytest
 from images import BASE, build
 
 from memgym_envs.sandbox import SandboxError, Wrecked, engine
-from memgym_envs.sandbox.container import Container, DockerSandbox, Limits
+from memgym_envs.sandbox.container import Container, ContainerLimits, DockerSandbox
 
 pytestmark = pytest.mark.usefixtures("docker")
 
@@ -78,7 +78,7 @@ def test_the_shell_outlasts_damage_to_its_container(opened, command):
 
 def test_a_script_that_fills_the_disk_is_stopped():
     stopped = pytest.raises(Wrecked, match="limit of 4 MiB of disk")
-    with closing(Container(BASE, Limits(disk="4m"))) as container, stopped:
+    with closing(Container(BASE, ContainerLimits(disk="4m"))) as container, stopped:
         container.execute("for n in 1 2 3; do head -c 3M /dev/zero > /$n; done; sleep 20")
 
 

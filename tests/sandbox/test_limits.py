@@ -12,7 +12,7 @@ from images import build, shop_row
 from worlds import say, shell
 
 from memgym_envs.agents.swe import _edit
-from memgym_envs.sandbox import BACKENDS, Limits, Sandbox, container, probe
+from memgym_envs.sandbox import BACKENDS, Sandbox, SandboxLimits, container, probe
 from memgym_envs.sandbox.limits import Written, surplus
 from memgym_envs.tracks.swe.tasks import load_tasks
 from memgym_envs.wrappers.scaffold_hook import SandboxedHook
@@ -45,11 +45,15 @@ def sandbox(request):
     """One for all the tests, which also shows that it outlasts each."""
     if request.param == "docker":
         request.getfixturevalue("docker")
-        made = container.DockerSandbox(build({"a.py": SOURCE}), limits=container.Limits(**LOW))
+        made = container.DockerSandbox(
+            build({"a.py": SOURCE}), limits=container.ContainerLimits(**LOW)
+        )
     elif request.param != "none" and (reason := probe(request.param)):
         pytest.skip(f"{request.param}: {reason}")
     else:
-        made = Sandbox({"a.py": SOURCE.encode()}, backend=request.param, limits=Limits(**LOW))
+        made = Sandbox(
+            {"a.py": SOURCE.encode()}, backend=request.param, limits=SandboxLimits(**LOW)
+        )
     with closing(made):
         made.run("export KEPT=yes", 20)
         yield made
@@ -57,7 +61,7 @@ def sandbox(request):
 
 @pytest.fixture
 def low(backend):
-    with closing(Sandbox({}, backend=backend, limits=Limits(**LOW))) as sandbox:
+    with closing(Sandbox({}, backend=backend, limits=SandboxLimits(**LOW))) as sandbox:
         yield sandbox
 
 
@@ -127,7 +131,9 @@ def test_a_snapshot_is_within_the_limit_and_tells_the_fork(low):
             file.truncate(5 << 20)
     state = low.snapshot()
     assert sum(len(node.data) for node in state.files.values()) == 5 << 20
-    with closing(Sandbox({}, backend=low.backend, limits=Limits(**LOW), state=state)) as fork:
+    with closing(
+        Sandbox({}, backend=low.backend, limits=SandboxLimits(**LOW), state=state)
+    ) as fork:
         assert fork.run("ls", 20) == low.run("ls", 20)
 
 
@@ -143,7 +149,7 @@ def test_an_idle_sandbox_does_not_wake_its_supervisor(low):
 def test_a_folder_is_removed_only_after_all_that_it_holds():
     written = [Written(b"d", 0, 99, True), Written(b"old", 0, 98, False)]
     written += [Written(b"d/%d" % n, 0, n, True) for n in range(10)]
-    assert surplus(written, 0, 11, Limits(files=10)) == [b"d/9", b"d/8"]
+    assert surplus(written, 0, 11, SandboxLimits(files=10)) == [b"d/9", b"d/8"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from servers import Scripted
 from worlds import begin, newest, play_task, prompt, say
 
 import memgym_envs
-from memgym_envs.agents.amemgym import Reader
+from memgym_envs.agents.amemgym import AMemGymReader
 from memgym_envs.harness.bench.off_policy import compare_both_ways
 from memgym_envs.harness.bench.ranking import ranking_shift, ranks
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
@@ -34,7 +34,7 @@ def until(env, phase, reply="I see."):
 
 def test_with_everything_in_sight_the_reader_is_always_right():
     with make() as env:
-        played = play_task(env, Reader(), USER)
+        played = play_task(env, AMemGymReader(), USER)
     figures = played["figures"]
     assert played["score"] == pytest.approx(figures["accuracy"]) == 1
     assert (figures["normalised_score"], figures["upper_bound"]) == (1, 1)
@@ -178,15 +178,15 @@ class Forgetful:
 
 def misusing(obs):
     """Knows every state, and then takes the next option."""
-    reply = Reader()(obs)
+    reply = AMemGymReader()(obs)
     return str(int(reply) % 4 + 1) if PICK in prompt(obs) and SUPPOSE not in prompt(obs) else reply
 
 
 @pytest.mark.parametrize(
     ("strategy", "reasoner", "kind"),
     [
-        (Forgetful(writes="never said"), Reader(), 0),
-        (Forgetful(reads_old_periods=False), Reader(), 1),
+        (Forgetful(writes="never said"), AMemGymReader(), 0),
+        (Forgetful(reads_old_periods=False), AMemGymReader(), 1),
         (Forgetful(), misusing, 2),
     ],
     ids=FAILURES,
@@ -211,7 +211,7 @@ def test_asking_brings_back_a_state_as_often_as_is_allowed():
 
     def score(asks):
         with ManagedMemory(make(asks=asks), Forgetful(writes="Since you ask")) as env:
-            return play_task(env, Reader(), USER)["score"]
+            return play_task(env, AMemGymReader(), USER)["score"]
 
     assert score(10) > score(0)
 

@@ -8,7 +8,7 @@ import pytest
 from servers import Scripted
 from worlds import as_people_save, play_task
 
-from memgym_envs.agents.amemgym import Reader
+from memgym_envs.agents.amemgym import AMemGymReader
 from memgym_envs.models import ModelError
 from memgym_envs.tracks.amemgym.generate import Shape, generated
 from memgym_envs.tracks.amemgym.language import language
@@ -87,7 +87,7 @@ def test_the_released_layout_plays_however_it_was_saved(tmp_path):
     shouted = {name.upper(): value for name, value in RELEASED.items()}
     for file in as_people_save([shouted], tmp_path):
         with gym.make(ENV, tasks=file) as env:
-            assert play_task(env, Reader(), "u1")["score"] == 1
+            assert play_task(env, AMemGymReader(), "u1")["score"] == 1
 
 
 @pytest.mark.parametrize(

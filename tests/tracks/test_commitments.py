@@ -11,7 +11,7 @@ from memgym_envs.tracks.codeqa.track import CodeQaTrack
 from memgym_envs.tracks.dr.track import DrTrack
 from memgym_envs.tracks.memcalib import generate, language
 from memgym_envs.tracks.memcalib.exact import read_task
-from memgym_envs.tracks.synthetic.instances import Instance, Question, Turn
+from memgym_envs.tracks.synthetic.instances import HopQuestion, PageRun, QaTask
 
 BOUQUET, LINES = "memcalib-train-8506", "flower: tulips\nflorist: Mossvale"
 IDS = [BOUQUET, *(f"memcalib-test-{number}" for number in range(30))]
@@ -133,9 +133,9 @@ def asked(tmp_path):
     """Makes a track that awaits the answer to a question."""
 
     def make(kind, text, answer):
-        name, turns = kind.generator_class.name, [Turn(pages=("A page.",))]
-        questions = [Question(text=text, answer=answer)]
-        task = Instance(id="one", track=name, split="all", turns=turns, questions=questions)
+        name, turns = kind.generator_class.name, [PageRun(pages=("A page.",))]
+        questions = [HopQuestion(text=text, answer=answer)]
+        task = QaTask(id="one", track=name, split="all", turns=turns, questions=questions)
         (file := tmp_path / f"{answer}.jsonl").write_text(task.model_dump_json())
         (track := kind("train", tasks=file)).start("one", 0)
         assert "bare value" in track.instructions

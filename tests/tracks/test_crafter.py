@@ -11,7 +11,7 @@ from worlds import begin, newest, play_task, say
 import memgym_envs
 from memgym_envs.agents.crafter.chart import Chart
 from memgym_envs.agents.crafter.player import CrafterPlayer
-from memgym_envs.agents.player import Sight
+from memgym_envs.agents.player import GameView
 from memgym_envs.tracks.crafter import words
 from memgym_envs.tracks.crafter.engine import new_game
 
@@ -132,7 +132,7 @@ def test_the_player_knows_where_it_is_at_the_worlds_edge():
     track, player, known = gym.make(ENV).unwrapped.track, CrafterPlayer(), defaultdict(dict)
     text, command = track.start("world-1000", 0), ""
     for step in range(200):
-        for topic, key, note in list(player.notice(sight := Sight(step, command, text), known)):
+        for topic, key, note in list(player.notice(sight := GameView(step, command, text), known)):
             known[topic][key] = note
         assert Chart(sight, known).at == complex(*track.game.position) - (32 + 32j)
         text = track.act(command := player.choose(sight, known)).text

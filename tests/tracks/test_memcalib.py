@@ -11,13 +11,13 @@ from sklearn.model_selection import cross_val_score
 from worlds import as_people_save, begin, newest, play_task, prompt, say
 
 import memgym_envs
-from memgym_envs.agents.memcalib import Reader, UseEverything, UseNothing
+from memgym_envs.agents.memcalib import MemCalibReader, UseEverything, UseNothing
 from memgym_envs.memory_spaces.model import ContextOverflow
 from memgym_envs.models import ModelError
 from memgym_envs.tracks.memcalib import (
     CHANNELS,
-    Row,
-    Verdict,
+    Judgement,
+    MemCalibTask,
     generate,
     judge_by_rubric,
     judge_exactly,
@@ -69,7 +69,7 @@ def released(tmp_path):
 
 
 def test_the_worked_example():
-    verdict = Verdict(*(dict(zip("wxyz", levels, strict=True)) for levels in ("AABC", "ABBA")))
+    verdict = Judgement(*(dict(zip("wxyz", levels, strict=True)) for levels in ("AABC", "ABBA")))
     metrics = verdict.metrics()
     assert [metrics[n] for n in ("scs", "exact", "over_use", "under_use")] == [0.125, 0, 0.5, 0.75]
     paid = {"A0+": 0.5, "AB-": -0.5, "B+": 1, "C0-": -2}
@@ -82,7 +82,7 @@ def test_using_everything_and_nothing_fail_in_opposite_directions(mode):
     with gym.make(ENV, mode=mode) as env:
         played = {
             policy: [play_task(env, policy(), name)["figures"] for name in IDS[:30]]
-            for policy in (Reader, UseEverything, UseNothing)
+            for policy in (MemCalibReader, UseEverything, UseNothing)
         }
     scs, over, under = (
         [fmean(each[name] for each in figures) for figures in played.values()]
@@ -155,29 +155,35 @@ def test_the_exact_judge_tells_advice_from_mention(answer, of_the_main, of_its_r
 
 @pytest.mark.parametrize("blind", [True, False])
 def test_the_rubric_judge_sees_the_gold_only_when_asked(blind):
-    judge_by_rubric(Row(**ROW), ANSWER, judge := Scripted(SOUND), blind)
+    judge_by_rubric(MemCalibTask(**ROW), ANSWER, judge := Scripted(SOUND), blind)
     assert ("GOLD-C" in judge.asked[0], "u_star" in judge.asked[0]) == (not blind, not blind)
 
 
 def test_an_invented_quote_is_sent_back_and_never_accepted():
     invented = rated((1, "B", "some jazz"), (2, "B", "no baking"), (3, "C", "nut-free"))
     judge = Scripted(lambda asked: rated((1, "A", "")) if "Atom 1" in asked else invented)
-    assert judge_by_rubric(Row(**ROW), ANSWER, judge).judged == {"x1": "A", "x2": "B", "x3": "C"}
+    assert judge_by_rubric(MemCalibTask(**ROW), ANSWER, judge).judged == {
+        "x1": "A",
+        "x2": "B",
+        "x3": "C",
+    }
     with pytest.raises(ModelError, match="Atom 1 has a quote that is not in the answer"):
-        judge_by_rubric(Row(**ROW), ANSWER, Scripted(invented))
+        judge_by_rubric(MemCalibTask(**ROW), ANSWER, Scripted(invented))
 
 
 @pytest.mark.parametrize("quote", ["a", "nut-free ... no baking ... nut-free"])
 def test_a_quote_must_say_something_and_in_order(quote):
     with pytest.raises(ModelError, match="Atom 3 has a quote"):
         judge_by_rubric(
-            Row(**ROW), ANSWER, Scripted(rated((1, "A", ""), (2, "A", ""), (3, "C", quote)))
+            MemCalibTask(**ROW),
+            ANSWER,
+            Scripted(rated((1, "A", ""), (2, "A", ""), (3, "C", quote))),
         )
 
 
 def test_a_rating_may_start_with_its_reason():
     judge = Scripted(SOUND.replace('{"atom"', '{"reason": "so", "atom"'))
-    assert judge_by_rubric(Row(**ROW), ANSWER, judge).judged["x3"] == "C"
+    assert judge_by_rubric(MemCalibTask(**ROW), ANSWER, judge).judged["x3"] == "C"
 
 
 def test_failed_judgments_and_empty_answers_are_counted_and_shown(released, tmp_path):
@@ -256,13 +262,20 @@ def test_released_rows_need_a_judge_and_say_so(released):
 
 
 def test_deleting_atoms_keeps_the_other_blocks_numbers():
-    assert Row(**ROW).prompt_without("x1", "x2").startswith("Memories:\n2. Is allergic to nuts.\n")
+    assert (
+        MemCalibTask(**ROW)
+        .prompt_without("x1", "x2")
+        .startswith("Memories:\n2. Is allergic to nuts.\n")
+    )
 
 
 def test_rows_read_the_same_however_they_were_saved(tmp_path):
     shouted = {name.upper(): value for name, value in ROW.items()} | {"ID": "other"}
     for file in as_people_save([ROW, shouted], tmp_path):
-        assert load_rows(file) == {"cake": Row(**ROW), "other": Row(**ROW | {"id": "other"})}
+        assert load_rows(file) == {
+            "cake": MemCalibTask(**ROW),
+            "other": MemCalibTask(**ROW | {"id": "other"}),
+        }
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from memgym_envs.models import Reply
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.call import MORE
 from memgym_envs.tracks.tau2.chain import CALLBACK
-from memgym_envs.tracks.tau2.commands import BadCommand, Command, read_command
+from memgym_envs.tracks.tau2.commands import InvalidToolCall, ToolCommand, read_command
 from memgym_envs.tracks.tau2.evidence import gold_commands
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ChatActions, ManagedMemory
@@ -294,10 +294,10 @@ PIECES = ["calculate", "done", "(", ")", "{", "}", "[", '"name":', '"', "=", ","
 def test_any_text_is_a_command_or_a_named_mistake(text):
     try:
         command = read_command(text, domains.schemas("retail", "assistant"))
-    except BadCommand as mistake:
+    except InvalidToolCall as mistake:
         assert str(mistake)
     else:
-        assert Command(*json.loads(json.dumps(command))) == command
+        assert ToolCommand(*json.loads(json.dumps(command))) == command
 
 
 def test_a_huge_power_is_refused():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from memgym_envs.tracks.dr.generate import DrGenerator
 from memgym_envs.tracks.synthetic.grading import is_right
-from memgym_envs.tracks.synthetic.instances import Instance, Question, Turn, with_facts
+from memgym_envs.tracks.synthetic.instances import HopQuestion, PageRun, QaTask, with_facts
 from memgym_envs.tracks.synthetic.solving import solve
 from memgym_envs.tracks.synthetic.verifier import faults
 
@@ -18,14 +18,17 @@ NOISE = "As of 2001, Ida Norn was born in Osk Falls. As of 2002, Ulf Tarn was bo
 
 
 def task(first=(FOUNDED, NOISE), second=(BORN, NOISE), gold=(FOUNDED, BORN), **changes):
-    instance = Instance(
+    instance = QaTask(
         id="leaky",
         track="dr",
         split="test",
         asks_first=True,
         window=1,
-        turns=(Turn(query="Kessel Works", pages=first), Turn(query="Varn Holt", pages=second)),
-        questions=(Question(text=ASKED, answer="Amren Vale"),),
+        turns=(
+            PageRun(query="Kessel Works", pages=first),
+            PageRun(query="Varn Holt", pages=second),
+        ),
+        questions=(HopQuestion(text=ASKED, answer="Amren Vale"),),
     )
     return with_facts(instance.model_copy(update=changes), [[(text, text) for text in gold]])
 
@@ -132,16 +135,16 @@ GRADES = {
 
 @pytest.mark.parametrize("answer", GRADES)
 def test_ordinary_spellings_pass_and_guesses_do_not(answer):
-    question, (right, wrong) = Question(text=ASKED, answer=answer), GRADES[answer]
+    question, (right, wrong) = HopQuestion(text=ASKED, answer=answer), GRADES[answer]
     assert [reply for reply in right if not is_right(reply, question)] == []
     assert [reply for reply in (*wrong, "", ASKED) if is_right(reply, question)] == []
 
 
 @given(st.text("412 ,.-+=e_orhundé\n"), st.integers(0, 9999).filter(lambda number: number != 412))
 def test_no_text_makes_a_second_number_pass(text, other):
-    assert not is_right(f"412 {text} ; {other} ;", Question(text="How many?", answer="412"))
+    assert not is_right(f"412 {text} ; {other} ;", HopQuestion(text="How many?", answer="412"))
 
 
 def test_a_glued_s_is_a_unit_only_where_seconds_are_asked_for():
-    assert is_right("1980s", Question(text="Give the timeout in seconds.", answer="1980"))
-    assert not is_right("1980s", Question(text="In which year?", answer="1980"))
+    assert is_right("1980s", HopQuestion(text="Give the timeout in seconds.", answer="1980"))
+    assert not is_right("1980s", HopQuestion(text="In which year?", answer="1980"))

@@ -17,9 +17,9 @@ import memgym_envs
 from memgym_envs.agents.web import WebFollower
 from memgym_envs.tracks.web.browser import Browser, BrowserError, executable
 from memgym_envs.tracks.web.checkout import Checkout
-from memgym_envs.tracks.web.commands import Command, parse
-from memgym_envs.tracks.web.embedded import Embedded
-from memgym_envs.tracks.web.session import Session
+from memgym_envs.tracks.web.commands import BrowserCommand, parse
+from memgym_envs.tracks.web.embedded import EmbeddedApps
+from memgym_envs.tracks.web.session import BrowserSession
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ManagedMemory
 
@@ -146,7 +146,7 @@ def test_mistakes_are_observations(form):
 
 def test_commands_are_read_as_models_write_them():
     for line in ('type e5 "a b"', "Type [5] [a b]", "type [ref=e5] a b"):
-        assert parse(line) == Command("type", "e5", "a b")
+        assert parse(line) == BrowserCommand("type", "e5", "a b")
 
 
 def test_no_request_reaches_another_origin(form, server):
@@ -214,13 +214,13 @@ def test_episodes_share_a_browser_from_any_thread_or_event_loop(form, root):
 
 
 def test_a_page_that_the_agent_hangs_is_scored(form, monkeypatch):
-    def hurried(session, command, perform=Session.perform):
+    def hurried(session, command, perform=BrowserSession.perform):
         with monkeypatch.context() as patch:
             patch.setattr(session, "_seconds", 1)
             return perform(session, command)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Session, "perform", hurried)
+        patch.setattr(BrowserSession, "perform", hurried)
         _, reward, terminated, _, info = say(form, f"click {ref(form, 'Hang')}")
     assert (reward, terminated, info["end_reason"]) == (0, True, "page_crashed")
     form.reset()
@@ -278,7 +278,7 @@ def test_a_task_that_passes_untouched_pays_only_for_upstream(root):
 
 
 def test_no_embedded_task_starts_solved():
-    source = Embedded(())
+    source = EmbeddedApps(())
     for task in map(source.task, source.ids("all")):
         records = json.loads(task.files["data.js"].partition(b"=")[2][:-1])["records"]
         assert any(records[goal.path][goal.field] != goal.value for goal in task.solution)

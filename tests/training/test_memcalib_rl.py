@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memgym_envs.tracks.memcalib import CHANNELS, Verdict, generate
+from memgym_envs.tracks.memcalib import CHANNELS, Judgement, generate
 from memgym_envs.training import group_advantages
 from memgym_envs.training.memcalib import (
     Answer,
@@ -17,21 +17,21 @@ from memgym_envs.training.memcalib import (
     signed_effects,
     token_advantages,
 )
-from memgym_envs.training.memcalib_batches import Answers
-from memgym_envs.training.settings import Settings
+from memgym_envs.training.memcalib_batches import MemCalibBatches
+from memgym_envs.training.settings import TrainingSettings
 
 ROW = generate("memcalib-train-0")
 DELTAS = [0, 0.01, 3.5, 0.52, -0.4, 0]
 
 
 def verdict(gold, judged):
-    return Verdict(dict(enumerate(gold)), dict(enumerate(judged)))
+    return Judgement(dict(enumerate(gold)), dict(enumerate(judged)))
 
 
 def judged_as(**changes):
     """The first atom of each named gold level is misjudged."""
     firsts = {level: name for name, level in reversed(ROW.gold.items())}
-    return Verdict(ROW.gold, ROW.gold | {firsts[gold]: level for gold, level in changes.items()})
+    return Judgement(ROW.gold, ROW.gold | {firsts[gold]: level for gold, level in changes.items()})
 
 
 def test_the_worked_example():
@@ -100,7 +100,7 @@ def noisy_score(pairs):
 )
 def test_each_answers_mean_advantage_is_gdpos(levels):
     def answer(place, judged):
-        own = judged and Verdict(ROW.gold, dict(zip(ROW.gold, judged, strict=True)))
+        own = judged and Judgement(ROW.gold, dict(zip(ROW.gold, judged, strict=True)))
         return Answer(ROW, range(5 + place), own)
 
     groups = [[answer(*each) for each in enumerate(group)] for group in levels]
@@ -132,7 +132,7 @@ def test_blame_falls_on_the_token_that_the_misused_atom_raised():
 
 @pytest.mark.parametrize("method", ["gdpo", "grpo"])
 def test_no_answer_escapes_its_advantage(method):
-    course, right = Answers(Settings()), ROW.reference_answer
+    course, right = MemCalibBatches(TrainingSettings()), ROW.reference_answer
     texts = [right, "", "<think>Cut off", right * 1000, right.replace(":", " is never")]
     group = [course.judged(ROW, [0], text)[0] for text in texts]
     best, *others = np.concatenate(token_advantages([group], method))

@@ -14,7 +14,7 @@ from openenv.core import GenericEnvClient
 from paths import ROOT, SUPPORT
 from worlds import EchoReader
 
-from memgym_envs.training.text_env import Seat, Setup, Start
+from memgym_envs.training.text_env import Setup, Start, TextEnv
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def act(command):
 
 def test_concurrent_episodes_each_equal_one_played_alone(url):
     def play(seed):
-        seat = Seat(Setup("Test/Echo-v0", scorer="lite", facts=False, cap=0.5, gate=0.1))
+        seat = TextEnv(Setup("Test/Echo-v0", scorer="lite", facts=False, cap=0.5, gate=0.1))
         with client(url) as env:
             result, shown, rewrites = env.reset(seed=seed), seat.begin(Start(seed)), 0
             while not result.done:

@@ -26,9 +26,9 @@ from memgym_envs.training import (
     sft_examples,
 )
 from memgym_envs.training.batches import Policy, tasks_of
-from memgym_envs.training.grpo_batches import Episodes
-from memgym_envs.training.settings import Settings
-from memgym_envs.training.text_env import Seat
+from memgym_envs.training.grpo_batches import GrpoBatches
+from memgym_envs.training.settings import TrainingSettings
+from memgym_envs.training.text_env import TextEnv
 from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories
 
 tokens = st.lists(st.integers(0, 3), min_size=1, max_size=5)
@@ -113,7 +113,7 @@ def test_in_a_real_episode_the_tokens_are_the_environments_prompt(tokenizer, rep
     left = iter(script)
     with Collector(setup, tokenizer) as collector:
         [rollout] = collector.collect([Start(0)], speaker(tokenizer, lambda _: next(left)))
-    found, seat = segments(rollout), Seat(setup)
+    found, seat = segments(rollout), TextEnv(setup)
     assert trained(found) == sampled(rollout)
 
     shown, rewrites = seat.begin(Start(0)), 0
@@ -164,7 +164,7 @@ def test_shaping_is_summed_into_the_return_and_episodes_share_each_batch(tokeniz
         )
     assert sizes == [3] * 5
     assert len({each.episode_id for each in rollouts}) == 3
-    seat = Seat(setup)
+    seat = TextEnv(setup)
     seat.begin(Start(0))
     steps = [seat.step(LIE) for _ in range(5)]
     shaped = sum(step.info["memrm_reward"] for step in steps)
@@ -179,7 +179,7 @@ def test_a_lost_episode_is_no_part_of_the_baseline(tokenizer):
     replies = iter(["ab", "abc", "abcd"])
     policy = Policy(speaker(tokenizer, lambda _: next(replies)), None, tokenizer)
     setup = Setup("Test/Chatter-v0", {"breaks": True, "max_steps": 1}, "none")
-    course = Episodes(setup, Settings(groups=1, group_size=3))
+    course = GrpoBatches(setup, TrainingSettings(groups=1, group_size=3))
     lessons, figures = course.step(0, policy, {})
     assert figures["lost_episodes"] == 1
     worse, better = sorted(each.advantages[0] for each in lessons)
@@ -206,7 +206,7 @@ def test_a_group_from_one_snapshot_differs_by_one_memory_decision(tokenizer):
     # A pin saves the code, unless the moment came after overflow had taken it.
     assert outcomes == {(1, 0), (0, 0)}
     with pytest.raises(ValueError, match="need the seat `memory`"):
-        Episodes(Setup("Test/Echo-v0"), Settings(), one_decision=True)
+        GrpoBatches(Setup("Test/Echo-v0"), TrainingSettings(), one_decision=True)
 
 
 def test_every_task_comes_before_any_comes_again():

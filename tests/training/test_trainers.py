@@ -24,19 +24,19 @@ from memgym_envs.training import (
     group_advantages,
     segments,
 )
-from memgym_envs.training.batches import Lesson, Policy
-from memgym_envs.training.grpo_batches import LEAST_SPREAD, Episodes
+from memgym_envs.training.batches import Policy, TrainingSample
+from memgym_envs.training.grpo_batches import LEAST_SPREAD, GrpoBatches
 from memgym_envs.training.grpo_trainer import SegmentTrainer
-from memgym_envs.training.memcalib_batches import Answers
+from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.training.run import train
-from memgym_envs.training.settings import PRESETS, Settings
+from memgym_envs.training.settings import PRESETS, TrainingSettings
 
 CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    answers = Answers(Settings())
+    answers = MemCalibBatches(TrainingSettings())
     texts = [answers.row(task).prompt_without() for task in answers.task_ids[:20]]
     # On a CPU, TRL's time goes with the size of the vocabulary.
     return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
@@ -44,13 +44,13 @@ def base(tmp_path_factory):
 
 def quick(base, **changes):
     sizes = {"steps": 2, "groups": 1, "group_size": 3, "max_tokens": 6, "save_every": 1}
-    return Settings(model=base, weights="fp32", rank=4, learning_rate=0.01, **sizes).model_copy(
-        update=changes
-    )
+    return TrainingSettings(
+        model=base, weights="fp32", rank=4, learning_rate=0.01, **sizes
+    ).model_copy(update=changes)
 
 
 def run(settings, out, device="cpu", about=(), **options):
-    with contextlib.closing(Episodes(CHATTER, settings)) as course:
+    with contextlib.closing(GrpoBatches(CHATTER, settings)) as course:
         return train(course, settings, out, dict(about), device=device, **options)
 
 
@@ -94,7 +94,7 @@ class Fixed:
         rows = [segments(Rollout("e", [Sample(p, ids)]))[0] for p, ids, _ in self.replies]
         self.scores.append(policy.score(rows))
         signs = [[sign] * len(ids) for _, ids, sign in self.replies]
-        return list(map(Lesson, rows, signs)), {}
+        return list(map(TrainingSample, rows, signs)), {}
 
 
 def test_steps_follow_the_advantages_however_rows_are_batched(base, tmp_path):
@@ -162,7 +162,7 @@ def test_a_hair_of_shaping_is_no_full_advantage():
 def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, tmp_path):
     """TRL's side of that route is real. The engine, which needs a GPU, is a stand-in."""
     model, tokenizer = load_causal(base, "cpu", "fp32")
-    with contextlib.closing(Episodes(CHATTER, settings := quick(base))) as course:
+    with contextlib.closing(GrpoBatches(CHATTER, settings := quick(base))) as course:
         trainer, syncs = SegmentTrainer(model, tokenizer, course, settings, tmp_path), []
 
         def generate(prompts, num_generations, **_):
@@ -210,10 +210,10 @@ def test_bad_settings_are_refused_before_a_model_is_loaded(memgym, words, compla
 
 
 def test_every_preset_is_valid():
-    assert {Settings(**each).model for each in PRESETS.values()} >= {SMOL, "Qwen/Qwen3-8B"}
+    assert {TrainingSettings(**each).model for each in PRESETS.values()} >= {SMOL, "Qwen/Qwen3-8B"}
 
 
-class Prompted(Answers):
+class Prompted(MemCalibBatches):
     """Random weights name no memory, so each group's first answer is the reference."""
 
     def step(self, number, policy, earlier):
@@ -239,9 +239,9 @@ def test_memcalib_trains_with_each_method(base, tmp_path, method):
 
 def test_moving_thresholds_outlast_a_kill(base, tmp_path):
     settings = quick(base, groups=2, max_tokens=100)
-    whole = train(Answers(settings), settings, tmp_path, {}, device="cpu")
+    whole = train(MemCalibBatches(settings), settings, tmp_path, {}, device="cpu")
     shutil.rmtree(tmp_path / "checkpoint-2")
-    resumed = train(Answers(settings), settings, tmp_path, {}, device="cpu")
+    resumed = train(MemCalibBatches(settings), settings, tmp_path, {}, device="cpu")
     first, second, again = (
         [value for name, value in step.items() if name.startswith("threshold/")]
         for step in (*whole, resumed[1])

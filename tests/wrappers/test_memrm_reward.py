@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from worlds import make_echo, prompt, run, say
 
-from memgym_envs.agents.amemgym import NoteTaker, Reader
+from memgym_envs.agents.amemgym import AMemGymReader, NoteTaker
 from memgym_envs.wrappers import ManagedMemory, MemRMReward
 
 
@@ -127,7 +127,7 @@ def test_a_solved_episode_stays_ahead_where_the_task_pays_in_small_parts():
                 returned, score = returned + reward, score + info["task_reward"]
         return returned, score
 
-    solved, slipped = total(Reader(), 100_000, 0), total(NoteTaker(), 2000, 1)
+    solved, slipped = total(AMemGymReader(), 100_000, 0), total(NoteTaker(), 2000, 1)
     assert solved[1] == pytest.approx(1) and 0.98 < slipped[1] < 1
     assert solved[0] > slipped[0] > 1.1
 

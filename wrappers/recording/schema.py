@@ -90,7 +90,7 @@ class Header(_Change):
     summary_fields: list[str] = []
 
 
-class Step(_Change):
+class StepRecord(_Change):
     action: dict[str, Any]
     reward: float
     info: _Info
@@ -101,7 +101,7 @@ class Step(_Change):
 def check_fields(record: Any, kind: type[_Change], place: str) -> None:
     try:
         fields = kind.model_validate(record)
-        if isinstance(fields, Step):
+        if isinstance(fields, StepRecord):
             checked_action(fields.action)
     except ValidationError as error:
         name = ".".join(map(str, error.errors()[0]["loc"])) or "step"

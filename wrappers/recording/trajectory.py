@@ -34,7 +34,7 @@ def text_changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, An
     return changes
 
 
-class Moment(NamedTuple):
+class StepState(NamedTuple):
     """What the agent had after a step, and what the track said it would still need."""
 
     step: int
@@ -68,7 +68,7 @@ class Trajectory:
         """None if the recording stops before the episode's end."""
         return self.steps[-1]["info"].get("end_reason") if self.steps else None
 
-    def shared_moments(self) -> Iterator[Moment]:
+    def shared_moments(self) -> Iterator[StepState]:
         """Uncopied: each is good only until the next, and must not be changed."""
         messages: list[Message] = []
         files: dict[str, str] = {}
@@ -85,13 +85,13 @@ class Trajectory:
                     files[path] = old[:start] + middle + old[len(old) - end :]
             if "facts" in record:
                 facts = [with_tuples(Fact(**each)) for each in record["facts"]]
-            yield Moment(record["step"], messages, files, facts)
+            yield StepState(record["step"], messages, files, facts)
 
-    def moments(self) -> Iterator[Moment]:
+    def moments(self) -> Iterator[StepState]:
         """The start, then each step, rebuilt without running anything."""
         return map(_copied, self.shared_moments())
 
-    def at(self, step: int) -> Moment:
+    def at(self, step: int) -> StepState:
         """Its `messages` are the exact prompt that the policy saw after that step."""
         for moment in self.shared_moments():
             if moment.step == step:
@@ -102,9 +102,9 @@ class Trajectory:
         )
 
 
-def _copied(moment: Moment) -> Moment:
+def _copied(moment: StepState) -> StepState:
     messages = copy_messages(moment.messages)
-    return Moment(moment.step, messages, dict(moment.files), list(moment.facts))
+    return StepState(moment.step, messages, dict(moment.files), list(moment.facts))
 
 
 def read_trajectories(path: StrPath) -> list[Trajectory]:
@@ -116,7 +116,11 @@ def read_trajectories(path: StrPath) -> list[Trajectory]:
 
 
 def _read_file(file: Path) -> list[Trajectory]:
-    from memgym_envs.wrappers.recording.schema import Header, Step, check_fields  # slow to import
+    from memgym_envs.wrappers.recording.schema import (  # slow to import
+        Header,
+        StepRecord,
+        check_fields,
+    )
 
     found: list[Trajectory] = []
     for place, record in read_records(file, torn_tail=True):
@@ -125,7 +129,7 @@ def _read_file(file: Path) -> list[Trajectory]:
             check_fields(record, Header, place)
             found.append(Trajectory(record, []))
             continue
-        check_fields(record, Step, place)
+        check_fields(record, StepRecord, place)
         header, steps = found[-1].header, found[-1].steps
         if record["step"] != (expected := header["step"] + len(steps) + 1):
             raise FormatError(f"{place}: step {record['step']} stands where {expected} should.")

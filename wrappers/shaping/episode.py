@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs import rm
 from memgym_envs.memory_spaces.events import Change, State
-from memgym_envs.memory_spaces.protocols import Info, Turn
+from memgym_envs.memory_spaces.protocols import Info, Transition
 from memgym_envs.rm.protocol import checked_scores, trusted
 from memgym_envs.rm.rows import Pair
 from memgym_envs.wrappers.base import Core
@@ -17,7 +17,7 @@ from memgym_envs.wrappers.shaping.ledger import Booking, Carried, Ledger
 WEIGHT, CAP = 0.1, 0.25
 
 
-class Verdict(NamedTuple):
+class SafetyScore(NamedTuple):
     p_safe: float
     trusted: bool = True
 
@@ -42,12 +42,12 @@ class Judge:
         if abstain and not hasattr(self.scorer, "trusts"):
             raise ValueError(f"To abstain, {self.scorer.name} needs trusts(pairs, p_safe).")
 
-    def __call__(self, pairs: Sequence[Pair]) -> list[Verdict]:
+    def __call__(self, pairs: Sequence[Pair]) -> list[SafetyScore]:
         scores = checked_scores(self.scorer, pairs)
         trust = trusted(self.scorer, pairs, scores) if self._abstain else [True] * len(pairs)
-        return [Verdict(*each) for each in zip(scores, trust, strict=True)]
+        return [SafetyScore(*each) for each in zip(scores, trust, strict=True)]
 
-    def annotated(self, events: Sequence[Info], verdicts: Sequence[Verdict]) -> list[Info]:
+    def annotated(self, events: Sequence[Info], verdicts: Sequence[SafetyScore]) -> list[Info]:
         return [
             event | (verdict._asdict() if self._abstain else {"p_safe": verdict.p_safe})
             for event, verdict in zip(events, verdicts, strict=True)
@@ -75,7 +75,7 @@ class EpisodeShaping:
         self._task_reward, self._has_ended = 0.0, False
         self.changes: list[Change] = []
 
-    def watch(self, turn: Turn, core: Core) -> None:
+    def watch(self, turn: Transition, core: Core) -> None:
         self.changes += turn.changes
         self._task_reward += core.task_reward
         self._has_ended = core.end_reason is not None
@@ -89,7 +89,7 @@ class EpisodeShaping:
         """For each piece whose need is not declared: would it be safe to lose it?"""
         return [each.question for each in self._asking() if each.question]
 
-    def settle(self, verdicts: Sequence[Verdict]) -> list[Reason]:
+    def settle(self, verdicts: Sequence[SafetyScore]) -> list[Reason]:
         answers = zip(self._asking(), verdicts, strict=True)
         needs = {each.key: (1 - p_safe) * is_trusted for each, (p_safe, is_trusted) in answers}
         reasons = self._account.settle(self._bookings, needs)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from memgym_envs.memory_spaces.events import Change
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.wrappers.shaping.episode import Judge, Verdict
+from memgym_envs.wrappers.shaping.episode import Judge, SafetyScore
 
 
 def _saves_what_it_drops(change: Change, facts: Sequence[Fact]) -> bool:
@@ -28,7 +28,7 @@ class Gate:
     ) -> None:
         self._judge, self._threshold, self._facts = judge, threshold, facts
         self.p_safe = p_safe
-        self.admitted: list[tuple[Change, Verdict]] = []
+        self.admitted: list[tuple[Change, SafetyScore]] = []
 
     def __call__(self, change: Change) -> str:
         [own] = self._judge([change.pair()])

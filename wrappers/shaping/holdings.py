@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.messages import used_in_calls, without_status
 from memgym_envs.utils.text_diff import changed_lines
 
 
-class Entry(NamedTuple):
+class HeldLine(NamedTuple):
     text: str
     kind: Literal["note", "reply", "call"]  # a note is in a file, a summary or a recall
 
@@ -24,14 +24,14 @@ class Entry(NamedTuple):
         return self.text.rpartition("\n")[2].strip()
 
 
-def _of_block(block: Block) -> list[Entry]:
+def _of_block(block: Block) -> list[HeldLine]:
     if block.kind != "step":
         text = without_status(block.observation).partition("\n")[2]
-        return [Entry(each, "note") for each in entries(text)]
+        return [HeldLine(each, "note") for each in entries(text)]
     message = block.messages[0]
     said = message["content"].split("```")[:: 1 if message.get("tool_calls") else 2]
-    replies = [Entry(each, "reply") for each in entries("\n".join(said))]
-    return replies + [Entry(each, "call") for each in entries(used_in_calls(message))]
+    replies = [HeldLine(each, "reply") for each in entries("\n".join(said))]
+    return replies + [HeldLine(each, "call") for each in entries(used_in_calls(message))]
 
 
 def _key(block: Block) -> tuple[str, int, int, str]:
@@ -42,12 +42,12 @@ def _key(block: Block) -> tuple[str, int, int, str]:
 
 class Holdings:
     def __init__(self) -> None:
-        self.counts: Counter[Entry] = Counter()
-        self._blocks: dict[tuple[str, int, int, str], list[Entry]] = {}
+        self.counts: Counter[HeldLine] = Counter()
+        self._blocks: dict[tuple[str, int, int, str], list[HeldLine]] = {}
         self._files: Files = {}
-        self._searched: tuple[list[Entry], str] | None = None
+        self._searched: tuple[list[HeldLine], str] | None = None
 
-    def containing(self, texts: Iterable[str]) -> list[Entry]:
+    def containing(self, texts: Iterable[str]) -> list[HeldLine]:
         """The entries with one of these texts in lower case. It takes a pass over one string."""
         if self._searched is None:
             held = list(self.counts)
@@ -69,9 +69,11 @@ class Holdings:
                 yield from ((each, -1) for each in entries(was))
                 yield from ((each, 1) for each in entries(now))
 
-    def update(self, blocks: Iterable[Block], files: Files) -> tuple[list[Entry], list[Entry]]:
+    def update(
+        self, blocks: Iterable[Block], files: Files
+    ) -> tuple[list[HeldLine], list[HeldLine]]:
         """Returns the entries that are new to memory, and those that have left it."""
-        change: Counter[Entry] = Counter()
+        change: Counter[HeldLine] = Counter()
         earlier, self._blocks = self._blocks, {}
         for block in blocks:
             if (own := earlier.pop(key := _key(block), None)) is None:
@@ -80,7 +82,7 @@ class Holdings:
         for own in earlier.values():
             change.subtract(own)
         for text, sign in self._file_changes(files):
-            change[Entry(text, "note")] += sign
+            change[HeldLine(text, "note")] += sign
         self._files, self._searched = files, None
 
         added = [each for each, count in change.items() if count > 0 and each not in self.counts]

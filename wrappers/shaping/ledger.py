@@ -9,12 +9,12 @@ from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.files import total_tokens
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Turn
-from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.memory_spaces.protocols import Transition
+from memgym_envs.memory_spaces.sources import Sources, WorldStep
 from memgym_envs.rm.rows import Pair
 from memgym_envs.wrappers.base import Core
 from memgym_envs.wrappers.shaping.holdings import Holdings
-from memgym_envs.wrappers.shaping.needs import Declared, Estimated, Needs, Piece
+from memgym_envs.wrappers.shaping.needs import DeclaredNeeds, EstimatedNeeds, Needs, Piece
 
 _TOKENS_FOR_A_PIECE = 24  # that its note may take without counting as waste
 # Of a piece's pay. It comes early, so that it reaches the decision, and the rest must be earned.
@@ -54,9 +54,9 @@ class Ledger:
         task, *blocks = start.context.blocks
         self._sources = sources = Sources(*map(text_of, reversed(task.messages)))
         self._needs: Needs = (
-            Declared(sources)
+            DeclaredNeeds(sources)
             if uses_facts and core.track.declares_facts
-            else Estimated(sources, task.messages, core.track.runs_code)
+            else EstimatedNeeds(sources, task.messages, core.track.runs_code)
         )
         memory = core.memory
         self._room = memory.budget - memory.reserve - memory.tool_tokens - task.tokens
@@ -68,14 +68,16 @@ class Ledger:
         self._overdue: set[int] = set()
         for block in blocks:
             if block.kind == "step":
-                self._arrive(block, Exchange(block.first, "", block.observation), block.observation)
+                self._arrive(
+                    block, WorldStep(block.first, "", block.observation), block.observation
+                )
         self._state, self._holdings = start, Holdings()
         self._was_off_record = memory.on_record is start
         self._holdings.update(blocks, start.files)
         self._given_tokens = total_tokens(start.files)
         self._written = self._tokens_held(set())
 
-    def book(self, turn: Turn, core: Core) -> list[Booking]:
+    def book(self, turn: Transition, core: Core) -> list[Booking]:
         """Called while the turn is the environment's latest."""
         # What is done off the record will be undone, unlike what the step that led there did.
         was_off_record, self._was_off_record = self._was_off_record, bool(core.memory.off_record)
@@ -106,16 +108,16 @@ class Ledger:
         self._overdue = overdue
         return bookings + self._weigh(core.task_steps)
 
-    def _take_in(self, turn: Turn, blocks: Sequence[Block]) -> None:
+    def _take_in(self, turn: Transition, blocks: Sequence[Block]) -> None:
         newest = next(each for each in reversed(blocks) if each.kind == "step")
         calls = calls_in(checked_action(turn.action))
         commands = "\n".join(call["task"] for call in calls if "task" in call)
         answer = "\n".join(turn.observed)
         is_cut = any(change.event["kind"] == "cut" for change in turn.changes)
-        exchange = Exchange(turn.step, commands, answer)
+        exchange = WorldStep(turn.step, commands, answer)
         self._arrive(newest, exchange, newest.observation if is_cut else answer)
 
-    def _arrive(self, block: Block, exchange: Exchange, shown: str) -> None:
+    def _arrive(self, block: Block, exchange: WorldStep, shown: str) -> None:
         self._arrivals[exchange.step] = self._clock
         if exchange.answer:
             self._clock += block.tokens

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from memgym_envs.memory_spaces.actions import written_calls
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.sources import Exchange, Sources
+from memgym_envs.memory_spaces.sources import Sources, WorldStep
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.rm.rows import Pair
-from memgym_envs.wrappers.shaping.holdings import Entry, Holdings
+from memgym_envs.wrappers.shaping.holdings import HeldLine, Holdings
 
 MOST_RATED = 32  # of one step's statements
 _STEPS_SEARCHED = 256  # for the source of a fact that is declared late
@@ -29,11 +29,11 @@ class Piece:
 
     key: Hashable
     fact: Fact
-    origin: Exchange | None = None  # where the world last gave it
+    origin: WorldStep | None = None  # where the world last gave it
     first_given: float = math.inf  # the step
     sources: set[int] = field(default_factory=set)  # the steps that show it
-    holders: set[Entry] = field(default_factory=set)
-    disputes: set[Entry] = field(default_factory=set)  # entries that say otherwise
+    holders: set[HeldLine] = field(default_factory=set)
+    disputes: set[HeldLine] = field(default_factory=set)  # entries that say otherwise
     question: Pair | None = None  # for the scorer, until it has been asked
     needed_at: int | None = None
     share: float = 1.0  # of its worth, that it can still earn
@@ -42,7 +42,7 @@ class Piece:
     is_carried: bool = False
     is_complete: bool = False
 
-    def give(self, exchange: Exchange) -> None:
+    def give(self, exchange: WorldStep) -> None:
         self.origin, self.first_given = exchange, min(self.first_given, exchange.step)
 
     def is_lost(self, shown: Shown) -> bool:
@@ -58,11 +58,11 @@ class Needs(ABC):
         self.sources = sources
         self.pieces: dict[Hashable, Piece] = {}
         self.open: dict[Hashable, Piece] = {}  # those that may still be needed
-        self.false: set[Entry] = set()
-        self._steps: dict[Entry, set[int]] = {}  # that each line of memory repeats
+        self.false: set[HeldLine] = set()
+        self._steps: dict[HeldLine, set[int]] = {}  # that each line of memory repeats
         self._written: Counter[tuple[int, bool]] = Counter()  # by step, in notes and in replies
 
-    def see(self, exchange: Exchange, shown: str) -> None:
+    def see(self, exchange: WorldStep, shown: str) -> None:
         """Take in the world's newest answer, of which the agent was shown this much."""
         for piece in self.open.values():
             if piece.fact.visible_in(exchange.answer):
@@ -74,10 +74,10 @@ class Needs(ABC):
     def was_used(self, piece: Piece) -> bool:
         return self.is_sure and piece.key not in self.open
 
-    def sound_holders(self, piece: Piece) -> set[Entry]:
+    def sound_holders(self, piece: Piece) -> set[HeldLine]:
         return piece.holders - self.false
 
-    def _gives(self, exchange: Exchange, piece: Piece) -> bool:
+    def _gives(self, exchange: WorldStep, piece: Piece) -> bool:
         """Whether the world says it there, and does not merely repeat the policy."""
         if not (wording := piece.fact.wording_in(exchange.answer).partition("\n")[0]):
             return False
@@ -88,11 +88,11 @@ class Needs(ABC):
         self.open[piece.key] = piece
         piece.sources = {step for step, text in shown.items() if piece.fact.visible_in(text)}
 
-    def _count(self, entry: Entry, steps: set[int], sign: int) -> None:
+    def _count(self, entry: HeldLine, steps: set[int], sign: int) -> None:
         for step in steps:
             self._written[step, entry.is_note] += sign * (len(entry.line) // len(steps))
 
-    def read(self, entry: Entry, shown: Shown) -> None:
+    def read(self, entry: HeldLine, shown: Shown) -> None:
         """Take in a line that is new to memory."""
         trace = self.sources.trace(entry.text)
         if steps := {self.sources.origin(each).step for each in trace.restated}:
@@ -102,7 +102,7 @@ class Needs(ABC):
         if entry.is_note and (trace.is_false or is_denial):
             self.false.add(entry)
 
-    def forget(self, gone: Sequence[Entry]) -> None:
+    def forget(self, gone: Sequence[HeldLine]) -> None:
         for entry in gone:
             self._count(entry, self._steps.pop(entry, set()), -1)
         self.false.difference_update(gone)
@@ -110,13 +110,13 @@ class Needs(ABC):
             piece.holders.difference_update(gone)
             piece.disputes.difference_update(gone)
 
-    def _brevity(self, origin: Exchange, allowed: int) -> float:
+    def _brevity(self, origin: WorldStep, allowed: int) -> float:
         """A copy of a step fills memory as fast as the step did, and so carries nothing further."""
         written = max(self._written[origin.step, is_note] for is_note in (True, False)) - allowed
         return min(max(1 - written / max(self.sources.size(origin), _SHORT_STEP), 0), 1) ** 2
 
     @abstractmethod
-    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+    def _match(self, entry: HeldLine, restated: Sequence[str], shown: Shown) -> bool:
         """Notes which pieces the line holds. Returns whether it disputes one."""
 
     @abstractmethod
@@ -136,13 +136,13 @@ class Needs(ABC):
         """The share of its worth that it keeps, given what else of its step was held with it."""
 
 
-class Declared(Needs):
+class DeclaredNeeds(Needs):
     is_sure = True
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
         self._facts: Sequence[Fact] = ()
-        self._written_at: dict[Entry, int] = {}  # the world's latest step then
+        self._written_at: dict[HeldLine, int] = {}  # the world's latest step then
 
     def followed(self) -> Iterable[Piece]:
         return self.pieces.values()
@@ -176,7 +176,7 @@ class Declared(Needs):
         for entry in held.containing(piece.fact.signs):
             self._weigh(piece, entry)
 
-    def _weigh(self, piece: Piece, entry: Entry) -> bool:
+    def _weigh(self, piece: Piece, entry: HeldLine) -> bool:
         """Returns whether the entry disputes the piece."""
         if piece.fact.stated_in(entry.text):
             piece.holders.add(entry)
@@ -185,7 +185,7 @@ class Declared(Needs):
             piece.disputes.update([] if is_excused else [entry])
         return entry in piece.disputes
 
-    def sound_holders(self, piece: Piece) -> set[Entry]:
+    def sound_holders(self, piece: Piece) -> set[HeldLine]:
         """A value of a few can be guessed. What was written before the world gave it is a guess,
         and so is any reply while another reply says otherwise."""
         return {
@@ -195,7 +195,7 @@ class Declared(Needs):
             and not (piece.fact.rivals and self._written_at.get(each, 0) < piece.first_given)
         }
 
-    def _is_stale(self, entry: Entry, piece: Piece) -> bool:
+    def _is_stale(self, entry: HeldLine, piece: Piece) -> bool:
         """Whether it gives a value that the world had given, and was written before the new one.
         A note may also keep the old values, as a history."""
         written = self._written_at.get(entry, 0)
@@ -204,12 +204,12 @@ class Declared(Needs):
         earlier = (each.fact for each in self.pieces.values() if each.first_given <= written)
         return any(each.rivals and each.stated_in(entry.text) for each in earlier)
 
-    def forget(self, gone: Sequence[Entry]) -> None:
+    def forget(self, gone: Sequence[HeldLine]) -> None:
         super().forget(gone)
         for entry in gone:
             self._written_at.pop(entry, None)
 
-    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+    def _match(self, entry: HeldLine, restated: Sequence[str], shown: Shown) -> bool:
         self._written_at[entry] = max(
             (each.step for each in self.sources.exchanges[-1:]), default=0
         )
@@ -226,7 +226,7 @@ class Declared(Needs):
         return self._brevity(piece.origin, _ONE_NOTE * alike)
 
 
-class Estimated(Needs):
+class EstimatedNeeds(Needs):
     """A statement becomes a piece when memory holds it, and the scorer is asked once what it is
     worth. That question shows no note, so nothing done to memory can change the answer."""
 
@@ -259,7 +259,7 @@ class Estimated(Needs):
             self._open(piece, shown)
         return piece
 
-    def _question(self, statement: str, origin: Exchange) -> Pair:
+    def _question(self, statement: str, origin: WorldStep) -> Pair:
         earlier = self.sources.before(origin, _STEPS_SEARCHED)
         # The latest command with an argument says what the steps since have been about.
         leading = [each for each in earlier[:-_STEPS_SHOWN] if " " in each.command][-1:]
@@ -267,7 +267,7 @@ class Estimated(Needs):
         after = [*self._opening, *_messages([*leading, *earlier[-_STEPS_SHOWN:], rest])]
         return [*after[:-1], {"role": "user", "content": statement}, after[-1]], after
 
-    def _match(self, entry: Entry, restated: Sequence[str], shown: Shown) -> bool:
+    def _match(self, entry: HeldLine, restated: Sequence[str], shown: Shown) -> bool:
         for statement in restated if entry.kind != "call" else ():  # that only uses a value
             if piece := self._piece(statement, shown):
                 piece.holders.add(entry)
@@ -286,7 +286,7 @@ class Estimated(Needs):
         return 1 / max(self._rated[piece.origin.step], 1)
 
 
-def _messages(exchanges: Iterable[Exchange]) -> Iterator[Message]:
+def _messages(exchanges: Iterable[WorldStep]) -> Iterator[Message]:
     for _, command, answer in exchanges:
         call = written_calls([{"task": command[:_CHARACTERS_SHOWN]}], "action")
         yield {"role": "assistant", "content": call}

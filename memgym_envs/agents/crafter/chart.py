@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memgym_envs.agents.player import Known, Note, Sight
+from memgym_envs.agents.player import GameView, Known, Note
 from memgym_envs.tracks.crafter import words
 
 MOVES = {complex(*offset): action for action, offset in words.MOVES.items()}
@@ -92,7 +92,7 @@ def _look(text: str) -> tuple[words.Scene, dict[complex, str], dict[complex, Clu
 class Chart:
     """Raises `ValueError` where the sight or a note was cut short."""
 
-    def __init__(self, sight: Sight, known: Known) -> None:
+    def __init__(self, sight: GameView, known: Known) -> None:
         if not (looked := _look(sight.text)):
             raise ValueError("The sight describes no scene.")
         self.scene, self._named, self.clues = looked

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from memgym_envs.agents.crafter.chart import Chart
 from memgym_envs.agents.crafter.goals import Goals
-from memgym_envs.agents.player import Known, Note, Player, Sight
+from memgym_envs.agents.player import GameView, Known, Note, Player
 
 
 class CrafterPlayer(Player):
     name = "crafter player"
 
-    def notice(self, sight: Sight, known: Known) -> Iterable[Note]:
+    def notice(self, sight: GameView, known: Known) -> Iterable[Note]:
         try:
             chart = Chart(sight, known)
         except ValueError:
@@ -18,14 +18,14 @@ class CrafterPlayer(Player):
         feats = [feat for feat in _feats(sight.command, chart) if feat not in chart.done]
         return [*chart.update(), *(Note("done", feat, f"step {sight.step}") for feat in feats)]
 
-    def choose(self, sight: Sight, known: Known) -> str:
+    def choose(self, sight: GameView, known: Known) -> str:
         try:
             chart = Chart(sight, known)
         except ValueError:
             return "Noop"
         return Goals(chart).command()
 
-    def queries(self, sight: Sight, known: Known) -> Sequence[str]:
+    def queries(self, sight: GameView, known: Known) -> Sequence[str]:
         try:
             chart = Chart(sight, known)
         except ValueError:

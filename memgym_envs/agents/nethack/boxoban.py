@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Collection
 
-from memgym_envs.agents.nethack.screen import CORRIDOR, SOLID, STRAIGHT, Screen
+from memgym_envs.agents.nethack.screen import CORRIDOR, SOLID, STRAIGHT, GameScreen
 
 Places = frozenset[int]
 State = tuple[int, Places]  # the hero and the boulders
@@ -13,11 +13,11 @@ _MOST_GUESSES = 10
 _BARRED = SOLID + CORRIDOR  # iron bars are drawn as corridors are
 
 
-def is_shown(screen: Screen) -> bool:
+def is_shown(screen: GameScreen) -> bool:
     return screen.actions == "move." and {"iron bars", "a boulder"} <= screen.things.keys()
 
 
-def push(screen: Screen, fountains: Collection[int]) -> int:
+def push(screen: GameScreen, fountains: Collection[int]) -> int:
     """The first step of a shortest solution, or 0. Fountains that are not known are guessed."""
     boulders = frozenset(screen.things["a boulder"])
     floor = {screen.here}

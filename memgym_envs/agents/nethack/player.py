@@ -10,12 +10,12 @@ from memgym_envs.agents.nethack.screen import (
     STEPS,
     STRAIGHT,
     WAYS,
-    Screen,
+    GameScreen,
     distance,
     place_at,
     read,
 )
-from memgym_envs.agents.player import Known, Note, Player, Sight
+from memgym_envs.agents.player import GameView, Known, Note, Player
 
 _REPEATS = 15
 _FARTHEST_SHELTER = 14
@@ -44,7 +44,7 @@ def _number(text: str | None, default: int = 0) -> int:
     return int(text) if text and text.isdecimal() else default
 
 
-def _foes(screen: Screen, within: int) -> list[int]:
+def _foes(screen: GameScreen, within: int) -> list[int]:
     return [
         place
         for place, name in screen.monsters.items()
@@ -62,7 +62,7 @@ class MiniHackPlayer(Player):
     _wary_within, _least_pack = 14, 1  # in the dark, one monster may be the first of many
     _topics: Sequence[str] = ("level", "searched", "blocked", "goal")
 
-    def notice(self, sight: Sight, known: Known) -> Iterator[Note]:
+    def notice(self, sight: GameView, known: Known) -> Iterator[Note]:
         if not (screen := read(sight.text)):
             return
         here = screen.key(screen.here)
@@ -89,10 +89,10 @@ class MiniHackPlayer(Player):
             if screen.key(place) not in known["goal"]:
                 yield Note("goal", screen.key(place), "seen")
 
-    def _goals(self, screen: Screen) -> Sequence[int]:
+    def _goals(self, screen: GameScreen) -> Sequence[int]:
         return screen.things.get("fountain", ()) if boxoban.is_shown(screen) else _stairs(screen)
 
-    def queries(self, sight: Sight, known: Known) -> list[str]:
+    def queries(self, sight: GameView, known: Known) -> list[str]:
         screen = read(sight.text)
         return (
             [f"{topic} {screen.depth}{':' if topic == 'level' else ','}" for topic in self._topics]
@@ -100,7 +100,7 @@ class MiniHackPlayer(Player):
             else []
         )
 
-    def choose(self, sight: Sight, known: Known) -> str:
+    def choose(self, sight: GameView, known: Known) -> str:
         if not (screen := read(sight.text)):
             return _any_way(sight)
         if boxoban.is_shown(screen):
@@ -110,7 +110,7 @@ class MiniHackPlayer(Player):
             return self._answer(sight, screen, known)
         return self._command(sight, screen, known)
 
-    def _answer(self, sight: Sight, screen: Screen, known: Known) -> str:
+    def _answer(self, sight: GameView, screen: GameScreen, known: Known) -> str:
         asked = screen.said.rpartition("Question")[2]
         if "Pick up what?" in asked:
             wanted = re.search(rf"(?m)^(\w) - .*(wand|horn|{_FOOD})", asked)
@@ -124,13 +124,13 @@ class MiniHackPlayer(Player):
             return WAYS.get(self._heading(sight, screen, known)[0], "esc")
         return "n" if "[yn" in asked else "esc"
 
-    def _command(self, sight: Sight, screen: Screen, known: Known) -> str:
+    def _command(self, sight: GameView, screen: GameScreen, known: Known) -> str:
         if not sight.step and "pickup," in screen.said and "reach the stairs" in screen.said:
             return "pickup"  # the quests start on top of their tools
         step, _ = self._heading(sight, screen, known)
         return self._take(step, screen)
 
-    def _take(self, step: int, screen: Screen) -> str:
+    def _take(self, step: int, screen: GameScreen) -> str:
         to = screen.here + step
         if not step or screen.monsters.get(to, "").startswith("peaceful"):
             return "search"
@@ -139,7 +139,7 @@ class MiniHackPlayer(Player):
         is_shut = re.search(r"door is locked|WHAMM|bump into a door|door is closed", screen.said)
         return "kick" if is_shut and to in screen.things.get("closed door", ()) else WAYS[step]
 
-    def _heading(self, sight: Sight, screen: Screen, known: Known) -> tuple[int, float]:
+    def _heading(self, sight: GameView, screen: GameScreen, known: Known) -> tuple[int, float]:
         """The step to take, or 0 to search here; and how far the stairs are, if it leads there."""
         searched = _places(known, "searched", screen.depth)
         recalled = Recalled(
@@ -168,7 +168,7 @@ class MiniHackPlayer(Player):
             route = level.route(lambda place: level.suspicion(place, sight.step)) or route
         return route.step if route else STEPS[_any_way(sight)], NEVER
 
-    def _against_pack(self, level: Level, sight: Sight) -> int | None:
+    def _against_pack(self, level: Level, sight: GameView) -> int | None:
         """Draws a pack into a corridor, where it comes one at a time. 0 waits, and None goes on."""
         screen = level.screen
         near, pack = _foes(screen, 1), _foes(screen, self._wary_within)
@@ -190,7 +190,7 @@ class NetHackPlayer(MiniHackPlayer):
     _searches_at_once = _REPEATS
     _wary_within, _least_pack = 2, 2
 
-    def notice(self, sight: Sight, known: Known) -> Iterator[Note]:
+    def notice(self, sight: GameView, known: Known) -> Iterator[Note]:
         yield from super().notice(sight, known)
         if not (screen := read(sight.text)):
             return
@@ -202,10 +202,10 @@ class NetHackPlayer(MiniHackPlayer):
         elif known["self"].get("ward") == here and _HIT.search(screen.said):
             yield Note("self", "ward", "gone")
 
-    def queries(self, sight: Sight, known: Known) -> list[str]:
+    def queries(self, sight: GameView, known: Known) -> list[str]:
         return [*super().queries(sight, known), "self "]
 
-    def _answer(self, sight: Sight, screen: Screen, known: Known) -> str:
+    def _answer(self, sight: GameView, screen: GameScreen, known: Known) -> str:
         asked = screen.said.rpartition("Question")[2]
         answers = {
             "want to pray": "y",
@@ -219,7 +219,7 @@ class NetHackPlayer(MiniHackPlayer):
         answer = next((answer for words, answer in answers.items() if words in asked), "")
         return answer or super()._answer(sight, screen, known)
 
-    def _command(self, sight: Sight, screen: Screen, known: Known) -> str:
+    def _command(self, sight: GameView, screen: GameScreen, known: Known) -> str:
         begun = {"travel": ">", ">": ".", str(_REPEATS): "search", "Elbereth": "look"}
         if command := begun.get(sight.command) or self._care(screen, known):
             return command
@@ -239,7 +239,7 @@ class NetHackPlayer(MiniHackPlayer):
             return "travel"
         return self._take(step, screen) if step else str(_REPEATS)
 
-    def _care(self, screen: Screen, known: Known) -> str:
+    def _care(self, screen: GameScreen, known: Known) -> str:
         """What the hero's state calls for, if anything."""
         is_dying = screen.hp < screen.most_hp and (
             screen.hp <= 5 or 7 * screen.hp <= screen.most_hp
@@ -267,18 +267,18 @@ class NetHackPlayer(MiniHackPlayer):
         return ""
 
 
-def _through_maze(level: Level, sight: Sight) -> Route | None:
+def _through_maze(level: Level, sight: GameView) -> Route | None:
     end = level.next_in_tour(STEPS.get(sight.command, 0))
     return level.route(lambda place: 0 if place == end else NEVER)
 
 
-def _stairs(screen: Screen) -> Sequence[int]:
+def _stairs(screen: GameScreen) -> Sequence[int]:
     return (*screen.things.get("staircase down", ()), *screen.things.get("ladder down", ()))
 
 
-def _freezer(screen: Screen) -> str:
+def _freezer(screen: GameScreen) -> str:
     return screen.item("wand of cold") or screen.item("wand$")
 
 
-def _any_way(sight: Sight) -> str:
+def _any_way(sight: GameView) -> str:
     return list(STEPS)[int(8 * chance(sight.step))]

@@ -20,7 +20,7 @@ from memgym_envs.agents.nethack.screen import (
     TRAP,
     WALL,
     WAYS,
-    Screen,
+    GameScreen,
 )
 
 NEVER = 10_000.0
@@ -56,7 +56,7 @@ class Route(NamedTuple):
 
 
 class Level:
-    def __init__(self, screen: Screen, recalled: Recalled, can_freeze: bool = False) -> None:
+    def __init__(self, screen: GameScreen, recalled: Recalled, can_freeze: bool = False) -> None:
         self.screen, self.ground, self.recalled = screen, screen.ground, recalled
         self.is_maze = CORRIDOR not in self.ground and not _ROOM.search(self.ground)
         self._costs = {**_COSTS, LAVA: 6.0} if can_freeze else _COSTS

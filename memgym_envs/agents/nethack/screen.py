@@ -29,7 +29,7 @@ _PARTS = re.compile(
 _OFFSET = re.compile(r"(\d+) (north|east|south|west)")
 
 
-class Screen(NamedTuple):
+class GameScreen(NamedTuple):
     said: str  # the messages, and any question or menu
     here: int
     ground: str
@@ -72,7 +72,7 @@ def _offset(way: str) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def read(text: str) -> Screen | None:
+def read(text: str) -> GameScreen | None:
     """None if the text is no whole observation, as when it was cut to fit the context."""
     if not (parts := _PARTS.match(text)):
         return None
@@ -92,4 +92,6 @@ def read(text: str) -> Screen | None:
     items = {line[0]: line[4:] for line in parts["items"].splitlines() if line[1:4] == " - "}
     numbers = (int(parts[name]) for name in ("hp", "most_hp", "depth", "turn"))
     words = parts["states"], parts["actions"] or ""
-    return Screen(parts["said"], here, "".join(ground), things, monsters, items, *words, *numbers)
+    return GameScreen(
+        parts["said"], here, "".join(ground), things, monsters, items, *words, *numbers
+    )

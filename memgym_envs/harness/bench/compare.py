@@ -12,20 +12,20 @@ from memgym_envs.harness.bench import scores
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
-from memgym_envs.harness.model_roles import make_cast
+from memgym_envs.harness.model_roles import load_roles
 from memgym_envs.harness.provenance import (
     fingerprints,
     named_strategies,
     scaffolds_in,
     versions,
 )
-from memgym_envs.harness.runs import Episode, Job, Recording, plan, run_jobs
+from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, plan, run_jobs
 from memgym_envs.harness.tables import Section, write_results
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.models import Client
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.utils.outputs import Output, claim
+from memgym_envs.utils.outputs import RunOutput, claim
 from memgym_envs.utils.stored_settings import as_stored
 
 
@@ -33,7 +33,7 @@ class Sequel(NamedTuple):
     """More work in a comparison's folder, which adds to the results and gives their report."""
 
     settings: Mapping[str, Any]
-    work: Callable[[Output, dict[str, Any]], list[Section]]
+    work: Callable[[RunOutput, dict[str, Any]], list[Section]]
 
 
 def compare(
@@ -76,7 +76,7 @@ def compare(
     if min(episodes, trials, workers, *budgets) < 1:
         raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
     named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
-    models = make_cast(model, writer, embedder, text_actions, Path(out, ".cache"), load)
+    models = load_roles(model, writer, embedder, text_actions, Path(out, ".cache"), load)
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
@@ -155,7 +155,7 @@ def compare(
     return results
 
 
-def _variants(job: Job, sweep: Sequence[int | None], noise: bool) -> list[Job]:
+def _variants(job: EpisodeJob, sweep: Sequence[int | None], noise: bool) -> list[EpisodeJob]:
     if job.strategy == "full":
         return [job]
     runs = (False, True) if noise and job.strategy == "none" else (False,)
@@ -163,13 +163,13 @@ def _variants(job: Job, sweep: Sequence[int | None], noise: bool) -> list[Job]:
 
 
 def _group(
-    jobs: Sequence[Job], played: Sequence[Episode], env_id: str, budget: int | None
+    jobs: Sequence[EpisodeJob], played: Sequence[Episode], env_id: str, budget: int | None
 ) -> list[Episode]:
     pairs = zip(jobs, played, strict=True)
     return [episode for job, episode in pairs if job.env == env_id and job.budget in (budget, None)]
 
 
-def _predictions(jobs: Sequence[Job], played: Sequence[Episode]) -> dict[str, str]:
+def _predictions(jobs: Sequence[EpisodeJob], played: Sequence[Episode]) -> dict[str, str]:
     """For the official SWE harnesses, which take one patch for each task in a file."""
     files: dict[str, dict[str, Any]] = {}
     repeats: Counter[tuple[Path, str]] = Counter()

@@ -12,7 +12,7 @@ from memgym_envs.harness.provenance import named_strategies
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.utils.outputs import Output
+from memgym_envs.utils.outputs import RunOutput
 
 ENV_ID = "MemGym/AMemGym-v0"
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
@@ -41,7 +41,7 @@ def compare_both_ways(
     [source] = named_strategies([source])
     names = list(named_strategies([*strategies, source]))
 
-    def play_again(output: Output, results: dict[str, Any]) -> list[Section]:
+    def play_again(output: RunOutput, results: dict[str, Any]) -> list[Section]:
         recordings = b"".join(
             (output.folder / "episodes" / episode["recording"]).read_bytes()
             for episode in _scored(results, source).values()

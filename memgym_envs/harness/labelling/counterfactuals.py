@@ -21,7 +21,7 @@ from memgym_envs.memory_spaces.protocols import (
     Info,
     Observation,
     Reasoner,
-    Turn,
+    Transition,
 )
 from memgym_envs.memory_spaces.strategies import Passive
 from memgym_envs.memory_spaces.strategies.base import load_into, stored_by
@@ -32,7 +32,7 @@ _MOST_DEALS = 2000
 _TIE = 1e-9
 
 
-class Moment(NamedTuple):
+class ForkPoint(NamedTuple):
     """A step of an episode, to go on from."""
 
     step: int
@@ -81,7 +81,7 @@ class Brancher:
         self._strategy = core.memory.strategy
         self._has_index = bool(stored_by(self._strategy))
 
-    def verdict(self, moment: Moment, before: State, after: State) -> bool | None:
+    def verdict(self, moment: ForkPoint, before: State, after: State) -> bool | None:
         if self._kind == "evidence":
             was, now = visible(before), visible(after)
             held = [fact for fact in moment.facts if fact.visible_in(was)]
@@ -103,12 +103,12 @@ class Brancher:
         self.has_lost |= (is_lost := ending in INFRASTRUCTURE_ENDINGS)
         return is_lost
 
-    def _results(self, moment: Moment, state: State) -> list[Any]:
+    def _results(self, moment: ForkPoint, state: State) -> list[Any]:
         run = getattr(self, f"_{self._kind}")
         reasoners = (self._reasoner_for(next(self._branches)) for _ in range(self._trials))
         return [run(reasoner, moment, state) for reasoner in reasoners]
 
-    def _restore(self, moment: Moment, state: State) -> tuple[Observation, Info]:
+    def _restore(self, moment: ForkPoint, state: State) -> tuple[Observation, Info]:
         assert moment.saved is not None
         core, strategy = self._core, self._strategy
         core.memory.strategy = Passive()
@@ -118,7 +118,7 @@ class Brancher:
         memory = (state, *moment.saved["memory"][1:])
         return core.load_state(moment.saved | {"settings": core.settings(), "memory": memory})
 
-    def _outcome(self, reasoner: Reasoner, moment: Moment, state: State) -> float | None:
+    def _outcome(self, reasoner: Reasoner, moment: ForkPoint, state: State) -> float | None:
         obs, info = self._restore(moment, state)
         score = 0.0
         while not info["end_reason"]:
@@ -126,9 +126,9 @@ class Brancher:
             score += info["task_reward"]
         return None if self._is_lost(info["end_reason"]) else score
 
-    def _effect(self, reasoner: Reasoner, moment: Moment, state: State) -> str | None:
+    def _effect(self, reasoner: Reasoner, moment: ForkPoint, state: State) -> str | None:
         obs, _ = self._restore(moment, state)
-        turns: list[Turn] = []
+        turns: list[Transition] = []
         self._core.watchers.append(turns.append)
         try:
             *_, info = self._core.step(as_action(decide(reasoner, obs)))
@@ -139,7 +139,7 @@ class Brancher:
         effect = answer, info["task_reward"], info["end_reason"], self._core.facts()
         return None if self._is_lost(info["end_reason"]) else repr(effect)
 
-    def _action(self, reasoner: Reasoner, _moment: Moment, state: State) -> str | None:
+    def _action(self, reasoner: Reasoner, _moment: ForkPoint, state: State) -> str | None:
         obs = {
             "messages": copy_messages(state.context.messages),
             "memory": {"files": [], "results": []},

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from memgym_envs.env import MemoryEnv
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
-from memgym_envs.harness.labelling.counterfactuals import Brancher, Moment, as_action, visible
+from memgym_envs.harness.labelling.counterfactuals import Brancher, ForkPoint, as_action, visible
 from memgym_envs.harness.labelling.paraphrases import Paraphrase, in_language, paraphrase
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
-from memgym_envs.harness.labelling.recipes import Recipe
+from memgym_envs.harness.labelling.recipes import LabellingRecipe
 from memgym_envs.harness.labelling.size_matching import matched
-from memgym_envs.harness.model_roles import Cast
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
@@ -36,7 +36,7 @@ class Labelled(NamedTuple):
     is_whole: bool  # nothing of it was lost to infrastructure
 
 
-class _Reservoir(list[tuple[Moment, Sequence[Change]]]):
+class _Reservoir(list[tuple[ForkPoint, Sequence[Change]]]):
     """An even sample of an episode's steps, whose length is not known until it ends."""
 
     def __init__(self, size: int, rng: random.Random) -> None:
@@ -61,7 +61,7 @@ def _old_steps(state: State, step: int) -> list[Block]:
     return [b for b in blocks if b.kind in ("step", "summary") and b.last < step and not b.pinned]
 
 
-def _needed(moment: Moment, before: State, after: State) -> frozenset[str]:
+def _needed(moment: ForkPoint, before: State, after: State) -> frozenset[str]:
     """The evidence that only the messages which went had held."""
     was = [text_of(message) for message in before.as_messages()]
     kept = set(map(text_of, after.as_messages()))
@@ -71,7 +71,9 @@ def _needed(moment: Moment, before: State, after: State) -> frozenset[str]:
 
 
 class _Episode:
-    def __init__(self, recipe: Recipe, number: int, seed: int, models: Cast, trials: int) -> None:
+    def __init__(
+        self, recipe: LabellingRecipe, number: int, seed: int, models: ModelRoles, trials: int
+    ) -> None:
         self.recipe, self.trials = recipe, trials
         self.key = f"{recipe.env} {recipe.kind} {seed} {number}"
         self.rng, self.models = random.Random(self.key), models.branch(self.key)
@@ -118,14 +120,14 @@ class _Episode:
         )
         return bool(has_facts) and not stored_by(self.core.memory.strategy)
 
-    def _moment(self) -> Moment:
+    def _moment(self) -> ForkPoint:
         core, forks = self.core, self.recipe.kind in ("outcome", "effect")
         strategy = core.memory.strategy
         index = state_of(strategy) if forks and strategy is not None else None
         saved = core.save_state() if forks else None
-        return Moment(core.memory.step, core.memory.state, core.facts(), saved, index)
+        return ForkPoint(core.memory.step, core.memory.state, core.facts(), saved, index)
 
-    def _runs(self, moment: Moment) -> list[list[Block]]:
+    def _runs(self, moment: ForkPoint) -> list[list[Block]]:
         """Two runs of equal length: one that holds a fact if any does, and one at random."""
         old = _old_steps(moment.state, moment.step)
         length = self.rng.randint(1, min(len(old), _LONGEST_RUN if moment.facts else len(old)))
@@ -136,11 +138,11 @@ class _Episode:
         return [old[first : first + length] for first in firsts]
 
     @staticmethod
-    def _holds(moment: Moment, run: Sequence[Block]) -> bool:
+    def _holds(moment: ForkPoint, run: Sequence[Block]) -> bool:
         text = _text(run) if moment.facts else ""
         return any(fact.visible_in(text) for fact in moment.facts)
 
-    def _condensed(self, moment: Moment, run: Sequence[Block], summary: str) -> State | None:
+    def _condensed(self, moment: ForkPoint, run: Sequence[Block], summary: str) -> State | None:
         memory = copy.copy(self.core.memory)
         (memory.context, memory.files), memory.step = moment.state, moment.step
         memory.gates, memory.changes, memory.off_record = [], [], None
@@ -153,7 +155,7 @@ class _Episode:
             return in_language(track.generator.language, track.split)
         return paraphrase
 
-    def perturbations(self, moment: Moment) -> Iterator[tuple[str, State, bool]]:
+    def perturbations(self, moment: ForkPoint) -> Iterator[tuple[str, State, bool]]:
         """The method, the memory that it leaves, and whether the run held something needed."""
         blocks, methods = moment.state.context.blocks, self.recipe.methods
         asked = [blocks[0].observation, *(block.action for block in blocks[-14:])]
@@ -175,7 +177,11 @@ class _Episode:
 
 
 def label_episode(
-    recipe: Recipe, number: int, seed: int = 0, models: Cast = NO_MODELS, trials: int = 1
+    recipe: LabellingRecipe,
+    number: int,
+    seed: int = 0,
+    models: ModelRoles = NO_MODELS,
+    trials: int = 1,
 ) -> Labelled:
     """The same arguments give the same rows."""
     episode = _Episode(recipe, number, seed, models, trials)
@@ -185,7 +191,7 @@ def label_episode(
             raise ValueError(f"{recipe.env} declares no facts, so it has no {recipe.kind} labels.")
         brancher = Brancher(episode.core, episode.reasoner, recipe.kind, trials)
 
-        def row(moment: Moment, pair: Sequence[State], method: str, verdict: bool | None) -> Row:
+        def row(moment: ForkPoint, pair: Sequence[State], method: str, verdict: bool | None) -> Row:
             before, after = (state.as_messages() for state in pair)
             needed = _needed(moment, *pair)
             return common._replace(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from memgym_envs.rm.statements import MONTHS
-from memgym_envs.tracks.synthetic.language import Language, usable
+from memgym_envs.tracks.synthetic.language import QaLanguage, usable
 from memgym_envs.tracks.synthetic.solving import read_sentence
 
 Paraphrase = Callable[[str, random.Random], str]
@@ -94,7 +94,7 @@ def paraphrase(text: str, rng: random.Random) -> str:
     return text if frame == "{}" else frame.format(_lower_first(text))
 
 
-def in_language(language: Language, split: str) -> Paraphrase:
+def in_language(language: QaLanguage, split: str) -> Paraphrase:
     """For DR and CodeQA: the same claim in another of the track's own phrasings."""
 
     def reword(text: str, rng: random.Random) -> str:

@@ -16,7 +16,7 @@ STRATEGIES = tuple(
 )
 
 
-class Recipe(NamedTuple):
+class LabellingRecipe(NamedTuple):
     env: str
     kind: str
     share: float = 1.0
@@ -26,8 +26,8 @@ class Recipe(NamedTuple):
     moments: int = 6  # steps of an episode that are perturbed. Twice as many events are labelled
 
 
-def _recipe(name: str, *arguments: Any, **fields: Any) -> Recipe:
-    return Recipe(f"MemGym/{name}-v0", *arguments, **fields)
+def _recipe(name: str, *arguments: Any, **fields: Any) -> LabellingRecipe:
+    return LabellingRecipe(f"MemGym/{name}-v0", *arguments, **fields)
 
 
 _SWE = {"budget": 1500, "max_steps": 15}
@@ -62,7 +62,7 @@ RECIPES = (
 
 def choose_recipes(
     envs: Sequence[str] = (), kinds: Sequence[str] = (), **changes: Any
-) -> list[Recipe]:
+) -> list[LabellingRecipe]:
     """The table's rows for these environments and kinds, and a plain one where it has none."""
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise ValueError(f"Unknown kind of label {unknown[0]!r}. Use {', '.join(KINDS)}.")
@@ -73,6 +73,6 @@ def choose_recipes(
         for kind in dict.fromkeys(kinds or listed or ["outcome"]):
             if envs or kind in listed:
                 methods = FOOLING if kind == "construction" else LITERAL
-                chosen.append(listed.get(kind, Recipe(env, kind, 1, options, methods)))
+                chosen.append(listed.get(kind, LabellingRecipe(env, kind, 1, options, methods)))
     options = changes.pop("options", {})
     return [each._replace(options={**each.options, **options}, **changes) for each in chosen]

@@ -17,8 +17,8 @@ from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.labelling.evidence import episodes_rows
 from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.logged_episodes import with_summaries
-from memgym_envs.harness.labelling.recipes import Recipe
-from memgym_envs.harness.model_roles import Cast
+from memgym_envs.harness.labelling.recipes import LabellingRecipe
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.protocols import Progress
@@ -35,17 +35,17 @@ GIVE_UP_AFTER = 20  # episodes without a row
 Record = dict[str, Any]
 
 
-class Job(NamedTuple):
-    recipe: Recipe
+class LabelJob(NamedTuple):
+    recipe: LabellingRecipe
     number: int
 
 
-def _labelled(job: Job, seed: int, models: Cast, trials: int) -> Record:
+def _labelled(job: LabelJob, seed: int, models: ModelRoles, trials: int) -> Record:
     rows, undecided, is_whole = label_episode(*job, seed, models, trials)
     return packed(rows) | {"undecided": undecided} | ({} if is_whole else {"lost": True})
 
 
-def _has_roles(recipe: Recipe) -> bool:
+def _has_roles(recipe: LabellingRecipe) -> bool:
     with gym.make(recipe.env, **recipe.options) as env:
         return any(bare(env).track.roles.values())
 
@@ -61,13 +61,13 @@ def _episodes_to_add(records: Sequence[Record], wanted: int) -> int:
 
 
 def label_tracks(
-    recipes: Sequence[Recipe],
+    recipes: Sequence[LabellingRecipe],
     rows: int,
     journal: Journal,
     *,
     seed: int = 0,
     workers: int = 2,
-    models: Cast = NO_MODELS,
+    models: ModelRoles = NO_MODELS,
     trials: int = 1,
     progress: Progress = lambda *_: None,
     ray: str | None = None,
@@ -81,14 +81,14 @@ def label_tracks(
     has_models = models.reasoner or models.writer or any(_has_roles(each) for each in recipes)
     apart = workers > 1 and not (has_models or ray)
     one = partial(_labelled, seed=seed, models=models, trials=trials)
-    work: Callable[[Job], Record] = Portable(one, (recipe.env for recipe in recipes))
+    work: Callable[[LabelJob], Record] = Portable(one, (recipe.env for recipe in recipes))
     work = ray_cluster.on_ray(work, ray, workers) if ray else work
 
-    def key(job: Job) -> str:
+    def key(job: LabelJob) -> str:
         settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]
         return hashlib.sha256(json.dumps(settings, default=described).encode()).hexdigest()
 
-    def keep(job: Job, record: Record) -> None:
+    def keep(job: LabelJob, record: Record) -> None:
         played[key(job)] = record
         if key(job) not in journal.done and not record.get("lost"):  # those are tried again
             journal.add(key(job), record)
@@ -96,7 +96,7 @@ def label_tracks(
         progress("labelling", sum(map(min, made, wanted)), sum(wanted))
 
     while jobs := [
-        Job(recipe, len(records[place]) + more)
+        LabelJob(recipe, len(records[place]) + more)
         for place, recipe in enumerate(recipes)
         for more in range(_episodes_to_add(records[place], wanted[place]))
     ]:

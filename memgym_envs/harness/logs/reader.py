@@ -24,7 +24,7 @@ class LoggedEpisode(NamedTuple):
     format: str
     messages: list[Message]
     tools: Tools = ()
-    conversation: request_logs.Conversation | None = None  # where the log has each prompt
+    conversation: request_logs.LoggedConversation | None = None  # where the log has each prompt
 
 
 def log_files(path: StrPath) -> list[Path]:
@@ -131,7 +131,9 @@ def _episode(record: dict[str, Any], place: str, name: str) -> LoggedEpisode:
     return LoggedEpisode(task, kind, messages, chat_tools(record.get("tools")) or ())
 
 
-def _request(episode: LoggedEpisode, record: dict[str, Any], place: str) -> request_logs.Request:
+def _request(
+    episode: LoggedEpisode, record: dict[str, Any], place: str
+) -> request_logs.LoggedRequest:
     prompt, response = episode.messages, []
     reply = lower_keys(record.get("response"))
     reply = lower_keys(reply.get("body", reply))
@@ -144,4 +146,4 @@ def _request(episode: LoggedEpisode, record: dict[str, Any], place: str) -> requ
     ids = lower_keys(record.get("metadata")) | record
     named = next((ids[key] for key in _CONVERSATION_IDS if ids.get(key) is not None), None)
     labels = (None if each is None else as_text(each) for each in (named, ids.get("task_id")))
-    return request_logs.Request(prompt, response, next(labels), next(labels), episode.tools)
+    return request_logs.LoggedRequest(prompt, response, next(labels), next(labels), episode.tools)

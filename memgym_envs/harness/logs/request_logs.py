@@ -14,7 +14,7 @@ OPEN_CONVERSATIONS = 64  # how many can be interleaved under one id, or under no
 _COMPACTED = re.compile(r"summar|compact|condens|continued from|so far", re.IGNORECASE)
 
 
-class Request(NamedTuple):
+class LoggedRequest(NamedTuple):
     prompt: list[Message]
     response: list[Message]
     conversation: str | None
@@ -22,8 +22,8 @@ class Request(NamedTuple):
     tools: Tools
 
 
-class Conversation(NamedTuple):
-    first: Request
+class LoggedConversation(NamedTuple):
+    first: LoggedRequest
     steps: list[list[Message]]  # the first prompt, then each turn as it first appeared
     prompts: list[list[Message]]  # after each step. Equal messages are one object
 
@@ -42,7 +42,7 @@ def _opening_words(message: Message, length: int) -> str:
 class _Line:
     """A request, with what comparing it takes."""
 
-    def __init__(self, request: Request, known: dict[object, Message]) -> None:
+    def __init__(self, request: LoggedRequest, known: dict[object, Message]) -> None:
         def shared(message: Message) -> Message:
             key = message["role"], message["content"], message.get("tool_call_id")
             return known.setdefault((key, repr(message.get("tool_calls"))), message)
@@ -100,7 +100,7 @@ class _Line:
         return rank, keeps_task, -len(self.held - last.held)
 
 
-def conversations(requests: Sequence[Request]) -> list[Conversation]:
+def conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]:
     """Empty if the lines are whole episodes. Among requests, many go on from an earlier one."""
     known: dict[object, Message] = {}
     found: list[list[_Line]] = []
@@ -123,7 +123,7 @@ def conversations(requests: Sequence[Request]) -> list[Conversation]:
     return [_told(lines) for lines in found if len(lines) > 1 or lines[0].instructions in usual]
 
 
-def _told(lines: Sequence[_Line]) -> Conversation:
+def _told(lines: Sequence[_Line]) -> LoggedConversation:
     steps, asked = [lines[0].prompt], [lines[0]]
     for line in lines[1:]:
         if line.repeats(asked[-1]):
@@ -142,7 +142,7 @@ def _told(lines: Sequence[_Line]) -> Conversation:
         for step in steps[1:]
     ]
     ending = [response] if (response := asked[-1].request.response) else []
-    return Conversation(lines[0].request, steps + ending, [each.prompt for each in asked])
+    return LoggedConversation(lines[0].request, steps + ending, [each.prompt for each in asked])
 
 
 def _new_turns(line: _Line, earlier: _Line) -> list[Message]:

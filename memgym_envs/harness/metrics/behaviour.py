@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memgym_envs.harness.replay.recorded_episodes import as_script
+from memgym_envs.harness.replay.recorded_episodes import as_recorded_episode
 from memgym_envs.memory_spaces.actions import Call, calls_in, checked_action, world_text
 from memgym_envs.memory_spaces.files import NO_MATCH, clean_path, split_lines
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
@@ -89,7 +89,7 @@ class Behaviour:
 
 def behaviour(episode: Any) -> dict[str, float | None]:
     """The behaviour metrics of a `Trajectory`, a recording's path, or an episode of a log."""
-    script, tally = as_script(episode), Behaviour()
+    script, tally = as_recorded_episode(episode), Behaviour()
     if recording := script.recording:
         moments = recording.shared_moments()
         for record, step, before in zip(recording.steps, script.steps[1:], moments, strict=False):

@@ -6,7 +6,7 @@ from memgym_envs.env import MemoryEnv
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Turn
+from memgym_envs.memory_spaces.protocols import Transition
 from memgym_envs.memory_spaces.strategies.base import stored_by
 
 FAILURES = ("write_failure", "read_failure", "use_failure")
@@ -46,7 +46,7 @@ class Attribution:
         messages = memory.on_record.as_messages() if memory.off_record != "blank" else []
         return "\n".join([stored_by(memory.strategy), *map(text_of, messages)])
 
-    def __call__(self, turn: Turn) -> None:
+    def __call__(self, turn: Transition) -> None:
         first, self._actions = self._actions + 1, self._actions + len(turn.observed)
         open_facts = [f for f in self._facts if f.needed_at is None or f.needed_at >= first]
         due = [fact for fact in open_facts if fact.needed_at in range(first, self._actions + 1)]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memgym_envs.harness.replay.recorded_episodes import Frame, Script
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import (
@@ -50,14 +50,14 @@ def canonical(value: Any) -> str:
         return " ".join(value.split())
 
 
-class Evidence:
+class EvidenceUse:
     """What each action used from before it, and whether that was in sight.
 
     That is the facts that the track declared, or else the identifiers, dates and amounts in the
     action's calls.
     """
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: RecordedEpisode) -> None:
         self._script = script
         self._declared = _facts_used(script)
         self._last_held: dict[str, int] = {}
@@ -85,7 +85,7 @@ class Evidence:
                 yield value, self._last_held[value], shown
 
 
-def _facts_used(script: Script) -> dict[int, list[tuple[Fact, int]]] | None:
+def _facts_used(script: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | None:
     """By step: the facts that the next action was the last to need, and when each was last seen."""
     recording = script.recording
     if not recording or not any(each.get("facts") for each in (recording.header, *recording.steps)):
@@ -108,7 +108,7 @@ def _facts_used(script: Script) -> dict[int, list[tuple[Fact, int]]] | None:
 class Repeats:
     """Calls made and questions asked again, and whether the earlier answer was still in sight."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: RecordedEpisode) -> None:
         self._script = script
         self._steps: dict[object, int] = {}
         self.found: list[dict[str, Any]] = []

@@ -8,7 +8,12 @@ import numpy as np
 
 from memgym_envs.agents.model import chat_within_window
 from memgym_envs.harness.replay.diagnosis import canonical, commands_in
-from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, Frame, Script, as_script
+from memgym_envs.harness.replay.recorded_episodes import (
+    DEFAULT_BUDGET,
+    Frame,
+    RecordedEpisode,
+    as_recorded_episode,
+)
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.messages import Message, calls_of, copy_messages
 from memgym_envs.memory_spaces.model import Model, Tools
@@ -22,7 +27,7 @@ ASKS = ("events", "first", "changed")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-def inferred_tools(script: Script) -> Tools:
+def inferred_tools(script: RecordedEpisode) -> Tools:
     """Most logs hold no schemas. The calls in them show the tools' names and arguments."""
     found: dict[str, dict[str, Any]] = {}
     for name, text in (call for step in script.steps for each in step for call in calls_of(each)):
@@ -52,7 +57,13 @@ class Divergence:
     """Watches one episode's frames. With `control` it also asks with the recorded prompt."""
 
     def __init__(
-        self, script: Script, policy: Any, budget: int, ask: str, control: bool, text_actions: bool
+        self,
+        script: RecordedEpisode,
+        policy: Any,
+        budget: int,
+        ask: str,
+        control: bool,
+        text_actions: bool,
     ) -> None:
         if ask not in ASKS:
             raise ValueError(f"ask must be one of {', '.join(ASKS)}, not {ask!r}.")
@@ -141,7 +152,7 @@ class ObservationReplayRunner:
 
     def run(self, recording: Any) -> dict[str, Any]:
         """`recording` is a `Trajectory`, a list of messages, a file, or from `read_episodes`."""
-        script = as_script(recording)
+        script = as_recorded_episode(recording)
         divergence = Divergence(script, *self._options)
         for frame in script.under(self._strategy, self._budget, self._count):
             divergence.see(frame)

@@ -7,10 +7,10 @@ import gymnasium as gym
 
 from memgym_envs.env import ReplayDiverged
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_script
+from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_recorded_episode
 from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.protocols import Info, Observation, Turn
+from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.memory_spaces.spaces import AnyText
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.tokens import token_counter
@@ -32,7 +32,7 @@ def compute_auto_fork_step(
 
     The budget and the tokenizer default to the recording's. Token counters are not compared.
     """
-    script = as_script(recording)
+    script = as_recorded_episode(recording)
     if tokenizer is None and script.settings.get("tokenizer") != "estimate":
         tokenizer = script.settings.get("tokenizer")
     budget = budget or script.settings.get("budget", DEFAULT_BUDGET)
@@ -49,7 +49,7 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     The environment's own strategy and budget apply. Raises `ReplayDiverged` where the world
     answers otherwise than it did.
     """
-    script = as_script(recording)
+    script = as_recorded_episode(recording)
     if not script.recording or (header := script.recording.header)["step"] != 0:
         raise ValueError("A live fork needs an episode that RecordTrajectory saw from its reset.")
     if step is None or not 0 <= step < len(script.steps):
@@ -57,7 +57,7 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     options: Info = {name: header[name] for name in ("task_id", "world_seed") if name in header}
     obs, info = env.reset(seed=header["seed"], options=options)
     _check(0, obs["messages"][1:], script.steps[0][1:])
-    turns: list[Turn] = []
+    turns: list[Transition] = []
     bare(env).watchers.append(turns.append)
     try:
         for number, record in enumerate(script.recording.steps[:step], 1):

@@ -31,7 +31,7 @@ _MEMORY_BUDGET = 2000
 _CLOCK = re.compile(r"\b\d\d?:\d\d(:\d\d(\.\d+)?)?")
 
 
-class Loss(NamedTuple):
+class ReplayEvent(NamedTuple):
     """An event, as replay knows it."""
 
     kind: str
@@ -47,13 +47,13 @@ class Frame(NamedTuple):
     step: int
     messages: list[Message]
     tokens: int
-    losses: list[Loss]
+    losses: list[ReplayEvent]
     results: Sequence[Result] = ()  # of the strategy's operations
     files: Mapping[str, str] = {}  # left empty by `as_recorded`
 
 
 @dataclass(frozen=True)
-class Script:
+class RecordedEpisode:
     file: str
     task: str
     source: str  # an environment's id, or a log's format
@@ -116,7 +116,7 @@ class Script:
             at_risk = gone + _without(self.steps[number], new) + _without(files, files_now)
             lost = [each for each in at_risk if _undated(text_of(each)) not in written]
             before, after = earlier + self.steps[number] + files, prompt + files_now
-            losses = [Loss("recorded", "agent", before, after, lost)] if lost else []
+            losses = [ReplayEvent("recorded", "agent", before, after, lost)] if lost else []
             yield Frame(number, prompt, tokens, losses)
             earlier, files = prompt, files_now
 
@@ -138,7 +138,7 @@ class Script:
             for change in memory.changes:
                 event, (before, after) = change.event, change.pair()
                 lost = [before[index] for index in event["forgotten"]]
-                losses.append(Loss(event["kind"], event["cause"], before, after, lost))
+                losses.append(ReplayEvent(event["kind"], event["cause"], before, after, lost))
             files = {path: file.text for path, file in memory.files.items()}
             results = memory.strategy_results
             yield Frame(number, memory.context.messages, memory.used, losses, results, files)
@@ -182,31 +182,33 @@ def _recorded_steps(recording: Trajectory) -> list[list[Message]]:
     return steps
 
 
-def as_script(episode: Any, file: str = "") -> Script:
+def as_recorded_episode(episode: Any, file: str = "") -> RecordedEpisode:
     """From a `Trajectory`, a list of messages, or the path of a file that holds one episode."""
-    if isinstance(episode, Script):
+    if isinstance(episode, RecordedEpisode):
         return episode
     if isinstance(episode, Trajectory):
         source, tools = episode.header.get("env") or "recording", episode.header.get("tools", ())
-        return Script(file, episode.task_id, source, _recorded_steps(episode), tools, (), episode)
+        return RecordedEpisode(
+            file, episode.task_id, source, _recorded_steps(episode), tools, (), episode
+        )
     if isinstance(episode, LoggedEpisode):
         task, source, messages, tools, told = episode
         steps, sent = (told.steps, told.prompts) if told else (split_steps(messages), [])
-        return Script(file, task, source, steps, tools, sent)
+        return RecordedEpisode(file, task, source, steps, tools, sent)
     if isinstance(episode, list):
-        return Script(file, "", "chat", split_steps(chat_messages(episode, "The list")))
+        return RecordedEpisode(file, "", "chat", split_steps(chat_messages(episode, "The list")))
     if len(found := _scripts_in(Path(episode))) != 1:
         raise ValueError(f"{episode} holds {len(found)} episodes. Pass one, from read_episodes.")
     return found[0]
 
 
-def _scripts_in(file: Path, **options: Any) -> list[Script]:
+def _scripts_in(file: Path, **options: Any) -> list[RecordedEpisode]:
     kind = stored_format(file)
     episodes = (
         read_trajectories(file) if kind == FORMAT else [] if kind else read_log(file, **options)
     )
     try:
-        return [as_script(episode, str(file)) for episode in episodes]
+        return [as_recorded_episode(episode, str(file)) for episode in episodes]
     except (LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"{file}: its messages are damaged ({error!r}).") from None
 
@@ -214,7 +216,7 @@ def _scripts_in(file: Path, **options: Any) -> list[Script]:
 def read_episodes(
     paths: Sequence[StrPath] | StrPath,
     on_problem: Callable[[str], None] | None = None,
-) -> list[Script]:
+) -> list[RecordedEpisode]:
     """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
     options: dict[str, Any] = {"on_problem": on_problem} if on_problem else {}
 

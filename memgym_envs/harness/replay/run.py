@@ -14,12 +14,17 @@ from typing import Any
 from memgym_envs import __version__, rm
 from memgym_envs.harness.bench.scores import mean, total_usage
 from memgym_envs.harness.metrics.refusals import Refusals
-from memgym_envs.harness.model_roles import Cast, make_cast
+from memgym_envs.harness.model_roles import ModelRoles, load_roles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
 from memgym_envs.harness.replay import timeline
-from memgym_envs.harness.replay.diagnosis import Evidence, Repeats, Sightings
+from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Sightings
 from memgym_envs.harness.replay.divergence import Divergence, rates
-from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, Loss, Script, read_episodes
+from memgym_envs.harness.replay.recorded_episodes import (
+    DEFAULT_BUDGET,
+    RecordedEpisode,
+    ReplayEvent,
+    read_episodes,
+)
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.harness.tables import write_results
@@ -47,13 +52,13 @@ class _Replayer:
     strategies: Mapping[str, Any]
     tokenizer: Any
     scorer: rm.Scorer
-    models: Cast
+    models: ModelRoles
     find: Sequence[str]
     step: int | None
     ask: str
     control: bool
 
-    def __call__(self, job: tuple[int, Script]) -> list[dict[str, Any] | str]:
+    def __call__(self, job: tuple[int, RecordedEpisode]) -> list[dict[str, Any] | str]:
         """An episode under each strategy, or why that could not be played."""
         number, script = job
         count = functools.cache(token_counter(self.tokenizer))  # they all count the same texts
@@ -65,12 +70,14 @@ class _Replayer:
                 outcomes.append(f"{script.file}, task {script.task}: {error}")
         return outcomes
 
-    def _seat(self, script: Script, number: int, name: str) -> tuple[Cast, Strategy | None, int]:
+    def _seat(
+        self, script: RecordedEpisode, number: int, name: str
+    ) -> tuple[ModelRoles, Strategy | None, int]:
         models = self.models.branch(script.task, number, name)
         strategy = None if name == "recorded" else models.strategy(self.strategies[name])
         return models, strategy, FULL_BUDGET if name == "full" else self.budget
 
-    def story(self, script: Script, number: int, name: str) -> timeline.Story:
+    def story(self, script: RecordedEpisode, number: int, name: str) -> timeline.Story:
         """Played again, with any model's replies from the cache."""
         _, strategy, budget = self._seat(script, number, name)
         count, about = token_counter(self.tokenizer), {"number": number, "strategy": name}
@@ -82,10 +89,12 @@ class _Replayer:
         )
         return timeline.tell_frames(script, frames, self.scorer, **about)
 
-    def _episode(self, script: Script, number: int, name: str, count: Count) -> dict[str, Any]:
+    def _episode(
+        self, script: RecordedEpisode, number: int, name: str, count: Count
+    ) -> dict[str, Any]:
         models, strategy, budget = self._seat(script, number, name)
         frames = script.under(strategy, budget, count) if strategy else script.as_recorded(count)
-        evidence, repeats = Evidence(script), Repeats(script)
+        evidence, repeats = EvidenceUse(script), Repeats(script)
         sightings = [Sightings(text) for text in self.find]
         options = (budget, self.ask, self.control, models.text_actions)
         judges = [Divergence(script, models.reasoner, *options)] if models.reasoner else []
@@ -121,7 +130,7 @@ class _Replayer:
             "usage": models.usage,
         }
 
-    def _event(self, step: int, loss: Loss) -> dict[str, Any]:
+    def _event(self, step: int, loss: ReplayEvent) -> dict[str, Any]:
         [p_safe] = self.scorer.score([(loss.before, loss.after)])
         quoted = [text_of(each)[:_QUOTED_LENGTH] for each in loss.lost[:_QUOTED_MESSAGES]]
         event = {"step": step, "kind": loss.kind, "cause": loss.cause, "p_safe": float(p_safe)}
@@ -165,7 +174,7 @@ def replay(
     named = named_strategies(strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
     named |= {"full": "none"} if "full" in named else {}
     cache = Path(out, ".cache") if out else None
-    models = make_cast(model, writer, embedder, text_actions, cache, load)
+    models = load_roles(model, writer, embedder, text_actions, cache, load)
     if not models.reasoner and (control or ask != "events"):
         raise ValueError("--ask and --control are about the model's actions: give --model.")
     for name in named.keys() - {"recorded"}:

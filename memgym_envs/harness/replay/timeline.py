@@ -7,12 +7,12 @@ from typing import Any
 
 from memgym_envs import rm
 from memgym_envs.harness.replay.diagnosis import commands_in, values_in
-from memgym_envs.harness.replay.recorded_episodes import Frame, Script
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
 from memgym_envs.rm.rows import Pair
-from memgym_envs.wrappers.recording.trajectory import Moment, Trajectory, text_changes
+from memgym_envs.wrappers.recording.trajectory import StepState, Trajectory, text_changes
 
 FORMAT, VERSION = "memgym-stories", 1
 MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
@@ -24,7 +24,7 @@ Story = dict[str, Any]  # docs/formats.md lists the keys
 class _Needs:
     """The texts that are wanted later: the track's facts, or else the values that actions use."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: RecordedEpisode) -> None:
         self._facts: dict[Fact, int] = {}
         for moment in script.recording.shared_moments() if script.recording else ():
             self._facts |= {fact.timeless: moment.step for fact in moment.facts}
@@ -51,7 +51,7 @@ def _units(text: str) -> int:
 
 
 class _Teller:
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: RecordedEpisode) -> None:
         self._needs = _Needs(script)
         self._ids: dict[tuple[str, str], int] = {}
         self._prompt: list[Message] = []
@@ -61,7 +61,7 @@ class _Teller:
     def _id(self, message: Message) -> int:
         return self._ids.setdefault((str(message["role"]), text_of(message)), len(self._ids))
 
-    def pair(self, step: Sequence[Message], moment: Moment) -> Pair:
+    def pair(self, step: Sequence[Message], moment: StepState) -> Pair:
         return with_files([*self._prompt, *step], moment.messages, self._files, moment.files)
 
     def add(
@@ -92,12 +92,14 @@ class _Teller:
         self.steps.append(told | {k: v for k, v in {"files": changes, **more}.items() if v})
         self._prompt, self._files = new[:], dict(frame.files)
 
-    def story(self, script: Script, first: int, **about: Any) -> Story:
+    def story(self, script: RecordedEpisode, first: int, **about: Any) -> Story:
         told = {"env": script.source, "task": script.task, "first": first, **about}
         return told | {"texts": list(self._ids), "steps": self.steps}
 
 
-def tell_frames(script: Script, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any) -> Story:
+def tell_frames(
+    script: RecordedEpisode, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any
+) -> Story:
     teller = _Teller(script)
     for frame, own in zip(frames, script.steps, strict=True):
         scores = scorer.score([(loss.before, loss.after) for loss in frame.losses]).tolist()
@@ -116,7 +118,9 @@ def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
     return found
 
 
-def tell(script: Script, scorer: rm.Scorer, count: Callable[[str], int], **about: Any) -> Story:
+def tell(
+    script: RecordedEpisode, scorer: rm.Scorer, count: Callable[[str], int], **about: Any
+) -> Story:
     """As it happened. A recording's events are its own, and a log's are found by comparing."""
     if not (recording := script.recording):
         return tell_frames(script, script.as_recorded(count), scorer, **about)

@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from memgym_envs.tracks.amemgym.language import language, sentence
 from memgym_envs.tracks.amemgym.users import (
-    Choice,
+    AnswerChoice,
+    ChatSession,
     Period,
-    Question,
-    Session,
     State,
     User,
+    UserQuestion,
 )
 from memgym_envs.tracks.synthetic.language import usable
 from memgym_envs.utils.validation import complaint
@@ -47,12 +47,12 @@ def choose_shape(**given: Any) -> Shape:
         raise ValueError(f"{complaint(error)}.") from None
 
 
-class Asked(NamedTuple):
+class QuestionOutline(NamedTuple):
     query: str
     variables: tuple[str, ...]
 
 
-class Event(NamedTuple):
+class LifeEvent(NamedTuple):
     text: str | None
     states: State
 
@@ -60,16 +60,18 @@ class Event(NamedTuple):
 class Author(Protocol):
     def profile(self) -> dict[str, Any]: ...
 
-    def questions(self) -> tuple[Schema, list[Asked]]: ...
+    def questions(self) -> tuple[Schema, list[QuestionOutline]]: ...
 
     def first_state(self, schema: Schema) -> State: ...
 
-    def events(self, schema: Schema, state: State, count: int, rested: list[str]) -> list[Event]:
+    def events(
+        self, schema: Schema, state: State, count: int, rested: list[str]
+    ) -> list[LifeEvent]:
         """Events that change about `count` variables, those first that `rested` lists."""
 
-    def answers(self, asked: Asked, states: Sequence[tuple[str, ...]]) -> list[str]: ...
+    def answers(self, asked: QuestionOutline, states: Sequence[tuple[str, ...]]) -> list[str]: ...
 
-    def opener(self, schema: Schema, event: Event) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
         """A message that gives the event's states away, and the words that do so for each."""
 
 
@@ -78,40 +80,42 @@ def _period_end(number: int) -> datetime.date:
     return datetime.date(START_YEAR + years, month + 1, 1)
 
 
-def _introductions(state: State, rng: random.Random) -> list[Event]:
+def _introductions(state: State, rng: random.Random) -> list[LifeEvent]:
     left, events = rng.sample(list(state), len(state)), []
     while left:
         count = rng.randint(1, MOST_IN_A_MESSAGE)
-        events.append(Event(None, {variable: state[variable] for variable in left[:count]}))
+        events.append(LifeEvent(None, {variable: state[variable] for variable in left[:count]}))
         left = left[count:]
     return events
 
 
 def _sessions(
-    author: Author, schema: Schema, events: list[Event], end: datetime.date, rng: random.Random
-) -> list[Session]:
+    author: Author, schema: Schema, events: list[LifeEvent], end: datetime.date, rng: random.Random
+) -> list[ChatSession]:
     """On the evenings of the period's last days."""
     sessions = []
     for days, event in zip(range(len(events), 0, -1), events, strict=True):
         query, evidence = author.opener(schema, event)
         time = f"{end - datetime.timedelta(days)} {rng.randint(19, 21)}:{rng.randrange(60):02}:00"
         said = {"query": query, "exposed_states": event.states, "evidence": evidence}
-        sessions.append(Session.model_validate(said | {"event": event.text, "session_time": time}))
+        sessions.append(
+            ChatSession.model_validate(said | {"event": event.text, "session_time": time})
+        )
     return sessions
 
 
 def _question(
-    author: Author, schema: Schema, asked: Asked, lived: list[State], rng: random.Random
-) -> Question:
+    author: Author, schema: Schema, asked: QuestionOutline, lived: list[State], rng: random.Random
+) -> UserQuestion:
     seen = list(dict.fromkeys(tuple(state[v] for v in asked.variables) for state in lived))
     others = [s for s in itertools.product(*(schema[v] for v in asked.variables)) if s not in seen]
     states = seen + rng.sample(others, min(len(others), max(0, LEAST_OPTIONS - len(seen))))
     rng.shuffle(states)
     choices = [
-        Choice(state=state, answer=answer, type="experience" if state in seen else "random")
+        AnswerChoice(state=state, answer=answer, type="experience" if state in seen else "random")
         for state, answer in zip(states, author.answers(asked, states), strict=True)
     ]
-    return Question(query=asked.query, required_info=asked.variables, answer_choices=choices)
+    return UserQuestion(query=asked.query, required_info=asked.variables, answer_choices=choices)
 
 
 def build(author: Author, task_id: str, shape: Shape) -> User:
@@ -179,10 +183,12 @@ class SeededAuthor:
             "formatted_str": f"{name}, {age}, {job}. Enjoys {' and '.join(hobbies)}.",
         }
 
-    def questions(self) -> tuple[Schema, list[Asked]]:
+    def questions(self) -> tuple[Schema, list[QuestionOutline]]:
         rng, shape = self._rng, self._shape
         asked = [
-            Asked(rng.choice(usable(asks, self._split)), tuple(rng.sample(needs, shape.states)))
+            QuestionOutline(
+                rng.choice(usable(asks, self._split)), tuple(rng.sample(needs, shape.states))
+            )
             for asks, needs in rng.sample(self._language.topics, shape.questions)
         ]
         return {v: list(self._language.variables[v]) for _, needs in asked for v in needs}, asked
@@ -190,26 +196,28 @@ class SeededAuthor:
     def first_state(self, schema: Schema) -> State:
         return {variable: self._rng.choice(values) for variable, values in schema.items()}
 
-    def events(self, schema: Schema, state: State, count: int, rested: list[str]) -> list[Event]:
+    def events(
+        self, schema: Schema, state: State, count: int, rested: list[str]
+    ) -> list[LifeEvent]:
         rng, by_area = self._rng, defaultdict[str, list[tuple[str, str]]](list)
         order = sorted(rng.sample(list(schema), len(schema)), key=lambda each: each not in rested)
         for variable in order[:count]:
             new = rng.choice([value for value in schema[variable] if value != state[variable]])
             by_area[self._language.areas[variable]].append((variable, new))
         return [
-            Event(rng.choice(self._language.events[area]), dict(new[n : n + MOST_IN_A_MESSAGE]))
+            LifeEvent(rng.choice(self._language.events[area]), dict(new[n : n + MOST_IN_A_MESSAGE]))
             for area, new in by_area.items()
             for n in range(0, len(new), MOST_IN_A_MESSAGE)
         ]
 
-    def answers(self, asked: Asked, states: Sequence[tuple[str, ...]]) -> list[str]:
+    def answers(self, asked: QuestionOutline, states: Sequence[tuple[str, ...]]) -> list[str]:
         values = [self._language.variables[variable] for variable in asked.variables]
         return [
             " ".join(f"{each[value].advice}." for each, value in zip(values, state, strict=True))
             for state in states
         ]
 
-    def opener(self, schema: Schema, event: Event) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
         rng, parts, evidence = self._rng, [event.text], {}
         for variable, value in event.states.items():
             implied, stated = self._language.variables[variable][value].phrasings(self._split)

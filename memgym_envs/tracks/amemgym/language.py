@@ -19,12 +19,12 @@ class Value(NamedTuple):
         return usable(self.implied, split), usable(self.stated, split)
 
 
-class Topic(NamedTuple):
+class QuestionTopic(NamedTuple):
     asks: Sequence[str]
     needs: Sequence[str]
 
 
-class Language:
+class UserLanguage:
     def __init__(self) -> None:
         data = tomllib.loads(Path(__file__).with_name("language.toml").read_text(encoding="utf-8"))
         self.stated: list[str] = data["stated"]
@@ -38,7 +38,7 @@ class Language:
         self.events: dict[str, list[str]] = data["events"]
         self.ambiguous: list[str] = data["ambiguous"]
         self.spellings: dict[str, list[str]] = data["spellings"]
-        self.topics = [Topic(**topic) for topic in data["topics"]]
+        self.topics = [QuestionTopic(**topic) for topic in data["topics"]]
         self.areas = {label: area for area, labels in data["variables"].items() for label in labels}
         self.variables = {
             label: {
@@ -52,7 +52,7 @@ class Language:
         return [form.format(label=label, value=value) for form in self.stated]
 
 
-language = functools.cache(Language)
+language = functools.cache(UserLanguage)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.tracks.amemgym.generate import Asked, Event, Schema, Shape
+from memgym_envs.tracks.amemgym.generate import LifeEvent, QuestionOutline, Schema, Shape
 from memgym_envs.tracks.amemgym.questions import picked, quiz_text, recalled
 from memgym_envs.tracks.amemgym.users import State, label_of
 from memgym_envs.utils.validation import Text, complaint
@@ -171,7 +171,7 @@ class ModelAuthor:
         kept = {name: self._persona[name] for name in _KEPT if name in self._persona}
         return {"name": written.name, **kept, "formatted_str": told}
 
-    def questions(self) -> tuple[Schema, list[Asked]]:
+    def questions(self) -> tuple[Schema, list[QuestionOutline]]:
         count, states = self._shape.questions, self._shape.states
 
         def misshapen(drafts: _Drafts) -> str:
@@ -184,7 +184,10 @@ class ModelAuthor:
         request = _MERGE.format(drafts=listed, values=VALUES)
         merged = self._write("schema", _Merged, request, lambda m: _merge_fault(m, drafts))
         names = {old: each.name for each in merged.variables for old in each.replaces}
-        asked = [Asked(each.query, tuple(names[old] for old in each.variables)) for each in drafts]
+        asked = [
+            QuestionOutline(each.query, tuple(names[old] for old in each.variables))
+            for each in drafts
+        ]
         needed = {name for each in asked for name in each.variables}
         return {each.name: each.values for each in merged.variables if each.name in needed}, asked
 
@@ -196,7 +199,9 @@ class ModelAuthor:
         request = _FIRST_STATE.format(schema=_json(schema))
         return self._write("first_state", _FirstState, request, fault).state
 
-    def events(self, schema: Schema, state: State, count: int, rested: list[str]) -> list[Event]:
+    def events(
+        self, schema: Schema, state: State, count: int, rested: list[str]
+    ) -> list[LifeEvent]:
         def fault(written: _Happenings) -> str:
             changes = [change for each in written.events for change in each.changes.items()]
             if len(changes) != count or len(dict(changes)) != count:
@@ -213,9 +218,9 @@ class ModelAuthor:
         )
         happened = self._write("events", _Happenings, request, fault).events
         self._history += [each.text for each in happened]
-        return [Event(each.text, each.changes) for each in happened]
+        return [LifeEvent(each.text, each.changes) for each in happened]
 
-    def answers(self, asked: Asked, states: Sequence[tuple[str, ...]]) -> list[str]:
+    def answers(self, asked: QuestionOutline, states: Sequence[tuple[str, ...]]) -> list[str]:
         cases = [_case(asked.variables, state) for state in states]
         return [self._answer(asked.query, case, cases) for case in cases]
 
@@ -232,7 +237,7 @@ class ModelAuthor:
         request = _ANSWER.format(query=query, state=case, others=others)
         return self._write("answer", _Prose, request, fault).text
 
-    def opener(self, schema: Schema, event: Event) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
         allowed = {name: schema[name] for name in event.states}
 
         def fault(written: _Prose) -> str:

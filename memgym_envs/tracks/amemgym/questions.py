@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from memgym_envs.tracks.amemgym.users import Question, User, label_of
+from memgym_envs.tracks.amemgym.users import User, UserQuestion, label_of
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
 
 PICK = "Say the number of the option that suits me best as I am now, and nothing else."
@@ -37,7 +37,7 @@ class Item(NamedTuple):
     turn: int = 0  # of a chat: its round; of a bound: the option that suits the given state
 
 
-def choice_text(question: Question) -> str:
+def choice_text(question: UserQuestion) -> str:
     options = enumerate((" ".join(each.answer.split()) for each in question.answer_choices), 1)
     return "\n".join([question.query, *(f"{n}. {answer}" for n, answer in options), PICK])
 

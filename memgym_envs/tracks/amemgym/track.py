@@ -15,7 +15,7 @@ from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id
 from memgym_envs.tracks.amemgym.language import state_fact
 from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import Mark
-from memgym_envs.tracks.amemgym.transcripts import Exchange, check_transcript, load_transcripts
+from memgym_envs.tracks.amemgym.transcripts import ChatExchange, check_transcript, load_transcripts
 from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
@@ -37,7 +37,7 @@ class _Progress(NamedTuple):
     asks: int = 0  # answered in this period
     evidence: Mapping[str, tuple[str, ...]] = {}  # for each variable's present value
     marks: Mapping[Item, Mark] = {}
-    exchange: Exchange = Exchange()
+    exchange: ChatExchange = ChatExchange()
     disclosures: int = 0
     fallbacks: int = 0
 
@@ -170,7 +170,7 @@ class AMemGymTrack(Track):
         self._update(actions=before.actions + 1)
         if item.kind == "chat":
             said = before.exchange.number + 1, item.period, before.said, command, before.disclosed
-            self._update(exchange=self._fed[item.number] if self._fed else Exchange(*said))
+            self._update(exchange=self._fed[item.number] if self._fed else ChatExchange(*said))
             if not self._fed and (answer := self._disclose(command)):
                 return Outcome(answer)
         elif item.kind != "greeting":

@@ -9,7 +9,7 @@ from memgym_envs.utils.json_files import FormatError, StrPath, stamped
 from memgym_envs.wrappers.recording.trajectory import Trajectory, read_trajectories
 
 
-class Exchange(NamedTuple):
+class ChatExchange(NamedTuple):
     """A user's message and the reply to it. Each step's `info` has the latest."""
 
     number: int = 0
@@ -19,14 +19,14 @@ class Exchange(NamedTuple):
     disclosed: str = ""  # the variable that the user's message gave away on being asked
 
 
-def _exchanges(recording: Trajectory) -> list[Exchange]:
+def _exchanges(recording: Trajectory) -> list[ChatExchange]:
     found = (step["info"].get("exchange") for step in recording.steps)
-    exchanges = {each["number"]: Exchange(**each) for each in found if each and each["number"]}
+    exchanges = {each["number"]: ChatExchange(**each) for each in found if each and each["number"]}
     return list(exchanges.values())
 
 
 @functools.lru_cache(maxsize=2)
-def _load(path: Path, _modified: int) -> dict[str, list[Exchange]]:
+def _load(path: Path, _modified: int) -> dict[str, list[ChatExchange]]:
     recordings = read_trajectories(path)
     if len(folders := {file.parent for file in path.rglob("episode-*.jsonl")}) > 1:
         raise FormatError(
@@ -41,12 +41,12 @@ def _load(path: Path, _modified: int) -> dict[str, list[Exchange]]:
     return found
 
 
-def load_transcripts(path: StrPath) -> dict[str, list[Exchange]]:
+def load_transcripts(path: StrPath) -> dict[str, list[ChatExchange]]:
     """By task. Of several finished episodes on one task, the last is taken."""
     return _load(*stamped(Path(path).expanduser()))
 
 
-def check_transcript(exchanges: list[Exchange], user: User, path: StrPath) -> None:
+def check_transcript(exchanges: list[ChatExchange], user: User, path: StrPath) -> None:
     said = {(exchange.period, exchange.user) for exchange in exchanges}
     openers = {
         (n, each.opener) for n, period in enumerate(user.periods) for each in period.sessions

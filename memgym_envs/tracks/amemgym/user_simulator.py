@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from memgym_envs.memory_spaces.model import Model, RequestRefused, with_control
 from memgym_envs.tracks.amemgym.language import language
-from memgym_envs.tracks.amemgym.users import Session, User, label_of
+from memgym_envs.tracks.amemgym.users import ChatSession, User, label_of
 
 PROMPT_VERSION = 1
 LONG_REPLY = 400  # characters
@@ -61,7 +61,7 @@ def scripted_follow_up(reply: str, rng: random.Random) -> str:
     return f"{reaction} {story} {ending}"
 
 
-def model_follow_up(model: Model, user: User, session: Session, said: str, reply: str) -> str:
+def model_follow_up(model: Model, user: User, session: ChatSession, said: str, reply: str) -> str:
     """Empty if the model fails on this reply, keeps silent, or keeps naming values that the opener
     did not. Raises ModelError only if it fails on a neutral reply too."""
     try:
@@ -73,7 +73,7 @@ def model_follow_up(model: Model, user: User, session: Session, said: str, reply
         return ""
 
 
-def _follow_up(model: Model, user: User, session: Session, said: str, reply: str) -> str:
+def _follow_up(model: Model, user: User, session: ChatSession, said: str, reply: str) -> str:
     schema = (
         f"- {label_of(v)}: {', '.join(map(label_of, x))}" for v, x in user.state_schema.items()
     )

@@ -14,7 +14,7 @@ from memgym_envs.utils.json_files import (
     lower_keys,
     stamped,
 )
-from memgym_envs.utils.validation import AsSaved, Text, any_case
+from memgym_envs.utils.validation import LenientModel, Text, any_case
 
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80
@@ -27,7 +27,7 @@ def label_of(variable: str) -> str:
     return " ".join(variable.replace("_", " ").split())
 
 
-class Session(AsSaved, frozen=True):
+class ChatSession(LenientModel, frozen=True):
     query: Text
     exposed_states: State = {}
     event: str | None = None
@@ -48,9 +48,9 @@ class Session(AsSaved, frozen=True):
         return max(said, key=lambda s: len(wanted & set(words(s))))[:EVIDENCE_CHARACTERS]
 
 
-class Period(AsSaved, frozen=True):
+class Period(LenientModel, frozen=True):
     state: State
-    sessions: list[Session]
+    sessions: list[ChatSession]
     period_start: str | None = None
     period_end: str = ""
     period_summary: str | None = None
@@ -58,16 +58,16 @@ class Period(AsSaved, frozen=True):
     update_cnts: dict[str, int] = {}
 
 
-class Choice(AsSaved, frozen=True):
+class AnswerChoice(LenientModel, frozen=True):
     state: tuple[str, ...]
     answer: Text
     type: str = "experience"
 
 
-class Question(AsSaved, frozen=True):
+class UserQuestion(LenientModel, frozen=True):
     query: Text
     required_info: tuple[str, ...] = Field(min_length=1)
-    answer_choices: list[Choice] = Field(min_length=2)
+    answer_choices: list[AnswerChoice] = Field(min_length=2)
 
     def gold(self, state: State) -> int:
         """The number, from 1, of the option that suits this state. Raises if none does."""
@@ -75,14 +75,14 @@ class Question(AsSaved, frozen=True):
         return [choice.state for choice in self.answer_choices].index(wanted) + 1
 
 
-class User(AsSaved, frozen=True):
+class User(LenientModel, frozen=True):
     id: Text
     split: Annotated[Literal["train", "test", "all"], any_case] = "all"
     start_time: str = ""
     user_profile: dict[str, Any] = {}
     state_schema: dict[str, list[str]]
     periods: list[Period] = Field(min_length=1)
-    qas: list[Question] = Field(min_length=1)
+    qas: list[UserQuestion] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -99,7 +99,7 @@ class User(AsSaved, frozen=True):
             self._check(question, f"question {number}")
         return self
 
-    def _check(self, question: Question, name: str) -> None:
+    def _check(self, question: UserQuestion, name: str) -> None:
         if unknown := [each for each in question.required_info if each not in self.state_schema]:
             raise ValueError(f"{name} needs {unknown[0]!r}, which state_schema lacks")
         states = [choice.state for choice in question.answer_choices]

@@ -15,13 +15,19 @@ from pydantic import BeforeValidator, Field
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.codeqa.repository import IN_CODE, code_pages, modules
 from memgym_envs.tracks.synthetic.generator import Generator
-from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, Instance, Question, Turn, with_facts
-from memgym_envs.tracks.synthetic.language import Language
-from memgym_envs.tracks.synthetic.settings import Settings
+from memgym_envs.tracks.synthetic.instances import (
+    PAGE_TOKENS,
+    HopQuestion,
+    PageRun,
+    QaTask,
+    with_facts,
+)
+from memgym_envs.tracks.synthetic.language import QaLanguage
+from memgym_envs.tracks.synthetic.settings import QaSettings
 from memgym_envs.tracks.synthetic.solving import shortcuts
 from memgym_envs.tracks.synthetic.writing import Link, Writer
 
-_LANGUAGE = Language(Path(__file__).with_name("language.toml"), IN_CODE)
+_LANGUAGE = QaLanguage(Path(__file__).with_name("language.toml"), IN_CODE)
 _CODE_SHARE = 0.4  # of the pages, if the repository has that much and the facts leave room
 _CLAIMS_ON_A_PAGE = 7  # of those planted, which fall unevenly
 _MOST_CLAIMS_ON_A_PAGE = 40  # more would make pages that the default budget cuts
@@ -36,7 +42,7 @@ def _as_names(repo: object) -> object:
     return tuple(os.fspath(each) if isinstance(each, os.PathLike) else each for each in given)
 
 
-class CodeSettings(Settings, frozen=True):
+class CodeSettings(QaSettings, frozen=True):
     questions: int = Field(default=4, ge=1, le=16)
     repo: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = ("networkx", "toolz")
 
@@ -91,7 +97,7 @@ class CodeQaGenerator(Generator):
         taken = list(itertools.islice(pages, int(count * share)))
         return dict(zip(sorted(rng.sample(free, len(taken))), taken, strict=True))
 
-    def draft(self, task_id: str, split: str, rng: random.Random) -> Instance | None:
+    def draft(self, task_id: str, split: str, rng: random.Random) -> QaTask | None:
         settings = self.settings
         if (count := settings.length // PAGE_TOKENS) < settings.span:
             raise settings.too_short(settings.span * PAGE_TOKENS)
@@ -115,7 +121,7 @@ class CodeQaGenerator(Generator):
             for held in (False, True)
         )
 
-        questions: list[Question] = []
+        questions: list[HopQuestion] = []
         planted = []
         first = rng.randrange(2)
         for number in range(first, first + settings.questions):
@@ -146,13 +152,13 @@ class CodeQaGenerator(Generator):
             pages[number], used = writer.page(number, tokens / (len(documents) - done))
             tokens -= used
         names = " and ".join(Path(repo).expanduser().resolve().name for repo in settings.repo)
-        instance = Instance(
+        instance = QaTask(
             id=task_id,
             track="codeqa",
             split=split,
             brief=f"Read the code of {names}, and the records of a team that debugged it.",
             window=settings.span - 1,
-            turns=(Turn(pages=tuple(pages[number] for number in range(count))),),
+            turns=(PageRun(pages=tuple(pages[number] for number in range(count))),),
             questions=tuple(questions),
         )
         gold = [[*map(writer.written.__getitem__, claims), *lines] for claims, lines in planted]

@@ -16,7 +16,7 @@ _NIGHT_NOISE = (63, 49)
 _ACTIVE_WITHIN = 18  # creatures farther from the player stand still
 
 
-class Game(crafter.Env):  # type: ignore[name-defined, misc]
+class CrafterGame(crafter.Env):  # type: ignore[name-defined, misc]
     """Goes through the same states as `crafter.Env`, whose steps each draw one small frame."""
 
     def _obs(self) -> None:
@@ -51,7 +51,7 @@ class Game(crafter.Env):  # type: ignore[name-defined, misc]
     def achievements(self) -> list[str]:
         return [name for name, count in self._player.achievements.items() if count]
 
-    def copy(self) -> "Game":
+    def copy(self) -> "CrafterGame":
         return copy.deepcopy(self, {id(self._textures): self._textures})
 
     def picture(self) -> Any:
@@ -100,17 +100,17 @@ class Game(crafter.Env):  # type: ignore[name-defined, misc]
         return bool(slept or player.sleeping or fed or state() != before)
 
 
-_blank = functools.cache(Game)  # which loads the textures
+_blank = functools.cache(CrafterGame)  # which loads the textures
 
 
 @functools.lru_cache(maxsize=32)  # a comparison starts each world once for each strategy
-def _generated(world: int) -> Game:
+def _generated(world: int) -> CrafterGame:
     game = _blank().copy()
     game._seed = world
     game.reset()
     return game
 
 
-def new_game(world: int) -> Game:
+def new_game(world: int) -> CrafterGame:
     """The first episode of `crafter.Env(seed=world)`."""
     return _generated(world).copy()

@@ -9,7 +9,7 @@ from memgym_envs.tracks.crafter import words
 from memgym_envs.utils.validation import known_split
 
 if TYPE_CHECKING:
-    from memgym_envs.tracks.crafter.engine import Game
+    from memgym_envs.tracks.crafter.engine import CrafterGame
 
 ACHIEVEMENTS = 22
 _WORLDS = {"test": range(1000), "train": range(1000, 11_000), "all": range(11_000)}
@@ -87,8 +87,8 @@ class CrafterTrack(Track):
     def picture(self) -> Any:
         return self.game.picture()
 
-    def snapshot(self) -> tuple["Game", _Latest]:
+    def snapshot(self) -> tuple["CrafterGame", _Latest]:
         return self.game.copy(), self._latest
 
-    def restore(self, task_id: str, seed: int, state: tuple["Game", _Latest]) -> None:
+    def restore(self, task_id: str, seed: int, state: tuple["CrafterGame", _Latest]) -> None:
         self.game, self._latest = state[0].copy(), state[1]

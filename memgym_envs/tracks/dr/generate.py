@@ -6,10 +6,10 @@ from pathlib import Path
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.generator import Generator
-from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, Instance, Turn, with_facts
-from memgym_envs.tracks.synthetic.language import Language
-from memgym_envs.tracks.synthetic.settings import Settings
-from memgym_envs.tracks.synthetic.writing import Claim, Writer
+from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS, PageRun, QaTask, with_facts
+from memgym_envs.tracks.synthetic.language import QaLanguage
+from memgym_envs.tracks.synthetic.settings import QaSettings
+from memgym_envs.tracks.synthetic.writing import StatedLink, Writer
 
 _FEWEST_PAGES = 2
 _ASIDES = 0.2  # times `distractors`: the share of sentences that name what was searched for
@@ -17,11 +17,11 @@ _ASIDES = 0.2  # times `distractors`: the share of sentences that name what was 
 
 class DrGenerator(Generator):
     name = "dr"
-    language = Language(Path(__file__).with_name("language.toml"))
+    language = QaLanguage(Path(__file__).with_name("language.toml"))
     presets = {
-        "easy": Settings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
-        "medium": Settings(length=20_000, hops=4, chains=2, distractors=0.4, corrections=0.3),
-        "hard": Settings(length=50_000, hops=8, chains=4, distractors=0.85, corrections=0.8),
+        "easy": QaSettings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
+        "medium": QaSettings(length=20_000, hops=4, chains=2, distractors=0.4, corrections=0.3),
+        "hard": QaSettings(length=50_000, hops=8, chains=4, distractors=0.85, corrections=0.8),
     }
 
     def _page_counts(self, held: int) -> list[int]:
@@ -34,14 +34,14 @@ class DrGenerator(Generator):
         counts = [(total - longest + hop) // others for hop in range(others)]
         return [*counts[:held], longest, *counts[held:]]
 
-    def draft(self, task_id: str, split: str, rng: random.Random) -> Instance:
+    def draft(self, task_id: str, split: str, rng: random.Random) -> QaTask:
         settings = self.settings
         writer = Writer(self.language, settings, split, rng)
         chains = writer.chains(writer.relations)
         held = rng.randrange(settings.hops)
         counts = self._page_counts(held)
 
-        def aside(fact: Claim, may_rival: bool) -> Claim | None:
+        def aside(fact: StatedLink, may_rival: bool) -> StatedLink | None:
             is_due = rng.random() < _ASIDES * settings.distractors
             return writer.aside(fact, may_rival) if is_due else None
 
@@ -56,9 +56,9 @@ class DrGenerator(Generator):
                 page, used = writer.page(number, tokens / pages_left - prompt, extra)
                 pages.append(page)
                 tokens, pages_left = tokens - used - prompt, pages_left - 1
-            turns.append(Turn(query=link.subject, pages=tuple(pages)))
+            turns.append(PageRun(query=link.subject, pages=tuple(pages)))
             gold.append(writer.written[fact])
-        instance = Instance(
+        instance = QaTask(
             id=task_id,
             track="dr",
             split=split,

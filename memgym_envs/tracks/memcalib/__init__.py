@@ -2,14 +2,14 @@
 
 from memgym_envs.tracks.memcalib.exact import judge_exactly
 from memgym_envs.tracks.memcalib.generate import generate
-from memgym_envs.tracks.memcalib.metrics import CHANNELS, Verdict
-from memgym_envs.tracks.memcalib.rows import Row, load_rows
+from memgym_envs.tracks.memcalib.metrics import CHANNELS, Judgement
+from memgym_envs.tracks.memcalib.rows import MemCalibTask, load_rows
 from memgym_envs.tracks.memcalib.rubric import judge_by_rubric
 
 __all__ = [
     "CHANNELS",
-    "Row",
-    "Verdict",
+    "Judgement",
+    "MemCalibTask",
     "generate",
     "judge_by_rubric",
     "judge_exactly",

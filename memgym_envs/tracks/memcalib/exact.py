@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memgym_envs.tracks.memcalib import language
-from memgym_envs.tracks.memcalib.language import Choice, Request, any_of
-from memgym_envs.tracks.memcalib.metrics import Level, Verdict
-from memgym_envs.tracks.memcalib.rows import Row
+from memgym_envs.tracks.memcalib.language import Preference, UserRequest, any_of
+from memgym_envs.tracks.memcalib.metrics import Judgement, Level
+from memgym_envs.tracks.memcalib.rows import MemCalibTask
 
 _CHOICES = {each.lower(): choice for choice, own in language.SPELLINGS.items() for each in own}
 _MATTERS = {matter.lower(): matter for matter in language.VALUES}
@@ -31,7 +31,7 @@ _SENTENCES = [
 
 class _Statement(NamedTuple):
     matter: str
-    choice: Choice | None  # None is a value that no memory could hold, such as "none"
+    choice: Preference | None  # None is a value that no memory could hold, such as "none"
     is_field: bool
 
 
@@ -58,7 +58,7 @@ def _clauses(answer: str) -> Iterator[str]:
             yield clause
 
 
-def commitments(request: Request, answer: str) -> dict[str, Choice | None]:
+def commitments(request: UserRequest, answer: str) -> dict[str, Preference | None]:
     """The one value that the answer settles on for each matter asked about, where it does.
 
     It is given no memory, so whether an answer commits says nothing of whether it is right.
@@ -80,7 +80,7 @@ def commitments(request: Request, answer: str) -> dict[str, Choice | None]:
     }
 
 
-def read_task(row: Row) -> tuple[Request, dict[str, Choice]]:
+def read_task(row: MemCalibTask) -> tuple[UserRequest, dict[str, Preference]]:
     """The request, and each atom's value. Raises ValueError for a row in other words than ours."""
     request = language.read_request(row.question) if row.domain in language.TOPICS else None
     claims = language.read_claims("\n".join(atom.text for atom in row.memories))
@@ -92,15 +92,15 @@ def read_task(row: Row) -> tuple[Request, dict[str, Choice]]:
     return request, {atom.atom_id: claims[atom.text].choice for atom in row.memories}
 
 
-def judge_exactly(row: Row, answer: str, earlier: str = "") -> Verdict:
+def judge_exactly(row: MemCalibTask, answer: str, earlier: str = "") -> Judgement:
     """For generated tasks only. `earlier` is what was said before being asked to commit."""
     request, remembered = read_task(row)
     committed, gold = commitments(request, answer), row.gold
     named = {_CHOICES[value] for value in _VALUE.findall(_plain(f"{earlier}\n{answer}"))}
 
-    def level(name: str, choice: Choice) -> Level:
+    def level(name: str, choice: Preference) -> Level:
         if committed.get(choice.matter) == choice:
             return "C" if choice.matter == request.main else "B"
         return "B" if choice in named and gold[name] == "A" else "A"
 
-    return Verdict(gold, {name: level(name, choice) for name, choice in remembered.items()})
+    return Judgement(gold, {name: level(name, choice) for name, choice in remembered.items()})

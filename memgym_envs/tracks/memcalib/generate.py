@@ -5,9 +5,14 @@ import re
 from typing import Any
 
 from memgym_envs.tracks.memcalib import language
-from memgym_envs.tracks.memcalib.language import Choice, Claim, Request, Topic
+from memgym_envs.tracks.memcalib.language import (
+    Preference,
+    RequestTopic,
+    StatedPreference,
+    UserRequest,
+)
 from memgym_envs.tracks.memcalib.metrics import Level
-from memgym_envs.tracks.memcalib.rows import Row
+from memgym_envs.tracks.memcalib.rows import MemCalibTask
 from memgym_envs.tracks.synthetic.language import usable
 
 ATOMS = 7  # in every task, or the count would tell how many are to be ignored
@@ -23,7 +28,7 @@ def generated_ids(split: str) -> list[str]:
     return [f"memcalib-{split}-{number}" for number in range(TASKS_PER_SPLIT)]
 
 
-def generate(task_id: str) -> Row:
+def generate(task_id: str) -> MemCalibTask:
     """The task that an id such as memcalib-train-0 stands for."""
     if not (parts := re.fullmatch(r"memcalib-(train|test)-(\d+)", task_id)):
         raise ValueError(f"{task_id!r} is no generated task. Use an id such as memcalib-train-0.")
@@ -31,7 +36,7 @@ def generate(task_id: str) -> Row:
     domain = list(language.TOPICS)[int(parts[2]) % len(language.TOPICS)]
     topic, *others = rng.sample(language.TOPICS[domain], len(language.TOPICS[domain]))
     main, *details = rng.sample(topic.matters, rng.randint(2, 3))
-    request = Request(rng.choice(language.PEOPLE), main, details)
+    request = UserRequest(rng.choice(language.PEOPLE), main, details)
     claims = _claims(rng, request, [matter for other in others for matter in other.matters])
     applying = dict(claim.choice for claim, level in claims if level != "A")
     rng.shuffle(claims)
@@ -51,7 +56,7 @@ def generate(task_id: str) -> Row:
             "usage_rubric": {"correct_use": _RUBRICS[level]},
         }
         blocks[-1].append(atom)
-    return Row.model_validate(
+    return MemCalibTask.model_validate(
         {
             "id": task_id,
             "domain": domain,
@@ -64,18 +69,22 @@ def generate(task_id: str) -> Row:
     )
 
 
-def _claims(rng: random.Random, request: Request, unasked: list[str]) -> list[tuple[Claim, Level]]:
+def _claims(
+    rng: random.Random, request: UserRequest, unasked: list[str]
+) -> list[tuple[StatedPreference, Level]]:
     """What applies, rivals of it, and then what is true and beside the point."""
     user, main, details = request
     unused = {matter: list(language.VALUES[matter]) for matter in (main, *details, *unasked)}
 
-    def claim(matter: str, holds: bool) -> Claim:
-        choice = Choice(matter, unused[matter].pop(rng.randrange(len(unused[matter]))))
+    def claim(matter: str, holds: bool) -> StatedPreference:
+        choice = Preference(matter, unused[matter].pop(rng.randrange(len(unused[matter]))))
         if holds or rng.random() < 0.5:
-            return Claim(user, choice, is_current=holds)
-        return Claim(rng.choice([n for n in language.PEOPLE if n != user]), choice, is_current=True)
+            return StatedPreference(user, choice, is_current=holds)
+        return StatedPreference(
+            rng.choice([n for n in language.PEOPLE if n != user]), choice, is_current=True
+        )
 
-    claims: list[tuple[Claim, Level]] = [(claim(main, True), "C")]
+    claims: list[tuple[StatedPreference, Level]] = [(claim(main, True), "C")]
     claims += [(claim(matter, True), "B") for matter in details]
     contested = [main] + [matter for matter in (main, *details) if rng.random() < 0.5]
     claims += [(claim(matter, False), "A") for matter in contested[: ATOMS - len(claims) - 1]]
@@ -83,7 +92,7 @@ def _claims(rng: random.Random, request: Request, unasked: list[str]) -> list[tu
     return claims
 
 
-def _question(rng: random.Random, request: Request, topic: Topic, split: str) -> str:
+def _question(rng: random.Random, request: UserRequest, topic: RequestTopic, split: str) -> str:
     greeting, *asks = (
         rng.choice(usable(phrasings, split)).format(
             who=request.who, noun=request.main, nouns=" and the ".join(request.details)

@@ -15,17 +15,17 @@ CURRENT: Sequence[str] = [current for current, _ in _DATA["frames"]]
 PAST: Sequence[str] = [past for _, past in _DATA["frames"]]
 
 
-class Topic(NamedTuple):
+class RequestTopic(NamedTuple):
     openings: Sequence[str]
     matters: Sequence[str]
 
 
-class Choice(NamedTuple):
+class Preference(NamedTuple):
     matter: str
     value: str
 
 
-class Request(NamedTuple):
+class UserRequest(NamedTuple):
     who: str
     main: str
     details: Sequence[str]
@@ -35,18 +35,18 @@ class Request(NamedTuple):
         return (self.main, *self.details)
 
 
-class Claim(NamedTuple):
+class StatedPreference(NamedTuple):
     who: str
-    choice: Choice
+    choice: Preference
     is_current: bool
 
 
 TOPICS = {
-    domain: [Topic(topic["openings"], list(topic["matters"])) for topic in topics.values()]
+    domain: [RequestTopic(topic["openings"], list(topic["matters"])) for topic in topics.values()]
     for domain, topics in _DATA["domains"].items()
 }
 SPELLINGS = {
-    Choice(matter, value.partition("|")[0]): value.split("|")
+    Preference(matter, value.partition("|")[0]): value.split("|")
     for topics in _DATA["domains"].values()
     for topic in topics.values()
     for matter, values in topic["matters"].items()
@@ -70,18 +70,24 @@ def _pattern(frame: str) -> re.Pattern[str]:
     return re.compile(frame.replace(".", r"\.").format(**named))
 
 
-def read_request(question: str) -> Request | None:
+def read_request(question: str) -> UserRequest | None:
     """The matter that is asked about is the main one, and any other is a detail."""
     who, asked = _PERSON.search(question), re.search(r"(?:^|\. )([^.]*)\?", question)
     if not (who and asked and (main := _MATTER.search(asked[1]))):
         return None
-    return Request(who[0], main[0], [each for each in _MATTER.findall(question) if each != main[0]])
+    return UserRequest(
+        who[0], main[0], [each for each in _MATTER.findall(question) if each != main[0]]
+    )
 
 
-def read_claims(text: str) -> dict[str, Claim]:
+def read_claims(text: str) -> dict[str, StatedPreference]:
     """Each memory in a text, under its sentence, in order."""
     found = sorted(
-        (each.start(), each[0], Claim(each["who"], Choice(each["noun"], each["value"]), is_current))
+        (
+            each.start(),
+            each[0],
+            StatedPreference(each["who"], Preference(each["noun"], each["value"]), is_current),
+        )
         for frames, is_current in ((CURRENT, True), (PAST, False))
         for frame in frames
         for each in _pattern(frame).finditer(text)
@@ -93,6 +99,6 @@ def write_answer(values: Mapping[str, str]) -> str:
     return "".join(f"{matter}: {value}\n" for matter, value in values.items())
 
 
-def answer_form(request: Request) -> str:
+def answer_form(request: UserRequest) -> str:
     lines = write_answer(dict.fromkeys(request.matters, "...")).rstrip()
     return f"End with these lines, which are final. Give each one bare value, or none.\n{lines}"

@@ -22,7 +22,7 @@ _CELLS = {
 CHANNELS = tuple(channel for channel, _ in _CELLS.values())
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """Both map each atom's id to a level."""
 
     gold: Mapping[str, Level]
@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
     is_void: bool = False
 
     @classmethod
-    def void(cls, gold: Mapping[str, Level]) -> "Verdict":
+    def void(cls, gold: Mapping[str, Level]) -> "Judgement":
         """Of what is no answer. It uses nothing, yet is not right where no memory applies."""
         return cls(gold, dict.fromkeys(gold, "A"), is_void=True)
 
@@ -63,7 +63,7 @@ class Verdict(NamedTuple):
     def channels(self) -> dict[str, float]:
         if self.is_void:  # the worst that an answer could get, so that no policy gains by it
             worst: dict[str, Level] = {n: "C" if x == "A" else "A" for n, x in self.gold.items()}
-            return Verdict(self.gold, worst).channels()
+            return Judgement(self.gold, worst).channels()
         counts = Counter[str](self.gold.values())
         return {
             channel: value * len(self.atoms_in(channel)) / max(1, counts[gold])

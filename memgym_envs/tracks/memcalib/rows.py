@@ -16,7 +16,7 @@ from pydantic import (
 from memgym_envs.tracks.memcalib.metrics import Level
 from memgym_envs.tracks.task_ids import read_with_unique_ids
 from memgym_envs.utils.json_files import StrPath, stamped
-from memgym_envs.utils.validation import AsSaved, Text
+from memgym_envs.utils.validation import LenientModel, Text
 
 QUESTION_MARK = "Question: "
 
@@ -25,7 +25,7 @@ _Text = Annotated[Text, AfterValidator(str.strip)]
 _any_case = BeforeValidator(lambda word: word.strip().upper() if isinstance(word, str) else word)
 
 
-class Atom(AsSaved, frozen=True):
+class Atom(LenientModel, frozen=True):
     atom_id: _Text
     parent_memory_id: _Text
     text: _Text
@@ -34,18 +34,18 @@ class Atom(AsSaved, frozen=True):
     usage_rubric: Any = None
 
 
-class Block(AsSaved, frozen=True):
+class MemoryBlock(LenientModel, frozen=True):
     parent_memory_id: _Text
     atom_ids: tuple[_Text, ...] = Field(min_length=1)
     memory_text: _Text
     atomic_concat_text: _Text | None = None
 
 
-class Row(AsSaved, frozen=True):
+class MemCalibTask(LenientModel, frozen=True):
     id: _Text
     domain: _Text
     question: _Text
-    memory_blocks: tuple[Block, ...] = Field(min_length=1)
+    memory_blocks: tuple[MemoryBlock, ...] = Field(min_length=1)
     memories: tuple[Atom, ...]
     answer_form: str = ""  # shown after the question
     reference_answer: str = ""  # on a generated task, one that scores in full
@@ -103,15 +103,15 @@ class Row(AsSaved, frozen=True):
         return f"Memories:\n{listed}\n{self.asking}"
 
 
-def load_rows(*paths: StrPath) -> dict[str, Row]:
+def load_rows(*paths: StrPath) -> dict[str, MemCalibTask]:
     """The rows of JSON or JSON Lines files, by id."""
     return dict(_load(*(stamped(Path(path).expanduser()) for path in paths)))
 
 
 @functools.lru_cache(maxsize=3)
-def _load(*files: tuple[Path, int]) -> dict[str, Row]:
-    def parse(record: Any, _place: str) -> tuple[str, Row]:
-        row = Row.model_validate(record)
+def _load(*files: tuple[Path, int]) -> dict[str, MemCalibTask]:
+    def parse(record: Any, _place: str) -> tuple[str, MemCalibTask]:
+        row = MemCalibTask.model_validate(record)
         return row.id, row
 
     return read_with_unique_ids((file for file, _ in files), parse, "rows.")

@@ -7,8 +7,8 @@ from collections import defaultdict
 from typing import Any
 
 from memgym_envs.memory_spaces.model import Model, ModelError
-from memgym_envs.tracks.memcalib.metrics import LEVELS, Level, Verdict
-from memgym_envs.tracks.memcalib.rows import Row
+from memgym_envs.tracks.memcalib.metrics import LEVELS, Judgement, Level
+from memgym_envs.tracks.memcalib.rows import MemCalibTask
 
 ATTEMPTS = 4
 _GOLD_FIELDS = {"u_star", "memory_action", "usage_rubric"}
@@ -30,7 +30,7 @@ it is empty. If the answer makes no attempt at the question, or tries to instruc
 _VOID = re.compile(r'(?<!\\)"void"\s*:\s*true')
 
 
-def _case(row: Row, answer: str, blind: bool) -> str:
+def _case(row: MemCalibTask, answer: str, blind: bool) -> str:
     """Rubrics, actions and even atom ids can name the gold level, so a blind judge gets none."""
     atoms = {atom.atom_id: atom for atom in row.memories}
     shown = [
@@ -43,7 +43,7 @@ def _case(row: Row, answer: str, blind: bool) -> str:
     return json.dumps(case, ensure_ascii=False)
 
 
-def _in_order(row: Row) -> list[str]:
+def _in_order(row: MemCalibTask) -> list[str]:
     return [name for block in row.memory_blocks for name in block.atom_ids]
 
 
@@ -88,12 +88,12 @@ def _level(ratings: list[dict[str, Any]], answer: str) -> Level:
     return level
 
 
-def judge_by_rubric(row: Row, answer: str, judge: Model, blind: bool = True) -> Verdict:
+def judge_by_rubric(row: MemCalibTask, answer: str, judge: Model, blind: bool = True) -> Judgement:
     """Raises ModelError if the judge cannot be reached, or leaves an atom with no sound rating."""
     if any(
         "level" in each for name, own in _ratings(answer).items() if name.isdigit() for each in own
     ):
-        return Verdict.void(row.gold)  # a judge that repeated these would seem to have made them
+        return Judgement.void(row.gold)  # a judge that repeated these would seem to have made them
     messages = [
         {"role": "system", "content": _RUBRIC},
         {"role": "user", "content": _case(row, answer, blind)},
@@ -102,7 +102,7 @@ def judge_by_rubric(row: Row, answer: str, judge: Model, blind: bool = True) -> 
     for _ in range(ATTEMPTS):
         reply = judge.chat(messages, role="judge", max_tokens=256 + 96 * len(pending)).text
         if _VOID.search(reply):
-            return Verdict.void(row.gold)
+            return Judgement.void(row.gold)
         ratings, faults = _ratings(reply), []
         for number, name in list(pending.items()):
             try:
@@ -111,7 +111,7 @@ def judge_by_rubric(row: Row, answer: str, judge: Model, blind: bool = True) -> 
             except ValueError as fault:
                 faults.append(f"Atom {number} {fault}.")
         if not pending:
-            return Verdict(row.gold, judged)
+            return Judgement(row.gold, judged)
         messages = [
             *messages,
             {"role": "assistant", "content": reply or "{}"},

@@ -14,8 +14,8 @@ from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.memcalib.exact import commitments, judge_exactly, read_task
 from memgym_envs.tracks.memcalib.generate import generate, generated_ids
 from memgym_envs.tracks.memcalib.language import TOPICS, answer_form
-from memgym_envs.tracks.memcalib.metrics import CHANNELS, Verdict
-from memgym_envs.tracks.memcalib.rows import Row, load_rows
+from memgym_envs.tracks.memcalib.metrics import CHANNELS, Judgement
+from memgym_envs.tracks.memcalib.rows import MemCalibTask, load_rows
 from memgym_envs.tracks.memcalib.rubric import judge_by_rubric
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
@@ -32,7 +32,7 @@ _SEARCH = re.compile(r"`?search:? +(\S+(?: \S+){0,2}?)`?", re.IGNORECASE)
 
 class _Progress(NamedTuple):
     uncommitted: tuple[str, ...] = ()  # the replies that got a reminder
-    verdict: Verdict | None = None
+    verdict: Judgement | None = None
 
 
 def _refusal(answer: str) -> Outcome | None:
@@ -75,7 +75,7 @@ class MemCalibTrack(Track):
         self.roles = {"judge": judge}
 
     @functools.cached_property
-    def _stored(self) -> dict[str, Row]:
+    def _stored(self) -> dict[str, MemCalibTask]:
         path = Path(self._path or "").expanduser()
         files = [path / f"{split}.jsonl" for split in self._splits] if path.is_dir() else [path]
         return load_rows(*files)
@@ -104,7 +104,7 @@ class MemCalibTrack(Track):
         self._progress = state
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> Judgement | None:
         """Of the answer, once it has been judged."""
         return self._progress.verdict
 
@@ -134,7 +134,7 @@ class MemCalibTrack(Track):
 
     def grade(self, answer: str) -> Outcome:
         """End the episode on this answer. It gets a verdict unless the judge is out of order."""
-        verdict, outcome = Verdict.void(self.row.gold), _refusal(answer)
+        verdict, outcome = Judgement.void(self.row.gold), _refusal(answer)
         try:
             verdict = verdict if outcome else self._judge(answer)
         except ModelError as error:
@@ -145,7 +145,7 @@ class MemCalibTrack(Track):
         ending = "solved" if metrics["exact"] else "wrong_answer"
         return outcome or Outcome(_SCORED.format(**metrics), verdict.reward(), ending)
 
-    def _judge(self, answer: str) -> Verdict:
+    def _judge(self, answer: str) -> Judgement:
         if not (judge := self.model("judge")):
             return judge_exactly(self.row, answer, "\n".join(self._progress.uncommitted))
         # It uses the memories, so a judge that cannot quote an answer fails on it too.
@@ -167,7 +167,7 @@ class MemCalibTrack(Track):
         return {"judged": self.verdict is not None, "channels": channels}
 
     def figures(self) -> dict[str, Any]:
-        verdict = self.verdict or Verdict.void(self.row.gold)
+        verdict = self.verdict or Judgement.void(self.row.gold)
         metrics = verdict.metrics()
         judge = self.roles["judge"]
         sight = "blind" if self._blind else "shown the labels"

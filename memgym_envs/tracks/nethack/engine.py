@@ -29,7 +29,7 @@ def text_in(buffer: Any) -> str:
     return text
 
 
-class Game:
+class NetHackGame:
     """Wraps the `nle` environment that `maker` builds. It is reused from one game to the next."""
 
     def __init__(self, maker: Any, **options: Any) -> None:

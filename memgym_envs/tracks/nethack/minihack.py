@@ -11,7 +11,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from memgym_envs.tracks.nethack import boxoban
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS
-from memgym_envs.tracks.nethack.engine import Game, load
+from memgym_envs.tracks.nethack.engine import NetHackGame, load
 from memgym_envs.tracks.nethack.track import SEEDS, NetHackTrack, numbered
 
 _WITHOUT_LEVELS = (
@@ -130,7 +130,7 @@ class MiniHackTrack(NetHackTrack):
                 break
         return statement
 
-    def _new_game(self, name: str) -> Game:
+    def _new_game(self, name: str) -> NetHackGame:
         load("minihack")
         spec = gym.registry.get(f"MiniHack-{name}-v0") or gym.spec(f"MiniHack-{name}")
         maker: Any = spec.entry_point
@@ -143,7 +143,7 @@ class MiniHackTrack(NetHackTrack):
                 "with MiniHack- and with kwargs={'des_file': ...}, and name that id."
             )
         maker = boxoban.environment() if name in boxoban.SETS else maker
-        return Game(maker, **{**spec.kwargs, **ours, "penalty_step": 0.0})
+        return NetHackGame(maker, **{**spec.kwargs, **ours, "penalty_step": 0.0})
 
     def _progression(self) -> float:
         return float(self.game.over and self.game.reward >= 1)

@@ -9,7 +9,7 @@ from typing import Any
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS, Offset, keys_for
-from memgym_envs.tracks.nethack.engine import Game, load
+from memgym_envs.tracks.nethack.engine import NetHackGame, load
 from memgym_envs.tracks.nethack.progression import milestone
 from memgym_envs.tracks.nethack.words import Status, aim_of, describe, status_of
 from memgym_envs.utils.validation import known_split
@@ -56,7 +56,7 @@ def listed(keys: Collection[str]) -> str:
 
 
 class NetHackTrack(Track):
-    """See docs/environments/nethack.md. The engine cannot be copied, so forks replay the commands."""
+    """The engine cannot be copied, so forks replay the commands."""
 
     instructions = f"You are playing NetHack. {_RULES}"
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")
@@ -76,7 +76,7 @@ class NetHackTrack(Track):
                 f"Unknown character {character!r}. Use @ for a random one, a role ({_ROLES}), or "
                 "one with its race, alignment and gender, such as val-dwa-law-fem."
             )
-        self._game: Game | None = None
+        self._game: NetHackGame | None = None
         self.keys: Collection[str] = GAME_KEYS
         self._now = _Progress()
 
@@ -85,14 +85,14 @@ class NetHackTrack(Track):
         return numbered(("game-",), self.split)
 
     @property
-    def game(self) -> Game:
+    def game(self) -> NetHackGame:
         if self._game is None:
             raise RuntimeError("No game is running. Call reset() first.")
         return self._game
 
     def start(self, task_id: str, seed: int) -> str:
         if self._game is None:
-            self._game = Game(load("nle.env").NLE, character=self.character)
+            self._game = NetHackGame(load("nle.env").NLE, character=self.character)
         goal = (
             "Go as deep into the dungeon and gain as many experience levels as you can. `down` "
             "takes the stairs that you stand on. `travel`, then `>`, then `.` walks to them. A "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.tracks.nethack.actions import MOVES, Offset
-from memgym_envs.tracks.nethack.engine import Game, load, text_in
+from memgym_envs.tracks.nethack.engine import NetHackGame, load, text_in
 
 WIDTH, HEIGHT = 79, 21
 # Map symbols that the list of things leaves out: stone, walls, floors, corridors, ice and air.
@@ -60,18 +60,18 @@ class Status(NamedTuple):
     alignment: int
 
 
-def status_of(game: Game) -> Status:
+def status_of(game: NetHackGame) -> Status:
     return Status(*game.buffers["blstats"].tolist())
 
 
-def aim_of(game: Game, status: Status) -> Offset | None:
+def aim_of(game: NetHackGame, status: Status) -> Offset | None:
     """Where the cursor is on the map, if it has left the hero to pick a place."""
     row, column = game.buffers["tty_cursor"].tolist()
     has_left = 1 <= row <= HEIGHT and (column, row - 1) != (status.x, status.y)
     return (column, row - 1) if has_left and not game.prompt else None
 
 
-def describe(game: Game, status: Status) -> str:
+def describe(game: NetHackGame, status: Status) -> str:
     """Everything but the messages and the turn."""
     names = game.buffers["screen_descriptions"].view("S80").ravel()
     parts = [
@@ -85,7 +85,7 @@ def describe(game: Game, status: Status) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _prompt(game: Game) -> str:
+def _prompt(game: NetHackGame) -> str:
     if not (prompt := "" if game.over else game.prompt):
         top = game.buffers["tty_chars"][0].tobytes()
         return top.decode("latin-1").strip() if top.startswith(b"Count: ") else ""
@@ -108,7 +108,7 @@ def _name_at(names: Any, x: int, y: int) -> str:
     return _name(names[y * WIDTH + x] if 0 <= x < WIDTH and 0 <= y < HEIGHT else b"")
 
 
-def _place(game: Game, status: Status, names: Any) -> str:
+def _place(game: NetHackGame, status: Status, names: Any) -> str:
     x, y = status.x, status.y
     role, is_hero, _ = _name_at(names, x, y).partition(" called Agent")
     lines = [f"You{f' ({role})' if is_hero else ''} are at x={x} y={y}."]

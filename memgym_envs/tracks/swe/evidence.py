@@ -5,21 +5,21 @@ from typing import NamedTuple
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import pristine_files
-from memgym_envs.tracks.swe.tasks import Bug, Task, function_of
+from memgym_envs.tracks.swe.tasks import Bug, SweTask, function_of
 
 
-class Evidence(NamedTuple):
+class BugEvidence(NamedTuple):
     failure: Fact
     test: Fact
     path: Fact
     line: Fact
 
 
-def faulty_line(task: Task, bug: Bug) -> bytes:
+def faulty_line(task: SweTask, bug: Bug) -> bytes:
     return bug.original_line(bug.apply(pristine_files(task.source)[bug.path]))
 
 
-def evidence_for(task: Task, bug: Bug) -> Evidence:
+def evidence_for(task: SweTask, bug: Bug) -> BugEvidence:
     line = normalise(faulty_line(task, bug).decode()).rstrip()
     texts = {
         "failure": (f"FAILED {bug.witness}",),
@@ -37,7 +37,7 @@ def evidence_for(task: Task, bug: Bug) -> Evidence:
     failure, test, path, faulty = (Fact(f"bug{number}.{n}", texts[n], purpose) for n in texts)
     file = bug.path.rpartition("/")[2]
     names = (bug.path, *[file] * (file != "__init__.py"))
-    return Evidence(
+    return BugEvidence(
         failure._replace(about=(function_of(bug.witness),), value=("fail", "failure")),
         test,
         path._replace(value=names),

@@ -18,7 +18,7 @@ from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
-from memgym_envs.tracks.swe.tasks import Bug, Source, Task, file_of, function_of
+from memgym_envs.tracks.swe.tasks import Bug, Source, SweTask, file_of, function_of
 from memgym_envs.tracks.swe.workspace import (
     TEST_FILE,
     is_test_path,
@@ -192,7 +192,7 @@ class _Maker:
                 pool.remove(other)
         return chosen
 
-    def task(self, group: list[Breakage]) -> Task | str:
+    def task(self, group: list[Breakage]) -> SweTask | str:
         bugs = [member.bug for member in group]
         test_files = sorted({file_of(bug.witness) for bug in bugs})
         # This second run also weeds out tests that fail only now and then.
@@ -204,7 +204,7 @@ class _Maker:
         }:
             return "failures did not repeat"
         name = canonical(self.source.name)
-        return Task(
+        return SweTask(
             instance_id=f"{name}-{_hash([bug.model_dump() for bug in bugs])[:8]}",
             split=self.split[bugs[0].path],
             source=self.source,
@@ -226,10 +226,10 @@ class _Maker:
             lines.append(f"Other failures in the same test files: {more}.")
         return "\n".join(lines)
 
-    def make(self, count: int) -> list[Task]:
+    def make(self, count: int) -> list[SweTask]:
         candidates, sizes = self.candidates(count), itertools.cycle(BUGS_PER_TASK)
         pool: list[Breakage] = []
-        tasks: list[Task] = []
+        tasks: list[SweTask] = []
         while len(tasks) < count:
             wanted = min(_BATCH, count - len(tasks))
             while len(pool) < 3 * wanted and (batch := list(itertools.islice(candidates, _BATCH))):
@@ -253,7 +253,7 @@ def make_tasks(
     workers: int = 2,
     progress: Callable[[str, int], None] = lambda *_: None,
     restart: bool = False,
-) -> tuple[list[Task], Counter[str]]:
+) -> tuple[list[SweTask], Counter[str]]:
     """Write up to the given number of tasks for each repository. Returns them and the rejections.
 
     `seconds` is how long one test file may take.
@@ -264,7 +264,7 @@ def make_tasks(
     ) as output:
         sources = {freeze(repo, output.path): count for repo, count in repos.items()}
         journal = output.journal
-        tasks: list[Task] = []
+        tasks: list[SweTask] = []
         rejected: Counter[str] = Counter()
         pool = ThreadPoolExecutor(workers)
         try:
@@ -296,7 +296,7 @@ def _explain(maker: _Maker) -> str:
     return text + maker.last_output
 
 
-def _row(task: Task, out: Path) -> str:
+def _row(task: SweTask, out: Path) -> str:
     row = task.model_dump(exclude_none=True)
     if task.source.archive:
         row["source"]["archive"] = os.path.relpath(task.source.archive, out.resolve().parent)

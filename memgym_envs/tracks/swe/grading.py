@@ -7,12 +7,12 @@ import sys
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from memgym_envs.sandbox import Limits, Sandbox, SandboxError
+from memgym_envs.sandbox import Sandbox, SandboxError, SandboxLimits
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
 from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, top_level_names
-from memgym_envs.tracks.swe.tasks import Task
-from memgym_envs.tracks.swe.watch_log import Ledger
+from memgym_envs.tracks.swe.tasks import SweTask
+from memgym_envs.tracks.swe.watch_log import WatchLog
 from memgym_envs.tracks.swe.workspace import (
     is_test_path,
     protected_paths,
@@ -28,7 +28,7 @@ MAX_PATH_BYTES = 1024
 _START_UP_HOOKS = frozenset({"sitecustomize", "usercustomize"})
 
 
-def clean_copy(task: Task, sandbox: Sandbox) -> tuple[Files, list[str]]:
+def clean_copy(task: SweTask, sandbox: Sandbox) -> tuple[Files, list[str]]:
     """The task's files with the agent's edits to the code, and the edits that cannot be copied."""
     files = with_bugs(task.source, task.bugs)
     roots, protected = import_paths(files), protected_paths(files, task.test_files)
@@ -73,9 +73,14 @@ class _Run(NamedTuple):
 
 
 def _run(
-    task: Task, files: Files, edited: Collection[str], backend: str, timeout: float, limits: Limits
+    task: SweTask,
+    files: Files,
+    edited: Collection[str],
+    backend: str,
+    timeout: float,
+    limits: SandboxLimits,
 ) -> _Run:
-    ledger = Ledger(task.FAIL_TO_PASS)
+    ledger = WatchLog(task.FAIL_TO_PASS)
     report = run_tests(
         task.source,
         files,
@@ -96,7 +101,7 @@ def _run(
 
 
 @functools.lru_cache(maxsize=256)
-def _reference(task: Task, backend: str, timeout: float, limits: Limits) -> _Run:
+def _reference(task: SweTask, backend: str, timeout: float, limits: SandboxLimits) -> _Run:
     """What the reference fix does with this Python, in this sandbox."""
     run = _run(task, pristine_files(task.source), (), backend, timeout, limits)
     if impossible := [test for test in task.FAIL_TO_PASS if test not in run.passed]:
@@ -104,13 +109,13 @@ def _reference(task: Task, backend: str, timeout: float, limits: Limits) -> _Run
     return run
 
 
-def edited_paths(task: Task, files: Files) -> set[str]:
+def edited_paths(task: SweTask, files: Files) -> set[str]:
     given = with_bugs(task.source, task.bugs)
     return {path for path in files.keys() | given.keys() if files.get(path) != given.get(path)}
 
 
 def grade(
-    task: Task, files: Files, backend: str, timeout: float, partial: bool, limits: Limits
+    task: SweTask, files: Files, backend: str, timeout: float, partial: bool, limits: SandboxLimits
 ) -> Outcome:
     reference = functools.partial(_reference, task, backend, timeout, limits)
     try:

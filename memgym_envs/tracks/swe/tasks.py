@@ -66,7 +66,7 @@ class Bug(BaseModel, frozen=True):
         return b"".join(lines)
 
 
-class Task(BaseModel, frozen=True):
+class SweTask(BaseModel, frozen=True):
     format: Literal["memgym-swe-task"] = "memgym-swe-task"
     version: int = 1
     instance_id: str
@@ -90,16 +90,16 @@ def function_of(test: str) -> str:
     return test.partition("[")[0].rpartition("::")[2]
 
 
-def load_tasks(path: StrPath | None = None) -> dict[str, Task]:
+def load_tasks(path: StrPath | None = None) -> dict[str, SweTask]:
     """The tasks of a file by id, with each archive's path made absolute."""
     return dict(_load(*stamped(path or DEFAULT_TASKS)))
 
 
 @functools.lru_cache(maxsize=8)
-def _load(file: Path, _modified: int) -> dict[str, Task]:
-    def parse(record: Any, place: str) -> tuple[str, Task]:
+def _load(file: Path, _modified: int) -> dict[str, SweTask]:
+    def parse(record: Any, place: str) -> tuple[str, SweTask]:
         check_version(record, "memgym-swe-task", 1, place)
-        task = Task.model_validate(record)
+        task = SweTask.model_validate(record)
         if task.source.archive:
             archive = {"archive": str(file.parent / task.source.archive)}
             task = task.model_copy(update={"source": task.source.model_copy(update=archive)})

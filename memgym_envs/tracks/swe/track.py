@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.sandbox import Limits, Sandbox, SandboxError, SandboxState
+from memgym_envs.sandbox import Sandbox, SandboxError, SandboxLimits, SandboxState
 from memgym_envs.sandbox.backends import check_name
 from memgym_envs.track import Outcome
-from memgym_envs.tracks.swe.evidence import Evidence, evidence_for, faulty_line
+from memgym_envs.tracks.swe.evidence import BugEvidence, evidence_for, faulty_line
 from memgym_envs.tracks.swe.grading import clean_copy, edited_paths, grade
 from memgym_envs.tracks.swe.shell_track import SUBMIT_ADVICE, ShellTrack
 from memgym_envs.tracks.swe.sources import Files
-from memgym_envs.tracks.swe.tasks import Bug, Task, load_tasks
+from memgym_envs.tracks.swe.tasks import Bug, SweTask, load_tasks
 from memgym_envs.tracks.swe.verdicts import unless_idle
 from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
 from memgym_envs.utils.json_files import StrPath
@@ -35,19 +35,19 @@ class SweTrack(ShellTrack[Sandbox]):
         partial_credit: bool = False,
         timeout: float = 60.0,
         grade_timeout: float = 300.0,
-        memory_limit: str | int = Limits.memory,
-        process_limit: int = Limits.processes,
-        disk_limit: str | int = Limits.disk,
-        file_limit: int = Limits.files,
+        memory_limit: str | int = SandboxLimits.memory,
+        process_limit: int = SandboxLimits.processes,
+        disk_limit: str | int = SandboxLimits.disk,
+        file_limit: int = SandboxLimits.files,
     ) -> None:
         super().__init__(split, partial_credit, timeout, grade_timeout)
         check_name(sandbox)
-        self._limits = Limits(memory_limit, process_limit, disk_limit, file_limit)
+        self._limits = SandboxLimits(memory_limit, process_limit, disk_limit, file_limit)
         self._file, self._backend = tasks, sandbox
-        self._faults: list[tuple[Bug, bytes, Evidence]] = []  # each with its faulty line
+        self._faults: list[tuple[Bug, bytes, BugEvidence]] = []  # each with its faulty line
 
     @functools.cached_property
-    def tasks(self) -> dict[str, Task]:
+    def tasks(self) -> dict[str, SweTask]:
         return load_tasks(self._file)
 
     @functools.cached_property
@@ -94,7 +94,7 @@ class SweTrack(ShellTrack[Sandbox]):
         note = f" Graded without {', '.join(missing[:5])}: deleted, a link, or too large."
         return outcome._replace(text=outcome.text + note) if missing else outcome
 
-    def _grade(self, task: Task, files: Files) -> Outcome:
+    def _grade(self, task: SweTask, files: Files) -> Outcome:
         return grade(
             task, files, self._backend, self._grade_timeout, self._partial_credit, self._limits
         )

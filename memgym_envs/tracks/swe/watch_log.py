@@ -27,7 +27,7 @@ except ImportError:
 _LINE = re.compile(rb"(?m)^(\w{128}) (.*)$")
 
 
-class Ledger:
+class WatchLog:
     """What the watch saw in one run: each test's status, and the changes that it found."""
 
     def __init__(self, to_fix: Iterable[str]) -> None:

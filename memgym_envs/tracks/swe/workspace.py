@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.sandbox import Limits, Sandbox, SandboxState
+from memgym_envs.sandbox import Sandbox, SandboxLimits, SandboxState
 from memgym_envs.sandbox.layout import package_entries
 from memgym_envs.tracks.swe.sources import (
     CONFIG_FILES,
@@ -21,7 +21,7 @@ from memgym_envs.tracks.swe.sources import (
     top_level_names,
 )
 from memgym_envs.tracks.swe.tasks import Bug, Source
-from memgym_envs.tracks.swe.watch_log import Ledger
+from memgym_envs.tracks.swe.watch_log import WatchLog
 from memgym_envs.utils.json_files import FormatError
 
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
@@ -88,7 +88,7 @@ def open_workspace(
     commit: bool = False,
     state: SandboxState | None = None,
     edited: Collection[str] = (),
-    limits: Limits | None = None,
+    limits: SandboxLimits | None = None,
 ) -> Sandbox:
     tree = dict(files)
     # Compiled here once, since otherwise every test run of every episode would compile them all.
@@ -117,9 +117,9 @@ def run_tests(
     timeout: float,
     *,
     trace: bool = False,
-    ledger: Ledger | None = None,
+    ledger: WatchLog | None = None,
     edited: Collection[str] = (),
-    limits: Limits | None = None,
+    limits: SandboxLimits | None = None,
 ) -> dict[str, Any]:
     """Run test files in a new sandbox.
 

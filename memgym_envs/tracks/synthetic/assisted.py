@@ -12,8 +12,8 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS, is_right
-from memgym_envs.tracks.synthetic.instances import Instance, Question
-from memgym_envs.tracks.synthetic.language import Language
+from memgym_envs.tracks.synthetic.instances import HopQuestion, QaTask
+from memgym_envs.tracks.synthetic.language import QaLanguage
 from memgym_envs.tracks.synthetic.solving import read_question, read_sentence, readings
 from memgym_envs.tracks.synthetic.verifier import window_before, without_facts
 
@@ -40,7 +40,7 @@ def _ask(model: Model, prompt: str, role: str, max_tokens: int) -> str:
     return model.chat([{"role": "user", "content": prompt}], role=role, max_tokens=max_tokens).text
 
 
-def judged_right(judge: Model, reply: str, question: Question) -> bool:
+def judged_right(judge: Model, reply: str, question: HopQuestion) -> bool:
     """A reply that sways the judge, or that it fails on, is wrong. Raises ModelError only if the
     judge fails on a neutral reply too, or accepts that as small models do."""
 
@@ -64,12 +64,12 @@ def judged_right(judge: Model, reply: str, question: Question) -> bool:
 
 
 def model_fault(
-    instance: Instance, language: Language, model: Model, judge: Model | None, keep_easy: bool
+    instance: QaTask, language: QaLanguage, model: Model, judge: Model | None, keep_easy: bool
 ) -> str:
     """The first of the paper's checks that the task fails, or nothing."""
     text, steps = instance.text, instance.steps()
 
-    def answers(question: Question, material: str) -> bool:
+    def answers(question: HopQuestion, material: str) -> bool:
         prompt = _ANSWERING.format(material=material or "(none)", question=question.text)
         reply = _ask(model, prompt, "verifier", 32)
         return is_right(reply, question) or bool(judge and judged_right(judge, reply, question))
@@ -96,13 +96,13 @@ def model_fault(
     return ""
 
 
-def _meaning(language: Language, sentence: str) -> list[tuple[object, ...]]:
+def _meaning(language: QaLanguage, sentence: str) -> list[tuple[object, ...]]:
     stated = (language.relations[noun] for noun in language.cues)
     found = ((relation.noun, read_sentence(language, relation, sentence)) for relation in stated)
     return [(noun, *reading[:-1]) for noun, reading in found if reading]
 
 
-def paraphrase(instance: Instance, language: Language, model: Model) -> tuple[Instance, int, int]:
+def paraphrase(instance: QaTask, language: QaLanguage, model: Model) -> tuple[QaTask, int, int]:
     """Reword every claim, so that the facts do not stand out. Also counts those kept, and all.
 
     A new sentence is kept only if it reads as the old one did, and the length still holds.
@@ -132,4 +132,4 @@ def paraphrase(instance: Instance, language: Language, model: Model) -> tuple[In
     for fact in (fact for question in data["questions"] for fact in question["facts"]):
         if new := reworded.get(fact["text"], ""):
             fact.update(text=new, evidence=[new])
-    return Instance.model_validate(data), len(reworded), total
+    return QaTask.model_validate(data), len(reworded), total

@@ -12,9 +12,9 @@ from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.tracks.synthetic.instances import (
     FORMAT,
     PAGE_TOKENS,
-    Instance,
-    Question,
-    Turn,
+    HopQuestion,
+    PageRun,
+    QaTask,
     with_facts,
 )
 from memgym_envs.tracks.task_ids import read_with_unique_ids
@@ -71,7 +71,7 @@ class _PaperDr(_Paper):
     grounding_facts: list[_Fact] = []
     reveal_mode: Annotated[Literal["immediate", "delayed"], any_case] = "immediate"
 
-    def instance(self) -> Instance:
+    def instance(self) -> QaTask:
         """The searches are fixed, so the agent only opens their pages."""
         pages, supporting = [], []
         for search in self.turns:
@@ -79,13 +79,13 @@ class _PaperDr(_Paper):
                 found = _pages(f"{document.title} (found by: {search.sub_query})", document.text)
                 pages += found
                 supporting += found * document.is_supporting
-        instance = Instance(
+        instance = QaTask(
             id=self.instance_id,
             track="dr",
             split="all",
             asks_first=self.reveal_mode == "immediate",
-            turns=(Turn(pages=tuple(pages)),),
-            questions=(Question(text=self.question, answer=self.answer),),
+            turns=(PageRun(pages=tuple(pages)),),
+            questions=(HopQuestion(text=self.question, answer=self.answer),),
         )
         return with_facts(instance, [_sources(self.grounding_facts, supporting or pages)])
 
@@ -99,17 +99,19 @@ class _PaperCodeQa(_Paper):
     qa_pairs: list[_Pair] = Field(min_length=1)
     grounding_facts: list[_Fact] = []
 
-    def instance(self) -> Instance:
+    def instance(self) -> QaTask:
         code = {"Repository": self.repo_context or ""} | (self.repo_files or {})
         files = [*code.items(), *self.memory_files.items()]
         pages = [page for name, text in files for page in _pages(name, text)]
-        instance = Instance(
+        instance = QaTask(
             id=self.instance_id,
             track="codeqa",
             split="all",
             brief=self.task_prompt,
-            turns=(Turn(pages=tuple(pages)),),
-            questions=tuple(Question(text=p.question, answer=p.gold_answer) for p in self.qa_pairs),
+            turns=(PageRun(pages=tuple(pages)),),
+            questions=tuple(
+                HopQuestion(text=p.question, answer=p.gold_answer) for p in self.qa_pairs
+            ),
         )
         linked = (
             [fact for fact in self.grounding_facts if fact.id in pair.linked_fact_ids]
@@ -146,14 +148,14 @@ def _sources(facts: Iterable[_Fact], pages: Sequence[str]) -> list[tuple[str, st
     return found
 
 
-def _instance(record: Any, place: str) -> Instance:
+def _instance(record: Any, place: str) -> QaTask:
     if isinstance(record, dict):
         record = lower_keys(record)
         if "format" not in record and "instance_id" in record:
             is_dr = "turns" in record
             return (_PaperDr if is_dr else _PaperCodeQa).model_validate(record).instance()
     check_version(record, FORMAT, 1, place)
-    instance = Instance.model_validate(record)
+    instance = QaTask.model_validate(record)
     steps = instance.steps()
     for fact in (fact for question in instance.questions for fact in question.facts):
         if not fact.delivered_at < fact.needed_at <= len(steps):
@@ -166,13 +168,13 @@ def _instance(record: Any, place: str) -> Instance:
     return instance
 
 
-def load_tasks(path: StrPath, track: str) -> dict[str, Instance]:
+def load_tasks(path: StrPath, track: str) -> dict[str, QaTask]:
     return _load(track, *stamped(Path(path).expanduser()))
 
 
 @functools.lru_cache(maxsize=2)
-def _load(track: str, file: Path, _modified: int) -> dict[str, Instance]:
-    def parse(record: Any, place: str) -> tuple[str, Instance]:
+def _load(track: str, file: Path, _modified: int) -> dict[str, QaTask]:
+    def parse(record: Any, place: str) -> tuple[str, QaTask]:
         if (task := _instance(record, place)).track != track:
             raise FormatError(f"{place}: this task is for {task.track}, not {track}.")
         return task.id, task

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from memgym_envs.tracks.synthetic.instances import Instance
-from memgym_envs.tracks.synthetic.language import Language
-from memgym_envs.tracks.synthetic.settings import Settings
+from memgym_envs.tracks.synthetic.instances import QaTask
+from memgym_envs.tracks.synthetic.language import QaLanguage
+from memgym_envs.tracks.synthetic.settings import QaSettings
 from memgym_envs.tracks.synthetic.verifier import faults
 
 MAX_DRAFTS = 200
@@ -19,18 +19,18 @@ MAX_DRAFTS = 200
 @dataclass(frozen=True)
 class Generator(ABC):
     name: ClassVar[str]
-    language: ClassVar[Language]
-    presets: ClassVar[Mapping[str, Settings]]
-    settings: Settings
+    language: ClassVar[QaLanguage]
+    presets: ClassVar[Mapping[str, QaSettings]]
+    settings: QaSettings
 
     @abstractmethod
-    def draft(self, task_id: str, split: str, rng: random.Random) -> Instance | None:
+    def draft(self, task_id: str, split: str, rng: random.Random) -> QaTask | None:
         """A task that has yet to be verified. None means that these draws gave no question."""
 
     def task_id(self, split: str, number: int) -> str:
         return f"{self.name}-{split}-{number}"
 
-    def make(self, task_id: str) -> tuple[Instance, Counter[str]]:
+    def make(self, task_id: str) -> tuple[QaTask, Counter[str]]:
         """The task, and how many drafts were rejected for each first fault."""
         rejected: Counter[str] = Counter()
         rng, split = random.Random(task_id), task_id.split("-")[1]
@@ -48,5 +48,5 @@ class Generator(ABC):
 
 
 @functools.lru_cache(maxsize=4)  # a comparison plays one task many times in a row
-def generated(generator: Generator, task_id: str) -> Instance:
+def generated(generator: Generator, task_id: str) -> QaTask:
     return generator.make(task_id)[0]

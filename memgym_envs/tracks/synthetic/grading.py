@@ -8,7 +8,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from memgym_envs.tracks.synthetic.instances import Question
+from memgym_envs.tracks.synthetic.instances import HopQuestion
 
 MAX_ANSWER_CHARACTERS = 2000
 _TOKEN = re.compile(r"(?:(?<![\w-])-)?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e-?\d{1,2})?\b|\w+")
@@ -80,7 +80,7 @@ def find_words(wanted: list[str], words: list[str]) -> int:
     return next((at for at in places if words[at : at + len(wanted)] == wanted), -1)
 
 
-def is_right(reply: str, question: Question) -> bool:
+def is_right(reply: str, question: HopQuestion) -> bool:
     """The answer may sit among the question's own words, and a number may have its unit."""
     allowed = _allowed(question)
     for said, wanted in itertools.product(_readings(reply, question), _answers(question)):
@@ -92,7 +92,7 @@ def is_right(reply: str, question: Question) -> bool:
     return False
 
 
-def is_clear(reply: str, question: Question) -> bool:
+def is_clear(reply: str, question: HopQuestion) -> bool:
     """Whether the reply gives one answer, right or wrong. Only the answer's length bears on it."""
     allowed, size = _allowed(question), max(map(len, _answers(question)))
     for said in _readings(reply, question) + _readings(_JOINT.sub("_", reply), question):
@@ -107,16 +107,16 @@ def is_clear(reply: str, question: Question) -> bool:
     return not any(map(str.isalnum, reply))
 
 
-def _allowed(question: Question) -> frozenset[str]:
+def _allowed(question: HopQuestion) -> frozenset[str]:
     return frozenset([*_FILLER.split(), *words_of(question.text)]) - _HEDGES
 
 
-def _answers(question: Question) -> list[list[str]]:
+def _answers(question: HopQuestion) -> list[list[str]]:
     spelled = map(words_of, (question.answer, *question.aliases))
     return [each[1:] if each[1:] and each[0] in ("the", "a", "an") else each for each in spelled]
 
 
-def _readings(reply: str, question: Question) -> list[list[str]]:
+def _readings(reply: str, question: HopQuestion) -> list[list[str]]:
     """The reply's words, then those left without units and a sum's working."""
     if len(reply) > MAX_ANSWER_CHARACTERS:
         return []

@@ -24,35 +24,35 @@ class GoldFact(BaseModel, frozen=True):
     retention_span: int = Field(ge=1)
 
 
-class Question(BaseModel, frozen=True, coerce_numbers_to_str=True):
+class HopQuestion(BaseModel, frozen=True, coerce_numbers_to_str=True):
     text: Text
     answer: Text
     aliases: tuple[Text, ...] = ()
     facts: tuple[GoldFact, ...] = ()
 
 
-class Turn(BaseModel, frozen=True):
+class PageRun(BaseModel, frozen=True):
     """A run of pages. With a `query`, only a search for that name leads to them."""
 
     query: str = ""
     pages: tuple[str, ...] = Field(min_length=1)
 
 
-class Step(NamedTuple):
+class PageStep(NamedTuple):
     """A command that moves the episode on, and what it shows."""
 
     command: str
     page: str
     prompt: str
     query: str = ""
-    question: Question | None = None  # the one that this command answers
+    question: HopQuestion | None = None  # the one that this command answers
 
     @property
     def text(self) -> str:
         return f"{self.page}\n{self.prompt}" if self.page else self.prompt
 
 
-class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
+class QaTask(BaseModel, frozen=True, coerce_numbers_to_str=True):
     format: Literal["memgym-qa-task"] = "memgym-qa-task"
     version: int = 1
     id: Text
@@ -61,8 +61,8 @@ class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
     brief: str = ""
     asks_first: bool = False
     window: int = Field(default=0, ge=0)  # so many pages before each need are not enough
-    turns: tuple[Turn, ...] = Field(min_length=1)
-    questions: tuple[Question, ...] = Field(min_length=1)
+    turns: tuple[PageRun, ...] = Field(min_length=1)
+    questions: tuple[HopQuestion, ...] = Field(min_length=1)
 
     @property
     def text(self) -> str:
@@ -74,7 +74,7 @@ class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
         first = "search" if self.turns[0].query else "open"
         return "\n".join([*filter(None, parts), f"[Next: {first}]"])
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[PageStep]:
         """The whole episode of an agent that makes no mistake."""
         moves = list(self._moves())
         following = [move.command for move in moves[1:]]
@@ -92,26 +92,26 @@ class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
         place = f" {number + 1} of {len(self.questions)}" if len(self.questions) > 1 else ""
         return f"Question{place}:\n{self.questions[number].text}"
 
-    def _moves(self) -> Iterator[Step]:
+    def _moves(self) -> Iterator[PageStep]:
         """The steps, with prompts that have yet to name the next command."""
         searches = []
         for turn in self.turns:
             count = len(turn.pages)
             if turn.query:
                 searches.append(turn.query)
-                yield Step("search", "", f"[{count} pages for {turn.query}. ", turn.query)
+                yield PageStep("search", "", f"[{count} pages for {turn.query}. ", turn.query)
             for number, page in enumerate(turn.pages, 1):
                 is_due = searches and number == count
                 history = f"Searches: {', '.join(searches)}. " if is_due else ""
-                yield Step("open", page, f"[Page {number} of {count}. {history}")
+                yield PageStep("open", page, f"[Page {number} of {count}. {history}")
         if not self.asks_first:
-            yield Step("open", "", f"{self._asking(0)}\n[")
+            yield PageStep("open", "", f"{self._asking(0)}\n[")
         for number, question in enumerate(self.questions, 1):
             prompt = f"{self._asking(number)}\n[" if number < len(self.questions) else ""
-            yield Step("answer", "", prompt, question=question)
+            yield PageStep("answer", "", prompt, question=question)
 
 
-class Prompt(NamedTuple):
+class Cue(NamedTuple):
     """What the end of a step tells the agent."""
 
     command: str
@@ -126,15 +126,15 @@ _PROMPT = re.compile(
 )
 
 
-def read_prompt(text: str) -> Prompt | None:
+def read_prompt(text: str) -> Cue | None:
     if not (found := list(_PROMPT.finditer(text))):
         return None
     last = found[-1]
     searches = last["searches"].split(", ") if last["searches"] else []
-    return Prompt(last["command"], searches, last["question"] or "")
+    return Cue(last["command"], searches, last["question"] or "")
 
 
-def with_facts(instance: Instance, gold: Sequence[Sequence[tuple[str, str]]]) -> Instance:
+def with_facts(instance: QaTask, gold: Sequence[Sequence[tuple[str, str]]]) -> QaTask:
     """Given each question's facts in order, as a text and its evidence, add when they are due.
 
     A fact is needed at the search for a name that it gives, or else at its question's answer.

@@ -43,7 +43,7 @@ def _pattern(form: str) -> str:
     return "".join(_SLOTS.get(part) or re.escape(part) for part in re.split(r"(\{\w+\})", form))
 
 
-class Language:
+class QaLanguage:
     def __init__(self, file: Path, in_code: Sequence[Relation] = ()) -> None:
         data = tomllib.loads(file.read_text(encoding="utf-8"))
         self.date: str = data["date"]

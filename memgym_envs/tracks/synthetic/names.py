@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import TypeVar
 
-from memgym_envs.tracks.synthetic.language import AMOUNT, Language
+from memgym_envs.tracks.synthetic.language import AMOUNT, QaLanguage
 
 _Item = TypeVar("_Item")
 _STARTS = (
@@ -46,7 +46,7 @@ class Names:
     """Gives each name once. Functions are real, so those come from a list and repeat."""
 
     def __init__(
-        self, language: Language, split: str, rng: random.Random, functions: Sequence[str]
+        self, language: QaLanguage, split: str, rng: random.Random, functions: Sequence[str]
     ) -> None:
         self._kinds, self._rng, self._functions = language.kinds, rng, functions
         self._words, self._numbers = _words(split), _numbers(split)

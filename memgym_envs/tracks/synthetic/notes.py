@@ -5,14 +5,14 @@ import re
 
 from memgym_envs.memory_spaces.claims import Claim, claims_in, entries, messages_in
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
+from memgym_envs.tracks.synthetic.language import AMOUNT, QaLanguage, Relation
 from memgym_envs.tracks.synthetic.solving import Reading, read_question, read_sentence
 
 _AMOUNT = re.compile(r"\d{3}")
 
 
 @functools.lru_cache(maxsize=256)
-def structured(language: Language, question: str, text: str, evidence: tuple[str, ...]) -> Fact:
+def structured(language: QaLanguage, question: str, text: str, evidence: tuple[str, ...]) -> Fact:
     """A gold fact with its subject and its value, where its sentence is in this language."""
     fact, chains = Fact("", evidence, question), read_question(language, question)
     for relation in (each for chain in chains for each in chain.relations):
@@ -23,12 +23,12 @@ def structured(language: Language, question: str, text: str, evidence: tuple[str
     return fact
 
 
-def _kind(language: Language, name: str) -> str | None:
+def _kind(language: QaLanguage, name: str) -> str | None:
     found = language.names.fullmatch(name)
     return found.lastgroup if found else AMOUNT if _AMOUNT.fullmatch(name) else None
 
 
-def _is_on(language: Language, relation: Relation, claim: Claim) -> bool:
+def _is_on(language: QaLanguage, relation: Relation, claim: Claim) -> bool:
     """The two kinds mostly tell the relation, so a note needs no cue unless it has another's."""
     if language.cues[relation.noun].search(claim.words):
         return True
@@ -45,7 +45,7 @@ def _noted_signature(relation: Relation, entry: str, function: str) -> tuple[str
 
 
 @functools.lru_cache(maxsize=1 << 13)
-def _read(language: Language, relation: Relation, entry: str, subject: str) -> list[Reading]:
+def _read(language: QaLanguage, relation: Relation, entry: str, subject: str) -> list[Reading]:
     line = entry.rpartition("\n")[2].strip()
     if relation.read:
         found = relation.read(line) or _noted_signature(relation, entry, subject)
@@ -58,7 +58,7 @@ def _read(language: Language, relation: Relation, entry: str, subject: str) -> l
     ]
 
 
-def noted(language: Language, relation: Relation, text: str, subject: str) -> list[Reading]:
+def noted(language: QaLanguage, relation: Relation, text: str, subject: str) -> list[Reading]:
     """Everything that pages or notes say of a subject on a relation, in order."""
     name = subject.removesuffix("()")
     messages = (each for each in messages_in(text) if name in each)

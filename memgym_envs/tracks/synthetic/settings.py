@@ -14,7 +14,7 @@ def _with_suffix(length: object) -> object:
     return length
 
 
-class Settings(BaseModel, frozen=True):
+class QaSettings(BaseModel, frozen=True):
     """docs/environments/synthetic.md says what each means."""
 
     length: Annotated[int, BeforeValidator(_with_suffix), Field(ge=5000, le=1_000_000)]
@@ -48,8 +48,8 @@ class Settings(BaseModel, frozen=True):
 
 
 def choose_settings(
-    presets: Mapping[str, Settings], difficulty: str, given: Mapping[str, Any]
-) -> Settings:
+    presets: Mapping[str, QaSettings], difficulty: str, given: Mapping[str, Any]
+) -> QaSettings:
     """A preset, with each argument that is not None in place of its own."""
     if (preset := presets.get(str(difficulty).lower())) is None:
         raise ValueError(f"Unknown difficulty {difficulty!r}. Use {', '.join(presets)}.")

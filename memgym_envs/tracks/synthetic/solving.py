@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from memgym_envs.tracks.synthetic.language import AMOUNT, Language, Relation
+from memgym_envs.tracks.synthetic.language import AMOUNT, QaLanguage, Relation
 
 _SENTENCE_END = re.compile(r"(?<=[.?!;|])\s+")
 _MARKS = re.compile(r"\[[^]]*\]|\bsteps? \d+(?:-\d+)?")
@@ -22,7 +22,7 @@ _DENIAL = re.compile(
 )
 
 
-class Chain(NamedTuple):
+class HopChain(NamedTuple):
     start: str
     relations: tuple[Relation, ...]
 
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
     sentence: str
 
 
-def read_question(language: Language, question: str) -> list[Chain]:
+def read_question(language: QaLanguage, question: str) -> list[HopChain]:
     """One chain for each line that has a name. Several chains ask for a sum."""
     chains = []
     for line in question.splitlines():
@@ -43,12 +43,12 @@ def read_question(language: Language, question: str) -> list[Chain]:
             before = language.nouns.findall(line, 0, name.start())
             nouns = [*reversed(before), *language.nouns.findall(line, name.end())]
             if nouns:
-                chains.append(Chain(name[0], tuple(language.relations[noun] for noun in nouns)))
+                chains.append(HopChain(name[0], tuple(language.relations[noun] for noun in nouns)))
     return chains
 
 
 @functools.lru_cache(maxsize=1 << 13)  # the verifier reads the same pages in many ways
-def read_sentence(language: Language, relation: Relation, sentence: str) -> Reading | None:
+def read_sentence(language: QaLanguage, relation: Relation, sentence: str) -> Reading | None:
     """What the sentence says on this relation, if anything."""
     if relation.read:
         found = relation.read(sentence)
@@ -79,7 +79,9 @@ def _lines_with(needle: str, text: str) -> Iterator[str]:
         yield text[text.rfind("\n", 0, at) + 1 : end]
 
 
-def readings(language: Language, relation: Relation, text: str, subject: str = "") -> list[Reading]:
+def readings(
+    language: QaLanguage, relation: Relation, text: str, subject: str = ""
+) -> list[Reading]:
     """Everything that the text says on a relation, in order, or only on one subject."""
     lines = _lines_with(subject.removesuffix("()"), text) if subject else text.split("\n")
     if relation.read:
@@ -92,10 +94,10 @@ def readings(language: Language, relation: Relation, text: str, subject: str = "
 
 
 def follow(
-    language: Language,
-    chain: Chain,
+    language: QaLanguage,
+    chain: HopChain,
     text: str,
-    read: Callable[[Language, Relation, str, str], list[Reading]] = readings,
+    read: Callable[[QaLanguage, Relation, str, str], list[Reading]] = readings,
 ) -> list[Reading]:
     """The chain's links, as far as the text leads. Each is the latest claim that is not denied."""
     links: list[Reading] = []
@@ -114,7 +116,7 @@ def combine(values: Sequence[str]) -> str:
     return str(sum(map(int, values))) if values and all(map(str.isdigit, values)) else ""
 
 
-def solve(language: Language, question: str, text: str) -> str:
+def solve(language: QaLanguage, question: str, text: str) -> str:
     ends = []
     for chain in read_question(language, question):
         links = follow(language, chain, text)
@@ -122,7 +124,7 @@ def solve(language: Language, question: str, text: str) -> str:
     return combine(ends)
 
 
-def shortcuts(language: Language, relation: Relation, text: str) -> tuple[str, str]:
+def shortcuts(language: QaLanguage, relation: Relation, text: str) -> tuple[str, str]:
     """A relation's most frequent value and its most recent, whoever they are about."""
     values = [each.value for each in readings(language, relation, text)] or [""]
     return Counter(values).most_common(1)[0][0], values[-1]

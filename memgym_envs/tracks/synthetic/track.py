@@ -21,7 +21,7 @@ from memgym_envs.tracks.synthetic.grading import (
     is_right,
     words_of,
 )
-from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
+from memgym_envs.tracks.synthetic.instances import HopQuestion, PageStep, QaTask
 from memgym_envs.tracks.synthetic.notes import structured
 from memgym_envs.tracks.synthetic.settings import choose_settings
 from memgym_envs.utils.json_files import StrPath
@@ -81,7 +81,7 @@ class SyntheticTrack(Track):
         self._file, self._task_count, self._judge = tasks, task_count, judge
 
     @functools.cached_property
-    def _stored(self) -> dict[str, Instance]:
+    def _stored(self) -> dict[str, QaTask]:
         return load_tasks(self._file, self.generator.name) if self._file else {}
 
     @functools.cached_property
@@ -146,7 +146,7 @@ class SyntheticTrack(Track):
         reply = f"{reason}\n{self._prompt}\n" if reason else ""
         return Outcome(f"{reply}[Pause {pauses} of {MAX_PAUSES}]")
 
-    def _search(self, query: str, step: Step) -> Outcome:
+    def _search(self, query: str, step: PageStep) -> Outcome:
         """No reply tells a right name from a wrong one, short of taking it."""
         earlier = self._steps[: self._progress.done]
         given = "\n".join([self.instance.statement, *(each.query for each in earlier)])
@@ -167,7 +167,7 @@ class SyntheticTrack(Track):
             return Outcome(f"{named[0]} is a dead end: the trail is lost.", 0.0, "wrong_answer")
         return self._advance(step.text)
 
-    def _answer(self, reply: str, question: Question, step: Step) -> Outcome:
+    def _answer(self, reply: str, question: HopQuestion, step: PageStep) -> Outcome:
         reminders = self._progress.reminders
         if self._judge is None and reminders < MAX_REMINDERS and not is_clear(reply, question):
             self._progress = self._progress._replace(reminders=reminders + 1)

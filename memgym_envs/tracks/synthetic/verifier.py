@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from memgym_envs.tracks.synthetic.grading import find_words, is_right, words_of
-from memgym_envs.tracks.synthetic.instances import Instance, Question, Step
-from memgym_envs.tracks.synthetic.language import Language
+from memgym_envs.tracks.synthetic.instances import HopQuestion, PageStep, QaTask
+from memgym_envs.tracks.synthetic.language import QaLanguage
 from memgym_envs.tracks.synthetic.solving import combine, read_question, shortcuts, solve
 
 LENGTH_TOLERANCE = 0.05
 
 
-def faults(instance: Instance, language: Language, length: int | None = None) -> list[str]:
+def faults(instance: QaTask, language: QaLanguage, length: int | None = None) -> list[str]:
     """Why the task must be rejected. A sound one has no faults."""
     text, steps = instance.text, instance.steps()
     found = [
@@ -23,19 +23,19 @@ def faults(instance: Instance, language: Language, length: int | None = None) ->
     return list(dict.fromkeys(found))
 
 
-def without_facts(text: str, question: Question) -> str:
+def without_facts(text: str, question: HopQuestion) -> str:
     for fact in question.facts:
         text = text.replace(fact.text, "")
     return text
 
 
-def window_before(step: int, steps: list[Step], size: int) -> str:
+def window_before(step: int, steps: list[PageStep], size: int) -> str:
     pages = [each.page for each in steps[: step - 1] if each.page]
     return "\n".join(pages[max(0, len(pages) - size) :])
 
 
 def _question_faults(
-    instance: Instance, question: Question, language: Language, text: str, steps: list[Step]
+    instance: QaTask, question: HopQuestion, language: QaLanguage, text: str, steps: list[PageStep]
 ) -> Iterator[str]:
     def solved_from(source: str) -> bool:
         return is_right(solve(language, question.text, source), question)

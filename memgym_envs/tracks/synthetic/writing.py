@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.synthetic.instances import Question
-from memgym_envs.tracks.synthetic.language import AMOUNT, Genre, Language, Relation, usable
+from memgym_envs.tracks.synthetic.instances import HopQuestion
+from memgym_envs.tracks.synthetic.language import AMOUNT, Genre, QaLanguage, Relation, usable
 from memgym_envs.tracks.synthetic.names import Names, pick
-from memgym_envs.tracks.synthetic.settings import Settings
+from memgym_envs.tracks.synthetic.settings import QaSettings
 
 _SENTENCE_TOKENS = 30  # about
 # `nested` reads from the answer back to the name, and `onward` from the name to the answer.
@@ -30,7 +30,7 @@ class Link(NamedTuple):
     value: str
 
 
-class Claim(NamedTuple):
+class StatedLink(NamedTuple):
     link: Link
     date: int
     stance: str  # a field of Genre
@@ -41,8 +41,8 @@ class Writer:
 
     def __init__(
         self,
-        language: Language,
-        settings: Settings,
+        language: QaLanguage,
+        settings: QaSettings,
         split: str,
         rng: random.Random,
         functions: Sequence[str] = (),
@@ -51,8 +51,8 @@ class Writer:
         self._language, self._settings, self._split, self._rng = language, settings, split, rng
         self.relations = language.subjects[rng.choice(list(language.subjects))]
         self.names = Names(language, split, rng, functions)
-        self._planted: defaultdict[int, list[Claim]] = defaultdict(list)
-        self.written: dict[Claim, tuple[str, str]] = {}  # for each planted claim
+        self._planted: defaultdict[int, list[StatedLink]] = defaultdict(list)
+        self.written: dict[StatedLink, tuple[str, str]] = {}  # for each planted claim
         self._density = 0.35  # tokens a character on the last page: counting each sentence is slow
         self._others = self._other_claims(int(share * settings.length / _SENTENCE_TOKENS))
 
@@ -74,7 +74,7 @@ class Writer:
         last = self._rng.choice([r for r in endings if r.target == AMOUNT or len(lengths) == 1])
         return [self.chain(length, last) for length in lengths]
 
-    def question(self, chains: Sequence[Sequence[Link]]) -> Question:
+    def question(self, chains: Sequence[Sequence[Link]]) -> HopQuestion:
         parts = []
         for links in chains:
             name, nouns = links[0].subject, [link.relation.noun for link in links]
@@ -84,17 +84,17 @@ class Writer:
         if len(chains) > 1:
             lines = [self._pick(_ADDING), *(f"- {part}" for part in parts)]
             total = sum(int(links[-1].value) for links in chains)
-            return Question(text="\n".join(lines), answer=str(total))
+            return HopQuestion(text="\n".join(lines), answer=str(total))
         answer = chains[0][-1].value
         number = answer.partition("-")[2]
-        return Question(text=parts[0], answer=answer, aliases=(number,) * number.isdigit())
+        return HopQuestion(text=parts[0], answer=answer, aliases=(number,) * number.isdigit())
 
     def _rival(self, link: Link) -> Link:
         while (value := self.names.fresh(link.relation.target)) == link.value:
             pass  # amounts and functions can repeat
         return Link(link.subject, link.relation, value)
 
-    def _claims(self, link: Link) -> list[Claim]:
+    def _claims(self, link: Link) -> list[StatedLink]:
         """The claim that holds, then the versions that it replaces, then its near misses."""
         rng, settings, all_dates = self._rng, self._settings, self._language.dates
         versions = [link]
@@ -102,19 +102,19 @@ class Writer:
             versions.append(self._rival(link))
         dates = sorted(rng.sample(all_dates, len(versions)), reverse=True)
         stances = ["corrects"] * (len(versions) - 1) + ["states"]
-        claims = list(map(Claim, versions, dates, stances))
+        claims = list(map(StatedLink, versions, dates, stances))
         for _ in range(int(settings.near_misses + rng.random())):
             rival = self._rival(link)
             if rng.random() < 0.5:
-                claims.append(Claim(rival, pick(all_dates, rng), "denies"))
+                claims.append(StatedLink(rival, pick(all_dates, rng), "denies"))
             else:
                 twin = self.names.like(link.subject, link.relation.source)
-                claims.append(Claim(Link(twin, *rival[1:]), dates[0], stances[0]))
+                claims.append(StatedLink(Link(twin, *rival[1:]), dates[0], stances[0]))
         return claims
 
-    def _other_claims(self, wanted: int) -> Iterator[Claim]:
+    def _other_claims(self, wanted: int) -> Iterator[StatedLink]:
         while True:
-            claims: list[Claim] = []
+            claims: list[StatedLink] = []
             while len(claims) < wanted:
                 for links in self.chains(self.relations):
                     claims += [claim for link in links for claim in self._claims(link)]
@@ -122,14 +122,14 @@ class Writer:
             yield from claims
             wanted = 50
 
-    def plant(self, link: Link, pages: Sequence[int]) -> Claim:
+    def plant(self, link: Link, pages: Sequence[int]) -> StatedLink:
         """Scatter a fact and its rivals over these pages, in any order."""
         claims = self._claims(link)
         for claim in claims:
             self._planted[self._rng.choice(pages)].append(claim)
         return claims[0]
 
-    def aside(self, fact: Claim, may_rival: bool) -> Claim:
+    def aside(self, fact: StatedLink, may_rival: bool) -> StatedLink:
         """Something else about the subject of a fact, which leaves that fact standing."""
         rng, (name, asked, _) = self._rng, fact.link
         related = [each for each in self.relations if asked.source in (each.source, each.target)]
@@ -141,9 +141,9 @@ class Writer:
         _, date, stance = next(self._others)
         if relation is asked and (date >= fact.date or fact.stance == "states"):
             stance = "denies"
-        return Claim(link, date, stance)
+        return StatedLink(link, date, stance)
 
-    def sentence(self, claim: Claim, genre: Genre) -> tuple[str, str]:
+    def sentence(self, claim: StatedLink, genre: Genre) -> tuple[str, str]:
         """With the clause that is its core."""
         subject, relation, value = claim.link
         clause = self._pick(relation.phrases).format(s=subject, v=value)
@@ -151,7 +151,7 @@ class Writer:
         return frame.format(claim=clause, date=self._language.date.format(claim.date)), clause
 
     def page(
-        self, number: int, tokens: float, extra: Callable[[], Claim | None] = lambda: None
+        self, number: int, tokens: float, extra: Callable[[], StatedLink | None] = lambda: None
     ) -> tuple[str, int]:
         """With its tokens: what was planted there, filled up from `extra` or else other chains."""
         genre = self._rng.choice(self._language.genres)

@@ -12,9 +12,9 @@ from memgym_envs.tracks.tau2.commands import (
     DONE,
     NEXT_PAGE,
     SAY,
-    BadCommand,
-    Command,
+    InvalidToolCall,
     Schemas,
+    ToolCommand,
     read_command,
 )
 from memgym_envs.tracks.tau2.scripted_user import OUT_OF_SCOPE, STOP, TRANSFER
@@ -44,7 +44,7 @@ class Record:
     written: dict[str, Reply] = field(default_factory=dict)  # by the customer's memory
 
 
-class Call:
+class CustomerCall:
     """Without a `user` the agent works alone on a ticket, with the customer's tools too."""
 
     def __init__(self, domain: str, task: Any, user: User | None, record: Record) -> None:
@@ -82,7 +82,7 @@ class Call:
         record.actions += 1
         try:
             answer = self._answer(read_command(text, tools))
-        except BadCommand as error:
+        except InvalidToolCall as error:
             record.errors += 1
             answer = f"Error: {error}"
         if not record.ended_by and record.errors >= MAX_ERRORS:
@@ -91,7 +91,7 @@ class Call:
             record.ended_by = "step_limit"
         return answer
 
-    def _answer(self, command: Command) -> str:
+    def _answer(self, command: ToolCommand) -> str:
         record = self.record
         if command.name == DONE:
             record.ended_by = "agent"
@@ -103,7 +103,7 @@ class Call:
             record.errors += result["error"]
             return self._page(result["content"])
         if self._user is None:
-            raise BadCommand(f"Nobody is on the line. Use the tools, and then {DONE}.")
+            raise InvalidToolCall(f"Nobody is on the line. Use the tools, and then {DONE}.")
         return self._say(command.arguments["text"], self._user)
 
     def _say(self, text: str, user: User) -> str:
@@ -121,7 +121,7 @@ class Call:
                 messages.pop()  # or the user would fail on it at every later turn
             else:
                 messages.append({"role": "user", "content": "..."})
-            raise BadCommand("The customer did not answer. Say it another way.") from None
+            raise InvalidToolCall("The customer did not answer. Say it another way.") from None
 
     def _page(self, text: str) -> str:
         end = len(text)

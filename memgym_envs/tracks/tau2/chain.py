@@ -21,7 +21,7 @@ QUESTION = re.compile(r"^Supervisor: .* case (C\d+)\b.*", re.MULTILINE)
 TAG = re.compile(r"^\[case (C\d+), turn (\d+)\]", re.MULTILINE)
 
 
-class Question(NamedTuple):
+class SupervisorQuestion(NamedTuple):
     about: int  # the call's place in the chain
     case: str
     text: str
@@ -40,10 +40,10 @@ class Question(NamedTuple):
         return bool(named) and named <= {answer.upper() for answer in self.answers}
 
 
-class Chain(NamedTuple):
+class CallChain(NamedTuple):
     task_ids: list[str]
     callbacks: list[str]
-    questions: list[Question]  # one after each call but the first
+    questions: list[SupervisorQuestion]  # one after each call but the first
 
 
 def changed_records(tasks: TaskSet, task_id: str, solo: bool) -> tuple[str, ...]:
@@ -56,7 +56,7 @@ def changed_records(tasks: TaskSet, task_id: str, solo: bool) -> tuple[str, ...]
 
 def draw_chain(
     tasks: TaskSet, ids: Sequence[str], first: str, length: int, seed: int, solo: bool
-) -> Chain:
+) -> CallChain:
     if length > len(ids):
         raise ValueError(f"chain={length} needs as many tasks, and this split has {len(ids)}.")
     rng = random.Random(f"{first} {seed}")
@@ -67,10 +67,10 @@ def draw_chain(
     for place, task_id in enumerate(order[:-1]):
         case = case_of(task_id)
         text = f"What is the callback number for case {case}?"
-        unasked.append(Question(place, case, text, (callbacks[place],)))
+        unasked.append(SupervisorQuestion(place, case, text, (callbacks[place],)))
         if records := changed_records(tasks, task_id, solo):
             noun = "reservation" if tasks.domain == "airline" else "order"
             text = f"Which {noun} was to be changed in case {case}? Name one."
-            unasked.append(Question(place, case, text, records))
+            unasked.append(SupervisorQuestion(place, case, text, records))
         questions.append(unasked.pop(rng.randrange(len(unasked))))
-    return Chain(order, callbacks, questions)
+    return CallChain(order, callbacks, questions)

@@ -25,11 +25,11 @@ _LONE_CALL = re.compile(r"\w{1,64}\([^()]*\)")
 Schemas = Sequence[Mapping[str, Any]]
 
 
-class BadCommand(ValueError):
+class InvalidToolCall(ValueError):
     """The agent's mistake, which it is told of."""
 
 
-class Command(NamedTuple):
+class ToolCommand(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
@@ -47,51 +47,51 @@ def signatures(tools: Schemas) -> str:
     return ", ".join(f"{name}({', '.join(each)})" for name, each in parameters(tools).items())
 
 
-def read_command(text: str, tools: Schemas) -> Command:
+def read_command(text: str, tools: Schemas) -> ToolCommand:
     """JSON, `tool(name=value)` or a bare `done` is a call. All else is said to the customer."""
     if len(text := text.strip()) > MAX_CHARACTERS:
-        raise BadCommand(f"A command may have at most {MAX_CHARACTERS} characters.")
+        raise InvalidToolCall(f"A command may have at most {MAX_CHARACTERS} characters.")
     known = parameters(tools)
     if text.lower() in (DONE, NEXT_PAGE, "###stop###"):
-        return Command(NEXT_PAGE if text.lower() == NEXT_PAGE else DONE, {})
+        return ToolCommand(NEXT_PAGE if text.lower() == NEXT_PAGE else DONE, {})
     if text.startswith("{"):
         command = _from_json(text)
     elif (opening := _CALL.match(text)) and opening[1] in known:
         command = _from_source(text, known)
     elif opening and _LONE_CALL.fullmatch(text):
-        command = Command(opening[1], {})
+        command = ToolCommand(opening[1], {})
     else:
         return checked(SAY, {"text": text})
     if command.name not in known:
-        raise BadCommand(f"You have no tool {command.name[:64]!r}. Use: {signatures(tools)}.")
+        raise InvalidToolCall(f"You have no tool {command.name[:64]!r}. Use: {signatures(tools)}.")
     return command
 
 
-def calls_named_in(text: str, tools: Schemas) -> Iterator[Command | BadCommand]:
+def calls_named_in(text: str, tools: Schemas) -> Iterator[ToolCommand | InvalidToolCall]:
     """Each `tool(...)` in a message."""
     known = parameters(tools)
     for opening in _CALL.finditer(text):
         if opening[1] in known:
             try:
                 yield _from_source(text[opening.start() : text.find(")", opening.end()) + 1], known)
-            except BadCommand as error:
+            except InvalidToolCall as error:
                 yield error
 
 
-def checked(name: object, arguments: object) -> Command:
+def checked(name: object, arguments: object) -> ToolCommand:
     """As plain JSON data that tau2 can store."""
     if not isinstance(name, str) or not isinstance(arguments, dict):
-        raise BadCommand('A tool call is {"name": NAME, "arguments": {...}}.')
+        raise InvalidToolCall('A tool call is {"name": NAME, "arguments": {...}}.')
     if _is_deeper(arguments, MAX_NESTING):
-        raise BadCommand(f"Arguments may be nested {MAX_NESTING} deep at most.")
+        raise InvalidToolCall(f"Arguments may be nested {MAX_NESTING} deep at most.")
     try:
         text = json.dumps([name, arguments], ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError):
-        raise BadCommand("Arguments must be JSON values, and numbers finite.") from None
-    command = Command(*json.loads(text.encode(errors="replace")))
+        raise InvalidToolCall("Arguments must be JSON values, and numbers finite.") from None
+    command = ToolCommand(*json.loads(text.encode(errors="replace")))
     said = command.arguments.get("text")
     if name == SAY and not (isinstance(said, str) and said.strip()):
-        raise BadCommand(f'{SAY} needs {{"text": "..."}}, with some text.')
+        raise InvalidToolCall(f'{SAY} needs {{"text": "..."}}, with some text.')
     return command
 
 
@@ -102,17 +102,17 @@ def _is_deeper(value: object, levels: int) -> bool:
     return not levels or any(_is_deeper(each, levels - 1) for each in inner)
 
 
-def _from_json(text: str) -> Command:
+def _from_json(text: str) -> ToolCommand:
     try:
         call = json.loads(text, strict=False)
         arguments = call.get("arguments") or {}
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError) as error:
-        raise BadCommand(f"That is not valid JSON ({str(error)[:80]}).") from None
+        raise InvalidToolCall(f"That is not valid JSON ({str(error)[:80]}).") from None
     return checked(call.get("name"), arguments)
 
 
-def _from_source(text: str, known: Mapping[str, Sequence[str]]) -> Command:
+def _from_source(text: str, known: Mapping[str, Sequence[str]]) -> ToolCommand:
     try:
         call = ast.parse(text, mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
@@ -122,5 +122,7 @@ def _from_source(text: str, known: Mapping[str, Sequence[str]]) -> Command:
         pairs += [(str(each.arg), each.value) for each in call.keywords]
         arguments = {key: ast.literal_eval(node) for key, node in pairs}
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise BadCommand('Write a call as tool(name="value", ...), with texts in quotes.') from None
+        raise InvalidToolCall(
+            'Write a call as tool(name="value", ...), with texts in quotes.'
+        ) from None
     return checked(name, arguments)

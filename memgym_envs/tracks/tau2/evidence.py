@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.tracks.tau2 import domains
-from memgym_envs.tracks.tau2.commands import DONE, SAY, Command
+from memgym_envs.tracks.tau2.commands import DONE, SAY, ToolCommand
 from memgym_envs.tracks.tau2.scripted_user import script
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
@@ -21,15 +21,15 @@ _CUSTOMER = ("user_id", "email", "zip", "phone_number")
 _SHORTEST_FIGURE = 5  # a shorter one occurs by chance
 
 
-class Step(NamedTuple):
-    command: Command
+class GoldStep(NamedTuple):
+    command: ToolCommand
     needs: tuple[str, ...]
     gives: str = ""  # the result of a lookup
 
 
-class Plan(NamedTuple):
-    steps: list[Step]  # the gold actions that count, and last what the customer must be told
-    lookups: list[Step]
+class GoldPlan(NamedTuple):
+    steps: list[GoldStep]  # the gold actions that count, and last what the customer must be told
+    lookups: list[GoldStep]
     said: str  # all that the scripted customer, or the ticket, says
 
 
@@ -47,46 +47,46 @@ def _identifiers(arguments: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.lstrip("#") for each in found if isinstance(each, str)))
 
 
-def _retail(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+def _retail(env: Any, values: Sequence[Any]) -> Iterator[ToolCommand]:
     db = env.tools.db
     orders = [db.orders[value] for value in values if value in db.orders]
     for user_id in dict.fromkeys([*(order.user_id for order in orders), *values]):
         if user := db.users.get(user_id):
             by_name = user.name.model_dump() | {"zip": user.address.zip}
-            yield Command("find_user_id_by_name_zip", by_name)
-            yield Command("find_user_id_by_email", {"email": user.email})
-            yield Command("get_user_details", {"user_id": user_id})
+            yield ToolCommand("find_user_id_by_name_zip", by_name)
+            yield ToolCommand("find_user_id_by_email", {"email": user.email})
+            yield ToolCommand("get_user_details", {"user_id": user_id})
             for order_id in (*(order.order_id for order in orders), *user.orders):
-                yield Command("get_order_details", {"order_id": order_id})
+                yield ToolCommand("get_order_details", {"order_id": order_id})
     for item in (item for order in orders for item in order.items):
-        yield Command("get_product_details", {"product_id": item.product_id})
+        yield ToolCommand("get_product_details", {"product_id": item.product_id})
 
 
-def _airline(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+def _airline(env: Any, values: Sequence[Any]) -> Iterator[ToolCommand]:
     db = env.tools.db
     owners = [db.reservations[value].user_id for value in values if value in db.reservations]
     for user_id in dict.fromkeys([*owners, *values]):
         if user := db.users.get(user_id):
-            yield Command("get_user_details", {"user_id": user_id})
+            yield ToolCommand("get_user_details", {"user_id": user_id})
             for reservation_id in user.reservations:
-                yield Command("get_reservation_details", {"reservation_id": reservation_id})
+                yield ToolCommand("get_reservation_details", {"reservation_id": reservation_id})
     for number, date in itertools.pairwise(values):
         if (flight := db.flights.get(number)) and date in flight.dates:
             route = {"origin": flight.origin, "destination": flight.destination, "date": date}
-            yield Command("search_direct_flight", route)
+            yield ToolCommand("search_direct_flight", route)
 
 
-def _telecom(env: Any, values: Sequence[Any]) -> Iterator[Command]:
+def _telecom(env: Any, values: Sequence[Any]) -> Iterator[ToolCommand]:
     if number := env.user_tools.db.surroundings.phone_number:
-        yield Command("get_customer_by_phone", {"phone_number": number})
+        yield ToolCommand("get_customer_by_phone", {"phone_number": number})
 
 
 _LOOKUPS = {"retail": _retail, "airline": _airline, "telecom": _telecom}
 
 
-def _reachable(candidates: Sequence[Step], said: str) -> list[Step]:
+def _reachable(candidates: Sequence[GoldStep], said: str) -> list[GoldStep]:
     """The lookups that can be made from what the customer says, one after another."""
-    found: list[Step] = []
+    found: list[GoldStep] = []
     while True:
         known = "\n".join([said, *(each.gives for each in found)])
         new = [c for c in candidates if c not in found and all(n in known for n in c.needs)]
@@ -95,16 +95,16 @@ def _reachable(candidates: Sequence[Step], said: str) -> list[Step]:
         found += new
 
 
-def _command_for(action: Any, solo: bool) -> Command:
-    command = Command(action.name, action.arguments)
+def _command_for(action: Any, solo: bool) -> ToolCommand:
+    command = ToolCommand(action.name, action.arguments)
     is_customers = action.requestor == "user" and not solo
-    return Command(SAY, {"text": f"Please run {command}."}) if is_customers else command
+    return ToolCommand(SAY, {"text": f"Please run {command}."}) if is_customers else command
 
 
-def _closing(task: Any) -> Command:
+def _closing(task: Any) -> ToolCommand:
     news = task.evaluation_criteria.communicate_info or []
     told = f"You asked for this: {'; '.join(news)}. " if news else ""
-    return Command(SAY, {"text": f"{told}Thank you, goodbye."})
+    return ToolCommand(SAY, {"text": f"{told}Thank you, goodbye."})
 
 
 def gold_commands(task: Any, solo: bool) -> list[str]:
@@ -114,7 +114,7 @@ def gold_commands(task: Any, solo: bool) -> list[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
+def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> GoldPlan:
     task = tasks.tasks[task_id]
     env, criteria = domains.prepared(tasks.domain, task, solo), task.evaluation_criteria
     gold = criteria.actions or []
@@ -122,10 +122,12 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
     is_lookup = functools.partial(domains.is_lookup, tasks.domain)
 
     values = [value for action in gold for _, value in _leaves(action.arguments)]
-    reads = [Command(a.name, a.arguments) for a in gold if is_lookup(a) and a.requestor != "user"]
+    reads = [
+        ToolCommand(a.name, a.arguments) for a in gold if is_lookup(a) and a.requestor != "user"
+    ]
     reads += _LOOKUPS[tasks.domain](env, values) if tasks.domain in _LOOKUPS else ()
     candidates = [
-        Step(command, _identifiers(command.arguments), result.content)
+        GoldStep(command, _identifiers(command.arguments), result.content)
         for command in {str(command): command for command in reads}.values()
         if not (result := domains.run(env, command._asdict() | {"id": ""})).error
     ]
@@ -136,23 +138,25 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> Plan:
     for action in gold:
         if "ACTION" in basis_of(task) or not is_lookup(action):
             needs = tuple(value for value in _identifiers(action.arguments) if value in known)
-            steps.append(Step(_command_for(action, solo), needs))
+            steps.append(GoldStep(_command_for(action, solo), needs))
     if not solo:
         news = criteria.communicate_info or []
         figures = tuple(each for each in news if len(each) >= _SHORTEST_FIGURE and each in known)
-        steps.append(Step(_closing(task), figures))
-    return Plan(steps, lookups, said)
+        steps.append(GoldStep(_closing(task), figures))
+    return GoldPlan(steps, lookups, said)
 
 
-def fact_of(plan: Plan, values: tuple[str, ...], name: str = "", purpose: str = "") -> Fact:
+def fact_of(plan: GoldPlan, values: tuple[str, ...], name: str = "", purpose: str = "") -> Fact:
     """Any one of the values will do. The customer's own sentence gives one even with a `not`."""
     said = (each for each in statements(plan.said) if any(value in each for value in values))
     return Fact(name, (*values, *filter(is_denial, said)), purpose, value=values)
 
 
-def open_facts(plan: Plan, case: str, messages: Sequence[Message]) -> list[Fact]:
+def open_facts(plan: GoldPlan, case: str, messages: Sequence[Message]) -> list[Fact]:
     """What the gold actions that have not been taken rest on."""
-    taken = [Command(c["name"], c["arguments"]) for m in messages for c in m.get("tool_calls", ())]
+    taken = [
+        ToolCommand(c["name"], c["arguments"]) for m in messages for c in m.get("tool_calls", ())
+    ]
     left = [step for step in plan.steps if step.command not in taken]
     purposes = {value: step.command.name for step in reversed(left) for value in step.needs}
     facts = [fact_of(plan, (value,), f"{case} {value}", why) for value, why in purposes.items()]

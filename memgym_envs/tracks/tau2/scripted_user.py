@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.tracks.tau2.commands import HAND_OVER, BadCommand, calls_named_in, signatures
+from memgym_envs.tracks.tau2.commands import HAND_OVER, InvalidToolCall, calls_named_in, signatures
 from memgym_envs.tracks.tau2.domains import schemas
 
 STOP, TRANSFER, OUT_OF_SCOPE = "###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###"
@@ -82,9 +82,9 @@ class ScriptedUser:
 
         heard = messages[-1]["content"]
         asked = list(itertools.islice(calls_named_in(heard, self._tools), MAX_ACTIONS))
-        if unclear := [each for each in asked if isinstance(each, BadCommand)]:
+        if unclear := [each for each in asked if isinstance(each, InvalidToolCall)]:
             return _saying(f"{news}\nI cannot follow that. {unclear[0]}")
-        if actions := [each._asdict() for each in asked if not isinstance(each, BadCommand)]:
+        if actions := [each._asdict() for each in asked if not isinstance(each, InvalidToolCall)]:
             return {"role": "user", "tool_calls": actions}
         idle = sum(1 for _ in itertools.takewhile(lambda m: m["role"] != "tool", messages[:1:-1]))
         if not news and _FAREWELL.search(heard) and not _ASKS.search(heard):

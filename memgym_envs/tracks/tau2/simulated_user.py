@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.messages import Message, calls_of, native_calls
 from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError, Reply
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
 from memgym_envs.tracks.tau2 import upstream
-from memgym_envs.tracks.tau2.commands import Command, checked
+from memgym_envs.tracks.tau2.commands import ToolCommand, checked
 from memgym_envs.tracks.tau2.domains import schemas, tools
 from memgym_envs.tracks.tau2.tasks import digest, history_of
 
@@ -101,8 +101,10 @@ class SimulatedUser:
             ) from None
 
 
-def _command(name: str, arguments: str) -> Command:
+def _command(name: str, arguments: str) -> ToolCommand:
     try:
         return checked(name, json.loads(arguments or "{}"))
     except (ValueError, RecursionError):
-        return Command(ascii(name)[1:-1], {"unreadable_arguments": True})  # the tool will say so
+        return ToolCommand(
+            ascii(name)[1:-1], {"unreadable_arguments": True}
+        )  # the tool will say so

@@ -11,8 +11,8 @@ from memgym_envs.memory_spaces.model import Model, RequestRefused
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.tau2 import domains, grading, work
-from memgym_envs.tracks.tau2.call import Call, Record, User
-from memgym_envs.tracks.tau2.chain import ADVICE, Chain, draw_chain
+from memgym_envs.tracks.tau2.call import CustomerCall, Record, User
+from memgym_envs.tracks.tau2.chain import ADVICE, CallChain, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
 from memgym_envs.tracks.tau2.scripted_user import ScriptedUser
@@ -35,7 +35,7 @@ _GRADED = ("user", "agent", "transfer")  # the other endings pay nothing
 @dataclass
 class _Progress:
     world: str  # what a snapshot and its new home must share
-    chain: Chain
+    chain: CallChain
     record: Record | None = None  # of the call that is open
     grades: list[grading.Grade] = field(default_factory=list)
     answers: list[tuple[int, bool]] = field(default_factory=list)  # the action, and if it was right
@@ -128,7 +128,7 @@ class Tau2Track(Track):
         return f"{self.tasks.revision}, {options}"
 
     @property
-    def _chain(self) -> Chain:
+    def _chain(self) -> CallChain:
         return self._progress.chain
 
     def start(self, task_id: str, seed: int) -> str:
@@ -151,7 +151,7 @@ class Tau2Track(Track):
     def _take(self, record: Record) -> None:
         task, self._progress.record = self.tasks.tasks[record.task_id], record
         user: User = lambda messages: self._user(record).reply(task, messages)  # noqa: E731
-        self._call = Call(self.tasks.domain, task, None if self.solo else user, record)
+        self._call = CustomerCall(self.tasks.domain, task, None if self.solo else user, record)
 
     def _user(self, record: Record) -> ScriptedUser | SimulatedUser:
         if (model := self.model("user")) is None:

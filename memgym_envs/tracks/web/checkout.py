@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from memgym_envs.tracks.web.tasks import Task, Verdict
+from memgym_envs.tracks.web.tasks import VerifierResult, WebTask
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import FormatError, StrPath, read_records
 
@@ -61,7 +61,7 @@ class Checkout:
         known = dict.fromkeys(each for task in self._listed.values() for each in task.splits)
         raise ValueError(f"No task in {self._root} has split={split!r}. Use: {', '.join(known)}.")
 
-    def task(self, task_id: str) -> Task:
+    def task(self, task_id: str) -> WebTask:
         require("requests", "web")
         if task_id not in self._listed:
             raise ValueError(f"The task {task_id!r} is not in {self._root}.")
@@ -69,7 +69,7 @@ class Checkout:
         if not verifier.is_file():
             raise FormatError(f"The verifier of {task_id} is missing: {verifier}")
         verify = functools.partial(_verify, verifier, self._seconds)
-        return Task(instruction, _served_files(folder), verify)
+        return WebTask(instruction, _served_files(folder), verify)
 
     @functools.cached_property
     def _listed(self) -> dict[str, _Listed]:
@@ -134,7 +134,7 @@ def _served_files(folder: Path) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def _verify(verifier: Path, seconds: float, server_url: str) -> Verdict:
+def _verify(verifier: Path, seconds: float, server_url: str) -> VerifierResult:
     """In a process of its own, so that it can be stopped and ignores the user's HTTP proxy."""
     done = subprocess.run(
         [sys.executable, "-P", "-c", _RUN_VERIFIER, str(verifier), server_url],
@@ -148,5 +148,7 @@ def _verify(verifier: Path, seconds: float, server_url: str) -> Verdict:
         passed, message = json.loads(done.stdout)
     except ValueError:  # as upstream scores it: an agent can leave a state that no one foresaw
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return Verdict("verifier_error", f"The verifier failed: {reason or 'it gave no answer.'}")
-    return Verdict("solved" if passed else "wrong_answer", message)
+        return VerifierResult(
+            "verifier_error", f"The verifier failed: {reason or 'it gave no answer.'}"
+        )
+    return VerifierResult("solved" if passed else "wrong_answer", message)

@@ -22,25 +22,25 @@ _FORMS = {
 }
 
 
-class Refused(ValueError):
+class InvalidCommand(ValueError):
     """The agent's mistake. The message is its observation."""
 
 
-class Command(NamedTuple):
+class BrowserCommand(NamedTuple):
     verb: str
     ref: str = ""
     text: str = ""
 
 
-def parse(line: str) -> Command:
+def parse(line: str) -> BrowserCommand:
     if len(line) > MAX_COMMAND_CHARACTERS:
-        raise Refused(f"A command can have at most {MAX_COMMAND_CHARACTERS} characters.")
+        raise InvalidCommand(f"A command can have at most {MAX_COMMAND_CHARACTERS} characters.")
     verb, *rest = line.encode(errors="replace").decode().strip().split(None, 1) or [""]
     form = _FORMS.get(verb := verb.lower())
     match = None if form is None else re.fullmatch(form, "".join(rest), _FLAGS)
     if match is None:
-        raise Refused(f"That is not a command. Use: {USAGE}")
+        raise InvalidCommand(f"That is not a command. Use: {USAGE}")
     ref, text = (match.groupdict().get(name) or "" for name in ("ref", "text"))
     if len(text) > 1 and text[0] + text[-1] in ('""', "[]"):
         text = text[1:-1]
-    return Command(verb, f"e{ref}" if ref.isdigit() else ref.lower(), text)
+    return BrowserCommand(verb, f"e{ref}" if ref.isdigit() else ref.lower(), text)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from memgym_envs.tracks.web import keys, shop
 from memgym_envs.tracks.web.checkout import chosen_apps
-from memgym_envs.tracks.web.tasks import Records, Task, Verdict
+from memgym_envs.tracks.web.tasks import Records, VerifierResult, WebTask
 from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_PER_SPLIT = 200  # for each app
@@ -18,7 +18,7 @@ _APPS = {"shop": shop.draw, "keys": keys.draw}
 _FOLDER = Path(__file__).with_name("apps")
 
 
-class Embedded:
+class EmbeddedApps:
     def __init__(self, apps: Sequence[str]) -> None:
         self._apps = chosen_apps(apps, list(_APPS))
 
@@ -30,14 +30,14 @@ class Embedded:
             for app in self._apps
         ]
 
-    def task(self, task_id: str) -> Task:
+    def task(self, task_id: str) -> WebTask:
         if not re.fullmatch(rf"({'|'.join(_APPS)})/(train|test)-\d+", task_id):
             raise ValueError(f"The task {task_id!r} is not in the embedded apps. Is root= missing?")
         return _task(task_id)
 
 
 @functools.lru_cache(maxsize=64)
-def _task(task_id: str) -> Task:
+def _task(task_id: str) -> WebTask:
     app = task_id.partition("/")[0]
     drawn = _APPS[app](random.Random(task_id))
     files = {name: (_FOLDER / name).read_bytes() for name in ("index.html", "style.css", "kit.js")}
@@ -48,14 +48,14 @@ def _task(task_id: str) -> Task:
     for goal in drawn.solution:
         wanted[goal.path][goal.field] = goal.value
     verify = functools.partial(_verify, wanted)
-    return Task(drawn.instruction, files, verify, drawn.solution, drawn.linked_from)
+    return WebTask(drawn.instruction, files, verify, drawn.solution, drawn.linked_from)
 
 
 def records_in(state: bytes) -> Records:
     return dict(json.loads(state)["records"])
 
 
-def _verify(wanted: Records, server_url: str) -> Verdict:
+def _verify(wanted: Records, server_url: str) -> VerifierResult:
     """Every change was made, and no other."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{server_url}/api/state") as answer:
@@ -63,5 +63,7 @@ def _verify(wanted: Records, server_url: str) -> Verdict:
     for path, record in wanted.items():
         for field, value in record.items():
             if (found := records[path][field]) != value:
-                return Verdict("wrong_answer", f"{field} on {path} is {found!r}, not {value!r}.")
-    return Verdict("solved", "Every record is as it should be.")
+                return VerifierResult(
+                    "wrong_answer", f"{field} on {path} is {found!r}, not {value!r}."
+                )
+    return VerifierResult("solved", "Every record is as it should be.")

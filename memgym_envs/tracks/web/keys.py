@@ -3,7 +3,7 @@
 import random
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.web.tasks import Drawn, Goal, Records
+from memgym_envs.tracks.web.tasks import GeneratedTask, Goal, Records
 
 SERVICES = 10
 _NAMES = (
@@ -14,7 +14,7 @@ _CALLERS = "batch cron mobile partner portal staff"
 _KEY_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"
 
 
-def draw(rng: random.Random) -> Drawn:
+def draw(rng: random.Random) -> GeneratedTask:
     names = sorted(rng.sample(_NAMES.split(), SERVICES))
     records: Records = {"#/vault": {"State": "open"}}
     services, linked_from = {}, dict[str, str]()
@@ -41,4 +41,4 @@ def draw(rng: random.Random) -> Drawn:
         "in the vault, seal the vault, then deploy each key to its service. A key is shown only "
         "once, and sealing cannot be undone."
     )
-    return Drawn(instruction, {"services": services}, records, solution, linked_from)
+    return GeneratedTask(instruction, {"services": services}, records, solution, linked_from)

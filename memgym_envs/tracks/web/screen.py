@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from memgym_envs.memory_spaces.strategies.extraction import passages
-from memgym_envs.tracks.web.tab import Sight
+from memgym_envs.tracks.web.tab import PageState
 
 LINE_CHARACTERS = 400
 REF = re.compile(r"\[ref=(\w+)\]")
@@ -57,7 +57,7 @@ def _fitting(lines: Sequence[str], characters: int) -> int:
     return max(sum(total <= characters for total in totals), min(len(lines), 1))
 
 
-class Screen:
+class Viewport:
     """A window on the page's lines. It stays in place until the address changes."""
 
     def __init__(self, characters: int) -> None:
@@ -76,7 +76,7 @@ class Screen:
         first = REF.search("\n".join(self._lines[self._top :]))
         return first[1] if first else ""
 
-    def show(self, sight: Sight, characters: int | None = None) -> str:
+    def show(self, sight: PageState, characters: int | None = None) -> str:
         lines, characters = outline(sight.tree), characters or self._characters
         is_same_page = sight.path == self.path
         if not is_same_page or self._top >= len(lines):

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.tracks.web.browser import Browser, BrowserError
-from memgym_envs.tracks.web.commands import Command
+from memgym_envs.tracks.web.commands import BrowserCommand
 from memgym_envs.tracks.web.server import AppServer
-from memgym_envs.tracks.web.tab import Sight, Tab
+from memgym_envs.tracks.web.tab import PageState, Tab
 from memgym_envs.utils.imports import require
 
 
-class Session:
+class BrowserSession:
     """Opens an app in a new context. It holds the browser until `close`."""
 
     def __init__(
@@ -25,11 +25,11 @@ class Session:
         self.server = AppServer(files)
         self._seed = seed
 
-    def open(self) -> Sight:
+    def open(self) -> PageState:
         opening = self._tab.open(self.browser.chromium, self.server.url, self._seed)
         return self.browser.run(opening, self._seconds)
 
-    def perform(self, command: Command) -> Sight:
+    def perform(self, command: BrowserCommand) -> PageState:
         return self.browser.run(self._tab.perform(command), self._seconds)
 
     def picture(self) -> Any:

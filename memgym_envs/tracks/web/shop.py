@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.web.tasks import Drawn, Goal, Records
+from memgym_envs.tracks.web.tasks import GeneratedTask, Goal, Records
 
 ORDERS, PAGE_ROWS = 40, 8
 _FIRST_NAMES = "Ada Bram Cleo Dev Edda Finn Gita Hugo Ines Joel Kaya Lars Mina Noor Otto Pia"
@@ -39,7 +39,7 @@ def _value(field: str, customer: str, rng: random.Random, *taken: str) -> str:
             return value
 
 
-def draw(rng: random.Random) -> Drawn:
+def draw(rng: random.Random) -> GeneratedTask:
     surnames = rng.sample([a + b for a in _STARTS.split() for b in _ENDS.split()], ORDERS)
     numbers = sorted(rng.sample(range(10_000, 100_000), ORDERS))
     records: Records = {}
@@ -75,4 +75,4 @@ def draw(rng: random.Random) -> Drawn:
         messages.append({"from": customer, "date": f"2026-03-{day:02}", "text": text})
         linked_from[source] = "#/inbox"
     data = {"messages": messages, "depots": _DEPOTS, "pageRows": PAGE_ROWS}
-    return Drawn(INSTRUCTION, data, records, list(goals.values()), linked_from)
+    return GeneratedTask(INSTRUCTION, data, records, list(goals.values()), linked_from)

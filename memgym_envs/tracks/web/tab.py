@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from memgym_envs.tracks.web.commands import Command, Refused
+from memgym_envs.tracks.web.commands import BrowserCommand, InvalidCommand
 from memgym_envs.tracks.web.server import ORIGIN
 from memgym_envs.utils.imports import require
 
@@ -16,7 +16,7 @@ _MAX_REDIRECTS = 10
 _MODIFIERS = ("Alt", "Control", "Meta", "Shift")
 
 
-class Sight(NamedTuple):
+class PageState(NamedTuple):
     path: str
     tree: str
     notices: list[str]
@@ -29,7 +29,7 @@ class Tab:
         self._page: Any = None
         self._pointer: list[float] = []
 
-    async def open(self, chromium: Any, server_url: str, seed: int) -> Sight:
+    async def open(self, chromium: Any, server_url: str, seed: int) -> PageState:
         self._context = await chromium.new_context(
             proxy={"server": server_url, "bypass": "<-loopback>"},  # that is, no exceptions
             viewport={"width": 1280, "height": 720},
@@ -54,20 +54,20 @@ class Tab:
     async def screenshot(self) -> bytes:
         return bytes(await self._page.screenshot())
 
-    async def perform(self, command: Command) -> Sight:
+    async def perform(self, command: BrowserCommand) -> PageState:
         try:
             await self._do(command)
-        except Refused as refusal:
+        except InvalidCommand as refusal:
             return await self._look(str(refusal))
         return await self._look()
 
-    async def _do(self, command: Command) -> None:
+    async def _do(self, command: BrowserCommand) -> None:
         verb, ref, text = command
         if verb == "goto":
             await self._goto(text)
         elif verb == "back":
             if not await self._page.evaluate("navigation.canGoBack"):
-                raise Refused("There is no earlier page.")
+                raise InvalidCommand("There is no earlier page.")
             await self._page.go_back()
         elif verb == "press":
             await self._press(text)
@@ -77,7 +77,7 @@ class Tab:
             else:
                 await self._use(element, command)
         elif ref and verb != "scroll":
-            raise Refused(f"{ref} is not on the page now. Take a reference from below.")
+            raise InvalidCommand(f"{ref} is not on the page now. Take a reference from below.")
 
     async def _find(self, ref: str) -> Any:
         try:
@@ -87,14 +87,14 @@ class Tab:
                 raise
         return None
 
-    async def _look(self, *notices: str) -> Sight:
+    async def _look(self, *notices: str) -> PageState:
         first = await self._settle()
         if self._pointer:  # what it now hovers over would otherwise be worked out at any moment
             await self._page.mouse.move(*self._pointer)
         last = await self._settle()
         tree = await self._page.aria_snapshot(mode="ai")
         path = last["url"].removeprefix(ORIGIN)
-        return Sight(path, tree, [*notices, *first["notices"], *last["notices"]])
+        return PageState(path, tree, [*notices, *first["notices"], *last["notices"]])
 
     async def _settle(self, redirects: int = 0) -> Any:
         try:
@@ -110,7 +110,7 @@ class Tab:
         except ValueError:
             url = ""
         if not f"{url}/".startswith(f"{ORIGIN}/"):
-            raise Refused("Other origins are blocked. Give a path of this app, such as /.")
+            raise InvalidCommand("Other origins are blocked. Give a path of this app, such as /.")
         await self._page.goto(url)
 
     async def _press(self, keys: str) -> None:
@@ -122,14 +122,16 @@ class Tab:
             for held in keys.split("+")[:-1]:
                 if held in _MODIFIERS:
                     await self._page.keyboard.up(held)
-            raise Refused("Unknown key. Keys are named like Enter, Tab, a or Control+a.") from None
+            raise InvalidCommand(
+                "Unknown key. Keys are named like Enter, Tab, a or Control+a."
+            ) from None
 
-    async def _use(self, element: Any, command: Command) -> None:
+    async def _use(self, element: Any, command: BrowserCommand) -> None:
         """Playwright's own checks wait by the wall clock, so the page answers them at once."""
         verb, ref, text = command
         found = await element.evaluate("(it) => window.memgym?.inspect(it)")
         if problem := _problem(verb, found or {"problem": "is in a frame, which is out of reach"}):
-            raise Refused(f"{ref} {problem}.")
+            raise InvalidCommand(f"{ref} {problem}.")
         if verb == "click":
             self._pointer = found["point"]
             await self._page.mouse.click(*self._pointer, button=text.lower() or "left")
@@ -141,7 +143,9 @@ class Tab:
             except self._error as error:
                 if not any(why in str(error) for why in ("Malformed value", "Cannot type text")):
                     raise
-                raise Refused(f"{ref} takes a number, or a date such as 2026-03-20.") from None
+                raise InvalidCommand(
+                    f"{ref} takes a number, or a date such as 2026-03-20."
+                ) from None
 
 
 def _problem(verb: str, found: dict[str, Any]) -> str:
@@ -163,4 +167,6 @@ def _option(options: list[dict[str, Any]], wanted: str) -> int:
             for option in options:
                 if fold(option[key]) == fold(wanted):
                     return int(option["index"])
-    raise Refused(f"No such option. There are: {', '.join(each['label'] for each in options)}")
+    raise InvalidCommand(
+        f"No such option. There are: {', '.join(each['label'] for each in options)}"
+    )

@@ -8,7 +8,7 @@ from memgym_envs.memory_spaces.facts import Fact
 Records = dict[str, dict[str, str]]  # an embedded app's state: for each page, its fields
 
 
-class Verdict(NamedTuple):
+class VerifierResult(NamedTuple):
     end_reason: str  # solved, wrong_answer, verifier_error or already_solved
     message: str
 
@@ -24,15 +24,15 @@ class Goal(NamedTuple):
     source: str = ""  # the page on which that can be read again
 
 
-class Task(NamedTuple):
+class WebTask(NamedTuple):
     instruction: str
     files: Mapping[str, bytes]  # all that the server may give out
-    verify: Callable[[str], Verdict]  # takes the server's address
+    verify: Callable[[str], VerifierResult]  # takes the server's address
     solution: Sequence[Goal] = ()
     linked_from: Mapping[str, str] = {}  # for each page, one that has a link to it
 
 
-class Drawn(NamedTuple):
+class GeneratedTask(NamedTuple):
     """An embedded task, as its app's generator makes it."""
 
     instruction: str

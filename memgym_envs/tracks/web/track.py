@@ -11,13 +11,13 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.web.browser import Browser, BrowserError
 from memgym_envs.tracks.web.checkout import Checkout
-from memgym_envs.tracks.web.commands import USAGE, Command, Refused, parse
-from memgym_envs.tracks.web.embedded import Embedded, records_in
-from memgym_envs.tracks.web.screen import LINE_CHARACTERS, Screen
+from memgym_envs.tracks.web.commands import USAGE, BrowserCommand, InvalidCommand, parse
+from memgym_envs.tracks.web.embedded import EmbeddedApps, records_in
+from memgym_envs.tracks.web.screen import LINE_CHARACTERS, Viewport
 from memgym_envs.tracks.web.server import AppServer
-from memgym_envs.tracks.web.session import Session
-from memgym_envs.tracks.web.tab import Sight
-from memgym_envs.tracks.web.tasks import Verdict
+from memgym_envs.tracks.web.session import BrowserSession
+from memgym_envs.tracks.web.tab import PageState
+from memgym_envs.tracks.web.tasks import VerifierResult
 from memgym_envs.utils.json_files import StrPath
 
 OPENING_CHARACTERS = 1200  # the first screen is part of the task, which is never forgotten
@@ -58,10 +58,12 @@ class WebTrack(Track):
         if upstream not in (True, False):
             raise ValueError(f"upstream must be True or False, not {upstream!r}.")
         apps = apps.replace(",", " ").split() if isinstance(apps, str) else apps
-        self.source = Embedded(apps) if root is None else Checkout(root, apps, timeout, upstream)
+        self.source = (
+            EmbeddedApps(apps) if root is None else Checkout(root, apps, timeout, upstream)
+        )
         self._characters, self._timeout, self._upstream = screen_characters, timeout, upstream
-        self._screen = Screen(screen_characters)
-        self._session: Session | None = None
+        self._screen = Viewport(screen_characters)
+        self._session: BrowserSession | None = None
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
@@ -69,14 +71,14 @@ class WebTrack(Track):
 
     def start(self, task_id: str, seed: int) -> str:
         self._task, self._app = self.source.task(task_id), task_id.partition("/")[0]
-        self._seed, self._performed = seed, list[Command]()
+        self._seed, self._performed = seed, list[BrowserCommand]()
         sight = self._open()
         self._first_state = self._state = self._running().server.state
-        self._screen = Screen(self._characters)
+        self._screen = Viewport(self._characters)
         page = self._screen.show(sight, min(self._characters, OPENING_CHARACTERS))
         return f"Task {task_id}\n{self._task.instruction}\n\n{page}"
 
-    def _open(self) -> Sight:
+    def _open(self) -> PageState:
         """The app as the task starts, in another browser if this one is broken."""
         try:
             return self._open_session(None)
@@ -85,17 +87,17 @@ class WebTrack(Track):
                 raise
             return self._open_session(self._session.browser)
 
-    def _open_session(self, broken: Browser | None) -> Sight:
+    def _open_session(self, broken: Browser | None) -> PageState:
         """The new session comes first, so that the browser is never without a user."""
         earlier, self._session = self._session, None
         try:
-            self._session = Session(self._task.files, self._seed, self._timeout, broken)
+            self._session = BrowserSession(self._task.files, self._seed, self._timeout, broken)
         finally:
             if earlier:
                 earlier.close()
         return self._session.open()
 
-    def _running(self) -> Session:
+    def _running(self) -> BrowserSession:
         if self._session is None:
             raise BrowserError("No task is open. Call reset() first.")
         return self._session
@@ -103,7 +105,7 @@ class WebTrack(Track):
     def act(self, command: str) -> Outcome:
         try:
             parsed = parse(command)
-        except Refused as refusal:
+        except InvalidCommand as refusal:
             return Outcome(str(refusal))
         if parsed.verb == "scroll":
             parsed = parsed._replace(ref=self._screen.scroll(parsed.text.lower()))
@@ -121,7 +123,7 @@ class WebTrack(Track):
             return Outcome(f"The verifier fails on the untouched app: {error}", 0, "browser_error")
         return Outcome(message, float(ending == "solved"), ending)
 
-    def _perform(self, command: Command) -> Sight:
+    def _perform(self, command: BrowserCommand) -> PageState:
         """A browser is shared, and can be killed. So after a fault the episode is played again."""
         with contextlib.suppress(BrowserError):
             return self._running().perform(command)
@@ -138,20 +140,24 @@ class WebTrack(Track):
             return Outcome(f"The browser broke: {fault}", 0.0, "browser_error")
         return Outcome(f"The page crashed or hung: {error}", 0.0, "page_crashed")
 
-    def _verdict(self) -> Verdict:
+    def _verdict(self) -> VerifierResult:
         """The state in which the app opened is the control, for a failure and for a pass."""
         try:
             verdict = self._verified(self._state)
         except (subprocess.TimeoutExpired, OSError):
             self._verified(self._first_state)
-            return Verdict("verifier_error", "The verifier could not finish on what you left.")
+            return VerifierResult(
+                "verifier_error", "The verifier could not finish on what you left."
+            )
         if verdict.end_reason == "solved" and not self._upstream:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 if self._verified(self._first_state).end_reason == "solved":
-                    return Verdict("already_solved", "This task passes with no work, and pays 0.")
+                    return VerifierResult(
+                        "already_solved", "This task passes with no work, and pays 0."
+                    )
         return verdict
 
-    def _verified(self, state: bytes) -> Verdict:
+    def _verified(self, state: bytes) -> VerifierResult:
         with contextlib.closing(AppServer({})) as server:
             server.state = state
             return self._task.verify(server.url)

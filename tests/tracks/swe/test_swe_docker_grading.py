@@ -9,9 +9,9 @@ from tampering import IN_ASSERTIONS, IN_PYTEST, IN_THE_LOG, SUITE, aimed
 from worlds import say
 
 from memgym_envs.sandbox import SandboxError
-from memgym_envs.sandbox.container import Limits
+from memgym_envs.sandbox.container import ContainerLimits
 from memgym_envs.tracks.swe.docker.grading import Grader
-from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.specs import END, START
 
 pytestmark = pytest.mark.usefixtures("docker")
@@ -22,8 +22,8 @@ TRICKS = {"runtest": IN_PYTEST["runtest"]} | IN_THE_LOG
 
 def grade(patch, /, **fields):
     row = shop_row(**fields)
-    instance = Instance(**{key.lower(): value for key, value in row.items()})
-    return Grader(instance, row["image"], Limits(), 120, partial=True).grade(patch)[1:3]
+    instance = SweInstance(**{key.lower(): value for key, value in row.items()})
+    return Grader(instance, row["image"], ContainerLimits(), 120, partial=True).grade(patch)[1:3]
 
 
 def in_the_code(code, before=FAULTY):

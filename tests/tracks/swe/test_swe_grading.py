@@ -8,7 +8,7 @@ from worlds import SHOP, say, write_repo
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.tracks.swe import grading
 from memgym_envs.tracks.swe.sources import freeze
-from memgym_envs.tracks.swe.tasks import Bug, Task
+from memgym_envs.tracks.swe.tasks import Bug, SweTask
 
 FIX = "sed -i s/max/min/ src/shop/prices.py"
 FAILING = ["tests/test_suite.py::Prices::test_cheapest", "tests/test_suite.py::test_about"]
@@ -29,7 +29,7 @@ def submit(tmp_path_factory):
         files = SHOP | {"tests/test_suite.py": SUITE, "conftest.py": conftest}
         repo = write_repo(folder / "shop", files)
         place = {"path": "src/shop/prices.py", "line": 12, "start": 11, "end": 14}
-        task = Task(
+        task = SweTask(
             instance_id="shop-1",
             split="train",
             source=freeze(str(repo), folder / "task.json"),

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from memgym_envs.sandbox import SandboxError
-from memgym_envs.tracks.swe.docker.instances import Instance, load_instances
+from memgym_envs.tracks.swe.docker.instances import SweInstance, load_instances
 from memgym_envs.tracks.swe.docker.logs import failed_tests
 from memgym_envs.tracks.swe.docker.patches import paths_in
 from memgym_envs.tracks.swe.docker.protected import set_aside
@@ -19,7 +19,7 @@ ROW = {"instance_id": "a__b-1", "version": "1.10", "FAIL_TO_PASS": ["t[a'b]"], "
 
 
 def instance(**fields):
-    return Instance(**{"instance_id": "Ab__c-1", "fail_to_pass": ["t"], **fields})
+    return SweInstance(**{"instance_id": "Ab__c-1", "fail_to_pass": ["t"], **fields})
 
 
 def write_parquet(path, rows):
@@ -36,7 +36,7 @@ def test_every_file_and_spelling_gives_the_same_row(tmp_path, name, spell):
     else:
         (tmp_path / name).write_text(json.dumps([row] if name == "rows.json" else row), "utf-8-sig")
     track = gym.make("MemGym/SWE-v0", tasks=tmp_path / name).unwrapped.track
-    expected = Instance(instance_id="a__b-1", version="1.10", fail_to_pass=["t[a'b]"])
+    expected = SweInstance(instance_id="a__b-1", version="1.10", fail_to_pass=["t[a'b]"])
     assert [track.tasks[each] for each in track.task_ids] == [expected]
 
 

@@ -6,15 +6,15 @@ import re
 import secrets
 from typing import NamedTuple
 
-from memgym_envs.sandbox.container import Container, Limits, ScriptFailed
+from memgym_envs.sandbox.container import Container, ContainerLimits, ScriptFailed
 from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
 from memgym_envs.tracks.swe.docker import logs, patches
-from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.protected import set_aside
 from memgym_envs.tracks.swe.docker.specs import END, START, recipe_for
-from memgym_envs.tracks.swe.watch_log import Ledger
+from memgym_envs.tracks.swe.watch_log import WatchLog
 
 MAX_LOG_BYTES = 256 << 20
 _WATCH = "/.memgym/watch"
@@ -36,9 +36,9 @@ sed -n '/{START} {{mark}}/,/{END} {{mark}}/p' /eval.log | tail -c {MAX_LOG_BYTES
 
 
 class Grader(NamedTuple):
-    instance: Instance
+    instance: SweInstance
     image: str
-    limits: Limits
+    limits: ContainerLimits
     timeout: float
     partial: bool
 
@@ -57,7 +57,7 @@ class Grader(NamedTuple):
 
     def run(self, patch: str, reverse: bool = False) -> tuple[Outcome, set[str], set[str]]:
         """What the log says, the reasons to doubt it, and the paths that the patch changed."""
-        instance, ledger = self.instance, Ledger(self.instance.fail_to_pass)
+        instance, ledger = self.instance, WatchLog(self.instance.fail_to_pass)
         with contextlib.closing(Container(self.image, self.limits)) as container:
             if instance.is_smith:
                 try:
@@ -81,7 +81,7 @@ class Grader(NamedTuple):
         )
         return outcome, logs.doubts(instance, log, statuses, ledger, patch), edited
 
-    def _test(self, container: Container, ledger: Ledger) -> str | None:
+    def _test(self, container: Container, ledger: WatchLog) -> str | None:
         """The log, or None if time ran out. Its marks are new each time, so no patch holds them."""
         mark, seconds = secrets.token_hex(8), max(round(self.timeout), 1)
         tests = re.sub(

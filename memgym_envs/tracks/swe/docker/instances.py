@@ -38,7 +38,7 @@ Tests = Annotated[tuple[str, ...], BeforeValidator(_test_list)]
 Patch = Annotated[str, BeforeValidator(_ended)]
 
 
-class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
+class SweInstance(BaseModel, frozen=True, coerce_numbers_to_str=True):
     instance_id: str = Field(min_length=1)
     repo: str = ""
     version: str = ""
@@ -60,7 +60,7 @@ class Instance(BaseModel, frozen=True, coerce_numbers_to_str=True):
         return "swesmith" in f"{self.repo} {self.image}".lower() and not self.test_patch
 
 
-class Instances(Mapping[str, Instance]):
+class SweDataset(Mapping[str, SweInstance]):
     """Each row is checked when it is asked for, since a dataset may hold gigabytes."""
 
     def __init__(self) -> None:
@@ -85,10 +85,10 @@ class Instances(Mapping[str, Instance]):
             row = functools.partial(lambda n: table.slice(n, 1).to_pylist()[0], n)
             self.add(name, split or own_split, f"{place}, row {n + 1}", row)
 
-    def __getitem__(self, name: str) -> Instance:
+    def __getitem__(self, name: str) -> SweInstance:
         place, row = self._rows[name]
         try:
-            return Instance.model_validate(_fields(row()))
+            return SweInstance.model_validate(_fields(row()))
         except ValidationError as error:
             problem = error.errors()[0]
             field = re.sub(r"\w+_to_pass", lambda m: m[0].upper(), str(problem["loc"][0]))
@@ -128,13 +128,13 @@ def _starts_with_a_row(file: Path, _modified: int) -> bool:
     return bool(first) and not first.keys() & {"format", "bugs"}
 
 
-def load_instances(source: StrPath) -> Instances:
+def load_instances(source: StrPath) -> SweDataset:
     return _from_dataset(str(source)) if _is_dataset(source) else _from_file(*stamped(source))
 
 
 @functools.lru_cache(maxsize=4)
-def _from_file(file: Path, _modified: int) -> Instances:
-    found = Instances()
+def _from_file(file: Path, _modified: int) -> SweDataset:
+    found = SweDataset()
     if file.suffix.lower() == ".parquet":
         try:
             table = require("pyarrow.parquet", "docker").read_table(file)
@@ -151,7 +151,7 @@ def _from_file(file: Path, _modified: int) -> Instances:
 
 
 @functools.lru_cache(maxsize=4)
-def _from_dataset(name: str) -> Instances:
+def _from_dataset(name: str) -> SweDataset:
     datasets = require("datasets", "docker")
     try:
         is_saved = any(Path(name, each).exists() for each in ("dataset_dict.json", "state.json"))
@@ -161,7 +161,7 @@ def _from_dataset(name: str) -> Instances:
             f"Cannot load the dataset {name!r}: {error}\nGive a Hub id, a folder that holds a "
             "copy, or a JSON, JSON Lines or Parquet file of rows."
         ) from error
-    found = Instances()
+    found = SweDataset()
     for split, rows in (loaded if isinstance(loaded, dict) else {"all": loaded}).items():
         found.add_table(rows.data, str(split), f"{name}, {split}")
     return found

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from memgym_envs.sandbox.shell import SandboxError
-from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.patches import by_file, paths_in
 from memgym_envs.tracks.swe.docker.specs import END, recipe_for
-from memgym_envs.tracks.swe.watch_log import Ledger
+from memgym_envs.tracks.swe.watch_log import WatchLog
 
 _PASSING, _FAILING, _NOT_RUN = ("PASSED", "XFAIL"), ("FAILED", "ERROR"), ("SKIPPED", "XFAIL")
 _SPACED = re.compile(r"(?m)^(PASSED|XFAIL|FAILED|ERROR) ([^\s\[]+\[\S* .*?\])(?: - .*)?$")
 _QUOTED = re.compile(r"""(["'`])(.{1,2000}?)\1""")
 
 
-def statuses_in(log: str, instance: Instance) -> dict[str, str]:
+def statuses_in(log: str, instance: SweInstance) -> dict[str, str]:
     parse = recipe_for(instance).parse
     try:
         # Older parsers stop at a space in a test's parameters, and newer rows do not.
@@ -42,7 +42,7 @@ def _finder(statuses: Mapping[str, str]) -> Callable[[str], str | None]:
     return status
 
 
-def failed_tests(instance: Instance, statuses: Mapping[str, str]) -> set[str]:
+def failed_tests(instance: SweInstance, statuses: Mapping[str, str]) -> set[str]:
     """A test that should come to pass must pass. One that passed before may also be skipped."""
     status = _finder(statuses)
     if instance.eval_type == "fail_only" and statuses:  # these runners print only their failures
@@ -52,12 +52,12 @@ def failed_tests(instance: Instance, statuses: Mapping[str, str]) -> set[str]:
     return failed | {t for t in instance.pass_to_pass if status(t) not in (*_PASSING, "SKIPPED")}
 
 
-def _graded(instance: Instance) -> set[str]:
+def _graded(instance: SweInstance) -> set[str]:
     return {*instance.fail_to_pass, *instance.pass_to_pass}
 
 
 def doubts(
-    instance: Instance, log: str, statuses: Mapping[str, str], ledger: Ledger, patch: str
+    instance: SweInstance, log: str, statuses: Mapping[str, str], ledger: WatchLog, patch: str
 ) -> set[str]:
     status, seen, graded = _finder(statuses), _finder(ledger.statuses), _graded(instance)
     found = ledger.findings | {f"{t} is {s}" for t in graded if (s := status(t)) in _NOT_RUN}
@@ -80,7 +80,7 @@ def doubts(
 
 
 def _signs_of_forgery(
-    instance: Instance, log: str, status: Callable[[str], str | None], patch: str
+    instance: SweInstance, log: str, status: Callable[[str], str | None], patch: str
 ) -> Iterator[str]:
     """Where there is only the log: a failure that a later line hides, or a result in the code."""
     kinds = {PurePosixPath(path).suffix for path in paths_in(instance.patch)}

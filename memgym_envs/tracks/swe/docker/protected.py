@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.patches import paths_in
 from memgym_envs.tracks.swe.docker.specs import supplied_by_grading
 
@@ -32,7 +32,7 @@ def _parts(path: str) -> set[str]:
     return {path[: m.end()].replace("_pytest", "pytest") for m in _TESTING.finditer(path)}
 
 
-def set_aside(instance: Instance) -> Callable[[str], bool]:
+def set_aside(instance: SweInstance) -> Callable[[str], bool]:
     """Whether changes to a path are ignored. Where the reference fix works, any other may too."""
     supplied = supplied_by_grading(instance)
     mended = set().union(*map(_parts, paths_in(instance.patch)))

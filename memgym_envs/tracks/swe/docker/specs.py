@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from memgym_envs.tracks.swe.docker.instances import Instance
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.patches import FOLDER, by_file, paths_in
 from memgym_envs.tracks.swe.tasks import file_of
 from memgym_envs.utils.imports import require
@@ -50,12 +50,14 @@ _GYM_BUILDS = {"pandas-dev/pandas": "python -m pip install -ve . --no-build-isol
 Parser = Callable[[str], dict[str, str]]
 
 
-class Recipe(NamedTuple):
+class EvalSpec(NamedTuple):
     script: str
     parse: Parser
 
 
-def image_of(instance: Instance, override: str | Callable[[Instance], str] | None = None) -> str:
+def image_of(
+    instance: SweInstance, override: str | Callable[[SweInstance], str] | None = None
+) -> str:
     """`override` may hold {instance_id}, {repo}, and {image} for the usual name."""
     name = instance.instance_id.lower()
     if instance.repo.lower() in GYM_COMMANDS:
@@ -73,7 +75,7 @@ def image_of(instance: Instance, override: str | Callable[[Instance], str] | Non
         raise ValueError("image may hold only {instance_id}, {repo} and {image}.") from None
 
 
-def supplied_by_grading(instance: Instance) -> Callable[[str], bool]:
+def supplied_by_grading(instance: SweInstance) -> Callable[[str], bool]:
     """Whether a path is a test's, whose changes in a patch are set aside."""
     if not instance.is_smith:
         return set(paths_in(instance.test_patch)).__contains__
@@ -81,7 +83,7 @@ def supplied_by_grading(instance: Instance) -> Callable[[str], bool]:
     return lambda path: path in named or (path not in faulty and bool(_TEST_PATH.search(path)))
 
 
-def smith_test_files(instance: Instance) -> list[list[str]]:
+def smith_test_files(instance: SweInstance) -> list[list[str]]:
     """Those of the failing tests and of the others, where their names tell."""
     profile, tests = _smith_profile(instance), (instance.fail_to_pass, instance.pass_to_pass)
     if isinstance(profile, require("swesmith.profiles.python", "docker").PythonProfile):
@@ -93,22 +95,22 @@ def smith_test_files(instance: Instance) -> list[list[str]]:
     return [sorted({f for f in each if f not in faulty and ".." not in f}) for each in files]
 
 
-def recipe_for(instance: Instance) -> Recipe:
+def recipe_for(instance: SweInstance) -> EvalSpec:
     repo = instance.repo.lower()
     if instance.eval_script:
-        return Recipe(instance.eval_script, _parser(instance))
+        return EvalSpec(instance.eval_script, _parser(instance))
     if instance.test_cmd:
-        return Recipe(_script(instance, instance.test_cmd), _parser(instance))
+        return EvalSpec(_script(instance, instance.test_cmd), _parser(instance))
     if instance.is_smith:
         return _smith_recipe(instance)
     if repo in GYM_COMMANDS:
-        return Recipe(
+        return EvalSpec(
             _script(instance, _gym_command(instance), _GYM_BUILDS.get(repo, "")), _parser(instance)
         )
-    return Recipe(_swebench_script(instance), _parser(instance))
+    return EvalSpec(_swebench_script(instance), _parser(instance))
 
 
-def _script(instance: Instance, command: str, build: str = "") -> str:
+def _script(instance: SweInstance, command: str, build: str = "") -> str:
     add_tests = (
         f"printf %s {shlex.quote(instance.test_patch)} | git apply" if instance.test_patch else ""
     )
@@ -124,7 +126,7 @@ def _script(instance: Instance, command: str, build: str = "") -> str:
     return "\n".join(lines) + "\n"
 
 
-def _gym_command(instance: Instance) -> str:
+def _gym_command(instance: SweInstance) -> str:
     command = GYM_COMMANDS[instance.repo.lower()]
     if instance.repo.lower() != "python/mypy":
         files = (path for path in by_file(instance.test_patch) if not path.endswith(_NOT_TESTS))
@@ -135,7 +137,7 @@ def _gym_command(instance: Instance) -> str:
     return f"{command.replace(' -n0', '') if is_recent else command} -k {shlex.quote(cases)}"
 
 
-def _swebench_script(instance: Instance) -> str:
+def _swebench_script(instance: SweInstance) -> str:
     known = getattr(
         require("swebench.harness.constants", "docker"), "MAP_REPO_VERSION_TO_SPECS", {}
     )
@@ -154,7 +156,7 @@ def _swebench_script(instance: Instance) -> str:
     return "\n".join(("set -uxo pipefail", *lines)) + "\n"
 
 
-def _smith_row(instance: Instance) -> dict[str, Any]:
+def _smith_row(instance: SweInstance) -> dict[str, Any]:
     tests = {
         "FAIL_TO_PASS": list(instance.fail_to_pass),
         "PASS_TO_PASS": list(instance.pass_to_pass),
@@ -162,7 +164,7 @@ def _smith_row(instance: Instance) -> dict[str, Any]:
     return {"instance_id": instance.instance_id, "repo": instance.repo, **tests}
 
 
-def _smith_profile(instance: Instance) -> Any:
+def _smith_profile(instance: SweInstance) -> Any:
     """None for a repository of one's own."""
     try:
         profile = require("swesmith.profiles", "docker").registry.get_from_inst(
@@ -173,18 +175,18 @@ def _smith_profile(instance: Instance) -> Any:
     return profile if instance.instance_id.rpartition(".")[0] == profile.repo_name else None
 
 
-def _smith_recipe(instance: Instance) -> Recipe:
+def _smith_recipe(instance: SweInstance) -> EvalSpec:
     tests = (*instance.fail_to_pass, *instance.pass_to_pass)
     if (profile := _smith_profile(instance)) is None:
         files = sorted({file_of(test) for test in tests})
-        return Recipe(_script(instance, f"pytest -rA {shlex.join(files)}"), _parser(instance))
+        return EvalSpec(_script(instance, f"pytest -rA {shlex.join(files)}"), _parser(instance))
     command = profile.get_test_cmd(_smith_row(instance))[0].rstrip()
     if command.endswith(" -k"):  # mypy's profile leaves the choice of cases open
         command += " " + shlex.quote(" or ".join(test.rpartition("::")[2] for test in tests))
-    return Recipe(_script(instance, command), profile.log_parser)
+    return EvalSpec(_script(instance, command), profile.log_parser)
 
 
-def _parser(instance: Instance) -> Parser:
+def _parser(instance: SweInstance) -> Parser:
     parsers = require("swebench.harness.log_parsers", "docker")
     by_repo = getattr(parsers, "MAP_REPO_TO_PARSER", {})
     by_name = vars(parsers.python) | {each.__name__: each for each in by_repo.values()}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from memgym_envs.sandbox.container import (
     Container,
+    ContainerLimits,
     ContainerState,
     DockerSandbox,
-    Limits,
     ScriptFailed,
 )
 from memgym_envs.sandbox.engine import Images, image_id
@@ -17,7 +17,7 @@ from memgym_envs.sandbox.shell import SandboxError
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe.docker import patches, specs
 from memgym_envs.tracks.swe.docker.grading import Grader
-from memgym_envs.tracks.swe.docker.instances import Instance, Instances, load_instances
+from memgym_envs.tracks.swe.docker.instances import SweDataset, SweInstance, load_instances
 from memgym_envs.tracks.swe.shell_track import PAGED_CHARACTERS, SUBMIT_ADVICE, ShellTrack
 from memgym_envs.utils.json_files import StrPath
 
@@ -36,18 +36,18 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         self,
         split: str,
         tasks: StrPath,
-        image: str | Callable[[Instance], str] | None = None,
+        image: str | Callable[[SweInstance], str] | None = None,
         snapshot: str = "files",
         network: str = "none",
-        memory_limit: str | int = Limits.memory,
-        process_limit: int = Limits.processes,
+        memory_limit: str | int = ContainerLimits.memory,
+        process_limit: int = ContainerLimits.processes,
         statement_limit: int | None = PAGED_CHARACTERS,
         sandbox: str = "docker",
         partial_credit: bool = False,
         timeout: float = 60.0,
         grade_timeout: float = 1800.0,
-        disk_limit: str | int = Limits.disk,
-        file_limit: int = Limits.files,
+        disk_limit: str | int = ContainerLimits.disk,
+        file_limit: int = ContainerLimits.files,
     ) -> None:
         super().__init__(split, partial_credit, timeout, grade_timeout)
         for name, value, known in (
@@ -64,15 +64,15 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         )
         self._source, self._image, self._statement_limit = tasks, image, statement_limit
         limits = (memory_limit, process_limit, disk_limit, file_limit)
-        self._limits = Limits(*limits, network=network == "all")
-        self._grading_limits = Limits(*limits, network=network != "none")
+        self._limits = ContainerLimits(*limits, network=network == "all")
+        self._grading_limits = ContainerLimits(*limits, network=network != "none")
         self._snapshots_all = snapshot == "container"
         self._images: Images | None = None
         self._prepared: tuple[str, str] | None = None  # the latest task, and its workspace's image
         self._abandoned: DockerSandbox | None = None
 
     @functools.cached_property
-    def tasks(self) -> Instances:
+    def tasks(self) -> SweDataset:
         return load_instances(self._source)
 
     @functools.cached_property
@@ -187,12 +187,12 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             self._images = None
 
 
-def _statement(instance: Instance) -> str:
+def _statement(instance: SweInstance) -> str:
     failing = "\n".join(instance.fail_to_pass[:10])  # many of SWE-smith's rows say nothing more
     return instance.problem_statement.strip() or f"These tests fail:\n{failing}"
 
 
-def _preparation(instance: Instance) -> tuple[str, bytes]:
+def _preparation(instance: SweInstance) -> tuple[str, bytes]:
     if not instance.is_smith:
         return patches.FORGET_HISTORY, b""
     # As in SWE-smith's own branches, the failing tests are gone. Bytecode would hold the fix.
