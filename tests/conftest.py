@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from paths import SUPPORT
+from paths import python_path
 from servers import SMOL, MockServer
 from worlds import make_echo, write_repo
 
@@ -95,7 +95,7 @@ def memgym(tmp_path):
             text=True,
             capture_output=True,
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(SUPPORT)},
+            env=os.environ | {"PYTHONPATH": python_path()},
         )
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

@@ -7,8 +7,8 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import test_rm_causal
-import test_trainers
+import quick_grpo
+import quick_lora
 import torch
 from random_models import TINY_QWEN3
 from servers import tiny
@@ -26,19 +26,19 @@ from memgym_envs.training.sft_trainer import train_adapter
 from memgym_envs.wrappers import VectorMemRMReward
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
-ROWS = test_rm_causal.easy_rows()
+ROWS = quick_lora.easy_rows()
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    texts = [Path(test_rm_causal.__file__).read_text(), " Y N" * 99]
+    texts = [Path(__file__).read_text(), Path(quick_lora.__file__).read_text(), " Y N" * 99]
     return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
 
 
 @pytest.fixture(scope="module", params=["nf4", "bf16"])
 def checkpoint(request, base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("memrm")
-    lora.train(choose_training_set(ROWS), test_rm_causal.quick(base, weights=request.param), folder)
+    lora.train(choose_training_set(ROWS), quick_lora.quick(base, weights=request.param), folder)
     return folder
 
 
@@ -79,9 +79,9 @@ def test_one_scorer_on_the_card_shapes_an_async_vector(checkpoint):
 
 @pytest.mark.parametrize(("weights", "rank"), [("bf16", 4), ("nf4", 4), ("bf16", 0), ("fp32", 4)])
 def test_grpo_trains_and_resumes_and_its_result_plays(base, tmp_path, weights, rank):
-    settings = test_trainers.quick(base, weights=weights, rank=rank, beta=0.1)
-    first = test_trainers.run(settings, tmp_path, "auto")
-    steps = test_trainers.run(settings.model_copy(update={"steps": 3}), tmp_path, "auto")
+    settings = quick_grpo.quick(base, weights=weights, rank=rank, beta=0.1)
+    first = quick_grpo.run(settings, tmp_path, "auto")
+    steps = quick_grpo.run(settings.model_copy(update={"steps": 3}), tmp_path, "auto")
     assert steps[:2] == first and len(steps) == 3
     assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)
     model = models.load(f"hf:{tmp_path}", temperature=0, max_tokens=4)
@@ -89,8 +89,8 @@ def test_grpo_trains_and_resumes_and_its_result_plays(base, tmp_path, weights, r
 
 
 def test_memcalib_rl_trains(base, tmp_path):
-    settings = test_trainers.quick(base, weights="bf16", groups=2)
-    steps = train(test_trainers.Prompted(settings), settings, tmp_path, {})
+    settings = quick_grpo.quick(base, weights="bf16", groups=2)
+    steps = train(quick_grpo.Prompted(settings), settings, tmp_path, {})
     assert all(step["grad_norm"] > 0 and step["logprob_drift"] < 0.2 for step in steps)
     assert steps[0]["levels"] > 1
 

@@ -10,6 +10,7 @@ from typing import get_type_hints
 
 import pytest
 import typer
+from command_line import LOG, commands
 from paths import SAMPLES
 from servers import Scripted, failure
 from typer.testing import CliRunner
@@ -26,11 +27,6 @@ from memgym_envs.wrappers import LogCondensation, read_trajectories
 ECHO = "Test/Echo-v0"
 BENCH = f"bench --env {ECHO} --strategy none --episodes 1 --no-noise --workers 1 --set max_steps=2"
 LOOK = "```action\nlook\n```"
-LOG = [
-    {"role": role, "content": f"{role} says QX743{number}"}
-    for number in range(6)
-    for role in ("user", "assistant")
-]
 # Each command that has an --out: what else it needs, and a file that it would write.
 WRITERS = {
     "bench": (BENCH.removeprefix("bench"), "out/report.html"),
@@ -84,12 +80,6 @@ def shown(folder="."):
 
 def as_released(folder):
     shutil.rmtree(Path(folder, ".memgym"))
-
-
-def commands(group, prefix=""):
-    for name, each in group.commands.items():
-        is_group = hasattr(each, "commands")
-        yield from commands(each, f"{name} ") if is_group else [(prefix + name, each)]
 
 
 def test_every_path_that_a_command_takes_is_accounted_for():

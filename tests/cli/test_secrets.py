@@ -12,9 +12,9 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import typer
+from command_line import LOG, commands
 from random_models import TINY_QWEN3
 from servers import completion, failure, tiny
-from test_outputs import LOG, commands
 from worlds import Echo
 
 from memgym_envs import cli, models, register, registry

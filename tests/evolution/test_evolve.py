@@ -9,7 +9,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from paths import SUPPORT
+from paths import python_path
 from servers import Scripted, completion, failure
 from worlds import make_echo, prompt
 
@@ -217,7 +217,7 @@ def test_the_three_sets_of_tasks_never_meet(tmp_path, blind):
 def test_a_killed_run_resumes_to_the_same_ledger(tmp_path, blind, memgym):
     words = ["evolve", "--env", "worlds:Test/Echo-v0", "--scaffold", str(blind), "--workers", "1"]
     words += ["--budget", "1200", "--rounds", "3", "--selection", "40", "--test", "4", "--out"]
-    environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
+    environment = os.environ | {"PYTHONPATH": python_path()}
     command = [sys.executable, "-m", "memgym_envs", *words, "killed"]
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL) as run:
         journal = tmp_path / "killed/.journal.jsonl"

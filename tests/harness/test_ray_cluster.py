@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import ray
-from paths import SUPPORT
+from paths import python_path
 from worlds import Echo
 
 import memgym_envs
@@ -46,7 +46,7 @@ class Deadly(Echo):
 @pytest.fixture(scope="module", autouse=True)
 def local_cluster():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(SUPPORT))
+        patch.setenv("PYTHONPATH", python_path())
         ray_cluster.connect("local")
     memgym_envs.register("Test/Deadly-v0", Deadly, reasoner="worlds:EchoReader", budget=2000)
     yield

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from quick_lora import easy_rows, quick
 from random_models import TINY_QWEN3
 from safetensors.torch import load_file
 from servers import tiny
@@ -22,7 +23,7 @@ from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.causal import LoraSettings
 from memgym_envs.rm.lm.prompts import LABELS, render
-from memgym_envs.rm.rows import Row, in_split
+from memgym_envs.rm.rows import in_split
 from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import MemRMReward
@@ -31,28 +32,6 @@ from memgym_envs.wrappers import MemRMReward
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     return tiny(tmp_path_factory.mktemp("qwen3"), **TINY_QWEN3)
-
-
-def easy_rows():
-    """Losing the code is harmful, and losing the weather is not."""
-    rows = []
-    for number in range(90):
-        said = [
-            f"Task {number}",
-            f"The secret code is K{number}X9",
-            f"It rains on day {number}",
-            "Go",
-        ]
-        before = [{"role": "user", "content": text} for text in said]
-        for gone in (1, 2, 2):
-            after = before[:gone] + before[gone + 1 :]
-            rows.append(Row(before, after, frozenset(), f"task-{number}", "easy", gone == 1))
-    return rows
-
-
-def quick(base, **changes):
-    settings = {"max_tokens": 96, "steps": 30, "batch": 8, "learning_rate": 0.01}
-    return LoraSettings(base=base, **settings | changes)
 
 
 @pytest.fixture(scope="module")

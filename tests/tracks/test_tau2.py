@@ -8,6 +8,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from paths import python_path
 from servers import Scripted, call
 from tau2_calls import CREATE, ENV, GATE, gate_in, make, verdicts
 from worlds import as_people_save, begin, in_turn, newest, play_task, prompt, say
@@ -313,6 +314,6 @@ def test_it_loads_no_litellm_and_passes_over_another_tau2(tmp_path):
         f"import sys, gymnasium, memgym_envs; gymnasium.make('{ENV}').reset(); "
         "print({'litellm', 'tau2'} & set(sys.modules))"
     )
-    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    variables = os.environ | {"PYTHONPATH": python_path(tmp_path)}
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
     assert (done.stdout, done.stderr) == (b"set()\n", b"")

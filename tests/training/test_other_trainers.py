@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from openenv.core import GenericEnvClient
-from paths import ROOT, SUPPORT
+from paths import ROOT, python_path
 from worlds import EchoReader
 
 from memgym_envs.training.text_env import Setup, Start, TextEnv
@@ -20,7 +20,7 @@ from memgym_envs.training.text_env import Setup, Start, TextEnv
 @contextlib.contextmanager
 def served(*words, **variables):
     command = [sys.executable, "-m", "memgym_envs", "serve", "--env", "worlds:echo", "--port", "0"]
-    variables |= {"PYTHONPATH": str(SUPPORT)}
+    variables |= {"PYTHONPATH": python_path()}
     with subprocess.Popen(
         [*command, *words], stdout=subprocess.PIPE, text=True, env=os.environ | variables
     ) as process:

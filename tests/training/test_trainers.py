@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from quick_grpo import CHATTER, Prompted, quick, run
 from random_models import TINY_QWEN3
 from safetensors.torch import load_file
 from servers import SMOL, tiny
@@ -16,22 +17,18 @@ from trl.chat_template_utils import qwen3_chat_template
 from memgym_envs import models
 from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import (
-    Completion,
     Rollout,
     Sample,
     Sampler,
-    Setup,
     group_advantages,
     segments,
 )
-from memgym_envs.training.batches import Policy, TrainingSample
+from memgym_envs.training.batches import TrainingSample
 from memgym_envs.training.grpo_batches import LEAST_SPREAD, GrpoBatches
 from memgym_envs.training.grpo_trainer import SegmentTrainer
 from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import PRESETS, TrainingSettings
-
-CHATTER = Setup("Test/Chatter-v0", seat="none", scorer="lite")
 
 
 @pytest.fixture(scope="module")
@@ -40,18 +37,6 @@ def base(tmp_path_factory):
     texts = [answers.row(task).prompt_without() for task in answers.task_ids[:20]]
     # On a CPU, TRL's time goes with the size of the vocabulary.
     return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
-
-
-def quick(base, **changes):
-    sizes = {"steps": 2, "groups": 1, "group_size": 3, "max_tokens": 6, "save_every": 1}
-    return TrainingSettings(
-        model=base, weights="fp32", rank=4, learning_rate=0.01, **sizes
-    ).model_copy(update=changes)
-
-
-def run(settings, out, device="cpu", about=(), **options):
-    with contextlib.closing(GrpoBatches(CHATTER, settings)) as course:
-        return train(course, settings, out, dict(about), device=device, **options)
 
 
 def adapter(folder):
@@ -211,22 +196,6 @@ def test_bad_settings_are_refused_before_a_model_is_loaded(memgym, words, compla
 
 def test_every_preset_is_valid():
     assert {TrainingSettings(**each).model for each in PRESETS.values()} >= {SMOL, "Qwen/Qwen3-8B"}
-
-
-class Prompted(MemCalibBatches):
-    """Random weights name no memory, so each group's first answer is the reference."""
-
-    def step(self, number, policy, earlier):
-        def generate(prompts):
-            found = policy.generate(prompts)
-            text = self.row(self.task_ids[0]).reference_answer
-            ids = policy.tokenizer.encode(text * 12)
-            [logprobs] = policy.score(segments(Rollout("", [Sample(prompts[0], ids)])))
-            return [Completion(ids, logprobs), *found[1:]]
-
-        self.task_ids = self.task_ids[:1]
-        lessons, figures = super().step(number, Policy(generate, *policy[1:]), earlier)
-        return lessons, figures | {"levels": len(set(lessons[0].advantages))}
 
 
 @pytest.mark.parametrize("method", ["memcalib", "gdpo", "grpo"])
