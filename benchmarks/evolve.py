@@ -7,8 +7,8 @@ from parts.report import arguments, finish
 
 import memgym_envs
 from memgym_envs.evolution import ledger
+from memgym_envs.evolution.amemgym import ARMS
 from memgym_envs.evolution.run import AMEMGYM, train_specialist
-from memgym_envs.evolution.write_policy import ARMS
 from memgym_envs.harness.tables import markdown
 
 BESIDE = ["window(steps=16)", "full"]  # AutoMem's window

@@ -40,7 +40,7 @@ register(
     "MemGym/SWE-v0",
     "memgym_envs.tracks.swe.choice:swe_track",
     summary="Fix bugs in a real Python library, from a shell",
-    reasoner="memgym_envs.agents.patch:follower",
+    reasoner="memgym_envs.agents.swe:follower",
     budget=4000,
     max_steps=50,
 )

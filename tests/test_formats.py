@@ -10,8 +10,8 @@ from paths import ROOT, SAMPLES
 from worlds import begin, play_task
 
 from memgym_envs import rm
+from memgym_envs.evolution.amemgym import instructions_in
 from memgym_envs.evolution.specialist_recipe import parse_recipe
-from memgym_envs.evolution.write_policy import instructions_in
 from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.scaffold import read_scaffold
 from memgym_envs.models.cache import Cache

@@ -1,4 +1,4 @@
-"""The `memgym` command."""
+"""The `memgym` command, and the table of its subcommands."""
 
 import errno
 import os
@@ -7,21 +7,10 @@ from typing import Any, TextIO
 
 import typer
 
-from memgym_envs.cli import (
-    bench,
-    check,
-    doctor,
-    evolve,
-    play,
-    replay,
-    rm,
-    serve,
-    specialist,
-    tasks,
-    train,
-    view,
-)
+from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, rm, serve, view
 from memgym_envs.cli.common import errors, printable
+from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
+from memgym_envs.cli.train import export, grpo, memcalib, specialist
 from memgym_envs.utils.credentials import redacted
 
 app = typer.Typer(
@@ -31,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("list")(doctor.list_envs)
+app.command("list")(list_envs.list_envs)
 app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
@@ -39,11 +28,23 @@ app.command()(replay.replay)
 app.command()(view.view)
 app.command()(evolve.evolve)
 app.command()(serve.serve)
-train.app.command()(specialist.specialist)
-tasks.app.command()(check.check)
-app.add_typer(tasks.app, name="tasks")
+
+_tasks = typer.Typer(help="Make tasks.", no_args_is_help=True)
+_tasks.command("dr")(synthetic.make)
+_tasks.command("codeqa")(synthetic.make)
+_tasks.command("amemgym")(amemgym.make)
+_tasks.command("swe")(swe.make)
+_tasks.command()(check.check)
+
+_train = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
+_train.command()(grpo.grpo)
+_train.command()(memcalib.memcalib)
+_train.command()(export.export)
+_train.command()(specialist.specialist)
+
+app.add_typer(_tasks, name="tasks")
 app.add_typer(rm.app, name="rm")
-app.add_typer(train.app, name="train")
+app.add_typer(_train, name="train")
 
 
 class _Redacting:

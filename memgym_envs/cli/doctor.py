@@ -1,4 +1,4 @@
-"""`memgym list` and `memgym doctor`."""
+"""`memgym doctor`."""
 
 import importlib.util
 import os
@@ -10,8 +10,6 @@ import typer
 
 from memgym_envs import rm
 from memgym_envs.cli import common
-from memgym_envs.harness.episodes import bare
-from memgym_envs.memory_spaces.strategies import ASSISTANTS, STRATEGIES
 from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
 from memgym_envs.sandbox.backends import remedy
@@ -25,21 +23,6 @@ _EXTRAS = {
     "ray": ("ray", "--ray"),
     "serve": ("openenv", "memgym serve"),
 }
-
-
-def list_envs() -> None:
-    """List the environments and strategies."""
-    rows = []
-    for env_id, entry in ENTRIES.items():
-        try:
-            with gym.make(env_id, split="all") as env:
-                sizes = [str(len(bare(env).task_ids)), str(bare(env).memory.budget)]
-        except ModuleNotFoundError:
-            sizes = ["not installed", ""]
-        rows.append([env_id, *sizes, entry.summary])
-    common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
-    strategies = ", ".join(STRATEGIES | ASSISTANTS)
-    common.console.print(f"\nStrategies: full, self, files, {strategies}")
 
 
 def _try_episode(env_id: str) -> Exception | None:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import common, train
+from memgym_envs.cli import common
+from memgym_envs.cli.train import shared
 from memgym_envs.training.text_env import Setup
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.server_auth import check_address
@@ -14,14 +15,14 @@ from memgym_envs.utils.server_auth import check_address
 
 def serve(
     env: Annotated[str, typer.Option(help="The track.")] = "dr",
-    seat: train.Seat = "both",
-    scorer: train.Scorer = None,
-    weight: train.Weight = Setup.weight,
-    cap: train.Cap = Setup.cap,
-    facts: train.Facts = Setup.facts,
-    gate: train.Gate = 0.0,
-    scorer_device: train.ScorerDevice = Setup.device,
-    abstain: train.Abstain = Setup.abstain,
+    seat: shared.Seat = "both",
+    scorer: shared.Scorer = None,
+    weight: shared.Weight = Setup.weight,
+    cap: shared.Cap = Setup.cap,
+    facts: shared.Facts = Setup.facts,
+    gate: shared.Gate = 0.0,
+    scorer_device: shared.ScorerDevice = Setup.device,
+    abstain: shared.Abstain = Setup.abstain,
     budget: common.Budget = None,
     settings: common.Settings = None,
     sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,

@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs import models
+from memgym_envs.evolution.amemgym import WritePolicy
 from memgym_envs.evolution.loop import Loop
 from memgym_envs.evolution.protocols import Reviewer, Subject
 from memgym_envs.evolution.reviewers import LEAST_CONTEXT, ModelReviewer, scripted
 from memgym_envs.evolution.scaffolds import Scaffolds, at_random
 from memgym_envs.evolution.specialist import ExampleLimits, Specialist
 from memgym_envs.evolution.task_splits import STAGES, TaskSplits
-from memgym_envs.evolution.write_policy import WritePolicy
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
 from memgym_envs.harness.model_roles import load_roles

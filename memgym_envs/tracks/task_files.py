@@ -1,18 +1,21 @@
 """What the tracks share in reading a file of tasks, and in making one."""
 
 import hashlib
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from memgym_envs.utils.json_files import FormatError, read_records
 from memgym_envs.utils.outputs import RunOutput
 from memgym_envs.utils.validation import complaint
 
 T = TypeVar("T")
+Task = TypeVar("Task", bound=BaseModel)
 
 
 def read_by_id(
@@ -32,6 +35,26 @@ def read_by_id(
             tasks[name] = task
         if len(tasks) == before:
             raise FormatError(f"{file} holds no {empty}")
+    return tasks
+
+
+def read_with_unique_ids(
+    files: Iterable[Path], parse: Callable[[Any, str], tuple[str, Task]], empty: str
+) -> dict[str, Task]:
+    """For files in which tasks share an id, as some published ones do.
+
+    The first task keeps its `id`. Later ones get ID~2 and so on, unless the files use those.
+    """
+    places = map(str, itertools.count())
+    read = read_by_id(files, lambda *record: (next(places), parse(*record)), empty).values()
+    given, tasks = {name for name, _ in read}, dict[str, Task]()
+    numbers = defaultdict[str, Iterable[int]](lambda: itertools.count(2))
+    for name, task in read:
+        if name in tasks:
+            free = next(new for n in numbers[name] if (new := f"{name}~{n}") not in given)
+            tasks[free] = task.model_copy(update={"id": free})
+        else:
+            tasks[name] = task
     return tasks
 
 

@@ -9,8 +9,7 @@ from worlds import begin, newest, play_task, prompt, say
 
 import memgym_envs
 from memgym_envs.agents.amemgym import AMemGymReader
-from memgym_envs.harness.bench.off_policy import compare_both_ways
-from memgym_envs.harness.bench.ranking import ranking_shift, ranks
+from memgym_envs.harness.bench.off_policy import compare_both_ways, ranking_shift, ranks
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelError
 from memgym_envs.memory_spaces.strategies import make_strategy

@@ -12,8 +12,8 @@ from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, Reply
 from memgym_envs.models import load
 from memgym_envs.tracks.dr.track import DrTrack
 from memgym_envs.tracks.synthetic.assisted import model_fault
+from memgym_envs.tracks.synthetic.dataset import Models, make_tasks
 from memgym_envs.tracks.synthetic.files import load_tasks
-from memgym_envs.tracks.synthetic.making import Models, make_tasks
 from memgym_envs.tracks.synthetic.solving import solve
 from memgym_envs.utils.json_files import FormatError
 

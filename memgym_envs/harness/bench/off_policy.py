@@ -1,11 +1,12 @@
 """AMemGym's assistants on their own conversations and on another's, and how their ranks move."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from memgym_envs.harness.bench.compare import Sequel, compare
-from memgym_envs.harness.bench.ranking import ranking_shift, ranks
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.bench.scores import Pairs, paired_gain
 from memgym_envs.harness.provenance import named_strategies
@@ -16,6 +17,7 @@ from memgym_envs.utils.outputs import RunOutput
 
 ENV_ID = "MemGym/AMemGym-v0"
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
+_DIGITS = 9  # scores that differ only by rounding are a tie
 _COLUMNS = {
     "strategy": ("strategy", "{}"),
     "on_policy": ("on-policy", "{:.2f}"),
@@ -119,3 +121,28 @@ def report_both_ways(results: Mapping[str, Any]) -> list[Section]:
     ]
     title = f"Off-policy, on the transcripts of {shift['source']} with {shift['users']} users"
     return [*bench_report(results), table(title, _COLUMNS, shift["rows"], notes)]
+
+
+def ranks(scores: Mapping[str, float]) -> dict[str, int]:
+    """From 1 for the best. Equals share the better rank."""
+    return {
+        name: 1 + sum(round(other - score, _DIGITS) > 0 for other in scores.values())
+        for name, score in scores.items()
+    }
+
+
+def ranking_shift(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, Any]:
+    """Kendall's tau-b is None where either ranking is all ties."""
+    gaps = {
+        (a, b): (first[a] - first[b], second[a] - second[b])
+        for a, b in itertools.combinations(first, 2)
+    }
+    swapped = [list(pair) for pair, (before, after) in gaps.items() if before * after < 0]
+    agreeing = sum(before * after > 0 for before, after in gaps.values())
+    untied = math.prod(sum(bool(gap[side]) for gap in gaps.values()) for side in (0, 1))
+    return {
+        "kendall_tau": (agreeing - len(swapped)) / math.sqrt(untied) if untied else None,
+        "pairs": len(gaps),
+        "swapped": swapped,
+        "largest_move": max((abs(first[name] - second[name]) for name in first), default=0),
+    }

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from memgym_envs.memory_spaces.strategies.extraction import statements, words
-from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.tracks.task_files import read_with_unique_ids
 from memgym_envs.utils.json_files import (
     StrPath,
     check_version,

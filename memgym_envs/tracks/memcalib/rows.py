@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from memgym_envs.tracks.memcalib.metrics import Level
-from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.tracks.task_files import read_with_unique_ids
 from memgym_envs.utils.json_files import StrPath, stamped
 from memgym_envs.utils.validation import LenientModel, Text
 

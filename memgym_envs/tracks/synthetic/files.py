@@ -17,7 +17,7 @@ from memgym_envs.tracks.synthetic.instances import (
     QaTask,
     with_facts,
 )
-from memgym_envs.tracks.task_ids import read_with_unique_ids
+from memgym_envs.tracks.task_files import read_with_unique_ids
 from memgym_envs.utils.json_files import (
     FormatError,
     StrPath,

@@ -14,7 +14,7 @@ from images import COMMIT, FILES, FIX, build, diff, shop_row, smith_row
 from worlds import play_out, say, shell
 
 import memgym_envs
-from memgym_envs.agents.patch import follower
+from memgym_envs.agents.swe import follower
 from memgym_envs.conformance import CHECKS
 from memgym_envs.harness.task_checks import check_tasks
 from memgym_envs.sandbox import engine

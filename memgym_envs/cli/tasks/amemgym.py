@@ -36,8 +36,8 @@ def make(
     cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
 ) -> None:
     """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
+    from memgym_envs.tracks.amemgym.dataset import make_users, read_personas
     from memgym_envs.tracks.amemgym.generate import choose_shape
-    from memgym_envs.tracks.amemgym.making import make_users, read_personas
     from memgym_envs.tracks.task_files import report_path
 
     place = out or DefaultPath("amemgym-tasks.jsonl")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs.cli import common, evolve, model_flags
-from memgym_envs.cli.train import Device
+from memgym_envs.cli.train.shared import Device
 from memgym_envs.evolution import run
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.outputs import DefaultPath

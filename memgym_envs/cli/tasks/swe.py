@@ -1,4 +1,4 @@
-"""`memgym tasks`."""
+"""`memgym tasks swe`."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,17 +6,11 @@ from typing import Annotated
 
 import typer
 
-from memgym_envs.cli import amemgym, common, synthetic
+from memgym_envs.cli import common
 from memgym_envs.utils.outputs import DefaultPath
 
-app = typer.Typer(help="Make tasks.", no_args_is_help=True)
-app.command("dr")(synthetic.make)
-app.command("codeqa")(synthetic.make)
-app.command("amemgym")(amemgym.make)
 
-
-@app.command()
-def swe(
+def make(
     repo: Annotated[
         list[str],
         typer.Option(help="A folder with pytest tests, or an installed distribution. Repeatable."),

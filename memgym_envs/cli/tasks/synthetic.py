@@ -41,7 +41,7 @@ def make(
     restart: common.Restart = False,
 ) -> None:
     """Write verified tasks, and a report of those rejected. A killed run resumes."""
-    from memgym_envs.tracks.synthetic.making import Models, make_tasks
+    from memgym_envs.tracks.synthetic.dataset import Models, make_tasks
 
     env_id = common.find_env(str(context.info_name))
     place = out or DefaultPath(f"{context.info_name}-tasks.jsonl")

@@ -1,0 +1,1 @@
+"""`memgym tasks`: a file for each command."""

@@ -1,0 +1,1 @@
+"""`memgym train`: a file for each command, and what they share."""

@@ -1,0 +1,46 @@
+"""`memgym train memcalib`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memgym_envs.cli import common
+from memgym_envs.cli.train.shared import (
+    Changes,
+    Device,
+    Model,
+    Preset,
+    Steps,
+    bench_command,
+    choose_settings,
+    train_and_report,
+)
+from memgym_envs.training.memcalib import ETA
+from memgym_envs.training.memcalib_batches import MemCalibBatches
+from memgym_envs.utils.outputs import DefaultPath
+
+
+def memcalib(
+    method: Annotated[str, typer.Option(help="memcalib, gdpo or grpo.")] = "memcalib",
+    eta: Annotated[float, typer.Option(help="How much of an advantage is moved, 0 to 1.")] = ETA,
+    preset: Preset = "1.7b",
+    model: Model = None,
+    steps: Steps = None,
+    changes: Changes = None,
+    settings: common.Settings = None,
+    device: Device = "auto",
+    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/memcalib")] = None,
+    restart: common.Restart = False,
+) -> None:
+    """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
+    chosen = choose_settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
+    options = common.env_options(settings)
+    course = MemCalibBatches(chosen, method.lower(), eta, options)
+    about = {"method": method.lower(), "eta": eta, "options": options}
+    test = partial(bench_command, "memcalib", settings, None, "none")
+    place = out or DefaultPath("runs/memcalib")
+    train_and_report(
+        course, chosen, place, "scs", test, about=about, device=device, restart=restart
+    )
