@@ -16,8 +16,8 @@ from parts.report import arguments, counter, finish
 
 from memgym_envs import rm
 from memgym_envs.harness.factory import embedded_reasoner
+from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.recorded_episodes import read_episodes
-from memgym_envs.harness.replay.timeline import tell
 from memgym_envs.memory_spaces import estimate_tokens
 from memgym_envs.memory_spaces.claims import entries
 from memgym_envs.memory_spaces.sources import Sources, WorldStep
@@ -84,7 +84,7 @@ def viewing(tokens):
     with tempfile.TemporaryDirectory() as folder:
         editing(tokens, lambda env: RecordTrajectory(env, folder))
         began = time.perf_counter()
-        tell(*read_episodes(folder), rm.load(), estimate_tokens)
+        timeline.build(*read_episodes(folder), rm.load(), estimate_tokens)
         return time.perf_counter() - began
 
 

@@ -119,11 +119,11 @@ def label(
     workers = common.count_workers(workers, ray, cap)
     spending, place = models.Spending(cap), out or DefaultPath("runs/rows")
     load = model_flags.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
-    cast = load_roles(model, writer, text_actions=text_actions, load=load)
+    roles = load_roles(model, writer, text_actions=text_actions, load=load)
 
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "seed": seed}
-    chosen |= {"test_tasks": test_tasks, "rows": rows, **cast.settings()}
+    chosen |= {"test_tasks": test_tasks, "rows": rows, **roles.settings()}
     inputs = [
         file for each in logs or () for file in log_files(each) if stored_format(file) != FORMAT
     ]
@@ -138,7 +138,7 @@ def label(
                 "ray": ray,
             }
             played = label_tracks(
-                recipes, rows, output.journal, models=cast, progress=update, **options
+                recipes, rows, output.journal, models=roles, progress=update, **options
             )
         records += (record for own in played.values() for record in own)
         _warn_of_empty(recipes, played)

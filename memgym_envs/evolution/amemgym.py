@@ -120,14 +120,14 @@ class WritePolicy:
     suffix = ".json"
     figures: Sequence[str] = (*FAILURES, *QUIZ_FAILURES)
 
-    def __init__(self, arena: TaskSplits, assistant: str, feedback: str) -> None:
+    def __init__(self, splits: TaskSplits, assistant: str, feedback: str) -> None:
         if feedback not in ARMS:
             raise ValueError(f"The feedback is one of {', '.join(ARMS)}, not {feedback!r}.")
-        self._arena, self._assistant, self._arm = arena, assistant, feedback
+        self._splits, self._assistant, self._arm = splits, assistant, feedback
         self.start = _text({0: self._made().instructions})
 
     def _made(self) -> Instructed:
-        models = self._arena.models
+        models = self._splits.models
         made = make_strategy(self._assistant, model=models.writer, embedder=models.embedder)
         if not isinstance(made, Instructed):
             raise ValueError(f"{self._assistant} takes no instructions. Use awi or awe.")
@@ -143,13 +143,13 @@ class WritePolicy:
 
     def play(self, version: Version, stage: str) -> list[Episode]:
         (assistant := self._made()).revisions = instructions_in(version.text)
-        return self._arena.play(version.name, assistant, stage)
+        return self._splits.play(version.name, assistant, stage)
 
     def _asked(self, current: Version, periods: range) -> list[list[AnsweredQuestion]]:
         played = [] if self._arm == "none" else self.play(current, "review")
         return [
             [asked for period, asked in questions_in(episode) if period in periods]
-            for episode in self._arena.recordings(played)
+            for episode in self._splits.recordings(played)
         ]
 
     def brief(self, current: Version, number: int) -> Brief:

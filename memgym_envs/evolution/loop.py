@@ -42,10 +42,10 @@ def _diff(old: Version, new: Version) -> str:
 
 
 class Loop:
-    """Each proposal and verdict goes into the arena's journal, so that a killed run resumes."""
+    """Each proposal and verdict goes into the run's journal, so that a killed run resumes."""
 
-    def __init__(self, subject: Subject, reviewer: Reviewer, arena: TaskSplits) -> None:
-        self._subject, self._reviewer, self._arena = subject, reviewer, arena
+    def __init__(self, subject: Subject, reviewer: Reviewer, splits: TaskSplits) -> None:
+        self._subject, self._reviewer, self._splits = subject, reviewer, splits
         self.entries: list[LedgerEntry] = []
 
     @property
@@ -53,15 +53,15 @@ class Loop:
         return [each for each in self.entries if each["verdict"] in ("start", "kept")][-1]
 
     def _once(self, key: str, work: Any) -> Any:
-        if key not in self._arena.journal.done:
-            self._arena.journal.add(key, work())
-        return self._arena.journal.done[key]
+        if key not in self._splits.journal.done:
+            self._splits.journal.add(key, work())
+        return self._splits.journal.done[key]
 
     def run(
         self, rounds: int, settings: Mapping[str, Any], beside: Sequence[str]
     ) -> dict[str, Any]:
         """Returns the ledger. A run that has had more rounds keeps them."""
-        out, done = self._arena.output, self._arena.journal.done
+        out, done = self._splits.output, self._splits.journal.done
         while (number := len(self.entries)) <= rounds or f"round {number}" in done:
             is_new = f"round {number}" not in done
             self.entries.append(
@@ -113,7 +113,7 @@ class Loop:
         digests = fingerprints({name: name for name in beside}, {})
         for name in beside:  # a file that has changed is played again
             given = "none" if name == "full" else name
-            tested[name] = Tested(self._arena.play(name + digests.get(name, ""), given, "test"))
+            tested[name] = Tested(self._splits.play(name + digests.get(name, ""), given, "test"))
         gate.any_scored([each for own, _ in tested.values() for each in own])
         before = {name: tested[first.name].episodes for name in tested if name != first.name}
         return {

@@ -66,21 +66,21 @@ def run_loop(
         )
     if "split" in options:
         raise ValueError("Leave out split: the loop selects on train, and then tests on test.")
-    cast = load_roles(model, writer, None, text_actions, Path(out, ".cache"), load)
+    roles = load_roles(model, writer, None, text_actions, Path(out, ".cache"), load)
     beside = list(named_strategies(beside))
     for name in ("none", *beside):  # fail now, not after the last round
-        with make_env(env_id, options, name, cast) as env:
-            reasoner_for(env_id, name, env, cast)
+        with make_env(env_id, options, name, roles) as env:
+            reasoner_for(env_id, name, env, roles)
             processes &= not any(bare(env).track.roles.values())
     programs: dict[Any, Reviewer] = {"scripted": scripted, "random": at_random}
     program = programs.get(reviewer.lower()) if isinstance(reviewer, str) else None
-    client = None if program else cast.loader.client(reviewer, "reviewer")
+    client = None if program else roles.loader.client(reviewer, "reviewer")
     if not (chosen := program or (client and ModelReviewer(client, context, workers, progress))):
         raise ValueError("The reviewer is scripted, random, or a model's name.")
 
     counts = dict(zip(STAGES, (review, selection, test), strict=True))
-    arena = TaskSplits(env_id, options, counts, cast, seed, workers, processes, progress)
-    subject = make_subject(arena)
+    splits = TaskSplits(env_id, options, counts, roles, seed, workers, processes, progress)
+    subject = make_subject(splits)
     if program is at_random and not isinstance(subject, Scaffolds):
         raise ValueError("The random reviewer edits only scaffolds.")
     settings = {
@@ -89,17 +89,17 @@ def run_loop(
         "seed": seed,
         **counts,
         **about,
-        **cast.settings(),
+        **roles.settings(),
     }
     settings |= {"reviewer": client.settings() if client else reviewer, "start": subject.start}
     settings = as_stored(settings | {"fingerprints": fingerprints({}, options)})
     inputs = inputs, options, model, writer, reviewer, scaffolds_in(beside)
-    with claim(out, "evolve", settings, inputs, restart) as arena.output:
+    with claim(out, "evolve", settings, inputs, restart) as splits.output:
         if restart:
-            _clear(arena.output)
-        ledger = Loop(subject, chosen, arena).run(rounds, settings, beside)
-        arena.output.discard(arena.output.stale("best.*"))
-        arena.output.finish()
+            _clear(splits.output)
+        ledger = Loop(subject, chosen, splits).run(rounds, settings, beside)
+        splits.output.discard(splits.output.stale("best.*"))
+        splits.output.finish()
     return ledger
 
 

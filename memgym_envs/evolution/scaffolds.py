@@ -61,8 +61,8 @@ class Scaffolds:
     suffix = ".toml"
     figures: Sequence[str] = (*gate.WASTE, "tokens_per_step")
 
-    def __init__(self, arena: TaskSplits, start: Scaffold, hooks: bool = False) -> None:
-        self._arena, self._play, self._hooks = arena, start.play, hooks
+    def __init__(self, splits: TaskSplits, start: Scaffold, hooks: bool = False) -> None:
+        self._splits, self._play, self._hooks = splits, start.play, hooks
         self.start = scaffold_text(start)
         self._symptoms: dict[str, list[Symptom]] = {}
 
@@ -79,14 +79,14 @@ class Scaffolds:
         return scaffold_text(scaffold)
 
     def play(self, version: Version, stage: str) -> list[Episode]:
-        file = self._arena.out / (name := f"versions/{version.name}.toml")
-        self._arena.output.write({name: version.text})
+        file = self._splits.out / (name := f"versions/{version.name}.toml")
+        self._splits.output.write({name: version.text})
         if stage == "selection" and parse_scaffold(version.text, version.name).memory.hook:
             # An error may quote what the hook saw, so the reviewer hears only of its own episodes.
-            for episode in self._arena.recordings(self.play(version, "review")):
+            for episode in self._splits.recordings(self.play(version, "review")):
                 if failure := episode.steps[-1]["info"].get("hook_error"):
                     raise ValueError(failure)
-        return self._arena.play(
+        return self._splits.play(
             version.name, f"files('{file}'{', hooks=True' * self._hooks})", stage
         )
 
@@ -94,14 +94,14 @@ class Scaffolds:
         played = self.play(current, "review")
         found = mean_figures([{"score": each["score"], **each["figures"]} for each in played])
         figures = {name: round(value, 3) for name, value in found.items() if type(value) is float}
-        material = map(passages_of, self._arena.recordings(played))
+        material = map(passages_of, self._splits.recordings(played))
         return Brief(_GUIDE + _HOOKS * self._hooks, current.text, figures, material)
 
     def suggestions(self, current: Version, number: int) -> Iterator[Proposal]:
         """All symptoms at once, then a kind at a time, in pairs, and each remedy alone."""
         scaffold = parse_scaffold(current.text, current.name)
         if current.name not in self._symptoms:
-            recordings = self._arena.recordings(self.play(current, "review"))
+            recordings = self._splits.recordings(self.play(current, "review"))
             self._symptoms[current.name] = symptoms(recordings, scaffold.memory)
         edits = edits_of(scaffold.memory)
         remedies = {

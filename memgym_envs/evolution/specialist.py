@@ -40,27 +40,27 @@ class Specialist:
 
     def __init__(
         self,
-        arena: TaskSplits,
+        splits: TaskSplits,
         base: str,
         scaffold: Scaffold,
         limits: ExampleLimits,
         training: dict[str, str],
     ) -> None:
-        self._arena, self._base, self._scaffold, self._limits = arena, base, scaffold, limits
+        self._splits, self._base, self._scaffold, self._limits = splits, base, scaffold, limits
         self._training, self._allowed = training, scaffold.memory.operations
 
     @cached_property
     def _strategy(self) -> str:
-        file = self._arena.out / (name := "versions/scaffold.toml")
-        self._arena.output.write({name: scaffold_text(self._scaffold)})
+        file = self._splits.out / (name := "versions/scaffold.toml")
+        self._splits.output.write({name: scaffold_text(self._scaffold)})
         return f"logplan('{file}')"
 
     @cached_property
     def _turns(self) -> list[PhaseTurn]:
         """The teacher's, collected once."""
-        played = self._arena.play("teacher", self._strategy, "review")
+        played = self._splits.play("teacher", self._strategy, "review")
         ended = [each for each in played if each["end_reason"] not in INFRASTRUCTURE_ENDINGS]
-        return [turn for each in self._arena.recordings(ended) for turn in turns_in(each)]
+        return [turn for each in self._splits.recordings(ended) for turn in turns_in(each)]
 
     def checked(self, proposed: str, current: Version, number: int) -> str:
         recipe = parse_recipe(proposed)
@@ -68,38 +68,38 @@ class Specialist:
         return recipe.text
 
     def _folder(self, version: Version) -> Path:
-        return self._arena.out / "versions" / version.name
+        return self._splits.out / "versions" / version.name
 
     def _model(self, version: Version) -> Client:
         name = self._base if version.text == _BASE else self._folder(version)
         if version.text != _BASE and not (self._folder(version) / "training.json").exists():
             self._train(version)
-        cache = self._arena.out / ".cache"
+        cache = self._splits.out / ".cache"
         return load_model(
             f"hf:{name}", temperature=0, max_tokens=self._limits.reply_tokens, cache=cache
         )
 
     def _train(self, version: Version) -> None:
-        recipe, folder, arena = parse_recipe(version.text), self._folder(version), self._arena
-        turns = recipe.select(self._turns, self._allowed, arena.seed)
+        recipe, folder, splits = parse_recipe(version.text), self._folder(version), self._splits
+        turns = recipe.select(self._turns, self._allowed, splits.seed)
         examples = [
             {"prompt": turn.prompt, "completion": [{"role": "assistant", "content": turn.reply}]}
             for turn in turns
         ]
         lines = "".join(json.dumps(each) + "\n" for each in examples)
-        arena.output.write({f"versions/{version.name}/examples.jsonl": lines})
+        splits.output.write({f"versions/{version.name}/examples.jsonl": lines})
         train_adapter(
             self._base,
             examples,
             folder,
-            recipe.model_dump() | {"seed": arena.seed} | self._training,
-            lambda done, total: arena.progress(f"{version.name}, training", done, total),
-            arena.output,
+            recipe.model_dump() | {"seed": splits.seed} | self._training,
+            lambda done, total: splits.progress(f"{version.name}, training", done, total),
+            splits.output,
         )
 
     def play(self, version: Version, stage: str) -> list[Episode]:
-        models = replace(self._arena.models, writer=self._model(version))
-        return self._arena.play(version.name, self._strategy, stage, models)
+        models = replace(self._splits.models, writer=self._model(version))
+        return self._splits.play(version.name, self._strategy, stage, models)
 
     def _statistics(self) -> dict[str, int]:
         counts = Counter[str]()
@@ -139,8 +139,8 @@ class Specialist:
 
     def final_test(self, first: Version, best: Version) -> dict[str, Tested]:
         """Beside the teacher, with the share of its working turns in which each is valid."""
-        taught = self._arena.play("teacher", self._strategy, "test", record=True)
-        turns = (turn for each in self._arena.recordings(taught) for turn in turns_in(each))
+        taught = self._splits.play("teacher", self._strategy, "test", record=True)
+        turns = (turn for each in self._splits.recordings(taught) for turn in turns_in(each))
         working = [t for t in turns if t.calls and "invalid" not in t.flaws(self._allowed)]
         count = min(self._limits.turns, len(working))
         held_out = [working[number * len(working) // count] for number in range(count)]
@@ -155,5 +155,5 @@ class Specialist:
         for number, turn in enumerate(turns, 1):
             own = turn._replace(reply=model.chat(turn.prompt).text)
             valid += bool(own.calls) and "invalid" not in own.flaws(self._allowed)
-            self._arena.progress(f"{version.name}, held-out turns", number, len(turns))
+            self._splits.progress(f"{version.name}, held-out turns", number, len(turns))
         return {"valid_turns": valid, "held_out_turns": len(turns)}

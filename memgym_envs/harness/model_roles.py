@@ -72,7 +72,7 @@ class ModelRoles:
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
         return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})
 
-    def enlist(self, track: Track, *labels: object) -> None:
+    def attach(self, track: Track, *labels: object) -> None:
         """Count, cache and cap the track's own models, and give them the samples of `labels`."""
         for role, given in track.roles.items():
             if client := self.loader.client(given, role):

@@ -100,7 +100,7 @@ def play_episode(
     options = {**options, **({"budget": budget} if budget else {})}
     env = make_env(job.env, options, job.strategy, models, strategy)
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
-    models.enlist(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
+    models.attach(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
     if scorer:
         env = MemRMReward(env, scorer)
     recorder = None
@@ -137,7 +137,7 @@ def _played(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Epi
     return play_episode(job, strategy=strategy, parent=parent, **settings)
 
 
-def _played_afar(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
+def _played_remotely(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
     """Another machine's disk is not ours, so the recording comes back as text."""
     with tempfile.TemporaryDirectory() as folder:
         record = settings["record"]._replace(folder=Path(folder), manifest=None)
@@ -191,7 +191,7 @@ def run_jobs(
 
     with ray_cluster.shared(scorer, ray) as judge:
         given = {"options": options, "record": record, "scorer": judge, "models": models}
-        play_one = partial(_played_afar if ray and record else _played, **given)
+        play_one = partial(_played_remotely if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
         work = ray_cluster.on_ray(work, ray, workers) if ray else work
         for is_first in (True, False):

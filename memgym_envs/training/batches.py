@@ -22,7 +22,7 @@ class BatchSource(Protocol):
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
     ) -> tuple[list[TrainingSample], dict[str, float]]:
-        """Lessons, and figures to log. `earlier` has the last step's, also after a resume."""
+        """Samples, and figures to log. `earlier` has the last step's, also after a resume."""
 
 
 def tasks_of(step: int, task_ids: Sequence[str], count: int, seed: int) -> list[str]:

@@ -32,20 +32,20 @@ class Collector:
     ) -> None:
         self._setup = setup
         self._dialogue = partial(Dialogue, tokenizer=tokenizer, template=template)
-        self._seats: list[TextEnv | ray_cluster.RemoteEnv] = []
+        self._envs: list[TextEnv | ray_cluster.RemoteEnv] = []
         self._numbers, self._resources = itertools.count(), contextlib.ExitStack()
         self._threads = self._resources.enter_context(ThreadPoolExecutor(_MOST_THREADS))
         scorer = self._resources.enter_context(ray_cluster.shared(setup.scorer, ray, setup.device))
         setup = replace(setup, scorer=scorer) if ray else setup.with_scorer_loaded()
-        self._new_seat: Callable[[], Any] = partial(TextEnv, setup)
+        self._new_env: Callable[[], Any] = partial(TextEnv, setup)
         if ray:
             ray_cluster.connect(ray)
-            self._new_seat = partial(ray_cluster.RemoteEnv, Portable(self._new_seat, [setup.env]))
+            self._new_env = partial(ray_cluster.RemoteEnv, Portable(self._new_env, [setup.env]))
         self.error = ""  # the cause of the latest episode that could not start
 
     def _call(self, place: int, *call: Any) -> Any:
         try:
-            return self._seats[place].call(*call)
+            return self._envs[place].call(*call)
         except ray_cluster.WorkerLost as error:
             lost = TextStep(
                 [], {"end_reason": "sandbox_error", "error": str(error)}, truncated=True
@@ -63,9 +63,9 @@ class Collector:
         decisions: int | None,
         keeps: Callable[[int, int], bool] = lambda _place, _turn: False,
     ) -> list[Rollout]:
-        while len(self._seats) < len(starts):
-            self._seats.append(seat := self._new_seat())
-            self._resources.callback(seat.close)
+        while len(self._envs) < len(starts):
+            self._envs.append(env := self._new_env())
+            self._resources.callback(env.close)
         dialogues = [self._dialogue(f"episode-{next(self._numbers)}") for _ in starts]
         shown = self._each("begin", {place: [start] for place, start in enumerate(starts)})
         for turn in itertools.count():
@@ -99,7 +99,7 @@ class Collector:
         return [kept[place] or start for place, start in enumerate(starts)]
 
     def close(self) -> None:
-        self._seats = []
+        self._envs = []
         self._resources.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""GRPO's lessons from any track: groups of episodes, each cut into segments."""
+"""GRPO's samples from any track: groups of episodes, each cut into segments."""
 
 import contextlib
 from collections.abc import Mapping
@@ -34,8 +34,8 @@ class GrpoBatches:
             raise ValueError("Groups that differ by one memory decision need the seat `memory`.")
         with contextlib.closing(
             TextEnv(self.setup.unshaped())
-        ) as seat:  # before any model is loaded
-            self._task_ids = seat.task_ids()
+        ) as env:  # before any model is loaded
+            self._task_ids = env.task_ids()
         if self.ray:
             ray_cluster.connect(self.ray)
         if self.setup.scorer is not None:  # so that a wrong argument of shaping fails now too
@@ -64,15 +64,15 @@ class GrpoBatches:
         returns = ([each.reward for each in group] for group in groups)
         advantages = np.concatenate([group_advantages(each, LEAST_SPREAD) for each in returns])
         earned = ({each.task_reward for each in g if each.reward is not None} for g in groups)
-        lessons = [
+        samples = [
             TrainingSample(segment, [advantage] * len(segment.completion_ids))
             for rollout, advantage in zip(rollouts, advantages.tolist(), strict=True)
             for segment in (segments(rollout) if rollout.reward is not None else ())
         ]
-        return lessons, {
+        return samples, {
             "reward": float(np.mean([each.reward or 0 for each in kept])),
             "task_reward": float(np.mean([each.task_reward for each in kept])),
-            "segments_per_episode": len(lessons) / len(kept),
+            "segments_per_episode": len(samples) / len(kept),
             "varied_groups": sum(len(each) > 1 for each in earned),
             "lost_episodes": len(rollouts) - len(kept),
         }

@@ -28,7 +28,7 @@ def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
         max_completion_length=settings.max_tokens,
         loss_type="dapo",  # a mean over the step's tokens, however they are split into rows
         disable_dropout=True,
-        # The course makes the batches. These say only how many replies vLLM writes at once.
+        # The batch source makes the batches. These say only how many replies vLLM writes at once.
         per_device_train_batch_size=settings.groups * settings.group_size,
         num_generations=settings.groups * settings.group_size,
         use_cpu=on_cpu,
@@ -48,7 +48,7 @@ def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
 
 
 def _unused_reward(completions: Sequence[Any], **_: Any) -> list[None]:
-    raise AssertionError("TRL wants a reward function, but the course gives the advantages.")
+    raise AssertionError("TRL wants a reward function, but the batch source gives the advantages.")
 
 
 class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
@@ -58,7 +58,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         self,
         model: Any,
         tokenizer: Any,
-        course: BatchSource,
+        source: BatchSource,
         settings: TrainingSettings,
         out: Path,
         on_log: Callable[[dict[str, float]], None] = lambda _: None,
@@ -79,7 +79,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
                 "This trainer runs in one process. For several GPUs, use the verl loop."
             )
         self.remove_callback(transformers.PrinterCallback)
-        self._course, self._settings, self._on_log = course, settings, on_log
+        self._source, self._settings, self._on_log = source, settings, on_log
         self._sampler = Sampler(self.model, tokenizer, settings.max_tokens, settings.temperature)
         self._latest_logprobs: Any = None
 
@@ -98,20 +98,20 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             yield waiting[:count]
             del waiting[:count]
 
-    def _batch(self, lessons: Sequence[TrainingSample]) -> dict[str, Any]:
+    def _batch(self, samples: Sequence[TrainingSample]) -> dict[str, Any]:
         """Padding on the left would shift positions, so longer prompts spill into completions."""
-        cut = min(len(lesson.segment.prompt_ids) for lesson in lessons)
+        cut = min(len(sample.segment.prompt_ids) for sample in samples)
 
         def padded(values: Callable[[TrainingSample], Sequence[Any]], dtype: Any) -> Any:
-            rows = [[0] * (len(e.segment.prompt_ids) - cut) + list(values(e)) for e in lessons]
+            rows = [[0] * (len(e.segment.prompt_ids) - cut) + list(values(e)) for e in samples]
             width = max(map(len, rows))
             rows = [row + [0] * (width - len(row)) for row in rows]
             return torch.tensor(rows, dtype=dtype, device=self.accelerator.device)
 
-        mask = padded(lambda lesson: lesson.segment.loss_mask, torch.long)
-        ids = mask.new_zeros((len(lessons), cut + mask.shape[1]))
+        mask = padded(lambda sample: sample.segment.loss_mask, torch.long)
+        ids = mask.new_zeros((len(samples), cut + mask.shape[1]))
         seen = torch.zeros_like(ids)
-        for row, (segment, _) in enumerate(lessons):
+        for row, (segment, _) in enumerate(samples):
             tokens = ids.new_tensor(segment.prompt_ids + segment.completion_ids)
             ids[row, : len(tokens)], seen[row, : len(tokens)] = tokens, 1
         return {
@@ -120,7 +120,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             "completion_ids": ids[:, cut:],
             "completion_mask": seen[:, cut:],
             "tool_mask": mask,
-            "advantages": padded(lambda lesson: lesson.advantages, torch.float32),
+            "advantages": padded(lambda sample: sample.advantages, torch.float32),
             "sampling_per_token_logps": padded(lambda each: each.segment.logprobs, torch.float32),
         }
 
@@ -163,13 +163,13 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         number, history = self.state.global_step, self.state.log_history
         torch.manual_seed(self._settings.seed * 2**31 + number)
         policy = Policy(self._sample, self._score, self.processing_class)
-        lessons, figures = self._course.step(number, policy, history[-1] if history else {})
-        sampled = sum(sum(lesson.segment.loss_mask) for lesson in lessons)
+        samples, figures = self._source.step(number, policy, history[-1] if history else {})
+        sampled = sum(sum(sample.segment.loss_mask) for sample in samples)
         total = torch.tensor(float(sampled), device=self.accelerator.device)
-        judged = [lesson for lesson in lessons if any(lesson.advantages)]
-        useful = lessons if self.beta else judged
+        judged = [sample for sample in samples if any(sample.advantages)]
+        useful = samples if self.beta else judged
         loss, drifts = torch.zeros_like(total), []
-        for places in self._passes([lesson.segment for lesson in useful]):
+        for places in self._passes([sample.segment for sample in useful]):
             batch = self._batch([useful[place] for place in places])
             if self.beta:
                 batch["ref_per_token_logps"] = self._reference_logprobs(batch)

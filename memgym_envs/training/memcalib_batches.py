@@ -1,4 +1,4 @@
-"""MemCalib-RL's lessons: groups of answers to one question, with an advantage for each token."""
+"""MemCalib-RL's samples: groups of answers to one question, with an advantage for each token."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -83,7 +83,7 @@ class MemCalibBatches:
         thresholds = Thresholds({k: earlier[name] for k, name in names.items() if name in earlier})
         groups = [answers[first : first + size] for first in range(0, len(answers), size)]
         advantages = token_advantages(groups, self._method, score, thresholds, self._eta)
-        lessons = [
+        samples = [
             TrainingSample(
                 segments(Rollout(answer.row.id, [Sample(prompt, *own)]))[0], values.tolist()
             )
@@ -96,4 +96,4 @@ class MemCalibBatches:
         figures["unjudged"] = len(answers) - len(metrics)
         if self._method == "memcalib":
             figures |= {name: thresholds.values[channel] for channel, name in names.items()}
-        return lessons, figures
+        return samples, figures

@@ -74,7 +74,7 @@ def settle_template(tokenizer: Any) -> None:
 
 
 def train(
-    course: BatchSource,
+    source: BatchSource,
     settings: TrainingSettings,
     out: StrPath,
     about: Mapping[str, Any],
@@ -111,7 +111,7 @@ def train(
             output.journal.add(str(figures["step"]), figures)
             progress(figures)
 
-        trainer = SegmentTrainer(model, tokenizer, course, settings, output.staged, note)
+        trainer = SegmentTrainer(model, tokenizer, source, settings, output.staged, note)
         train_into(trainer, output, output.folder)
         trainer.save_model(str(output.staged))
         history: list[dict[str, float]] = trainer.state.log_history

@@ -77,9 +77,9 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
     ) -> tuple[float, dict[str, Any]]:
         """The seconds spent waiting for the model, and which of its versions played."""
         loop, waited, versions = asyncio.get_running_loop(), 0.0, dict[str, Any]()
-        seat = await loop.run_in_executor(thread, TextEnv, self._setup)
+        text_env = await loop.run_in_executor(thread, TextEnv, self._setup)
         try:
-            dialogue.hear(shown := await loop.run_in_executor(thread, seat.begin, start))
+            dialogue.hear(shown := await loop.run_in_executor(thread, text_env.begin, start))
             while not shown.end_reason:
                 prompt, began = dialogue.prompt(shown.messages), time.monotonic()
                 if len(prompt) > (limit := self.rollout_config.prompt_length):
@@ -96,9 +96,9 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
                 first = {k: v for k, v in versions.items() if k == "min_global_steps"}
                 versions = dict(sampled.extra_fields) | first
                 reply = dialogue.reply(Completion(sampled.token_ids, sampled.log_probs))
-                dialogue.hear(shown := await loop.run_in_executor(thread, seat.step, reply))
+                dialogue.hear(shown := await loop.run_in_executor(thread, text_env.step, reply))
         finally:
-            await loop.run_in_executor(thread, seat.close)
+            await loop.run_in_executor(thread, text_env.close)
         return waited, versions
 
 

@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     """In the names of a command whose --out is a file, {name} and {stem} are that file's."""
 
     mark: str  # the file that shows a run of this command
-    sign: str  # a pattern for how that file starts
+    header: str  # a pattern for how that file starts
     others: tuple[str, ...] = ()  # globs
     is_file: bool = False
     is_resumed_whole: bool = False  # its journal holds for one set of settings
@@ -90,7 +90,7 @@ LAYOUTS = {
     ),
 }
 # How the files beside a mark start, where someone is likely to have another of that name.
-_SIGNS = {
+_HEADERS = {
     "README.md": r"---\n.*(tags: \[memgym|generated_from_trainer|library_name: peft)",
     "*.md": "## ",
     "*.csv": r"[^\n]*,strategy,",
@@ -100,11 +100,11 @@ _SIGNS = {
 }
 
 
-def starts_with(file: Path, sign: str) -> bool:
+def starts_with(file: Path, header: str) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as opened:
-        return bool(re.match(sign.encode(), opened.read(_SNIFFED_BYTES), re.DOTALL))
+        return bool(re.match(header.encode(), opened.read(_SNIFFED_BYTES), re.DOTALL))
 
 
 def mark_of(layout: Layout, out: Path) -> Path:
@@ -128,7 +128,7 @@ def recognise(
 ) -> tuple[dict[str, Any] | None, list[Path]]:
     """Of a run from release 0.1.0: its settings if it has results, and its files."""
     mark = mark_of(layout, out)
-    is_marked = starts_with(mark, layout.sign)
+    is_marked = starts_with(mark, layout.header)
     record = {}
     if is_marked and mark.suffix == ".json":
         record = next(read_records(mark))[1]
@@ -142,8 +142,8 @@ def recognise(
         if fnmatch(first, CHECKPOINTS):
             return first.partition("-")[2] in steps
         is_early = "settings" in journal and layout.goes_on and first in ("versions", "README.md")
-        sign = next((sign for name, sign in _SIGNS.items() if fnmatch(file.name, name)), "")
-        return (is_marked or is_early) and starts_with(file, sign)
+        header = next((header for name, header in _HEADERS.items() if fnmatch(file.name, name)), "")
+        return (is_marked or is_early) and starts_with(file, header)
 
     episodes = (*record.get("episodes", ()), *journal.values())
     names = (each.get("recording") for each in episodes if isinstance(each, dict))

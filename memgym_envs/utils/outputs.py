@@ -133,7 +133,9 @@ class RunOutput(os.PathLike[str]):
         """Only the commands of `memgym rm` share a folder."""
         for command, layout in LAYOUTS.items():
             is_kin = command == self._command or command[:3] == self._command[:3] == "rm "
-            is_marked = not layout.is_file and starts_with(mark_of(layout, self.path), layout.sign)
+            is_marked = not layout.is_file and starts_with(
+                mark_of(layout, self.path), layout.header
+            )
             if is_marked and not is_kin:
                 raise OutputTaken(
                     f"{self.path} holds a run of memgym {command}. Choose another --out."

@@ -20,8 +20,8 @@ function marked(text, needed) {
   return [...parts, text.slice(done)];
 }
 
-function message(story, id, kind = "", said = "", needed = []) {
-  const [role, text] = story.texts[id];
+function message(episode, id, kind = "", said = "", needed = []) {
+  const [role, text] = episode.texts[id];
   const heading = html("b", {}, said ? `${role}, ${said}` : role);
   return html("div", { class: `message ${kind}` }, heading, html("pre", {}, marked(text, needed)));
 }
@@ -44,9 +44,9 @@ function newest(ids, draw) {
 }
 
 // One side of a comparison. What both sides have is folded, but for `open` messages at the end.
-function side(title, story, ids, theirs, kind, said, needed = [], open = 0) {
+function side(title, episode, ids, theirs, kind, said, needed = [], open = 0) {
   const runs = [];
-  const shared = sharedWith(theirs, gists(story, ids));
+  const shared = sharedWith(theirs, gists(episode, ids));
   ids.forEach((id, n) => {
     const isShared = shared[n];
     const key = !isShared ? "own" : n < ids.length - open ? "folded" : "open";
@@ -54,14 +54,14 @@ function side(title, story, ids, theirs, kind, said, needed = [], open = 0) {
     runs.at(-1).ids.push(id);
   });
   const drawn = runs.map(({ key, ids }) => {
-    if (key === "own") return newest(ids, (id) => message(story, id, kind, said, needed));
-    const plain = () => newest(ids, (id) => message(story, id));
+    if (key === "own") return newest(ids, (id) => message(episode, id, kind, said, needed));
+    const plain = () => newest(ids, (id) => message(episode, id));
     return key === "open" ? plain() : fold(`${whole(ids.length)} in both`, plain);
   });
   return html("div", {}, html("h3", {}, title), drawn);
 }
 
-const gists = (story, ids) => ids.map((id) => story.gist(id));
+const gists = (episode, ids) => ids.map((id) => episode.gist(id));
 
 // For each of ours, whether they have it too. Of messages that repeat, the newest are the ones kept.
 function sharedWith(theirs, ours) {
@@ -71,15 +71,15 @@ function sharedWith(theirs, ours) {
   return ours.toReversed().map(isLeft).reverse();
 }
 
-function promptView(story, place) {
-  const before = new Set(story.at(place - 1).prompt);
-  return newest(story.at(place).prompt, (id) =>
-    before.has(id) || !place ? message(story, id) : message(story, id, "new", "new"),
+function promptView(episode, place) {
+  const before = new Set(episode.at(place - 1).prompt);
+  return newest(episode.at(place).prompt, (id) =>
+    before.has(id) || !place ? message(episode, id) : message(episode, id, "new", "new"),
   );
 }
 
-function eventView(story, place) {
-  const { events, own, needed, filed, files } = story.steps[place];
+function eventView(episode, place) {
+  const { events, own, needed, filed, files } = episode.steps[place];
   if (!events) return html("p", {}, "Nothing was forgotten at this step.");
   const rows = events.map((each) => [
     each.kind,
@@ -87,19 +87,19 @@ function eventView(story, place) {
     isNumber(each.tokens_before) ? `${whole(each.tokens_before)} to ${whole(each.tokens_after)}` : "-",
     isNumber(each.p_safe) ? each.p_safe.toFixed(2) : "not scored",
   ]);
-  const [before, after] = [[...story.at(place - 1).prompt, ...own], story.at(place).prompt];
+  const [before, after] = [[...episode.at(place - 1).prompt, ...own], episode.at(place).prompt];
   const losses = needed.map((text) =>
     html("li", {}, html("mark", {}, text), filed.includes(text) ? " is needed later, and now only in a file" : " is needed later, and out of sight"),
   );
   const sides = [
-    side("Before", story, before, gists(story, after), "gone", "forgotten", needed),
-    side("After", story, after, gists(story, before), "new", "put in"),
+    side("Before", episode, before, gists(episode, after), "gone", "forgotten", needed),
+    side("After", episode, after, gists(episode, before), "new", "put in"),
   ];
   return [
     table(["event", "cause", "tokens", "P(SAFE)"], rows),
     html("ul", { class: "needed" }, losses),
     html("div", { class: "columns" }, sides),
-    files && filesView(story, place, true),
+    files && filesView(episode, place, true),
   ];
 }
 
@@ -112,9 +112,9 @@ function clipped(text, keepsEnd) {
   return parts;
 }
 
-function filesView(story, place, onlyChanged = false) {
-  const [before, after] = [story.at(place - 1).files, story.at(place).files];
-  const changes = new Map(Object.entries(story.steps[place].files ?? {}));
+function filesView(episode, place, onlyChanged = false) {
+  const [before, after] = [episode.at(place - 1).files, episode.at(place).files];
+  const changes = new Map(Object.entries(episode.steps[place].files ?? {}));
   const paths = [...new Set([...changes.keys(), ...(onlyChanged ? [] : after.keys())])].sort();
   const drawn = paths.map((path) => {
     const old = before.get(path) ?? "";
@@ -123,7 +123,7 @@ function filesView(story, place, onlyChanged = false) {
     const removed = old.slice(head, old.length - tail);
     const text = [
       clipped(old.slice(0, head), true),
-      removed && html("del", {}, marked(removed, story.steps[place].needed ?? [])),
+      removed && html("del", {}, marked(removed, episode.steps[place].needed ?? [])),
       middle && html("ins", {}, middle),
       clipped(old.slice(old.length - tail), false),
     ];
@@ -132,35 +132,35 @@ function filesView(story, place, onlyChanged = false) {
   return drawn.length ? drawn : html("p", {}, "There are no memory files at this step.");
 }
 
-function besideView(story, place, other) {
+function besideView(episode, place, other) {
   if (!other) return html("p", {}, "No other strategy played this task with this seed.");
-  const parting = story.partsFrom(other);
-  const [ours, theirs] = [story, other].map((each) => each.at(Math.min(place, each.last)).prompt);
+  const parting = episode.partsFrom(other);
+  const [ours, theirs] = [episode, other].map((each) => each.at(Math.min(place, each.last)).prompt);
   const title = (each) => each.strategy + (place > each.last ? `, which ended at step ${each.first + each.last}` : "");
   const sides = [
-    side(title(story), story, ours, gists(other, theirs), "new", "only here", [], 2),
-    side(title(other), other, theirs, gists(story, ours), "new", "only here", [], 2),
+    side(title(episode), episode, ours, gists(other, theirs), "new", "only here", [], 2),
+    side(title(other), other, theirs, gists(episode, ours), "new", "only here", [], 2),
   ];
-  const said = parting < 0 ? "Their prompts never part." : `Their prompts part at step ${whole(story.first + parting)}.`;
+  const said = parting < 0 ? "Their prompts never part." : `Their prompts part at step ${whole(episode.first + parting)}.`;
   return [html("p", {}, said), html("div", { class: "columns" }, sides)];
 }
 
 // The token curve, with a mark under each event. Returns it with the scale of its steps.
-function timeline(story, other, width) {
+function timeline(episode, other, width) {
   const [left, right, bottom] = [60, width - 12, 120];
-  const stories = other ? [other, story] : [story];
-  const ends = stories.map((each) => each.first + each.last);
-  const x = scale([story.first, Math.max(story.first + 1, ...ends)], left, right);
+  const episodes = other ? [other, episode] : [episode];
+  const ends = episodes.map((each) => each.first + each.last);
+  const x = scale([episode.first, Math.max(episode.first + 1, ...ends)], left, right);
   x.ticks = x.ticks.filter(Number.isInteger);
-  const sizes = stories.flatMap((each) => each.steps.map((step) => step.tokens));
-  const y = scale([0, 1, story.budget ?? 0, ...sizes], bottom, 24);
+  const sizes = episodes.flatMap((each) => each.steps.map((step) => step.tokens));
+  const y = scale([0, 1, episode.budget ?? 0, ...sizes], bottom, 24);
   const curve = (each) => {
     const points = each.steps.map((step, n) => `${x(each.first + n).toFixed(1)},${y(step.tokens).toFixed(1)}`);
-    const stroke = each === story ? "var(--blue)" : "var(--soft)";
+    const stroke = each === episode ? "var(--blue)" : "var(--soft)";
     return svg("polyline", { points: points.join(" "), stroke, "stroke-width": 1.5, fill: "none" });
   };
   const marks = (test, stroke, height) => {
-    const xs = story.steps.flatMap((step, n) => (test(step) ? [Math.round(x(story.first + n))] : []));
+    const xs = episode.steps.flatMap((step, n) => (test(step) ? [Math.round(x(episode.first + n))] : []));
     const d = [...new Set(xs)].map((at) => `M${at} ${bottom}v${-height}`).join("");
     return svg("path", { d, stroke, "stroke-width": 3 });
   };
@@ -176,18 +176,18 @@ function timeline(story, other, width) {
     free += 32 + 6.6 * name.length;
     return [svg("rect", { x: at, y: 3, width: 10, height: 10, fill }), label(at + 15, 9, name)];
   });
-  const limit = { x1: left, x2: right, y1: y(story.budget ?? 0), y2: y(story.budget ?? 0) };
+  const limit = { x1: left, x2: right, y1: y(episode.budget ?? 0), y2: y(episode.budget ?? 0) };
   const cursor = svg("line", { y1: 20, y2: bottom, stroke: "var(--ink)" });
   const drawing = svg(
     "svg",
     { viewBox: `0 0 ${width} ${bottom + 22}`, role: "img", "aria-label": "Tokens in the prompt at each step" },
     xAxis(x, 24, bottom),
     yAxis(y, left, right),
-    story.budget && svg("line", { ...limit, stroke: "var(--soft)", "stroke-dasharray": "5 4" }),
-    stories.map(curve),
+    episode.budget && svg("line", { ...limit, stroke: "var(--soft)", "stroke-dasharray": "5 4" }),
+    episodes.map(curve),
     kinds.map(([, stroke, height, test]) => marks(test, stroke, height)),
     legend,
     cursor,
   );
-  return { drawing, cursor, x, last: Math.max(...ends) - story.first };
+  return { drawing, cursor, x, last: Math.max(...ends) - episode.first };
 }

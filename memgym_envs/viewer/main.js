@@ -4,7 +4,7 @@ const run = stored("run");
 const VIEWS = {
   Prompt: promptView,
   "Before and after": eventView,
-  Files: (story, place) => filesView(story, place),
+  Files: (episode, place) => filesView(episode, place),
   "Side by side": besideView,
 };
 const [PROMPT, EVENT, , BESIDE] = Object.keys(VIEWS);
@@ -12,10 +12,10 @@ const isEvent = (step) => step.events;
 const isLoss = (step) => step.needed?.length;
 const JUMPS = { previous: [-1, isEvent], next: [1, isEvent], loss: [1, isLoss] };
 const opened = new Map();
-const now = { story: null, other: null, place: 0, view: PROMPT, timeline: null };
+const now = { episode: null, other: null, place: 0, view: PROMPT, timeline: null };
 
-function storyAt(number) {
-  if (!opened.has(number)) opened.set(number, new Story(stored(`story-${number}`)));
+function episodeAt(number) {
+  if (!opened.has(number)) opened.set(number, new Timeline(stored(`episode-${number}`)));
   return opened.get(number);
 }
 
@@ -26,26 +26,26 @@ function optionFor(episode, number) {
 
 function drawTimeline() {
   const holder = byId("timeline");
-  now.timeline = timeline(now.story, now.view === BESIDE ? now.other : null, Math.max(holder.clientWidth, 560));
+  now.timeline = timeline(now.episode, now.view === BESIDE ? now.other : null, Math.max(holder.clientWidth, 560));
   holder.replaceChildren(now.timeline.drawing);
   for (const id of ["slider", "step"]) {
-    Object.assign(byId(id), { min: now.story.first, max: now.story.first + now.timeline.last });
+    Object.assign(byId(id), { min: now.episode.first, max: now.episode.first + now.timeline.last });
   }
 }
 
 function show(place, view = now.view) {
-  const { story, other } = now;
+  const { episode, other } = now;
   const isNewView = view !== now.view;
   now.view = view;
   if (isNewView || !now.timeline) drawTimeline();
   now.place = Math.max(0, Math.min(Math.round(place) || 0, now.timeline.last));
-  const [number, step] = [story.first + now.place, story.steps[Math.min(now.place, story.last)]];
+  const [number, step] = [episode.first + now.place, episode.steps[Math.min(now.place, episode.last)]];
   byId("slider").value = byId("step").value = number;
   for (const name of ["x1", "x2"]) now.timeline.cursor.setAttribute(name, now.timeline.x(number));
   byId("status").textContent = `${whole(step.tokens)} tokens after step ${whole(number)}`;
-  for (const [id, jump] of Object.entries(JUMPS)) byId(id).ariaDisabled = story.find(now.place, ...jump) < 0;
+  for (const [id, jump] of Object.entries(JUMPS)) byId(id).ariaDisabled = episode.find(now.place, ...jump) < 0;
   for (const tab of byId("tabs").children) tab.ariaPressed = tab.value === view;
-  byId("view").replaceChildren(html("div", {}, VIEWS[view](story, now.place, other)));
+  byId("view").replaceChildren(html("div", {}, VIEWS[view](episode, now.place, other)));
   for (const mark of [...document.querySelectorAll("pre > mark")].reverse()) {
     mark.parentNode.scrollTop = mark.offsetTop - 60;
   }
@@ -54,30 +54,30 @@ function show(place, view = now.view) {
 }
 
 function showView(view) {
-  const parting = view === BESIDE && now.other ? now.story.partsFrom(now.other) : -1;
+  const parting = view === BESIDE && now.other ? now.episode.partsFrom(now.other) : -1;
   show(parting < 0 ? now.place : parting, view);
 }
 
 function jump(id) {
-  const place = now.story.find(Math.min(now.place, now.story.last), ...JUMPS[id]);
+  const place = now.episode.find(Math.min(now.place, now.episode.last), ...JUMPS[id]);
   if (place >= 0) show(place, EVENT);
 }
 
 function chooseOther() {
-  now.other = byId("other").value ? storyAt(byId("other").value) : null;
+  now.other = byId("other").value ? episodeAt(byId("other").value) : null;
   now.timeline = null;
 }
 
 function openEpisode(number) {
-  const story = (now.story = storyAt(number));
-  const others = run.episodes.map((each, n) => each.group === story.group && `${n}` !== number && optionFor(each, n));
+  const episode = (now.episode = episodeAt(number));
+  const others = run.episodes.map((each, n) => each.group === episode.group && `${n}` !== number && optionFor(each, n));
   byId("other").replaceChildren(...others.filter(Boolean));
   byId("other").disabled = !byId("other").length;
-  const ending = story.end_reason ? `, ended as ${story.end_reason}` : "";
-  byId("about").textContent = `${story.env}, task ${story.task}: ${whole(story.last)} steps${ending}`;
+  const ending = episode.end_reason ? `, ended as ${episode.end_reason}` : "";
+  byId("about").textContent = `${episode.env}, task ${episode.task}: ${whole(episode.last)} steps${ending}`;
   chooseOther();
-  const [loss, event] = [isLoss, isEvent].map((test) => story.find(-1, 1, test));
-  if (event < 0) show(story.last, PROMPT);
+  const [loss, event] = [isLoss, isEvent].map((test) => episode.find(-1, 1, test));
+  if (event < 0) show(episode.last, PROMPT);
   else show(loss < 0 ? event : loss, EVENT);
 }
 
@@ -87,7 +87,7 @@ function showPage(page) {
     byId(`${each}-page`).hidden = each !== page;
     byId(`to-${each}`).ariaPressed = each === page;
   }
-  if (page === "episode" && !now.story) openEpisode(byId("episode").value);
+  if (page === "episode" && !now.episode) openEpisode(byId("episode").value);
 }
 
 function onKey(event) {
@@ -133,11 +133,11 @@ function start() {
     chooseOther();
     showView(BESIDE);
   };
-  byId("slider").oninput = byId("step").onchange = (event) => show(event.target.value - now.story.first);
+  byId("slider").oninput = byId("step").onchange = (event) => show(event.target.value - now.episode.first);
   byId("timeline").onclick = (event) => {
     const { drawing, x, last } = now.timeline;
     const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(drawing.getScreenCTM().inverse()).x;
-    const [left, right] = [x(now.story.first), x(now.story.first + last)];
+    const [left, right] = [x(now.episode.first), x(now.episode.first + last)];
     show(((at - left) / (right - left)) * last);
   };
   document.onkeydown = onKey;

@@ -52,7 +52,7 @@ def _page(shown: ReportData, run: Path) -> str:
         "notes": shown.notes,
         "episodes": [listed for listed, _ in shown.episodes],
     }
-    data = {"run": as_json(summary)} | {f"story-{n}": e[1] for n, e in enumerate(shown.episodes)}
+    data = {"run": as_json(summary)} | {f"episode-{n}": e[1] for n, e in enumerate(shown.episodes)}
     script = "\n".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     return Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
         style=(_HERE / "style.css").read_text(encoding="utf-8"),

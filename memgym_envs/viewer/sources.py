@@ -14,7 +14,7 @@ from memgym_envs.harness.logs.reader import stored_format
 from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.recorded_episodes import RecordedEpisode, read_episodes
 from memgym_envs.harness.replay.report import replay_report
-from memgym_envs.harness.replay.timeline import Story
+from memgym_envs.harness.replay.timeline import Timeline
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.tokens import token_counter
@@ -29,14 +29,14 @@ _EARLY_COLUMNS = {name: (name, "{}") for name in ("env", "strategy", "episodes",
 class ReportData(NamedTuple):
     sections: Sequence[Section] = ()
     rows: Sequence[Mapping[str, Any]] = ()
-    episodes: Sequence[tuple[Story, str]] = ()  # each one's heading, and all of it as JSON
+    episodes: Sequence[tuple[Timeline, str]] = ()  # each one's heading, and all of it as JSON
     notes: Sequence[str] = ()
 
 
 class _Candidate(NamedTuple):
     group: tuple[Any, ...]  # the environment and the task first. Its episodes can be compared
     score: float
-    tell: Callable[[], Story]
+    build: Callable[[], Timeline]
 
 
 def as_json(value: Any) -> str:
@@ -54,9 +54,9 @@ def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
     return record | {key: redacted(record[key]) for key in record.keys() & {"settings"}}
 
 
-def _told(script: RecordedEpisode | Path, **about: Any) -> Story:
-    script = read_episodes(script)[0] if isinstance(script, Path) else script
-    return timeline.tell(script, rm.load("lite"), token_counter(), **about)
+def _timeline(recorded: RecordedEpisode | Path, **about: Any) -> Timeline:
+    recorded = read_episodes(recorded)[0] if isinstance(recorded, Path) else recorded
+    return timeline.build(recorded, rm.load("lite"), token_counter(), **about)
 
 
 def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
@@ -69,21 +69,23 @@ def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
             )
             group = each["env"], each["task_id"], each["seed"]
             about = {"strategy": name, "budget": None} if name == "full" else {"strategy": name}
-            yield _Candidate(group, each["score"], partial(_told, file, **about))
+            yield _Candidate(group, each["score"], partial(_timeline, file, **about))
 
 
 def _of_replay(file: Path) -> Iterator[_Candidate]:
-    for story in (
+    for entry in (
         _stored(file, timeline.FORMAT, timeline.VERSION)["stories"] if file.exists() else ()
     ):
-        yield _Candidate((story["env"], story["task"], story["number"]), 0, story.copy)
+        yield _Candidate((entry["env"], entry["task"], entry["number"]), 0, entry.copy)
 
 
 def _of_recordings(path: Path, problems: list[str]) -> Iterator[_Candidate]:
-    for number, script in enumerate(read_episodes(path, problems.append)):
-        recording, name = script.recording, "recorded"
+    for number, recorded in enumerate(read_episodes(path, problems.append)):
+        recording, name = recorded.recording, "recorded"
         if recording and path.is_dir():
-            name = Path(script.file).relative_to(path).with_suffix("").as_posix().split("/", 1)[-1]
+            name = (
+                Path(recorded.file).relative_to(path).with_suffix("").as_posix().split("/", 1)[-1]
+            )
         seed = (
             recording.header.get("world_seed", recording.header.get("seed"))
             if recording
@@ -91,7 +93,9 @@ def _of_recordings(path: Path, problems: list[str]) -> Iterator[_Candidate]:
         )
         score = recording.task_reward if recording else 0
         yield _Candidate(
-            (script.source, script.task, seed), score, partial(_told, script, strategy=name)
+            (recorded.source, recorded.task, seed),
+            score,
+            partial(_timeline, recorded, strategy=name),
         )
 
 
@@ -149,19 +153,19 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
         raise FormatError(f"{path}: its results are damaged ({error!r}).") from None
     if task and not (candidates := [each for each in candidates if each.group[1] == task]):
         raise ValueError(f"{path} has no recorded episode of the task {task!r}.")
-    chosen, episodes, size = _chosen(candidates, tasks), list[tuple[Story, str]](), 0
+    chosen, episodes, size = _chosen(candidates, tasks), list[tuple[Timeline, str]](), 0
     for done, (group, candidate) in enumerate(chosen):
         progress("report", done, len(chosen))
         try:
-            told = as_json(story := candidate.tell() | {"group": group})
+            text = as_json(entry := candidate.build() | {"group": group})
         except (FormatError, LookupError, TypeError, AttributeError) as error:
             notes.append(f"An episode of {candidate.group[1]} is damaged: {error}")
             continue
-        if size + len(told) > MAX_BYTES:
+        if size + len(text) > MAX_BYTES:
             notes.append(f"Episodes past {MAX_BYTES >> 20} MB were left out.")
             break
-        episodes.append(({key: story.get(key) for key in _HEADING}, told))
-        size += len(told)
+        episodes.append(({key: entry.get(key) for key in _HEADING}, text))
+        size += len(text)
     if len(episodes) < len(candidates):
         notes.append(
             f"This shows {len(episodes)} of {len(candidates)} episodes. For others, give memgym "

@@ -3,9 +3,9 @@
 const STATUS = /\n\[\d+\/\d+ tokens.*\]$/;
 const CHECKPOINT = 200;
 
-class Story {
-  constructor(told) {
-    Object.assign(this, told);
+class Timeline {
+  constructor(stored) {
+    Object.assign(this, stored);
     this.last = this.steps.length - 1;
     this.checkpoints = [{ prompt: [], files: new Map() }]; // each from before its step
   }
@@ -46,8 +46,8 @@ class Story {
   // The first place at which the two prompts differ, or -1.
   partsFrom(other) {
     const shared = Math.min(this.last, other.last);
-    const added = (story, n) => story.steps[n].add.map((id) => story.gist(id)).join("\0");
-    const all = (story, n) => story.at(n).prompt.map((id) => story.gist(id)).join("\0");
+    const added = (episode, n) => episode.steps[n].add.map((id) => episode.gist(id)).join("\0");
+    const all = (episode, n) => episode.at(n).prompt.map((id) => episode.gist(id)).join("\0");
     for (let n = 0; n <= shared; n++) {
       const text = this.steps[n].keep === other.steps[n].keep ? added : all;
       if (text(this, n) !== text(other, n)) return n;

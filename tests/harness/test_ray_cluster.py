@@ -66,17 +66,17 @@ def test_bench_equals_a_local_run_though_a_worker_is_killed(tmp_path):
 
     local = bench("local", workers=1)
     (tmp_path / "fuse").touch()
-    afar = bench("afar", workers=2, ray="local")
+    remote = bench("remote", workers=2, ray="local")
     assert not (tmp_path / "fuse").exists()
-    assert without_times(afar) == without_times(local)
-    assert len(read_trajectories(tmp_path / "afar")) == len(local["episodes"])
+    assert without_times(remote) == without_times(local)
+    assert len(read_trajectories(tmp_path / "remote")) == len(local["episodes"])
 
 
 def test_labels_equal_a_local_runs(tmp_path):
     recipes = choose_recipes(["MemGym/DR-v0"], ["outcome"], moments=1)[:1]
     local = label_tracks(recipes, 8, Journal(tmp_path / "local"), workers=1)
-    afar = label_tracks(recipes, 8, Journal(tmp_path / "afar"), workers=2, ray="local")
-    assert json.dumps(afar) == json.dumps(local)
+    remote = label_tracks(recipes, 8, Journal(tmp_path / "remote"), workers=2, ray="local")
+    assert json.dumps(remote) == json.dumps(local)
     assert local[0][0]["rows"]
 
 
@@ -89,9 +89,9 @@ def collected(tokenizer, ray, **options):
 
 def test_rollouts_equal_a_local_runs_though_a_worker_is_killed(tmp_path, tokenizer):
     (fuse := tmp_path / "fuse").touch()
-    afar = collected(tokenizer, "local", fuse=str(fuse))
+    remote = collected(tokenizer, "local", fuse=str(fuse))
     assert not fuse.exists()
-    assert afar == collected(tokenizer, None)
+    assert remote == collected(tokenizer, None)
 
 
 def test_workers_shape_by_the_shared_scorer_and_the_setups_arguments(tokenizer):
@@ -120,19 +120,19 @@ def test_a_world_that_cannot_be_played_again_is_lost_and_not_guessed(tmp_path, t
 def test_errors_come_back_as_they_were_raised(tmp_path):
     with pytest.raises(ValueError, match="invalid literal"):
         ray_cluster.on_ray(int, "local", 1)("x")
-    with pytest.raises(Exception, match="nowhere") as afar:
+    with pytest.raises(Exception, match="nowhere") as remote:
         ray_cluster.SharedScorer(str(tmp_path / "nowhere"))
-    with pytest.raises(afar.type):
+    with pytest.raises(remote.type):
         rm.load(tmp_path / "nowhere")
 
 
 def test_the_command_takes_a_clusters_address(memgym, tmp_path):
     address = ray.get_runtime_context().gcs_address
     words = ["bench", "--env", "worlds:echo", "--episodes", 2, "--strategy", "window"]
-    memgym(*words, "--ray", address, "--out", "afar")
+    memgym(*words, "--ray", address, "--out", "remote")
     memgym(*words, "--workers", 2, "--out", "local")
-    afar, local = (
-        json.loads((tmp_path / n / "results.json").read_text()) for n in ("afar", "local")
+    remote, local = (
+        json.loads((tmp_path / n / "results.json").read_text()) for n in ("remote", "local")
     )
-    assert without_times(afar) == without_times(local)
+    assert without_times(remote) == without_times(local)
     assert "cannot share --cap" in memgym(*words, "--ray", address, "--cap", 9, status=1)

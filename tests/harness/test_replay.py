@@ -165,13 +165,13 @@ TITLE = {"messages": [said("system", "Write a title."), said("user", "Hi")], "se
     ids=["a clock", "retries", "a side request", "an envelope"],
 )
 def test_a_loggers_habits_change_no_event(tmp_path, vary):
-    def story(lines):
+    def trace(lines):
         episodes = replay(write_lines(tmp_path / "log.jsonl", lines), find="AB1234")["episodes"]
         return [(e["steps"], len(e["events"]), e["lost"], e["found"]) for e in episodes]
 
     lines = requests_of(booking(), MessageMemory("window(steps=1)"))
-    assert story([each for n, line in enumerate(lines) for each in vary(n, line)]) == story(lines)
-    assert story(lines)[0][:2] == (9, 7)
+    assert trace([each for n, line in enumerate(lines) for each in vary(n, line)]) == trace(lines)
+    assert trace(lines)[0][:2] == (9, 7)
 
 
 def test_trials_of_one_task_and_lone_requests_are_episodes_of_their_own(tmp_path):

@@ -132,9 +132,9 @@ def test_blame_falls_on_the_token_that_the_misused_atom_raised():
 
 @pytest.mark.parametrize("method", ["gdpo", "grpo"])
 def test_no_answer_escapes_its_advantage(method):
-    course, right = MemCalibBatches(TrainingSettings()), ROW.reference_answer
+    source, right = MemCalibBatches(TrainingSettings()), ROW.reference_answer
     texts = [right, "", "<think>Cut off", right * 1000, right.replace(":", " is never")]
-    group = [course.judged(ROW, [0], text)[0] for text in texts]
+    group = [source.judged(ROW, [0], text)[0] for text in texts]
     best, *others = np.concatenate(token_advantages([group], method))
     assert best > others[3] > others[0] == others[1] == others[2] < 0
 

@@ -179,15 +179,15 @@ def test_a_lost_episode_is_no_part_of_the_baseline(tokenizer):
     replies = iter(["ab", "abc", "abcd"])
     policy = Policy(speaker(tokenizer, lambda _: next(replies)), None, tokenizer)
     setup = Setup("Test/Chatter-v0", {"breaks": True, "max_steps": 1}, "none")
-    course = GrpoBatches(setup, TrainingSettings(groups=1, group_size=3))
-    lessons, figures = course.step(0, policy, {})
+    source = GrpoBatches(setup, TrainingSettings(groups=1, group_size=3))
+    samples, figures = source.step(0, policy, {})
     assert figures["lost_episodes"] == 1
-    worse, better = sorted(each.advantages[0] for each in lessons)
+    worse, better = sorted(each.advantages[0] for each in samples)
     assert better == pytest.approx(-worse) and better > 0.5
     replies = iter(["a"] * 3)
     with pytest.raises(RuntimeError, match="Every episode of step 2 ended in sandbox_error"):
-        course.step(1, policy, {})
-    course.close()
+        source.step(1, policy, {})
+    source.close()
 
 
 def test_a_group_from_one_snapshot_differs_by_one_memory_decision(tokenizer):

@@ -147,8 +147,8 @@ def test_a_hair_of_shaping_is_no_full_advantage():
 def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, tmp_path):
     """TRL's side of that route is real. The engine, which needs a GPU, is a stand-in."""
     model, tokenizer = load_causal(base, "cpu", "fp32")
-    with contextlib.closing(GrpoBatches(CHATTER, settings := quick(base))) as course:
-        trainer, syncs = SegmentTrainer(model, tokenizer, course, settings, tmp_path), []
+    with contextlib.closing(GrpoBatches(CHATTER, settings := quick(base))) as source:
+        trainer, syncs = SegmentTrainer(model, tokenizer, source, settings, tmp_path), []
 
         def generate(prompts, num_generations, **_):
             found = Sampler(trainer.model, tokenizer, 6)(prompts * num_generations)

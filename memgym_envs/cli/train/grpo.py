@@ -62,9 +62,9 @@ def grpo(
     setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
     about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
     about |= setup.shaping() | {"one_decision": one_decision}
-    with contextlib.closing(GrpoBatches(setup, chosen, one_decision, ray)) as course:
+    with contextlib.closing(GrpoBatches(setup, chosen, one_decision, ray)) as source:
         test = partial(bench_command, env, settings, budget, "self" if seat == "both" else seat)
         place = out or DefaultPath("runs/grpo")
         train_and_report(
-            course, chosen, place, "reward", test, about=about, device=device, restart=restart
+            source, chosen, place, "reward", test, about=about, device=device, restart=restart
         )

@@ -37,10 +37,10 @@ def memcalib(
     """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
     chosen = choose_settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
     options = common.env_options(settings)
-    course = MemCalibBatches(chosen, method.lower(), eta, options)
+    source = MemCalibBatches(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
     test = partial(bench_command, "memcalib", settings, None, "none")
     place = out or DefaultPath("runs/memcalib")
     train_and_report(
-        course, chosen, place, "scs", test, about=about, device=device, restart=restart
+        source, chosen, place, "scs", test, about=about, device=device, restart=restart
     )

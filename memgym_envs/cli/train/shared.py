@@ -64,7 +64,7 @@ def bench_command(
 
 
 def train_and_report(
-    course: BatchSource,
+    source: BatchSource,
     settings: TrainingSettings,
     out: StrPath,
     shown: str,
@@ -78,7 +78,7 @@ def train_and_report(
         def show(figures: dict[str, float]) -> None:
             update(f"{shown} {figures[shown]:.3f}, step", int(figures["step"]), settings.steps)
 
-        history = run.train(course, settings, out, progress=show, **options)
+        history = run.train(source, settings, out, progress=show, **options)
     if not any(step.get("varied_groups", step["trained_segments"]) for step in history):
         common.errors.print(
             "The task taught nothing: in each group, all members earned the same. Start from "

@@ -1,6 +1,7 @@
 """The rows of one live episode: its strategy's own compressions, and perturbations."""
 
 import copy
+import math
 import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,7 +13,6 @@ from memgym_envs.harness.labelling.counterfactuals import Brancher, ForkPoint, a
 from memgym_envs.harness.labelling.paraphrases import Paraphrase, in_language, paraphrase
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
-from memgym_envs.harness.labelling.size_matching import matched
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
 from memgym_envs.memory_spaces.context import Block
@@ -28,9 +28,10 @@ from memgym_envs.wrappers.managed_memory import decide
 
 TEST_EVERY = 5  # episodes, which play the track's own test tasks
 _LONGEST_RUN = 6
+_WIDEST_SIZE_RATIO = 1.5
 
 
-class Labelled(NamedTuple):
+class EpisodeLabels(NamedTuple):
     rows: list[Row]
     undecided: int
     is_whole: bool  # nothing of it was lost to infrastructure
@@ -85,7 +86,7 @@ class _Episode:
         options |= {"budget": FULL_BUDGET} if self.strategy == "full" else {}
         self.env = make_env(recipe.env, options, self.strategy, self.models)
         self.core: MemoryEnv = bare(self.env)
-        self.models.enlist(self.core.track, self.key)
+        self.models.attach(self.core.track, self.key)
         self.events = _Reservoir(2 * recipe.moments, self.rng)
         self.steps = _Reservoir(recipe.moments if recipe.methods else 0, self.rng)
 
@@ -176,13 +177,30 @@ class _Episode:
                     yield method, after, bool(writer.needed)
 
 
+def _size(row: Row) -> float:
+    """The log of the share of the text that went."""
+    before, after = (sum(len(text_of(message)) for message in side) for side in row.pair)
+    return math.log(max(before - after, 1) / max(before, 1))
+
+
+def _matched_by_size(rows: Sequence[Row]) -> list[Row]:
+    """Pairs of a harmful and a safe row, so that size tells nothing. The rest is left out."""
+    sizes = list(map(_size, rows))
+    harmful, safe = ([n for n, row in enumerate(rows) if row.harmful == h] for h in (True, False))
+    taken: set[int] = set()
+    for gap, one, other in sorted((abs(sizes[a] - sizes[b]), a, b) for a in harmful for b in safe):
+        if gap <= math.log(_WIDEST_SIZE_RATIO) and not taken & {one, other}:
+            taken |= {one, other}
+    return [rows[number] for number in sorted(taken)]
+
+
 def label_episode(
     recipe: LabellingRecipe,
     number: int,
     seed: int = 0,
     models: ModelRoles = NO_MODELS,
     trials: int = 1,
-) -> Labelled:
+) -> EpisodeLabels:
     """The same arguments give the same rows."""
     episode = _Episode(recipe, number, seed, models, trials)
     with episode.env:
@@ -215,4 +233,4 @@ def label_episode(
     decided = [[each for each in rows if each.verdict is not None] for rows in (real, made)]
     undecided = len(real) + len(made) - sum(map(len, decided))
     is_whole = not (episode.is_lost or brancher.has_lost)
-    return Labelled([*decided[0], *matched(decided[1])], undecided, is_whole)
+    return EpisodeLabels([*decided[0], *_matched_by_size(decided[1])], undecided, is_whole)

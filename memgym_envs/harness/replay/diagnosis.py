@@ -57,9 +57,9 @@ class EvidenceUse:
     action's calls.
     """
 
-    def __init__(self, script: RecordedEpisode) -> None:
-        self._script = script
-        self._declared = _facts_used(script)
+    def __init__(self, recorded: RecordedEpisode) -> None:
+        self._episode = recorded
+        self._declared = _facts_used(recorded)
         self._last_held: dict[str, int] = {}
         self.used = 0
         self.lost: list[dict[str, Any]] = []
@@ -76,25 +76,25 @@ class EvidenceUse:
                 shown = any(fact.visible_in(text_of(each)) for each in frame.messages)
                 yield fact.evidence[0], seen_at, shown
             return
-        for message in self._script.steps[frame.step]:
+        for message in self._episode.steps[frame.step]:
             self._last_held |= dict.fromkeys(values_in(text_of(message)), frame.step)
-        if action := self._script.action_after(frame.step):
+        if action := self._episode.action_after(frame.step):
             for value in filter(self._last_held.__contains__, values_in(commands_in(action))):
                 texts = map(text_of, reversed(frame.messages))
                 shown = any(value in text and value in values_in(text) for text in texts)
                 yield value, self._last_held[value], shown
 
 
-def _facts_used(script: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | None:
+def _facts_used(recorded: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | None:
     """By step: the facts that the next action was the last to need, and when each was last seen."""
-    recording = script.recording
+    recording = recorded.recording
     if not recording or not any(each.get("facts") for each in (recording.header, *recording.steps)):
         return None
     declared = [moment.facts for moment in recording.shared_moments()]
     if recording.end_reason:
         # An episode that ran out of steps never came to use what it still needed.
         declared[-1] = [] if recording.steps[-1].get("terminated") else declared[-1]
-    texts = ["\n".join(map(text_of, step)) for step in script.steps]
+    texts = ["\n".join(map(text_of, step)) for step in recorded.steps]
     used: dict[int, list[tuple[Fact, int]]] = {}
     for step, (facts, later) in enumerate(itertools.pairwise(declared)):
         remaining = {fact.id for fact in later}
@@ -108,18 +108,18 @@ def _facts_used(script: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | 
 class Repeats:
     """Calls made and questions asked again, and whether the earlier answer was still in sight."""
 
-    def __init__(self, script: RecordedEpisode) -> None:
-        self._script = script
+    def __init__(self, recorded: RecordedEpisode) -> None:
+        self._episode = recorded
         self._steps: dict[object, int] = {}
         self.found: list[dict[str, Any]] = []
 
     def see(self, frame: Frame) -> None:
-        if not (action := self._script.action_after(frame.step)):
+        if not (action := self._episode.action_after(frame.step)):
             return
         asked = _askings(action["content"], tuple(calls_of(action)), commands_in(action))
         for key, (kind, text) in asked.items():
             if (earlier := self._steps.get(key)) is not None:
-                answers = self._script.steps[earlier][1:]
+                answers = self._episode.steps[earlier][1:]
                 in_sight = all(_shows(frame.messages, each["content"]) for each in answers)
                 repeat = {"kind": kind, "text": text[:200], "step": frame.step + 1}
                 self.found.append(repeat | {"earlier": earlier, "answer_in_sight": in_sight})
@@ -146,7 +146,7 @@ def _shows(messages: Sequence[Message], text: str) -> bool:
     return any(text in message["content"] for message in messages)
 
 
-class Sightings:
+class Visibility:
     """When a text was in the context, in any letter case."""
 
     def __init__(self, text: str) -> None:

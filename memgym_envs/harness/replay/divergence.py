@@ -27,10 +27,10 @@ ASKS = ("events", "first", "changed")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-def inferred_tools(script: RecordedEpisode) -> Tools:
+def inferred_tools(recorded: RecordedEpisode) -> Tools:
     """Most logs hold no schemas. The calls in them show the tools' names and arguments."""
     found: dict[str, dict[str, Any]] = {}
-    for name, text in (call for step in script.steps for each in step for call in calls_of(each)):
+    for name, text in (call for step in recorded.steps for each in step for call in calls_of(each)):
         properties = found.setdefault(name, {})
         try:
             for key, value in json.loads(text).items():
@@ -58,7 +58,7 @@ class Divergence:
 
     def __init__(
         self,
-        script: RecordedEpisode,
+        recorded: RecordedEpisode,
         policy: Any,
         budget: int,
         ask: str,
@@ -67,17 +67,17 @@ class Divergence:
     ) -> None:
         if ask not in ASKS:
             raise ValueError(f"ask must be one of {', '.join(ASKS)}, not {ask!r}.")
-        self._script, self._policy, self._budget, self._ask = script, policy, budget, ask
-        self._tools = script.tools or inferred_tools(script)
+        self._episode, self._policy, self._budget, self._ask = recorded, policy, budget, ask
+        self._tools = recorded.tools or inferred_tools(recorded)
         self._as_text = text_actions or not getattr(policy, "takes_tools", True)
-        self._recorded = script.prompts() if control else None
+        self._recorded = recorded.prompts() if control else None
         self._total, self._changed = 0, False
         self._judged: list[dict[str, Any]] = []
 
     def see(self, frame: Frame) -> None:
         recorded = next(self._recorded)[0] if self._recorded else None
         self._changed = bool(frame.losses) or (self._changed and self._ask == "changed")
-        if not (action := self._script.action_after(frame.step)):
+        if not (action := self._episode.action_after(frame.step)):
             return
         self._total += 1
         if not self._changed or (self._ask == "first" and self._judged):
@@ -97,7 +97,7 @@ class Divergence:
                 {"messages": copy_messages(prompt), "memory": memory, "budget": budget}
             )
             return _actions({"task": action} if isinstance(action, str) else action)
-        tools = () if self._script.settings.get("tools_in_prompt") else self._tools
+        tools = () if self._episode.settings.get("tools_in_prompt") else self._tools
         if self._as_text and tools:
             first, *rest = calls_as_text(prompt)
             first["content"] += f"\n\n{describe_tools(tools)}"
@@ -152,8 +152,8 @@ class ObservationReplayRunner:
 
     def run(self, recording: Any) -> dict[str, Any]:
         """`recording` is a `Trajectory`, a list of messages, a file, or from `read_episodes`."""
-        script = as_recorded_episode(recording)
-        divergence = Divergence(script, *self._options)
-        for frame in script.under(self._strategy, self._budget, self._count):
+        recorded = as_recorded_episode(recording)
+        divergence = Divergence(recorded, *self._options)
+        for frame in recorded.under(self._strategy, self._budget, self._count):
             divergence.see(frame)
         return divergence.result()

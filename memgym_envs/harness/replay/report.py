@@ -41,7 +41,7 @@ def replay_report(results: Mapping[str, Any]) -> list[Section]:
     listings = {
         "Evidence that was out of sight when it was used": _in_turn(episodes, _lost_evidence),
         "What the agent itself dropped, riskiest first": _dropped(episodes),
-        "Found": list(_sightings(episodes, settings["step"])),
+        "Found": list(_found_texts(episodes, settings["step"])),
         "Left out": results["problems"],
     }
     for title, lines in listings.items():
@@ -100,19 +100,19 @@ def _dropped(episodes: Rows) -> list[str]:
     ]
 
 
-def _sightings(episodes: Rows, step: int | None) -> Iterator[str]:
+def _found_texts(episodes: Rows, step: int | None) -> Iterator[str]:
     for number, text in enumerate(found["text"] for found in episodes[0]["found"]):
         holders = [episode for episode in episodes if episode["found"][number]["spans"]]
         if not holders:
             yield f"{_quoted(text)} never entered the context of any episode."
         for episode in holders:
             found = episode["found"][number]
-            story = [
+            clauses = [
                 f"entered at step {span['entered']} and "
                 + ("stayed" if span["left"] is None else f"left at step {span['left']}")
                 for span in found["spans"]
             ]
             if step is not None:
                 verdicts = {True: "visible at", False: "not visible at", None: "there is no"}
-                story.append(f"{verdicts[found['visible_at_step']]} step {step}")
-            yield f"{_name(episode)}: {_quoted(text)} {'; '.join(story)}"
+                clauses.append(f"{verdicts[found['visible_at_step']]} step {step}")
+            yield f"{_name(episode)}: {_quoted(text)} {'; '.join(clauses)}"

@@ -17,7 +17,7 @@ from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.model_roles import ModelRoles, load_roles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
 from memgym_envs.harness.replay import timeline
-from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Sightings
+from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Visibility
 from memgym_envs.harness.replay.divergence import Divergence, rates
 from memgym_envs.harness.replay.recorded_episodes import (
     DEFAULT_BUDGET,
@@ -60,45 +60,47 @@ class _Replayer:
 
     def __call__(self, job: tuple[int, RecordedEpisode]) -> list[dict[str, Any] | str]:
         """An episode under each strategy, or why that could not be played."""
-        number, script = job
+        number, recorded = job
         count = functools.cache(token_counter(self.tokenizer))  # they all count the same texts
         outcomes: list[dict[str, Any] | str] = []
         for name in self.strategies:
             try:
-                outcomes.append(self._episode(script, number, name, count))
+                outcomes.append(self._episode(recorded, number, name, count))
             except (BudgetTooSmall, ModelError) as error:
-                outcomes.append(f"{script.file}, task {script.task}: {error}")
+                outcomes.append(f"{recorded.file}, task {recorded.task}: {error}")
         return outcomes
 
-    def _seat(
-        self, script: RecordedEpisode, number: int, name: str
+    def _setup(
+        self, recorded: RecordedEpisode, number: int, name: str
     ) -> tuple[ModelRoles, Strategy | None, int]:
-        models = self.models.branch(script.task, number, name)
+        models = self.models.branch(recorded.task, number, name)
         strategy = None if name == "recorded" else models.strategy(self.strategies[name])
         return models, strategy, FULL_BUDGET if name == "full" else self.budget
 
-    def story(self, script: RecordedEpisode, number: int, name: str) -> timeline.Story:
+    def timeline_of(self, recorded: RecordedEpisode, number: int, name: str) -> timeline.Timeline:
         """Played again, with any model's replies from the cache."""
-        _, strategy, budget = self._seat(script, number, name)
+        _, strategy, budget = self._setup(recorded, number, name)
         count, about = token_counter(self.tokenizer), {"number": number, "strategy": name}
         if not strategy:
-            return timeline.tell(script, self.scorer, count, **about)
+            return timeline.build(recorded, self.scorer, count, **about)
         frames, about["budget"] = (
-            script.under(strategy, budget, count),
+            recorded.under(strategy, budget, count),
             None if name == "full" else budget,
         )
-        return timeline.tell_frames(script, frames, self.scorer, **about)
+        return timeline.from_frames(recorded, frames, self.scorer, **about)
 
     def _episode(
-        self, script: RecordedEpisode, number: int, name: str, count: Count
+        self, recorded: RecordedEpisode, number: int, name: str, count: Count
     ) -> dict[str, Any]:
-        models, strategy, budget = self._seat(script, number, name)
-        frames = script.under(strategy, budget, count) if strategy else script.as_recorded(count)
-        evidence, repeats = EvidenceUse(script), Repeats(script)
-        sightings = [Sightings(text) for text in self.find]
+        models, strategy, budget = self._setup(recorded, number, name)
+        frames = (
+            recorded.under(strategy, budget, count) if strategy else recorded.as_recorded(count)
+        )
+        evidence, repeats = EvidenceUse(recorded), Repeats(recorded)
+        searches = [Visibility(text) for text in self.find]
         options = (budget, self.ask, self.control, models.text_actions)
-        judges = [Divergence(script, models.reasoner, *options)] if models.reasoner else []
-        watchers: list[Any] = [evidence, repeats, *sightings, *judges]
+        judges = [Divergence(recorded, models.reasoner, *options)] if models.reasoner else []
+        watchers: list[Any] = [evidence, repeats, *searches, *judges]
         sizes, events, tally = [], [], Refusals()
         for frame in frames:
             sizes.append(frame.tokens)
@@ -106,12 +108,12 @@ class _Replayer:
             for watcher in watchers:
                 watcher.see(frame)
             events += [self._event(frame.step, loss) for loss in frame.losses]
-        added = (sum(message_tokens(m, count) for m in step) for step in script.steps[1:])
+        added = (sum(message_tokens(m, count) for m in step) for step in recorded.steps[1:])
         whole = sizes if name == "full" else list(itertools.accumulate(added, initial=sizes[0]))
         return {
-            "env": script.source,
-            "file": script.file,
-            "task_id": script.task,
+            "env": recorded.source,
+            "file": recorded.file,
+            "task_id": recorded.task,
             "number": number,
             "strategy": name,
             "steps": len(sizes) - 1,
@@ -125,7 +127,7 @@ class _Replayer:
             "evidence_used": evidence.used,
             "lost": evidence.lost,
             "repeats": repeats.found,
-            "found": [self._found(each, len(sizes)) for each in sightings],
+            "found": [self._found(each, len(sizes)) for each in searches],
             **(judges[0].result() if judges else {}),
             "usage": models.usage,
         }
@@ -136,10 +138,10 @@ class _Replayer:
         event = {"step": step, "kind": loss.kind, "cause": loss.cause, "p_safe": float(p_safe)}
         return event | {"messages": len(loss.lost), "quoted": quoted}
 
-    def _found(self, sightings: Sightings, frames: int) -> dict[str, Any]:
+    def _found(self, search: Visibility, frames: int) -> dict[str, Any]:
         asked = self.step is not None and self.step < frames
-        visible = sightings.visible_at(self.step or 0) if asked else None
-        return {"text": sightings.text, "spans": sightings.spans, "visible_at_step": visible}
+        visible = search.visible_at(self.step or 0) if asked else None
+        return {"text": search.text, "spans": search.spans, "visible_at_step": visible}
 
 
 def replay(
@@ -166,7 +168,7 @@ def replay(
 ) -> dict[str, Any]:
     """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`.
 
-    More than one of `workers` may start processes, so a script then needs a `__main__` guard.
+    More than one of `workers` may start processes, so a recorded then needs a `__main__` guard.
     """
     find = [find] if isinstance(find, str) else list(find)
     if not all(text.strip() for text in find) or (step is not None and not find):
@@ -180,8 +182,8 @@ def replay(
     for name in named.keys() - {"recorded"}:
         models.strategy(named[name])  # fail before any work
     problems: list[str] = []
-    scripts = read_episodes(paths, problems.append)
-    if not strategies and any(script.sent or script.recording for script in scripts):
+    all_recorded = read_episodes(paths, problems.append)
+    if not strategies and any(recorded.sent or recorded.recording for recorded in all_recorded):
         named = {"recorded": "recorded"} | named
     judge = rm.load(scorer)
     replayer = _Replayer(budget, named, tokenizer, judge, models, find, step, ask, control)
@@ -189,11 +191,11 @@ def replay(
     is_plain = not (model or writer or embedder) and all(
         isinstance(v, str | None) for v in (tokenizer, *named.values())
     )
-    processes = is_plain and workers > 1 and len(scripts) * len(named) > _JOBS_WORTH_PROCESSES
+    processes = is_plain and workers > 1 and len(all_recorded) * len(named) > _JOBS_WORTH_PROCESSES
     settings = {"memgym": __version__, "command": "replay", "budget": budget, "step": step}
     settings |= {"scorer": replayer.scorer.name, "tokenizer": tokenizer_name(tokenizer)}
     settings |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
-    logs = sorted({os.path.realpath(script.file) for script in scripts})
+    logs = sorted({os.path.realpath(recorded.file) for recorded in all_recorded})
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     identity = settings | {"logs": sorted(map(os.path.realpath, given)), "strategies": list(named)}
     identity |= {"find": find, "control": control}
@@ -204,9 +206,9 @@ def replay(
         done = itertools.count(1)
         played = in_parallel(
             replayer,
-            list(enumerate(scripts)),
+            list(enumerate(all_recorded)),
             workers,
-            lambda: progress(next(done), len(scripts)),
+            lambda: progress(next(done), len(all_recorded)),
             processes,
         )
         outcomes = list(itertools.chain.from_iterable(played))
@@ -231,11 +233,11 @@ def replay(
             "episodes": episodes,
         }
         if output:
-            told = [
-                replayer.story(scripts[e["number"]], e["number"], e["strategy"])
+            timelines = [
+                replayer.timeline_of(all_recorded[e["number"]], e["number"], e["strategy"])
                 for e in _worst(episodes, sample)
             ]
-            record = {"format": timeline.FORMAT, "version": timeline.VERSION, "stories": told}
+            record = {"format": timeline.FORMAT, "version": timeline.VERSION, "stories": timelines}
             write_results(
                 output, results, replay_report(results), {"stories.json": json.dumps(record)}
             )

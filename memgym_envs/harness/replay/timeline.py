@@ -1,4 +1,4 @@
-"""An episode as the viewer tells it: each step's change to the prompt, and what each event lost."""
+"""An episode as the viewer shows it: each step's change to the prompt, and what each event lost."""
 
 import itertools
 from collections import defaultdict
@@ -18,20 +18,20 @@ FORMAT, VERSION = "memgym-stories", 1
 MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
 _SHOWN = ("kind", "cause", "tokens_before", "tokens_after", "p_safe")
 
-Story = dict[str, Any]  # docs/formats.md lists the keys
+Timeline = dict[str, Any]  # docs/formats.md lists the keys
 
 
 class _Needs:
     """The texts that are wanted later: the track's facts, or else the values that actions use."""
 
-    def __init__(self, script: RecordedEpisode) -> None:
+    def __init__(self, recorded: RecordedEpisode) -> None:
         self._facts: dict[Fact, int] = {}
-        for moment in script.recording.shared_moments() if script.recording else ():
+        for moment in recorded.recording.shared_moments() if recorded.recording else ():
             self._facts |= {fact.timeless: moment.step for fact in moment.facts}
         self._values: dict[str, int] = {}
-        first = script.recording.header["step"] if script.recording else 0
-        for step in range(len(script.steps)) if not self._facts else ():
-            if action := script.action_after(step):
+        first = recorded.recording.header["step"] if recorded.recording else 0
+        for step in range(len(recorded.steps)) if not self._facts else ():
+            if action := recorded.action_after(step):
                 self._values |= dict.fromkeys(values_in(commands_in(action)), first + step)
 
     def lost(self, step: int, gone: str, shown: str) -> dict[str, Fact]:
@@ -50,9 +50,9 @@ def _units(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
-class _Teller:
-    def __init__(self, script: RecordedEpisode) -> None:
-        self._needs = _Needs(script)
+class _Builder:
+    def __init__(self, recorded: RecordedEpisode) -> None:
+        self._needs = _Needs(recorded)
         self._ids: dict[tuple[str, str], int] = {}
         self._prompt: list[Message] = []
         self._files: Mapping[str, str] = {}
@@ -72,7 +72,7 @@ class _Teller:
         start = len(old)
         if new[:start] != old:
             start = sum(1 for _ in itertools.takewhile(bool, map(dict.__eq__, old, new)))
-        told = {"keep": start, "add": list(map(self._id, new[start:])), "tokens": frame.tokens}
+        entry = {"keep": start, "add": list(map(self._id, new[start:])), "tokens": frame.tokens}
         changes, gone = text_changes(self._files, frame.files), list[str]()
         for path, change in changes.items():
             was = self._files.get(path, "")
@@ -87,27 +87,27 @@ class _Teller:
             filed = [
                 t for t, fact in lost.items() if any(map(fact.visible_in, frame.files.values()))
             ]
-            told |= {"events": [{name: each.get(name) for name in _SHOWN} for each in events]}
-            told |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
-        self.steps.append(told | {k: v for k, v in {"files": changes, **more}.items() if v})
+            entry |= {"events": [{name: each.get(name) for name in _SHOWN} for each in events]}
+            entry |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
+        self.steps.append(entry | {k: v for k, v in {"files": changes, **more}.items() if v})
         self._prompt, self._files = new[:], dict(frame.files)
 
-    def story(self, script: RecordedEpisode, first: int, **about: Any) -> Story:
-        told = {"env": script.source, "task": script.task, "first": first, **about}
-        return told | {"texts": list(self._ids), "steps": self.steps}
+    def timeline(self, recorded: RecordedEpisode, first: int, **about: Any) -> Timeline:
+        entry = {"env": recorded.source, "task": recorded.task, "first": first, **about}
+        return entry | {"texts": list(self._ids), "steps": self.steps}
 
 
-def tell_frames(
-    script: RecordedEpisode, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any
-) -> Story:
-    teller = _Teller(script)
-    for frame, own in zip(frames, script.steps, strict=True):
+def from_frames(
+    recorded: RecordedEpisode, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any
+) -> Timeline:
+    builder = _Builder(recorded)
+    for frame, own in zip(frames, recorded.steps, strict=True):
         scores = scorer.score([(loss.before, loss.after) for loss in frame.losses]).tolist()
         events = [
             loss._asdict() | {"p_safe": p} for loss, p in zip(frame.losses, scores, strict=True)
         ]
-        teller.add(frame, own, events)
-    return teller.story(script, 0, **about)
+        builder.add(frame, own, events)
+    return builder.timeline(recorded, 0, **about)
 
 
 def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
@@ -118,24 +118,26 @@ def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
     return found
 
 
-def tell(
-    script: RecordedEpisode, scorer: rm.Scorer, count: Callable[[str], int], **about: Any
-) -> Story:
+def build(
+    recorded: RecordedEpisode, scorer: rm.Scorer, count: Callable[[str], int], **about: Any
+) -> Timeline:
     """As it happened. A recording's events are its own, and a log's are found by comparing."""
-    if not (recording := script.recording):
-        return tell_frames(script, script.as_recorded(count), scorer, **about)
-    teller, events = _Teller(script), _events_by_step(recording)
+    if not (recording := recorded.recording):
+        return from_frames(recorded, recorded.as_recorded(count), scorer, **about)
+    builder, events = _Builder(recorded), _events_by_step(recording)
     unscored = [step for step, own in events.items() if "p_safe" not in own[0]]
     to_score = set(unscored[:: len(unscored) // MOST_SCORED + 1])
     records = (recording.header, *recording.steps)
-    for moment, record, own in zip(recording.shared_moments(), records, script.steps, strict=True):
+    for moment, record, own in zip(
+        recording.shared_moments(), records, recorded.steps, strict=True
+    ):
         here = events.get(moment.step, [])
         if moment.step in to_score:
-            [p_safe] = scorer.score([teller.pair(own, moment)]).tolist()
+            [p_safe] = scorer.score([builder.pair(own, moment)]).tolist()
             here = [event | {"p_safe": p_safe} for event in here]
         tokens = tokens_shown(moment.messages)
         frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
-        teller.add(frame, own, here, picture=record.get("picture"))
-    ended = {"budget": script.settings.get("budget"), "end_reason": recording.end_reason}
+        builder.add(frame, own, here, picture=record.get("picture"))
+    ended = {"budget": recorded.settings.get("budget"), "end_reason": recording.end_reason}
     ended["score"] = recording.task_reward
-    return teller.story(script, recording.header["step"], **ended | about)
+    return builder.timeline(recorded, recording.header["step"], **ended | about)

@@ -98,13 +98,13 @@ class _FirstState(_Written):
     state: State
 
 
-class _Happening(_Written):
+class _Event(_Written):
     text: Text
     changes: State = Field(min_length=1)
 
 
-class _Happenings(_Written):
-    events: list[_Happening]
+class _Events(_Written):
+    events: list[_Event]
 
 
 class _Prose(_Written):
@@ -202,7 +202,7 @@ class ModelAuthor:
     def events(
         self, schema: Schema, state: State, count: int, rested: list[str]
     ) -> list[LifeEvent]:
-        def fault(written: _Happenings) -> str:
+        def fault(written: _Events) -> str:
             changes = [change for each in written.events for change in each.changes.items()]
             if len(changes) != count or len(dict(changes)) != count:
                 return f"exactly {count} different circumstances must change, each once"
@@ -216,7 +216,7 @@ class ModelAuthor:
             count=count,
             rested=_json(rested or list(schema)),
         )
-        happened = self._write("events", _Happenings, request, fault).events
+        happened = self._write("events", _Events, request, fault).events
         self._history += [each.text for each in happened]
         return [LifeEvent(each.text, each.changes) for each in happened]
 

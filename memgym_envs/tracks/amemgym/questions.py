@@ -29,7 +29,7 @@ _AROUND_NAME = re.compile(r"^\s*\d+[.)] |\([^()]*\|[^()]*\)")  # a number, or th
 
 
 class Item(NamedTuple):
-    """One place in an episode's script."""
+    """One place in an episode's schedule."""
 
     kind: Literal["greeting", "chat", "question", "quiz", "bound", "end"]
     period: int = 0

@@ -30,7 +30,7 @@ _OFF_RECORD: dict[str, OffRecord] = {
 
 
 class _Progress(NamedTuple):
-    place: int = 0  # in the script
+    place: int = 0  # in the schedule
     actions: int = 0
     said: str = ""  # the user's message that awaits a reply
     disclosed: str = ""  # the variable that it gives away, if it is an extra turn
@@ -130,8 +130,8 @@ class AMemGymTrack(Track):
         self._fed = load_transcripts(self._transcripts)[task_id] if self._transcripts else []
         if self._transcripts:
             check_transcript(self._fed, self.user, self._transcripts)
-        self._seed, self._script, self._progress = seed, list(self._items()), state
-        self._places = {item: place for place, item in enumerate(self._script)}
+        self._seed, self._schedule, self._progress = seed, list(self._items()), state
+        self._places = {item: place for place, item in enumerate(self._schedule)}
 
     def _items(self) -> Iterator[Item]:
         yield Item("greeting")
@@ -153,7 +153,7 @@ class AMemGymTrack(Track):
 
     @property
     def _item(self) -> Item:
-        return self._script[self._progress.place]
+        return self._schedule[self._progress.place]
 
     def _update(self, **changes: Any) -> None:
         self._progress = self._progress._replace(**changes)
@@ -176,7 +176,7 @@ class AMemGymTrack(Track):
         elif item.kind != "greeting":
             self._update(marks={**before.marks, item: self._mark(item, command)})
             reward = self._score(self._progress) - self._score(before)  # adds up exactly
-        following = self._script[before.place + 1]
+        following = self._schedule[before.place + 1]
         text = self._text(following, command)  # first, since the user's model may fail
         self._update(place=before.place + 1, asks=before.asks * (item.kind == "chat"))
         return Outcome(text, reward, "done" if following.kind == "end" else None)

@@ -45,11 +45,11 @@ def disclosure(variable: str, value: str, rng: random.Random) -> str:
 
 
 def scripted_follow_up(reply: str, rng: random.Random) -> str:
-    """Reacts to the reply's form and to one of its words, and adds a story of no consequence."""
+    """Reacts to the reply's form and to one of its words, and adds an aside of no consequence."""
     chatter = language().chatter
     size = "long" if len(reply) > LONG_REPLY else "short"
     reaction = rng.choice(chatter["to_a_question" if "?" in reply else f"to_a_{size}_reply"])
-    story = rng.choice(chatter["asides"]).format(
+    aside = rng.choice(chatter["asides"]).format(
         name=rng.choice(language().names),
         when=rng.choice(chatter["whens"]),
         subject=rng.choice(chatter["subjects"]),
@@ -58,7 +58,7 @@ def scripted_follow_up(reply: str, rng: random.Random) -> str:
     ending = rng.choice(language().requests)
     if long_words and rng.random() < 0.5:
         ending = rng.choice(chatter["echoes"]).format(word=rng.choice(long_words))
-    return f"{reaction} {story} {ending}"
+    return f"{reaction} {aside} {ending}"
 
 
 def model_follow_up(model: Model, user: User, session: ChatSession, said: str, reply: str) -> str:

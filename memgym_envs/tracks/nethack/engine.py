@@ -110,7 +110,7 @@ class NetHackGame:
         return "\n".join(filter(None, lines)).removesuffix(_MORE.decode()).strip()
 
     @property
-    def fate(self) -> str:
+    def ending(self) -> str:
         """How the game itself ended, such as "starving", or "" if only its task did."""
         ended = self.over and self.env.nethack._pynethack.done()
         return str(self.env.nethack.how_done().name.lower()) if ended else ""

@@ -151,7 +151,7 @@ class MiniHackTrack(NetHackTrack):
     def _ending(self) -> str | None:
         if self._now.progression:
             return "solved"
-        return ("died" if self.game.fate else "failed") if self.game.over else None
+        return ("died" if self.game.ending else "failed") if self.game.over else None
 
     def figures(self) -> dict[str, Any]:
         solved = self._now.progression

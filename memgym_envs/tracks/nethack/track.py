@@ -114,8 +114,8 @@ class NetHackTrack(Track):
         place = now.place
         game.press(keys)
 
-        if game.fate:
-            text = "\n".join([*game.messages, f"The game is over: {game.fate}."])
+        if game.ending:
+            text = "\n".join([*game.messages, f"The game is over: {game.ending}."])
             now.stuck = False
         else:
             status = status_of(game)
@@ -141,7 +141,7 @@ class NetHackTrack(Track):
 
     def _ending(self) -> str | None:
         if self.game.over:
-            return {"ascended": "solved", "escaped": "escaped"}.get(self.game.fate, "died")
+            return {"ascended": "solved", "escaped": "escaped"}.get(self.game.ending, "died")
         return "no_progress" if self._now.idle_steps >= MOST_IDLE_STEPS else None
 
     def info(self) -> dict[str, Any]:

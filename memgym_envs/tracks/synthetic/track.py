@@ -46,7 +46,7 @@ _load_judge = functools.lru_cache(maxsize=2)(load)
 
 
 class _Progress(NamedTuple):
-    done: int = 0  # steps of the task's script
+    done: int = 0  # of the task's steps
     actions: int = 0
     pauses: int = 0
     marks: tuple[bool, ...] = ()  # for each question so far

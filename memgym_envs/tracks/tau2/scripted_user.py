@@ -40,7 +40,7 @@ def _in_first_person(*parts: str | None) -> str:
     return re.sub(r"(^|[.!?] )my\b", r"\1My", text.strip())
 
 
-def script(task: Any) -> tuple[str, str]:
+def opening_lines(task: Any) -> tuple[str, str]:
     """Why the customer calls, and then who they are and what else they want."""
     scenario = task.user_scenario.instructions
     if isinstance(scenario, str):
@@ -67,7 +67,7 @@ class ScriptedUser:
 
     def reply(self, task: Any, messages: Sequence[Message]) -> Message:
         """`messages` are those since the call was taken."""
-        reason, details = script(task)
+        reason, details = opening_lines(task)
         spoken = sum(each["role"] == "user" and "content" in each for each in messages)
         if not spoken:
             return _saying(reason or "Hello.")
