@@ -11,11 +11,12 @@ import gymnasium as gym
 from memgym_envs import rm
 from memgym_envs.forks import Snapshot, restore, snapshot
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.factory import embedded_reasoner, make_env, scaffold_of
+from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.sandbox import SandboxError, Wrecked
 from memgym_envs.tracks.web.browser import BrowserError
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
@@ -64,7 +65,7 @@ class Setup:
         return replace(self, scorer=rm.load(self.scorer, self.device)) if is_named else self
 
     def make(self) -> gym.Env[Any, Any]:
-        if scaffold_of(self.seat) is not None:
+        if parse_name(self.seat).scaffold:
             raise ValueError(f"The seat is both, memory or a strategy, and not {self.seat}.")
         is_managed = self.seat not in ("both", "memory")
         env = make_env(self.env, self.options, self.seat if is_managed else "self", NO_MODELS)

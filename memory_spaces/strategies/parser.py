@@ -1,11 +1,11 @@
-"""Strategies by name: `mask`, `window(steps=4)`, `mask+summary`, `package.module:Class(k=3)`."""
+"""Every strategy name: `window(steps=4)`, `mask+summary`, `module:Class`, `files`, `full`..."""
 
 import ast
 import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Strategy
@@ -47,6 +47,44 @@ ASSISTANTS: dict[str, Callable[..., Strategy]] = {
     "awe": Awe,
     "awi": Awi,
 }
+FULL_BUDGET = 100_000_000
+
+_SCAFFOLD = "a scaffold, under which the policy keeps its own files. Use Scaffolded(env, scaffold)"
+# Names that set up the environment, so that no strategy object can stand for them.
+_SETUPS = {
+    "full": f'a budget too large to bind. Use "none" with budget={FULL_BUDGET}',
+    "self": "the policy managing its own memory. Use the environment without ManagedMemory",
+    "files": _SCAFFOLD,
+    "logplan": f"{_SCAFFOLD} with LogPlanAgent",
+}
+_SCAFFOLDED = re.compile(
+    r"""(?is)(?:files|(?P<phases>logplan))(?:\s*\(\s*(?P<quote>['"]?)(?P<scaffold>.*?)(?P=quote)"""
+    r"(?P<hooks>,\s*hooks\s*=\s*True)?\s*\))?"
+)
+
+
+class StrategyName(NamedTuple):
+    """What a name means. With neither a strategy nor a scaffold, the policy manages memory."""
+
+    strategy: str | None = None  # for `make_strategy`
+    is_full: bool = False  # the budget is `FULL_BUDGET`
+    scaffold: str | None = None
+    hooks: bool = False  # the scaffold's code may run
+    phases: bool = False  # an embedded reasoner too plays in LOG and PLAN turns
+
+    @property
+    def is_self(self) -> bool:
+        return self.strategy is None and self.scaffold is None
+
+
+def parse_name(name: str) -> StrategyName:
+    """Any text is taken, since a run may give its strategies labels. `make_strategy` checks it."""
+    if found := _SCAFFOLDED.fullmatch(name):
+        scaffold = found["scaffold"] or "plain"
+        return StrategyName(None, False, scaffold, bool(found["hooks"]), bool(found["phases"]))
+    if name == "full":
+        return StrategyName("none", is_full=True)
+    return StrategyName(None if name == "self" else name)
 
 
 def split_names(text: str, separator: str) -> list[str]:
@@ -65,8 +103,11 @@ def parse(name: str) -> tuple[Any, list[Any], dict[str, Any]]:
     """What one stage's name stands for, and its arguments."""
     target, bracket, rest = (part.strip() for part in name.partition("("))
     known = STRATEGIES | ASSISTANTS
+    if meaning := _SETUPS.get(target.lower()):
+        raise ValueError(f"{target} stands for {meaning}, or give the name alone to bench.")
     if ":" not in target and target.lower() not in known:
-        raise ValueError(f"Unknown strategy {target!r}. Use {', '.join(known)} or module:Class.")
+        names = ", ".join([*known, *_SETUPS])
+        raise ValueError(f"Unknown strategy {target!r}. Use {names} or module:Class.")
     maker = resolve(target) if ":" in target else known[target.lower()]
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body

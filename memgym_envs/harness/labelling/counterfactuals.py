@@ -11,7 +11,6 @@ import numpy as np
 
 from memgym_envs.env import MemoryEnv
 from memgym_envs.harness.replay.diagnosis import canonical
-from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
@@ -25,6 +24,7 @@ from memgym_envs.memory_spaces.protocols import (
 )
 from memgym_envs.memory_spaces.strategies import Passive
 from memgym_envs.memory_spaces.strategies.base import load_into, stored_by
+from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
 from memgym_envs.wrappers.managed_memory import decide
 
 SIGNIFICANCE = 0.05

@@ -14,7 +14,7 @@ from memgym_envs.harness.labelling.paraphrases import Paraphrase, in_language, p
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
 from memgym_envs.harness.model_roles import ModelRoles
-from memgym_envs.harness.runs import FULL_BUDGET, NO_MODELS
+from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of
@@ -83,7 +83,6 @@ class _Episode:
         shift = 0 if count % TEST_EVERY else lap  # or some strategies would only ever test
         self.strategy = recipe.strategies[(place + shift) % count]
         options = {**recipe.options, "split": "test" if self.is_test else "train"}
-        options |= {"budget": FULL_BUDGET} if self.strategy == "full" else {}
         self.env = make_env(recipe.env, options, self.strategy, self.models)
         self.core: MemoryEnv = bare(self.env)
         self.models.attach(self.core.track, self.key)
