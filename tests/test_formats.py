@@ -35,7 +35,7 @@ def test_every_format_is_documented_and_has_a_sample_of_each_version():
         for names, newest in rows
         for name in re.findall(r"memgym-[\w-]+", names)
         for version in range(1, int(newest) + 1)
-    }
+    } - {("memgym-rm-lite", 1)}  # no release wrote it
     files = (each for each in SAMPLES.rglob("*") if each.suffix in (".json", ".jsonl", ".toml"))
     records = [each for each in map(first_record, files) if "format" in each]
     assert {(each["format"], each["version"]) for each in records} == documented

@@ -13,7 +13,6 @@ import numpy as np
 
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
 from memgym_envs.rm.lite.features import FEATURES, LostItems, find_loss
-from memgym_envs.rm.lite.lite_v1 import LiteV1
 from memgym_envs.rm.lite.network import LEAST_HAZARD, checked_arrays, discount, hazards, shapes
 from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.journal import write_atomically
@@ -63,13 +62,16 @@ class LiteScorer(CalibratedScorer):
         write_atomically(path, json.dumps(record) + "\n")
 
     @classmethod
-    def load(cls, path: Path, name: str) -> CalibratedScorer:
+    def load(cls, path: Path, name: str) -> "LiteScorer":
         place = str(path)
         record = _shipped_record() if path == SHIPPED else _record_in(path)
         check_version(record, FORMAT, VERSION, place)
+        if record["version"] < VERSION:
+            raise FormatError(
+                f"{place}: {FORMAT} version {record['version']} cannot be read. Train it again "
+                "with: memgym rm train ROWS --base lite"
+            )
         try:
-            if record["version"] == 1:
-                return LiteV1(record, name)
             if {part: tuple(names) for part, names in record["features"].items()} != FEATURES:
                 raise ValueError("the features are not this version's")
             stored = record["weights"]

@@ -3,7 +3,6 @@ import random
 
 import numpy as np
 import pytest
-from paths import SAMPLES
 from sklearn.metrics import roc_auc_score
 from worlds import make_echo, say
 
@@ -106,15 +105,10 @@ def test_auroc_is_scikit_learns_even_with_ties():
     assert auroc(harmful, risk) == pytest.approx(roc_auc_score(harmful, risk))
 
 
-def test_weights_of_the_first_version_still_score():
-    old = rm.load(SAMPLES / "lite-v1.json")
-    before = [
-        {"role": "user", "content": "Please cancel booking QX7431."},
-        {"role": "user", "content": "Yes."},
-    ]
-    assert old.score([(before, before[1:]), (before, before)]) == pytest.approx(
-        [0.5997, 1.0], abs=1e-4
-    )
+def test_weights_of_the_first_version_are_refused(tmp_path):
+    (tmp_path / "lite.json").write_text('{"format": "memgym-rm-lite", "version": 1}')
+    with pytest.raises(FormatError, match=r"version 1 cannot be read\. Train it again"):
+        rm.load(tmp_path)
 
 
 def test_lite_sees_what_a_count_of_literals_misses(labelled):
