@@ -1,6 +1,5 @@
 """`memgym rm train`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +8,8 @@ from pydantic import ValidationError
 
 from memgym_envs import rm
 from memgym_envs.cli import common, rm_label
-from memgym_envs.harness.labelling import evidence
-from memgym_envs.harness.runs import Recording, plan, run_jobs
 from memgym_envs.rm.lite import training
-from memgym_envs.rm.lite.scorer import SHIPPED, LiteScorer
+from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.rm.lm import lora
 from memgym_envs.rm.lm.backbone import check_base
 from memgym_envs.rm.lm.causal import LoraSettings
@@ -20,7 +17,7 @@ from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.rows import rows_file
 from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.utils.imports import require
-from memgym_envs.utils.outputs import DefaultPath, RunOutput, claim
+from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.utils.validation import complaint
 
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
@@ -33,8 +30,10 @@ def _setting(name: str, text: str) -> Any:
 
 def train(
     rows: Annotated[list[Path] | None, typer.Argument(help="What memgym rm label wrote.")] = None,
-    label: Annotated[bool, typer.Option(help="Make the rows first, in OUT/rows.")] = False,
-    base: Annotated[str | None, _setting("base", "A causal language model, or lite.")] = None,
+    label: Annotated[bool, typer.Option(help="Label the tracks first, in OUT/rows.")] = False,
+    base: Annotated[
+        str | None, _setting("base", "A causal language model, or lite, as for --logs alone.")
+    ] = None,
     out: Annotated[
         Path | None, common.out_option("The scorer's folder.", "runs/memrm or runs/lite")
     ] = None,
@@ -53,24 +52,26 @@ def train(
     device: Device = "auto",
     logs: rm_label.Logs = None,
     drops: rm_label.Drops = 40,
-    swe_episodes: Annotated[
-        int, typer.Option(min=0, help="Without ROWS or --label: tasks to record into OUT/episodes.")
-    ] = 80,
+    swe_episodes: Annotated[int | None, typer.Option(hidden=True)] = None,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Train a scorer on ROWS, or with --label from nothing. Run it again to resume.
-
-    With neither, it fits a lite scorer to drops in --logs and in new SWE episodes.
-    """
+    """Train a scorer on ROWS, on --logs, or with --label from nothing. Run it again to resume."""
+    if swe_episodes is not None:
+        raise ValueError(
+            "--swe-episodes is gone. Run memgym rm label --env swe --rows 2000 --logs LOGS, and "
+            "then memgym rm train runs/rows --base lite."
+        )
+    if not (rows or label or logs):
+        raise ValueError("Name what to train on: ROWS, --logs, or --label to label the tracks.")
+    base = base or (_DEFAULTS.base if rows or label else "lite")
     given = {"weights": weights, "max_tokens": max_tokens, "steps": steps, "minutes": minutes}
     given |= {"batch": batch, "learning_rate": learning_rate, "rank": rank}
     given = {
         k: v for k, v in (given | {"calibration_rows": calibration_rows}).items() if v is not None
     }
-    has_rows = bool(rows or label or base or hold_out_track or hold_out_strategy or given)
-    is_lite = not has_rows or (base or "").lower() == "lite"
+    is_lite = base.lower() == "lite"
     place = out or DefaultPath("runs/lite" if is_lite else "runs/memrm")
     if (other := Path(place) / (SETTINGS_FILE if is_lite else SHIPPED.name)).exists():
         raise ValueError(f"{other} is a scorer of the other kind. Choose another --out.")
@@ -78,44 +79,36 @@ def train(
     chosen: dict[str, Any] = {"rows": [rows_file(each).resolve() for each in rows or ()]}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "label": label}
     chosen |= {"held_out": [hold_out_track, hold_out_strategy], "seed": seed}
-    chosen["swe_episodes"] = None if has_rows else swe_episodes
-    if not has_rows:
-        with claim(place, command, chosen, restart=restart) as output:
-            _require_extra()
-            _train_on_drops(logs or [], output, swe_episodes, drops, seed, workers)
-        return
     if is_lite and given:
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for a language model.")
     try:
-        settings = LoraSettings.model_validate(
-            {"base": base or _DEFAULTS.base, "seed": seed, **given}
-        )
+        settings = LoraSettings.model_validate({"base": base, "seed": seed, **given})
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
-    if logs and rows and not label:
-        raise ValueError(
-            "Turn logs into rows first: memgym rm label --rows 0 --logs LOGS --out runs/log-rows. "
-            "Then name both folders."
-        )
 
     chosen |= {} if is_lite else lora.with_whole_path(settings).model_dump()
     with claim(place, command, chosen, restart=restart) as output:
-        _require_extra()
+        require("sklearn", "rm")
+        require("torch", "rm")
         if not is_lite:
             check_base(settings.base, device)  # before any long labelling
-        out = output.folder
-        if label or not rows:
+        out, rows = output.folder, rows or []
+        if label or logs:
             if rows_file(out / "rows").resolve() in chosen["rows"]:
-                raise ValueError(f"--label would replace {out / 'rows'}. Choose another --out.")
+                raise ValueError(f"Labelling would replace {out / 'rows'}. Choose another --out.")
             options: dict[str, Any] = {"seed": seed, "workers": workers, "restart": restart}
-            rm_label.label(out / "rows", logs=logs, drops=drops, **options)
-            rows = [*(rows or []), out / "rows"]
+            from_tracks = rm_label.ROWS if label else 0
+            rm_label.label(out / "rows", from_tracks, logs=logs, drops=drops, **options)
+            rows = [*rows, out / "rows"]
         material = choose_training_set(
             rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ()
         )
         with common.progress_bar() as update:
             if is_lite:
-                _save(model := training.train_on(material, seed, update), output)
+                model = training.train(material, seed, update)
+                model.save(output.staged / SHIPPED.name)
+                output.take()
+                output.finish()
             card = model.card if is_lite else lora.train(material, settings, output, device, update)
     figures = card["calibration_split"]
     common.console.print(
@@ -125,62 +118,3 @@ def train(
         f'Use it with MemRMReward(env, "{out}").',
         soft_wrap=True,
     )
-
-
-def _require_extra() -> None:
-    require("sklearn", "rm")
-    require("torch", "rm")
-
-
-def _save(model: LiteScorer, output: RunOutput) -> None:
-    model.save(output.staged / SHIPPED.name)
-    output.take()
-    output.finish()
-
-
-def _train_on_drops(
-    logs: Sequence[Path], output: RunOutput, swe_episodes: int, drops: int, seed: int, workers: int
-) -> None:
-    rows, out = evidence.label(logs or [], drops, seed), output.folder
-    with common.progress_bar() as update:
-        if swe_episodes:
-            options = {"split": "train"}
-            jobs = plan("MemGym/SWE-v0", ["none"], swe_episodes, seed, options)
-            played = run_jobs(
-                jobs,
-                options,
-                output.journal,
-                workers=workers,
-                record=Recording(out / "episodes", manifest=output.manifest),
-                scorer=None,
-                progress=lambda done: update("recording SWE episodes", done, len(jobs)),
-            )
-            rows += evidence.label(
-                [out / "episodes" / each["recording"] for each in played], drops, seed
-            )
-        model = training.train(rows, seed, update)
-    _save(model, output)
-
-    def shown(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    common.print_table(
-        "\nAUROC on tasks held out in turn, beside two baselines",
-        ["source", "tasks", "rows", "harmful", "lite", "share dropped", "lost literals", "ECE"],
-        [
-            [
-                source,
-                str(report["tasks"]),
-                str(report["rows"]),
-                f"{report['harmful']:.0%}",
-                shown(report.get("auroc")),
-                *(
-                    shown(report.get("baselines", {}).get(n))
-                    for n in ("share_dropped", "lost_literals")
-                ),
-                shown(report["ece"]),
-            ]
-            for source, report in model.card["held_out_by_task"].items()
-        ],
-    )
-    common.console.print(f'\nUse it with MemRMReward(env, "{out}").', soft_wrap=True)

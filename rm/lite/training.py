@@ -1,7 +1,6 @@
 """Training `lite` from labelled rows."""
 
 import random
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,16 +9,14 @@ import numpy as np
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, calibrate
-from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lite.features import LostItems, find_loss
 from memgym_envs.rm.lite.network import LEAST_HAZARD, discount, hazards, shapes
 from memgym_envs.rm.lite.scorer import LiteScorer
 from memgym_envs.rm.model_card import card_for
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import TrainingSet, described
+from memgym_envs.rm.training_set import TrainingSet
 from memgym_envs.utils.imports import require
 
-FOLDS = 5
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
 STEPS = 2000
 EPOCHS = 30  # at most, where the rows are few
@@ -139,9 +136,7 @@ def fit(
     return LiteScorer(rounded)
 
 
-def train_on(
-    material: TrainingSet, seed: int = 0, progress: Progress = lambda *_: None
-) -> LiteScorer:
+def train(material: TrainingSet, seed: int = 0, progress: Progress = lambda *_: None) -> LiteScorer:
     losses = []
     for row in material.train:
         losses.append(find_loss(row.pair))
@@ -150,32 +145,4 @@ def train_on(
     margins = model.margins([row.pair for row in material.calibration])
     model.calibration = calibrate(*material, margins)
     model.card = card_for(*material, model.calibration, margins)
-    return model
-
-
-def train(rows: Sequence[Row], seed: int = 0, progress: Progress = lambda *_: None) -> LiteScorer:
-    """For too few tasks to spare a split: it fits on all, and calibrates on folds by task."""
-    tasks = sorted(
-        {row.task for row in rows}, key=lambda task: zlib.crc32(task.encode(errors="replace"))
-    )
-    if len(tasks) < FOLDS:
-        raise ValueError(f"Training needs episodes of {FOLDS} tasks or more, and got {len(tasks)}.")
-    if len({row.harmful for row in rows}) < 2:
-        raise ValueError("No drop was harmful, or none was safe. Give more episodes.")
-    fold_of = {task: number % FOLDS for number, task in enumerate(tasks)}
-    folds = np.array([fold_of[row.task] for row in rows])
-    losses, margins = [find_loss(row.pair) for row in rows], np.zeros(len(rows))
-    for fold in range(FOLDS):
-        progress("training", fold, FOLDS + 1)
-        seen, unseen = (np.flatnonzero(part).tolist() for part in (folds != fold, folds == fold))
-        model = fit([rows[n] for n in seen], [losses[n] for n in seen], seed)
-        margins[unseen] = model.margins_of(losses[n] for n in unseen)
-    model = fit(rows, losses, seed)
-    progress("training", FOLDS + 1, FOLDS + 1)
-    model.calibration = calibrate(rows, rows, margins)
-    p_safe, sources = model.calibration.p_safe(margins), np.array([row.source for row in rows])
-    model.card = {"trained_on": described(rows), "held_out_by_task": {}}
-    for source in sorted(set(sources.tolist())):
-        own = [row for row in rows if row.source == source]
-        model.card["held_out_by_task"][source] = evaluate(own, p_safe[sources == source])
     return model

@@ -91,8 +91,9 @@ def test_typed_operations():
 
 
 def test_one_command_retrains_lite(memgym, logs, tmp_path):
-    table = memgym("rm", "train", "--logs", logs, "--swe-episodes", 2, "--drops", 4, "--out", "m")
-    assert all(source in table for source in ("tau-bench", "SWE-agent", "MemGym/SWE-v0"))
+    table = memgym("rm", "train", "--logs", logs, "--drops", 4, "--out", "m")
+    assert all(text in table for text in ("tau-bench", "SWE-agent", "AUROC"))
+    assert (tmp_path / "m/lite.json").exists()
     assert rm.load(tmp_path / "m").score([([], [])])[0] > 0.9
 
 
@@ -111,7 +112,8 @@ def test_one_command_retrains_lite(memgym, logs, tmp_path):
         ("replay . --step 3", "needs --find"),
         ("play --task nope", "no task 'nope'"),
         ("tasks swe --repo ./nowhere", "neither a folder nor"),
-        ("rm train --swe-episodes 0", "5 tasks or more"),
+        ("rm train", "Name what to train on"),
+        ("rm train --swe-episodes 0", "memgym rm label --env swe"),
     ],
 )
 def test_errors_name_the_cause(memgym, words, complaint):

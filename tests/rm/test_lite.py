@@ -15,6 +15,7 @@ from memgym_envs.rm.evaluation.metrics import auroc, calibration_error, evaluate
 from memgym_envs.rm.lite import training
 from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.rm.rows import FOOLING
+from memgym_envs.rm.training_set import TrainingSet
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import RecordTrajectory, read_trajectories
 
@@ -29,7 +30,9 @@ def pairs(rows, *extra):
 
 
 def test_retraining_beats_the_baselines_on_tasks_it_never_saw(rows, tmp_path):
-    model = training.train([row for row in rows if int(row.task) < 20])
+    seen = [row for row in rows if int(row.task) < 20]
+    train, calibration = ([r for r in seen if (int(r.task) % 4 == 0) == side] for side in (0, 1))
+    model = training.train(TrainingSet(train, calibration))
     model.save(tmp_path / "lite.json")
     unseen = [row for row in rows if int(row.task) >= 20]
     report = evaluate(unseen, rm.load(tmp_path).score(pairs(unseen)))
