@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.rm.lm.backbone import load_causal
-from memgym_envs.rm.lm.lora import ATTENTION
 from memgym_envs.training.run import (
     FORMAT,
     VERSION,
@@ -51,7 +50,9 @@ def _train(
     progress: Callable[[int, int], None],
     output: RunOutput,
 ) -> None:
-    torch, peft, transformers = (require(n, "rm") for n in ("torch", "peft", "transformers"))
+    from memgym_envs.rm.lm.trainer import ATTENTION, LoraTrainer, add_lora
+
+    torch = require("torch", "rm")
     base = str(Path(base).resolve()) if Path(base).is_dir() else base  # the adapter names it
     model, tokenizer = load_causal(base, settings["device"], settings["weights"])
     settle_template(tokenizer)
@@ -60,14 +61,9 @@ def _train(
     if not rows:
         raise ValueError(f"No example fits the {window} tokens of {base}. Lower the budget.")
     targets = ATTENTION if settings["modules"] == "attention" else "all-linear"
-    lora = {"r": settings["rank"], "lora_alpha": 2 * settings["rank"], "target_modules": targets}
-    torch.manual_seed(settings["seed"])
-    model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **lora))
-    on_cpu = model.device.type == "cpu"
-    if not on_cpu and model.supports_gradient_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+    model = add_lora(model, settings["rank"], 2 * settings["rank"], targets, settings["seed"])
 
-    class Replies(transformers.Trainer):  # type: ignore[misc,name-defined]
+    class ReplyTrainer(LoraTrainer):
         """One example a pass, so that logits are computed for its reply only."""
 
         def compute_loss(self, model: Any, inputs: Any, **_: Any) -> Any:
@@ -75,12 +71,10 @@ def _train(
             logits = model(inputs["input_ids"], logits_to_keep=len(wanted), use_cache=False).logits
             return torch.nn.functional.cross_entropy(logits[0, -len(wanted) :].float(), wanted)
 
-        def log(self, logs: dict[str, float], *_: Any) -> None:
-            self.state.log_history += [logs | {"step": self.state.global_step}] * ("loss" in logs)
-            progress(self.state.global_step, self.state.max_steps)
-
-    arguments = transformers.TrainingArguments(
-        output_dir=str(output.staged),
+    trainer: LoraTrainer = ReplyTrainer(
+        model,
+        output.staged,
+        lambda: progress(trainer.state.global_step, trainer.state.max_steps),
         seed=settings["seed"],
         num_train_epochs=settings["epochs"],
         learning_rate=settings["learning_rate"],
@@ -88,16 +82,9 @@ def _train(
         warmup_steps=max(len(rows) * settings["epochs"] // settings["batch"] // 20, 1),
         per_device_train_batch_size=1,
         gradient_accumulation_steps=settings["batch"],
-        use_cpu=on_cpu,
-        dataloader_pin_memory=False,
-        remove_unused_columns=False,
-        logging_steps=1,
         save_steps=10,
-        disable_tqdm=True,
-        report_to="none",
     )
-    trainer = Replies(model, arguments, transformers.default_data_collator, rows)
-    trainer.model_accepts_loss_kwargs = False  # so that it averages over a batch's passes
+    trainer.train_dataset = rows
     try:
         train_into(trainer, output, out)
     except torch.OutOfMemoryError:

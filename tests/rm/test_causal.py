@@ -18,11 +18,12 @@ from worlds import make_echo, say
 from memgym_envs import rm
 from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.rm.evaluation.metrics import evaluate
-from memgym_envs.rm.lm import lora
+from memgym_envs.rm.lm import lora, scorer_trainer
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.causal import LoraSettings
 from memgym_envs.rm.lm.prompts import LABELS, render
+from memgym_envs.rm.lm.trainer import LoraTrainer
 from memgym_envs.rm.rows import in_split
 from memgym_envs.rm.training_set import choose_training_set
 from memgym_envs.utils.json_files import FormatError
@@ -77,7 +78,7 @@ def test_the_defaults_are_the_papers():
     settings = LoraSettings()
     assert (settings.base, settings.weights) == ("Qwen/Qwen3-1.7B-Base", "nf4")
     assert (settings.rank, settings.alpha, settings.steps) == (16, 32, 600)
-    assert lora.class_weights(easy_rows()) == {True: 1.5, False: 0.75}
+    assert scorer_trainer.class_weights(easy_rows()) == {True: 1.5, False: 0.75}
 
 
 def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkeypatch):
@@ -87,7 +88,7 @@ def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkey
         if done == 12:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(lora, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(scorer_trainer, "SAVE_EVERY_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         lora.train(material, quick(base), tmp_path, "cpu", kill)
     with pytest.raises(FormatError, match="cut short"):
@@ -101,6 +102,21 @@ def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkey
     steps.clear()
     card = lora.train(material, quick(base), tmp_path, "cpu", lambda *told: steps.append(told))
     assert card["run"]["steps"] > 12 and not steps
+
+
+def test_minutes_end_the_schedule_sooner(base, tmp_path):
+    card = lora.train(choose_training_set(easy_rows()), quick(base, minutes=1e-6), tmp_path, "cpu")
+    assert card["run"]["steps"] == len(card["run"]["losses"]) == 1
+    assert {file.suffix for file in tmp_path.glob("[!.]*")} == {".json", ".md", ".safetensors"}
+
+
+def test_the_trainer_stays_on_the_models_device_among_many_gpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    model = torch.nn.Linear(1, 1, device="meta")
+    model.device = model.weight.device
+    trainer = LoraTrainer(model, tmp_path, lambda: None)
+    assert trainer.args.device == trainer.accelerator.device == model.weight.device == model.device
+    assert trainer.args.n_gpu == 1
 
 
 def plain_margins(backbone, prompts):
