@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.py \
+	tests/test_formats.py tests/test_project.py
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test-quick test lint gpu-check
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,mask,summary \
@@ -9,8 +12,12 @@ demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/DR-v0 --strategy none,full,window,summary,bm25,mem0 \
 		--episodes 6 --no-noise --out runs/demo-dr
 
+# The core's tests, less those marked `heavy`, with no extra. As in CI, a skipped test fails.
+test-quick: .venv/test
+	CI=true $(PYTEST) -m "not heavy" $(CORE_TESTS)
+
 test: .venv/dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8
+	$(PYTEST)
 
 gpu-check: .venv/dev
 	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest tests/test_gpu.py
@@ -25,10 +32,14 @@ lint: .venv/dev
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
+.venv/test: pyproject.toml | .venv/made
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	@touch $@ .venv/core
+
 .venv/dev: pyproject.toml tests/verl.txt | .venv/made
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/verl.txt
-	@touch $@ .venv/core
+	@touch $@ .venv/core .venv/test
 
 .venv/made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from paths import python_path
 from servers import SMOL, MockServer
@@ -12,6 +14,7 @@ from worlds import make_echo, write_repo
 
 from memgym_envs.harness.labelling.recipes import choose_recipes
 from memgym_envs.harness.labelling.run import label_tracks, write_rows
+from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, probe
 from memgym_envs.tracks.swe.generate import make_tasks
 from memgym_envs.utils.journal import Journal
@@ -28,6 +31,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if {"docker", "labelled", "logs", "tokenizer"} & set(item.fixturenames):
+        item.add_marker("heavy")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -35,6 +43,15 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("CI") and not may_skip:
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_registry():
+    """What a test registers is gone after it."""
+    earlier = set(ENTRIES)
+    yield
+    for env_id in set(ENTRIES) - earlier:
+        del ENTRIES[env_id], gym.registry[env_id]
 
 
 @pytest.fixture(scope="session")
@@ -106,9 +123,14 @@ def memgym(tmp_path):
 
 @pytest.fixture(scope="session")
 def labelled(tmp_path_factory):
-    """A folder of rows from two tracks."""
-    folder = tmp_path_factory.mktemp("rows")
-    recipes = choose_recipes(["MemGym/DR-v0", "MemGym/AMemGym-v0"], ["outcome"], moments=2)
-    played = label_tracks(recipes, 240, Journal(folder / ".journal.jsonl"), workers=1)
-    write_rows(folder, [record for records in played.values() for record in records])
-    return folder
+    """A folder of rows from two tracks. It takes half a minute, so xdist's workers share it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "labelled"
+    with FileLock(shared.with_suffix(".lock")):
+        if not shared.exists():
+            folder = tmp_path_factory.mktemp("rows")
+            recipes = choose_recipes(["MemGym/DR-v0", "MemGym/AMemGym-v0"], ["outcome"], moments=2)
+            played = label_tracks(recipes, 240, Journal(folder / ".journal.jsonl"), workers=1)
+            write_rows(folder, [record for records in played.values() for record in records])
+            folder.rename(shared)
+    return shared

@@ -56,19 +56,74 @@ def test_stored_tasks_can_still_be_solved(track, file):
         assert play_task(env, embedded_reasoner(env_id, env), task)["score"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("name", "margin"), [("lite-v2.json", -2.027), ("rm-causal-v1", -0.215)])
+@pytest.mark.parametrize(
+    ("name", "margin"),
+    [("lite-v2.json", -2.027), pytest.param("rm-causal-v1", -0.215, marks=pytest.mark.heavy)],
+)
 def test_stored_scorers_score_as_they_did(name, margin, monkeypatch):
     monkeypatch.chdir(SAMPLES / "rm-causal-v1")  # it names its base as a folder there
     scorer = rm.load(SAMPLES / name, "cpu")
     assert scorer.margins([(BEFORE, BEFORE[1:])])[0] == pytest.approx(margin, abs=2e-3)
 
 
-@pytest.mark.parametrize(
-    ("name", "shown"),
-    [("bench-v1", '"strategy":"notes"'), ("replay-v1", "booking code"), ("ledger-v1.json", "kept")],
-)
-def test_stored_runs_open_in_the_viewer(name, shown, tmp_path):
-    assert shown in write_report(SAMPLES / name, tmp_path / "report.html").read_text()
+def in_viewer(name, folder):
+    """The data on a sample's page: the run's, and then each episode's."""
+    page = write_report(SAMPLES / name, folder / "report.html").read_text()
+    run, *episodes = map(json.loads, re.findall(r'type="application/json".*?>(.*?)</script>', page))
+    assert run["notes"] == []  # which is where a damaged episode is reported
+    assert len(run["episodes"]) == len(episodes)
+    return run, *episodes
+
+
+def columns(section, *headings):
+    places = [section["headings"].index(heading) for heading in headings]
+    return [tuple(row[place] for place in places) for row in section["rows"]]
+
+
+def test_a_stored_benchmark_opens_in_the_viewer(tmp_path):
+    [run] = in_viewer("bench-v1", tmp_path)
+    assert run["rows"] == first_record(SAMPLES / "bench-v1/results.json")["rows"]
+    assert columns(run["sections"][0], "strategy", "score", "95% interval", "steps", "tokens") == [
+        ("none", "0.00", "+0.00 to +0.00", "15.0", "16,390"),
+        ("full", "1.00", "+0.16 to +1.00", "15.0", "20,402"),
+        ("notes", "1.00", "+0.16 to +1.00", "15.0", "15,380"),
+    ]
+
+
+def test_a_stored_replay_opens_in_the_viewer(tmp_path):
+    run, *episodes = in_viewer("replay-v1", tmp_path)
+    assert columns(run["sections"][0], "strategy", "compression", "events", "P(SAFE)") == [
+        ("recorded", "1.02x", "1.0", "0.57"),
+        ("window(steps=1)", "1.09x", "3.0", "0.51"),
+    ]
+    assert [(each["task"], each["strategy"], each["score"]) for each in run["episodes"]] == [
+        ("task-10", "recorded", 1.0),
+        ("task-10", "window(steps=1)", None),
+    ]
+    stored = first_record(SAMPLES / "replay-v1/stories.json")["stories"]
+    assert episodes == [each | {"group": 0} for each in stored]
+
+
+def test_a_stored_recording_opens_in_the_viewer(tmp_path):
+    _, episode = in_viewer("trajectory-v1.jsonl", tmp_path)
+    assert (episode["task"], episode["end_reason"], episode["score"]) == ("task-10", "solved", 1.0)
+    steps = episode["steps"]
+    assert [step["tokens"] for step in steps] == [542, 609, 693, 644, 698]
+    assert "Your booking code is ZX3869Q" in episode["texts"][steps[1]["add"][-1]][1]
+    assert "code: ZX3869Q\n" in steps[2]["files"]["notes.md"]
+    events = [(n, e["kind"]) for n, step in enumerate(steps) for e in step.get("events", ())]
+    assert events == [(3, "condense")]
+
+
+def test_a_stored_evolution_opens_in_the_viewer(tmp_path):
+    [run] = in_viewer("ledger-v1.json", tmp_path)
+    rounds, test = run["sections"]
+    assert columns(rounds, "round", "verdict", "score", "tokens per step") == [
+        ("0", "start", "0.000", "371"),
+        ("1", "kept", "1.000", "623"),
+    ]
+    assert "Show all of notes.txt." in rounds["notes"][0]
+    assert columns(test, "score") == [("0.000",), ("1.000, +1.000 (+0.158 to +1.000)",)]
 
 
 def test_results_open_with_sorted_keys_and_without_later_fields(tmp_path):

@@ -37,6 +37,7 @@ def python_in(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "file",
     [*filter(python_in, PAGES), *sorted(ROOT.glob("examples/*.py"))],

@@ -9,7 +9,6 @@ import time
 import zipfile
 from pathlib import Path
 
-import gymnasium as gym
 import pytest
 import typer
 from command_line import LOG, commands
@@ -17,7 +16,7 @@ from random_models import TINY_QWEN3
 from servers import completion, failure, tiny
 from worlds import Echo
 
-from memgym_envs import cli, models, register, registry
+from memgym_envs import cli, models, register
 from memgym_envs.memory_spaces.strategies.base import Passive
 from memgym_envs.models import keys
 from memgym_envs.utils.credentials import redacted
@@ -215,8 +214,6 @@ def base(tmp_path_factory):
 @pytest.fixture
 def judged():
     register("Test/Judged-v0", Judged, reasoner="worlds:EchoReader", budget=3000)
-    yield
-    del gym.registry["Test/Judged-v0"], registry.ENTRIES["Test/Judged-v0"]
 
 
 def everything_in(folder):

@@ -1,20 +1,30 @@
 import os
 import subprocess
 
-import gymnasium as gym
 import pytest
 from worlds import Echo, EchoReader
 
 import memgym_envs
 from memgym_envs import Outcome, conformance
 
-# The trainers' fixture has no room for the memory tools, so it runs only under a strategy.
-ENV_IDS = [each for each in memgym_envs.env_ids() if each != "Test/Chatter-v0"]
+CORE_TRACKS = ["SWE", "DR", "CodeQA", "AMemGym", "MemCalib"]
+TRACKS_WITH_EXTRAS = ["Tau2", "WebArena", "Crafter", "MiniHack", "NetHack"]
+ENV_IDS = [
+    "Test/Echo-v0",
+    "Test/Endless-v0",
+    *(f"MemGym/{name}-v0" for name in CORE_TRACKS),
+    *(pytest.param(f"MemGym/{name}-v0", marks=pytest.mark.heavy) for name in TRACKS_WITH_EXTRAS),
+]
+
+
+def test_every_shipped_id_is_checked():
+    shipped = {each for each in memgym_envs.env_ids() if each.startswith("MemGym/")}
+    assert shipped == {f"MemGym/{name}-v0" for name in CORE_TRACKS + TRACKS_WITH_EXTRAS}
 
 
 @pytest.mark.parametrize("check", conformance.CHECKS)
 @pytest.mark.parametrize("env_id", ENV_IDS)
-def test_every_registered_id(env_id, check):
+def test_each_id_conforms(env_id, check):
     check(env_id)
 
 
@@ -83,7 +93,6 @@ def test_the_suite_catches_a_faulty_track(track, check):
         with pytest.raises(AssertionError, match=r"differ|outlived|earns|not scored"):
             check("Test/Faulty-v0")
     finally:
-        del gym.registry["Test/Faulty-v0"], memgym_envs.registry.ENTRIES["Test/Faulty-v0"]
         for child in LeaksAProcess.children:
             child.kill()
             child.wait()

@@ -355,8 +355,7 @@ class Hosted(Echo):
 @pytest.fixture
 def hosted():
     memgym_envs.register("Test/Hosted-v0", Hosted, reasoner="worlds:EchoReader")
-    yield "Test/Hosted-v0"
-    del gym.registry["Test/Hosted-v0"], memgym_envs.registry.ENTRIES["Test/Hosted-v0"]
+    return "Test/Hosted-v0"
 
 
 def test_every_strategy_meets_the_same_samples_of_a_tracks_model(hosted, server, tmp_path):

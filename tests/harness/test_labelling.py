@@ -32,10 +32,6 @@ class Careless(EchoReader):
         return "answer no" if command.startswith("answer") and _coin.random() < 0.4 else command
 
 
-memgym_envs.register("Test/Careless-v0", "worlds:Echo", reasoner=Careless, budget=2000)
-del memgym_envs.registry.ENTRIES["Test/Careless-v0"]
-
-
 def echo_rows(kind, env="Test/Echo-v0", episodes=6, **options):
     recipe = LabellingRecipe(env, kind, strategies=("full", "none"))
     return [label_episode(recipe, number, **options) for number in range(episodes)]
@@ -69,9 +65,8 @@ def test_only_the_next_action_counts_for_the_cheaper_kinds():
         assert all(lost_the_code(r) and "[step 14]" in text_of(r.before[-1]) for r in harmful)
 
 
-def test_noise_is_not_taken_for_harm(monkeypatch):
-    entry = memgym_envs.registry.TrackSpec("", Careless)
-    monkeypatch.setitem(memgym_envs.registry.ENTRIES, "Test/Careless-v0", entry)
+def test_noise_is_not_taken_for_harm():
+    memgym_envs.register("Test/Careless-v0", "worlds:Echo", reasoner=Careless, budget=2000)
 
     def false_alarms(trials):
         """Among the events that kept the code."""

@@ -48,9 +48,13 @@ def local_cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", python_path())
         ray_cluster.connect("local")
-    memgym_envs.register("Test/Deadly-v0", Deadly, reasoner="worlds:EchoReader", budget=2000)
     yield
     ray.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def deadly():
+    memgym_envs.register("Test/Deadly-v0", Deadly, reasoner="worlds:EchoReader", budget=2000)
 
 
 def without_times(results):

@@ -1,7 +1,6 @@
 import pickle
 import re
 
-import bm25s
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -60,9 +59,7 @@ def test_each_keeps_within_the_budget_with_valid_operations(name, sizes, budget,
         obs, _, _, _, info = say(env, f"big {size}" if size else "look")
         assert obs["budget"][0] <= budget - env.unwrapped.memory.reserve
         assert f"[step {step}]" in prompt(obs)
-        refused = [result["text"] for result in info["strategy_results"] if not result["ok"]]
-        # Masking may meet a step with nothing to mask, and tiny notes may not fit.
-        assert not refused or name.startswith(("mask", "notes")), refused
+        assert [result["text"] for result in info["strategy_results"] if not result["ok"]] == []
 
 
 @pytest.mark.parametrize("name", KEEPERS)
@@ -157,7 +154,10 @@ def test_retrieval_finds_what_a_cut_hid():
     assert "731942" in memory(chat(page, "What opens the locker?"))[-1]["content"]
 
 
+@pytest.mark.heavy
 def test_bm25_agrees_with_the_bm25s_library():
+    import bm25s
+
     rng = np.random.default_rng(0)
     texts = [" ".join(f"w{n}" for n in rng.zipf(1.5, rng.integers(1, 30))) for _ in range(200)]
     ours, theirs = Bm25(), bm25s.BM25(method="lucene")

@@ -48,6 +48,7 @@ def test_the_estimate_is_near_a_real_tokenizer_on_real_logs(logs):
         assert estimate_tokens(text) == pytest.approx(count(text), rel=0.15)
 
 
+@pytest.mark.heavy
 def test_a_hub_tokenizer_sets_the_budget():
     count = hub_counter(SMOL)
     env = make_echo(tokenizer=SMOL)
@@ -57,11 +58,13 @@ def test_a_hub_tokenizer_sets_the_budget():
     assert 0 <= obs["budget"][0] - start["budget"][0] - real <= 4
 
 
+@pytest.mark.heavy
 def test_a_tokenizer_saved_with_truncation_and_padding_still_counts_truly():
     count = hub_counter("sentence-transformers/all-MiniLM-L6-v2")
     assert (count("word"), count("word " * 1000)) == (1, 1000)
 
 
+@pytest.mark.heavy
 def test_a_bad_tokenizer_names_the_fix(tmp_path):
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(ValueError, match="folder that has a tokenizer"):

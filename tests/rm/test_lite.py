@@ -3,7 +3,6 @@ import random
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 from worlds import make_echo, say
 
 from memgym_envs import rm
@@ -101,7 +100,10 @@ def test_calibration_error():
     assert calibration_error(np.full(100, 0.9), harmful, bins=1) == pytest.approx(0.4)
 
 
+@pytest.mark.heavy
 def test_auroc_is_scikit_learns_even_with_ties():
+    from sklearn.metrics import roc_auc_score
+
     rng = np.random.default_rng(0)
     harmful = rng.integers(2, size=300).astype(float)
     risk = (harmful + rng.normal(size=300)).round()

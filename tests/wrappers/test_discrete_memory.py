@@ -66,7 +66,7 @@ def test_it_says_what_it_wraps(inner):
         DiscreteMemory(inner())
 
 
-@pytest.mark.parametrize("name", ["DR", "AMemGym", "Tau2"])
+@pytest.mark.parametrize("name", ["DR", "AMemGym", pytest.param("Tau2", marks=pytest.mark.heavy)])
 def test_an_allowed_choice_is_never_refused_and_a_fork_goes_on_alike(name):
     env = gym.make(env_id := f"MemGym/{name}-v0", max_steps=40)
     env = MemRMReward(DiscreteMemory(FixedReasoner(env, embedded_reasoner(env_id, env))))
@@ -109,6 +109,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.heavy
 def test_stable_baselines_checks_it_and_learns_in_subprocesses(tmp_path):
     (script := tmp_path / "learn.py").write_text(STABLE_BASELINES)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

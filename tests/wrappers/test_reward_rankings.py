@@ -18,6 +18,8 @@ from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.wrappers import MemRMReward
 
+pytestmark = pytest.mark.heavy
+
 # How each track's episode is given up. AMemGym's cannot be.
 QUITTING = {
     "DR": "answer no",

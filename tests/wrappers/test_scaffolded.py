@@ -241,8 +241,7 @@ class Walker(Player):
 @pytest.fixture
 def doors():
     memgym_envs.register("Test/Doors-v0", Doors, reasoner=Walker, budget=1200)
-    yield "Test/Doors-v0"
-    del gym.registry["Test/Doors-v0"], memgym_envs.registry.ENTRIES["Test/Doors-v0"]
+    return "Test/Doors-v0"
 
 
 @pytest.mark.parametrize(
