@@ -105,7 +105,6 @@ def read_scaffold(path: StrPath) -> Scaffold:
 
 def parse_settings(text: str, place: str) -> Any:
     """From TOML, or from JSON with the same keys."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     if len(text) > MAX_CHARACTERS:
         raise FormatError(f"{place} is too long: over {MAX_CHARACTERS:,} characters.")
     is_json = text.lstrip().startswith("{")

@@ -1,6 +1,5 @@
 """Reading JSON and JSON Lines as people save them."""
 
-import codecs
 import json
 import os
 import re
@@ -10,8 +9,7 @@ from typing import Any
 
 MAX_FILE_BYTES = 2 << 30
 MAX_BAD_LINES = 100
-_BLANK = re.compile(r"[\s\ufeff]*")
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BLANK = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte order marks
 
 StrPath = str | os.PathLike[str]
 
@@ -31,11 +29,11 @@ def read_text(path: Path) -> str:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it into parts.")
         data = path.read_bytes()
-        return data.decode(_ENCODINGS.get(data[:2], "utf-8"))
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise FormatError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
 
 

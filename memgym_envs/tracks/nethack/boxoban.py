@@ -35,7 +35,7 @@ def level_files(folder: Path | None, name: str) -> list[Path]:
 
 def read_levels(file: Path) -> list[Level]:
     """Each level follows a line that starts with `;`."""
-    text = read_text(file).replace("\ufeff", "")
+    text = read_text(file)
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(f"{file} is over {_MOST_CHARACTERS:,} characters. Split it into several.")
     levels: list[list[str]] = [[]]
