@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from memgym_envs.memory_spaces.files import MAX_FILES, clean_path
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Refused
 from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_text
+from memgym_envs.utils.validation import complaint
 
 FORMAT, VERSION = "memgym-scaffold", 1
 MAX_CHARACTERS = 1_000_000
@@ -124,17 +125,11 @@ def checked_scaffold(data: Any, place: str) -> Scaffold:
     try:
         return Scaffold.model_validate(data)
     except ValidationError as error:
-        found = (_fault(each["loc"], each["msg"]) for each in error.errors()[:3])
-        raise FormatError(f"{place}: {'; '.join(found)}. docs/scaffolds.md has the keys.") from None
+        faults = complaint(error, most=3)
+        raise FormatError(f"{place}: {faults}. docs/scaffolds.md has the keys.") from None
 
 
 def scaffold_text(scaffold: Scaffold) -> str:
     """As TOML. Equal scaffolds give equal texts."""
     data = {"format": FORMAT, "version": VERSION, **scaffold.model_dump(exclude_defaults=True)}
     return tomli_w.dumps(data, multiline_strings=True)
-
-
-def _fault(place: tuple[int | str, ...], message: str) -> str:
-    """In the file's terms: pydantic also names a union's branch, and calls a list a tuple."""
-    keys = (str(key) for key in place if not str(key).startswith(("constrained-", "literal[")))
-    return f"{'.'.join(keys)}: {message.replace('valid tuple', 'list')}"

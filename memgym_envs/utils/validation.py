@@ -1,5 +1,6 @@
-"""What the tracks share in checking their arguments and their task files."""
+"""Checking arguments and records, and saying in one line what is wrong with them."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError, model_validator
@@ -7,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationEr
 from memgym_envs.utils.json_files import lower_keys
 
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
+_UNION_BRANCHES = ("constrained-", "literal[")
 any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
@@ -36,9 +38,16 @@ class LenientModel(BaseModel, frozen=True, coerce_numbers_to_str=True):
         return {key: _filled(value) for key, value in lower_keys(_filled(record)).items()}
 
 
-def complaint(error: ValidationError) -> str:
-    """The first fault, after the path of its field."""
-    problem = error.errors()[0]
-    is_blank = problem.get("ctx", {}).get("pattern") == r"\S"
-    reason = "It must not be blank" if is_blank else problem["msg"].removeprefix("Value error, ")
-    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), reason)))
+def complaint(error: ValidationError, most: int = 1, shown: Callable[[str], str] = str) -> str:
+    """The first `most` faults, each after the path of its field. `shown` spells a top-level field.
+
+    It speaks in a file's terms, where pydantic names a union's branch and calls a list a tuple.
+    """
+    faults = []
+    for fault in error.errors()[:most]:
+        keys = [key for key in map(str, fault["loc"]) if not key.startswith(_UNION_BRANCHES)]
+        reason = fault["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        if fault.get("ctx", {}).get("pattern") == r"\S":
+            reason = "It must not be blank"
+        faults.append(f"{'.'.join([shown(keys[0]), *keys[1:]])}: {reason}" if keys else reason)
+    return "; ".join(faults)

@@ -18,6 +18,7 @@ from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import write_atomically
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
+from memgym_envs.utils.validation import complaint
 
 FORMAT, VERSION = "memgym-rm-causal", 1
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
@@ -86,8 +87,9 @@ class CausalScorer(CalibratedScorer):
         try:
             settings = LoraSettings(**record["settings"])
             calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
-        except (KeyError, TypeError, ValueError, AttributeError, ValidationError) as error:
-            raise FormatError(f"{place}: the settings are damaged ({error}).") from None
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            reason = complaint(error) if isinstance(error, ValidationError) else error
+            raise FormatError(f"{place}: the settings are damaged ({reason}).") from None
         chosen = weights or settings.weights
         backbone = Backbone(settings.base, device, chosen)
         # Merging into coarse weights would round the adapter away.

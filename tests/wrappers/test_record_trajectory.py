@@ -101,7 +101,7 @@ def test_the_reasoners_own_prompt_is_recorded(tmp_path):
         (lambda lines: [lines[0], lines[2]], "line 2: step 2 stands where 1 should"),
         (lambda lines: [], "no recorded episode"),
         (lambda lines: lines[1:], "line 1: expected an object"),
-        (lambda lines: [lines[0], "[]"], "line 2: 'step' is missing"),
+        (lambda lines: [lines[0], "[]"], "line 2: the record is damaged .*valid dictionary"),
         (lambda lines: [lines[0].replace('"version":1', '"version":2')], "Upgrade"),
         (lambda lines: [lines[0], lines[1].replace('"removed":[]', '"removed":[9]')], "do not fit"),
     ],

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from memgym_envs.memory_spaces.actions import checked_action
 from memgym_envs.memory_spaces.facts import TEXT_FIELDS
 from memgym_envs.utils.json_files import FormatError
+from memgym_envs.utils.validation import complaint
 
 _Whole = Annotated[int, Field(ge=0, lt=2**62)]
 
@@ -104,8 +105,7 @@ def check_fields(record: Any, kind: type[_Change], place: str) -> None:
         if isinstance(fields, StepRecord):
             checked_action(fields.action)
     except ValidationError as error:
-        name = ".".join(map(str, error.errors()[0]["loc"])) or "step"
-        raise FormatError(f"{place}: {name!r} is missing or of the wrong type.") from None
+        raise FormatError(f"{place}: the record is damaged ({complaint(error)}).") from None
     except (TypeError, ValueError, AttributeError) as error:
         raise FormatError(f"{place}: its action is damaged ({error}).") from None
     # pydantic would refuse a lone surrogate, which a model may write.

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from memgym_envs.utils.validation import complaint
+
 
 def _with_suffix(length: object) -> object:
     if isinstance(length, str) and (found := re.fullmatch(r"(?i)(\d+\.?\d*) ?([km])", length)):
@@ -63,9 +65,8 @@ def choose_settings(
     try:
         settings = type(preset)(**values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        raise ValueError(f"{name}={values[name]!r}: {problem['msg']}.") from None
+        fault = complaint(error, shown=lambda name: f"{name}={values[name]!r}")
+        raise ValueError(f"{fault}.") from None
     if settings.max_span is not None and settings.max_span < settings.span:
         raise ValueError(f"max_span={settings.max_span} is under span={settings.span}. Set both.")
     return settings

@@ -12,6 +12,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import FormatError, StrPath, read_records, stamped
+from memgym_envs.utils.validation import complaint
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SUFFIXES = (".json", ".jsonl", ".parquet")
@@ -90,9 +91,8 @@ class SweDataset(Mapping[str, SweInstance]):
         try:
             return SweInstance.model_validate(_fields(row()))
         except ValidationError as error:
-            problem = error.errors()[0]
-            field = re.sub(r"\w+_to_pass", lambda m: m[0].upper(), str(problem["loc"][0]))
-            raise FormatError(f"{place}: {field}: {problem['msg']}.") from None
+            fault = complaint(error, shown=lambda name: name.upper() if "_to_" in name else name)
+            raise FormatError(f"{place}: {fault}.") from None
 
     def __contains__(self, name: object) -> bool:
         return name in self._rows
