@@ -21,8 +21,9 @@ from memgym_envs.rm.evaluation.breakdown import FOOLS_A_COUNT, IN_DISTRIBUTION, 
 from memgym_envs.rm.lite import training
 from memgym_envs.rm.lite.features import find_loss
 from memgym_envs.rm.lm.causal import CausalScorer
+from memgym_envs.rm.model_card import described
 from memgym_envs.rm.rows import FOOLING, in_split
-from memgym_envs.rm.training_set import choose_training_set, described, sample, short_name
+from memgym_envs.rm.training_set import choose_training_set, sample, short_name
 from memgym_envs.utils.journal import Journal
 
 PARTS = ("quality", "held-out", "rollouts", "ranking", "speed")

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memgym_envs.rm.difference import difference
 from memgym_envs.rm.protocol import ScorerError
 from memgym_envs.rm.rows import Pair, Row, checked_pair
+from memgym_envs.rm.statements import difference
 from memgym_envs.utils.imports import require
 
 Array = NDArray[np.float64]

@@ -1,6 +1,7 @@
 """What a trained scorer says about itself."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 from memgym_envs.rm.calibration import Array, Calibration
 from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import described
 from memgym_envs.utils.journal import write_atomically
 
 _CARD = """\
@@ -43,6 +43,16 @@ These rows fitted the temperature, the threshold and the selection rule, so they
 
 {figures}
 """
+
+
+def described(rows: Sequence[Row]) -> dict[str, Any]:
+    """Evaluation reads from it which tracks and strategies were held out."""
+    counts = {
+        f"{field}s": dict(sorted(Counter(getattr(row, field) for row in rows).items()))
+        for field in ("source", "method", "kind", "reasoner")
+    }
+    harmful = round(sum(row.harmful for row in rows) / len(rows), 3)
+    return {"rows": len(rows), "tasks": len({r.group for r in rows}), "harmful": harmful, **counts}
 
 
 def card_for(

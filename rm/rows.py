@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_records
+from memgym_envs.utils.json_files import (
+    FormatError,
+    StrPath,
+    check_version,
+    lower_keys,
+    read_records,
+)
 
 FORMAT, VERSION = "memgym-rm-rows", 1
 FILE_NAME = "rows.jsonl"
@@ -118,7 +124,7 @@ def packed(rows: Sequence[Row]) -> dict[str, Any]:
 def lowered(record: Any, place: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise FormatError(f"{place}: expected an object, not {type(record).__name__}.")
-    return {key.strip().lower(): value for key, value in record.items()}
+    return lower_keys(record)
 
 
 def as_flag(value: Any, name: str, place: str) -> bool:

@@ -1,11 +1,14 @@
-"""Reading a message as statements: what each names, what it says of that, and if it denies it."""
+"""Reading messages as statements, and finding which of them a compression removed or added."""
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.literals import COMMON_WORDS, literals
+from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
+from memgym_envs.rm.rows import Messages
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
@@ -25,10 +28,14 @@ _DATE = re.compile(rf"\b(?:({_MONTH}) (\d\d?)(?:st|nd|rd|th)?|(\d\d?) ({_MONTH})
 _TOKEN = re.compile(r"(?:[A-Z][a-z]+ )*[A-Z][a-z]+(?![\w@-]|\.\w)|[\w.@-]+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _STEM = 5
+_NOTE_MARKS = ("[memory file ", "[summary of ", "[recalled at ")
+RECENT_ACTIONS = 16
 _CACHED_LENGTH = 32_000
 
 
 class Statement(NamedTuple):
+    """What a sentence or a line names, what it says of that, and whether it denies it."""
+
     text: str
     terms: tuple[str, ...]  # literals and names, in order
     words: frozenset[str]  # stems of the rest, without the commonest
@@ -78,3 +85,49 @@ _read_cached = functools.lru_cache(maxsize=4096)(_read)
 
 def statements_of(text: str) -> tuple[Statement, ...]:
     return _read_cached(text) if len(text) <= _CACHED_LENGTH else _read(text)
+
+
+class Difference(NamedTuple):
+    """What a compression changed: the messages that went, and the notes in their place."""
+
+    messages: Messages  # those before, without the notes that stayed
+    texts: list[str]
+    gone: list[int]  # places in `messages`
+    rest: list[str]  # the texts that stayed, other than notes
+    notes: list[str]  # files, summaries and recalls, and whatever is new
+
+    @property
+    def task(self) -> str:
+        users = (
+            t for m, t in zip(self.messages, self.texts, strict=True) if m.get("role") == "user"
+        )
+        return next(users, "")
+
+    @property
+    def actions(self) -> list[str]:
+        """The recent ones, oldest first."""
+        pairs = zip(self.messages, self.texts, strict=True)
+        return [text for each, text in pairs if each.get("role") == "assistant"][-RECENT_ACTIONS:]
+
+    def dropped(self) -> Iterator[Statement]:
+        return (each for place in self.gone for each in statements_of(self.texts[place]))
+
+    def noted(self) -> list[Statement]:
+        return [each for text in self.notes for each in statements_of(text)]
+
+
+def difference(before: Messages, after: Messages) -> Difference:
+    old = [text_of(message) for message in before]
+    known = dict(zip(map(id, before), old, strict=True))
+    new = dict.fromkeys(known.get(id(message)) or text_of(message) for message in after)
+    unchanged = set(old)
+    notes = dict.fromkeys(t for t in new if t not in unchanged or t.startswith(_NOTE_MARKS))
+    places = [place for place, text in enumerate(old) if text not in notes]
+    texts = [old[place] for place in places]
+    return Difference(
+        [before[place] for place in places],
+        texts,
+        [place for place, text in enumerate(texts) if text not in new],
+        [text for text in new if text not in notes],
+        list(notes),
+    )

@@ -1,9 +1,8 @@
-"""Which rows a model learns from, and the record of that which its card keeps."""
+"""Which rows a model learns from."""
 
 import random
-from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from memgym_envs.rm.rows import Row, in_split
 
@@ -46,13 +45,3 @@ def choose_training_set(
                 f"{sum(row.harmful for row in own)} of them harmful. Label more tasks."
             )
     return material
-
-
-def described(rows: Sequence[Row]) -> dict[str, Any]:
-    """For a card. Evaluation reads from it which tracks and strategies were held out."""
-    counts = {
-        f"{field}s": dict(sorted(Counter(getattr(row, field) for row in rows).items()))
-        for field in ("source", "method", "kind", "reasoner")
-    }
-    harmful = round(sum(row.harmful for row in rows) / len(rows), 3)
-    return {"rows": len(rows), "tasks": len({r.group for r in rows}), "harmful": harmful, **counts}

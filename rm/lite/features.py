@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memgym_envs.rm.difference import Difference, difference
 from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Relevance, analysed
 from memgym_envs.rm.lite.retention import FATE, Fate, Retention
 from memgym_envs.rm.rows import Pair
-from memgym_envs.rm.statements import Statement, statements_of
+from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
 
 _OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
 _OF_BEARING = (

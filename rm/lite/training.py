@@ -10,8 +10,7 @@ from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, calibrate
 from memgym_envs.rm.lite.features import LostItems, find_loss
-from memgym_envs.rm.lite.network import LEAST_HAZARD, discount, hazards, shapes
-from memgym_envs.rm.lite.scorer import LiteScorer
+from memgym_envs.rm.lite.scorer import LEAST_HAZARD, LiteScorer, discount, hazards, shapes
 from memgym_envs.rm.model_card import card_for
 from memgym_envs.rm.rows import Row
 from memgym_envs.rm.training_set import TrainingSet

@@ -6,9 +6,8 @@ Checkpoints depend on every character here, so a change needs a new version of t
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from memgym_envs.rm.difference import Difference, difference
 from memgym_envs.rm.rows import Pair
-from memgym_envs.rm.statements import Statement, statements_of
+from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
 
 LABELS = (" Y", " N")
 LEAST_TOKENS = 96
