@@ -19,9 +19,9 @@ from memgym_envs.rm.calibration import calibrate
 from memgym_envs.rm.evaluation import breakdown, plots
 from memgym_envs.rm.evaluation.breakdown import FOOLS_A_COUNT, IN_DISTRIBUTION, REAL_LOGS, REGIMES
 from memgym_envs.rm.lite import training
-from memgym_envs.rm.lite.features import find_loss
+from memgym_envs.rm.lite.features import find_lost_items
 from memgym_envs.rm.lm.causal import CausalScorer
-from memgym_envs.rm.model_card import described
+from memgym_envs.rm.model_card import describe_rows
 from memgym_envs.rm.rows import FOOLING, in_split
 from memgym_envs.rm.training_set import choose_training_set, sample, short_name
 from memgym_envs.utils.journal import Journal
@@ -55,14 +55,14 @@ def affordable(rows, card, limit):
 
 def held_out(rows):
     """lite, trained again without each family of tracks or strategies, and on shuffled labels."""
-    losses = {id(row): find_loss(row.pair) for row in rows if row.split != "test"}
+    examples = {id(row): find_lost_items(row.pair) for row in rows if row.split != "test"}
     test = in_split(rows, "test")
 
     def trained(train, calibration):
-        model = training.fit(train, [losses[id(row)] for row in train], progress=progress)
-        margins = model.margins_of(losses[id(row)] for row in calibration)
+        model = training.fit(train, [examples[id(row)] for row in train], progress=progress)
+        margins = model.margins_of(examples[id(row)] for row in calibration)
         model.calibration = calibrate(train, calibration, margins)
-        model.card = {"trained_on": described(train)}
+        model.card = {"trained_on": describe_rows(train)}
         return model
 
     folds = {}
@@ -81,7 +81,7 @@ def held_out(rows):
     shuffled = [
         r._replace(verdict=v, needed=frozenset()) for r, v in zip(train, labels, strict=True)
     ]
-    losses |= {id(new): losses[id(old)] for new, old in zip(shuffled, train, strict=True)}
+    examples |= {id(new): examples[id(old)] for new, old in zip(shuffled, train, strict=True)}
     return {
         "regimes": breakdown.report(breakdown.joined(list(folds.values())))["regimes"],
         "each": {name: breakdown.summary(scored) for name, scored in folds.items()},

@@ -21,8 +21,8 @@ from memgym_envs.utils.imports import require
 Array = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-MOST_RISK = 0.1  # the share of wrong decisions among the trusted, on the calibration split
-STRANGEST = 2  # the percentile of familiarity below which an event is not trusted
+MAX_RISK = 0.1  # the share of wrong decisions among the trusted, on the calibration split
+FAMILIARITY_PERCENTILE = 2  # an event that is less familiar is not trusted
 _VOCABULARY_BITS = 1 << 16
 _LEAST_SLOPE = 1e-3
 
@@ -117,11 +117,11 @@ def calibrate(trained_on: Sequence[Row], held_out: Sequence[Row], margins: Array
     fitted = Calibration(1 / slope, bias, _best_threshold(p_safe, safe), vocabulary=words)
 
     familiarity = fitted.familiarity(row.pair for row in held_out)
-    least_familiarity = float(np.percentile(familiarity, STRANGEST, method="lower"))
+    least_familiarity = float(np.percentile(familiarity, FAMILIARITY_PERCENTILE, method="lower"))
     known = familiarity >= least_familiarity
     wrong = (p_safe >= fitted.threshold) != safe
     levels, _, risks = risk_by_coverage(fitted.confidence(p_safe)[known], wrong[known])
-    least_confidence = float(min(levels[risks <= MOST_RISK], default=2))  # 2 trusts nothing
+    least_confidence = float(min(levels[risks <= MAX_RISK], default=2))  # 2 trusts nothing
     return Calibration(
         1 / slope, bias, fitted.threshold, least_confidence, least_familiarity, words
     )

@@ -43,9 +43,19 @@ def _causal(stamp: tuple[Path, int], name: str, device: str, weights: str | None
 def load(
     name_or_path: StrPath = "lite", device: str = "auto", weights: str | None = None
 ) -> Scorer:
-    """`lite`, what `memgym rm train` wrote, its Hub id, or the URL of `memgym rm serve`.
+    """Load a MEMRM scorer, which gives P(SAFE) for a compression of an agent's context.
 
-    `weights` is nf4, bf16 or fp32, for a language model. The default is as it was trained.
+    Args:
+        name_or_path: `"lite"` for the scorer that ships, which needs only numpy; a folder that
+            `memgym rm train` wrote, or its Hub id; or the URL of `memgym rm serve`.
+        device: Where a language model runs. `"auto"` takes CUDA where there is one.
+        weights: `"nf4"`, `"bf16"` or `"fp32"`, for a language model. By default, as it was trained.
+
+    Returns:
+        A `Scorer`. Callers in one process share a language model.
+
+    Raises:
+        FormatError: There is no such scorer, or its files are damaged.
     """
     name = str(name_or_path)
     if name.lower().startswith(("http://", "https://")):

@@ -45,7 +45,7 @@ These rows fitted the temperature, the threshold and the selection rule, so they
 """
 
 
-def described(rows: Sequence[Row]) -> dict[str, Any]:
+def describe_rows(rows: Sequence[Row]) -> dict[str, Any]:
     """Evaluation reads from it which tracks and strategies were held out."""
     counts = {
         f"{field}s": dict(sorted(Counter(getattr(row, field) for row in rows).items()))
@@ -61,7 +61,7 @@ def card_for(
     p_safe = calibration.p_safe(margins)
     coverage = float(calibration.trusts([row.pair for row in held_out], p_safe).mean())
     figures = evaluate(held_out, p_safe) | {"coverage": coverage}
-    return {"trained_on": described(trained_on), "calibration_split": figures}
+    return {"trained_on": describe_rows(trained_on), "calibration_split": figures}
 
 
 def _listed(facts: Mapping[str, Any]) -> str:

@@ -15,7 +15,17 @@ class ScorerError(RuntimeError):
 
 @runtime_checkable
 class Scorer(Protocol):
-    """One that has a selection rule also has `trusts(pairs, p_safe)`, which gives booleans."""
+    """Judges compressions of an agent's context. `rm.load` makes one, or you can write your own.
+
+    `score` takes (messages before, messages after) pairs, each side a list of chat messages. For
+    each it returns P(SAFE), the probability that nothing needed later was lost. Where it cannot,
+    it raises `ScorerError`. A scorer with a selection rule also has `trusts(pairs, p_safe)`, which
+    says whether each score can be relied on. Without that method, every score is trusted.
+
+    Attributes:
+        name: What reports call it.
+        device: Where it runs.
+    """
 
     name: str
     device: str

@@ -37,11 +37,11 @@ def choose_training_set(
     kept = [
         r for r in rows if short_name(r.source) not in sources and r.method.lower() not in methods
     ]
-    material = TrainingSet(in_split(kept, "train"), in_split(kept, "calibration"))
-    for split, own in material._asdict().items():
+    training_set = TrainingSet(in_split(kept, "train"), in_split(kept, "calibration"))
+    for split, own in training_set._asdict().items():
         if len({row.harmful for row in own}) < 2:
             raise ValueError(
                 f"The {split} split needs safe and harmful rows, and has {len(own)} rows, "
                 f"{sum(row.harmful for row in own)} of them harmful. Label more tasks."
             )
-    return material
+    return training_set

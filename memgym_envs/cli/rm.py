@@ -91,7 +91,7 @@ def evaluate(
                     scorer or paper.CHECKPOINT,
                     sample(paper.read_paper_rows(*rows), limit),
                 )
-                scored = paper.score_paper_rows(
+                predictions = paper.score_paper_rows(
                     theirs, name, device, weights, output.journal, update
                 )
             else:
@@ -99,8 +99,10 @@ def evaluate(
                 if not (ours := ours if split == "all" else in_split(ours, split)):
                     raise ValueError(f"No row is in the {split} split. Use --split all.")
                 name = (judge := rm.load(scorer or "lite", device, weights)).name
-                scored = breakdown.score_rows(sample(ours, limit), judge, output.journal, update)
-        sections = breakdown.report(scored)
+                predictions = breakdown.score_rows(
+                    sample(ours, limit), judge, output.journal, update
+                )
+        sections = breakdown.report(predictions)
         head = {"format": breakdown.FORMAT, "version": breakdown.VERSION, "scorer": name}
         plots.save_plots(sections["regimes"], name, output.staged)
         output.write({"evaluation.json": json.dumps(head | sections, indent=1) + "\n"})
@@ -111,7 +113,9 @@ def evaluate(
     notes = ["\nBaselines are AUROCs. Intervals are 95%, over tasks."]
     if list(sections["regimes"]) == [breakdown.IN_DISTRIBUTION]:
         notes.append("To see it fare on the unseen, train with --hold-out-track or -strategy.")
-    notes.append(f"Wrote {output.folder / 'report.json'}, reliability.png and risk-coverage.png")
+    notes.append(
+        f"Wrote {output.folder / 'evaluation.json'}, reliability.png and risk-coverage.png"
+    )
     common.console.print("\n".join(notes), soft_wrap=True)
 
 

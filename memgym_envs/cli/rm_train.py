@@ -100,16 +100,20 @@ def train(
             from_tracks = rm_label.ROWS if label else 0
             rm_label.label(out / "rows", from_tracks, logs=logs, drops=drops, **options)
             rows = [*rows, out / "rows"]
-        material = choose_training_set(
+        training_set = choose_training_set(
             rm.read_rows(*rows), hold_out_track or (), hold_out_strategy or ()
         )
         with common.progress_bar() as update:
             if is_lite:
-                model = training.train(material, seed, update)
+                model = training.train(training_set, seed, update)
                 model.save(output.staged / SHIPPED.name)
                 output.take()
                 output.finish()
-            card = model.card if is_lite else lora.train(material, settings, output, device, update)
+            card = (
+                model.card
+                if is_lite
+                else lora.train(training_set, settings, output, device, update)
+            )
     figures = card["calibration_split"]
     common.console.print(
         f"\nTrained on {card['trained_on']['rows']:,} rows. On the calibration split, AUROC is "

@@ -26,11 +26,23 @@ _counting = threading.Lock()
 
 
 class Client:
-    """A `Model` that threads can share. `load` makes one.
+    """A chat model with a reply cache, usage counts and a spending cap. Threads can share it.
 
-    `usage[role]` counts `calls`, `prompt_tokens`, `completion_tokens`, and the replies that were
-    `empty` or `cut_off`. It includes cached replies, so that a cost does not depend on earlier
-    runs. `spending.tokens` leaves them out.
+    `load` makes one from a model's name. `chat` gives one reply, `chat_all` several in parallel,
+    and `branch` the same model with samples of its own.
+
+    Args:
+        backend: The endpoint or the local model that answers.
+        temperature: None leaves it to the model.
+        max_tokens: The longest reply, unless a call says otherwise.
+        cache: A folder in which replies are kept, by model, request and branch.
+        cap: The most tokens to spend, or a `Spending` that several clients share.
+
+    Attributes:
+        usage: For each role, the `calls`, `prompt_tokens` and `completion_tokens`, and the replies
+            that were `empty` or `cut_off`. It includes cached replies, so that a cost does not
+            depend on earlier runs.
+        spending: Its `tokens` leave cached replies out.
     """
 
     def __init__(
@@ -137,7 +149,20 @@ def load(
     cache: StrPath | None = None,
     cap: int | Spending | None = None,
 ) -> Client:
-    """`NAME` or `NAME@URL` at an OpenAI-compatible endpoint, or `hf:ID` or `hf:FOLDER` locally."""
+    """Make a `Client` for a chat model at an OpenAI-compatible endpoint, or in this process.
+
+    Args:
+        model: `NAME` or `NAME@URL` at an endpoint, or `hf:ID` or `hf:FOLDER` for transformers.
+        base_url: The endpoint, where `model` names none. By default `OPENAI_BASE_URL`, or OpenAI.
+        api_key: By default, the variable `X_API_KEY` whose `X_BASE_URL` or provider is that
+            endpoint. No other key is sent.
+        retries: Further tries after a rate limit, a server error, a timeout or a lost connection.
+        timeout: Seconds for one request to an endpoint.
+        temperature: None leaves it to the model.
+        max_tokens: The longest reply, unless a call says otherwise.
+        cache: A folder in which replies are kept. By default none are.
+        cap: The most tokens to spend, or a `Spending` that several clients share.
+    """
     backend: Backend
     if model[:3].lower() == "hf:":
         if redacted(model) != model:

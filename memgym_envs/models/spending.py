@@ -8,7 +8,18 @@ from memgym_envs.memory_spaces.model import ModelUnavailable
 
 
 class Spending:
-    """Tokens really sent and received, by all the clients that share this. Cached ones are free."""
+    """A budget of tokens for all the clients that are given it as their `cap`.
+
+    A request is sent only if its estimated prompt and its longest reply fit in what is left.
+    Otherwise it raises `ModelUnavailable`. Cached replies are free. Threads share the count, but a
+    copy in another process starts from zero.
+
+    Args:
+        cap: The most tokens, of prompts and replies together. With None, it only counts.
+
+    Attributes:
+        tokens: Those sent and received so far.
+    """
 
     def __init__(self, cap: int | None = None) -> None:
         self.cap = cap

@@ -63,10 +63,24 @@ class SandboxState:
 
 
 class Sandbox:
-    """`files` in /workspace, a private /tmp, and one open shell. Nothing else can be written.
+    """A confined bash shell on this machine, for commands that a model wrote.
 
-    `packages` appear under /opt/packages, and `import_paths` are folders of the workspace.
-    With `commit`, the workspace is a git repository whose only commit holds `files`.
+    Commands can write only to /workspace and a private /tmp and /dev/shm. They have no network and
+    none of the user's files or variables. The shell stays open between calls of `run`, so its
+    folder and variables last. `snapshot` gives a state that a new sandbox can start from, and
+    `close` ends every process and deletes the files.
+
+    Args:
+        files: The contents of /workspace, by relative path.
+        backend: One of `BACKENDS`, or "auto" for the strongest that works. "none" confines nothing.
+        packages: Python packages of the host, by name, to show under /opt/packages.
+        import_paths: Folders of the workspace that Python imports from.
+        commit: Whether the workspace is a git repository whose only commit holds `files`.
+        state: A snapshot of a sandbox that was made with the same `files`.
+        limits: On processes, memory, disk and the number of files.
+
+    Raises:
+        SandboxError: No backend can start. The message says how to enable one.
     """
 
     def __init__(

@@ -25,8 +25,8 @@ CHUNK = 64
 _CURVE_POINTS = 50
 
 
-class Scored(NamedTuple):
-    """Test rows as columns."""
+class Predictions(NamedTuple):
+    """A scorer's outputs on test rows, with their labels, as columns."""
 
     harmful: Array
     p_safe: Array
@@ -35,16 +35,16 @@ class Scored(NamedTuple):
     others: Mapping[str, Array]  # the baselines' risks
     labels: Mapping[str, Any]  # arrays of text: task, source, kind, method, reasoner, regime
 
-    def where(self, chosen: Flags) -> "Scored":
+    def where(self, chosen: Flags) -> "Predictions":
         columns = (column[chosen] for column in self[:4])
         tables = ({name: column[chosen] for name, column in table.items()} for table in self[4:])
-        return Scored(*columns, *tables)  # type: ignore[arg-type]
+        return Predictions(*columns, *tables)  # type: ignore[arg-type]
 
 
-def joined(parts: Sequence[Scored]) -> Scored:
+def joined(parts: Sequence[Predictions]) -> Predictions:
     fields = list(zip(*parts, strict=True))
     tables = ({k: np.concatenate([t[k] for t in each]) for k in each[0]} for each in fields[4:])
-    return Scored(*map(np.concatenate, fields[:4]), *tables)  # type: ignore[arg-type]
+    return Predictions(*map(np.concatenate, fields[:4]), *tables)  # type: ignore[arg-type]
 
 
 def in_chunks(
@@ -82,7 +82,7 @@ def score_rows(
     scorer: Scorer,
     journal: Journal | None = None,
     progress: Progress = lambda *_: None,
-) -> Scored:
+) -> Predictions:
     def work(pairs: Sequence[Any]) -> list[Any]:
         scores = checked_scores(scorer, pairs)
         return list(zip(scores, trusted(scorer, pairs, scores), strict=True))
@@ -95,7 +95,7 @@ def score_rows(
         name: [getattr(row, name) for row in rows] for name in Row._fields[3:] if name != "verdict"
     }
     labels |= {"task": [row.group for row in rows], "regime": [regime_of(r, card) for r in rows]}
-    return Scored(
+    return Predictions(
         np.array([row.harmful for row in rows], dtype=np.float64),
         results[:, 0],
         results[:, 1].astype(bool),
@@ -105,27 +105,27 @@ def score_rows(
     )
 
 
-def _wrong(scored: Scored) -> Flags:
-    wrong: Flags = (scored.p_safe < scored.threshold) != scored.harmful
+def _wrong(predictions: Predictions) -> Flags:
+    wrong: Flags = (predictions.p_safe < predictions.threshold) != predictions.harmful
     return wrong
 
 
-def summary(scored: Scored) -> dict[str, Any]:
+def summary(predictions: Predictions) -> dict[str, Any]:
     """At full coverage, and then the selection rule's coverage and its risk of a wrong decision."""
-    wrong, labels = _wrong(scored), scored.labels
-    found = figures(scored.harmful, scored.p_safe, labels["task"], labels["source"], scored.others)
-    return found | {
+    harmful, p_safe, covered, _, others, labels = predictions
+    wrong = _wrong(predictions)
+    return figures(harmful, p_safe, labels["task"], labels["source"], others) | {
         "risk": float(wrong.mean()),
-        "coverage": float(scored.trusted.mean()),
-        "covered_risk": float(wrong[scored.trusted].mean()) if scored.trusted.any() else None,
+        "coverage": float(covered.mean()),
+        "covered_risk": float(wrong[covered].mean()) if covered.any() else None,
     }
 
 
-def curves(scored: Scored) -> dict[str, list[list[float]]]:
+def curves(predictions: Predictions) -> dict[str, list[list[float]]]:
     """Points: P(SAFE) and the share that were safe; coverage by confidence and its risk."""
-    p_safe, safe = scored.p_safe, 1 - scored.harmful
-    confidence = np.where(p_safe >= scored.threshold, p_safe, 1 - p_safe)
-    points = np.column_stack(risk_by_coverage(confidence, _wrong(scored))[1:])
+    p_safe, safe = predictions.p_safe, 1 - predictions.harmful
+    confidence = np.where(p_safe >= predictions.threshold, p_safe, 1 - p_safe)
+    points = np.column_stack(risk_by_coverage(confidence, _wrong(predictions))[1:])
     wanted = np.arange(1, _CURVE_POINTS + 1) / _CURVE_POINTS
     return {
         "reliability": [[p_safe[part].mean(), safe[part].mean()] for part in equal_bins(p_safe)],
@@ -133,25 +133,27 @@ def curves(scored: Scored) -> dict[str, list[list[float]]]:
     }
 
 
-def _by(scored: Scored, *names: str) -> dict[str, Scored]:
-    columns = zip(*(scored.labels[name] for name in names), strict=True)
+def _by(predictions: Predictions, *names: str) -> dict[str, Predictions]:
+    columns = zip(*(predictions.labels[name] for name in names), strict=True)
     keys = np.array([", ".join(filter(None, parts)) for parts in columns])
-    return {key: scored.where(keys == key) for key in sorted(set(keys.tolist()))}
+    return {key: predictions.where(keys == key) for key in sorted(set(keys.tolist()))}
 
 
-def report(scored: Scored) -> dict[str, dict[str, Any]]:
+def report(predictions: Predictions) -> dict[str, dict[str, Any]]:
     """Figures for each slice, by section."""
-    labels = scored.labels
+    labels = predictions.labels
     special = {
         REAL_LOGS: (labels["reasoner"] == "logged") & (labels["method"] == "drop"),
         FOOLS_A_COUNT: (fools := np.isin(labels["method"], FOOLING)),
         "of those, labelled by forks": fools & (labels["kind"] == "outcome"),
     }
     sections = {
-        "regimes": _by(scored, "regime"),
-        "cases": {name: scored.where(chosen) for name, chosen in special.items() if chosen.any()},
-        "kinds": _by(scored, "kind"),
-        "tracks": _by(scored, "source", "kind", "reasoner"),
+        "regimes": _by(predictions, "regime"),
+        "cases": {
+            name: predictions.where(chosen) for name, chosen in special.items() if chosen.any()
+        },
+        "kinds": _by(predictions, "kind"),
+        "tracks": _by(predictions, "source", "kind", "reasoner"),
     }
     return {
         section: {

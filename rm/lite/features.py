@@ -1,8 +1,8 @@
 """What a compression took out of the context, item by item, as numbers.
 
-An item is a statement, or a literal that no other message holds. The signs that it will be wanted
-come from the old conversation alone, and its fate from the notes alone. So saving a fact changes
-that fact's risk, and saving anything else changes nothing.
+An item is a statement, or a literal that no other message holds. Its relevance features come from
+the old conversation alone, and its retention features from the notes alone. So saving a fact
+changes that fact's risk, and saving anything else changes nothing.
 """
 
 import functools
@@ -16,21 +16,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Relevance, analysed
-from memgym_envs.rm.lite.retention import FATE, Fate, Retention
+from memgym_envs.rm.lite.retention import OF_RETENTION, Retention, RetentionFeatures
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
 
 _OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
-_OF_BEARING = (
+_OF_CONTEXT = (
     *("terms_lost", "share_of_terms_lost", "share_of_words_lost"),
     *("names_task", "names_last_action", "names_an_action", "names_newest"),
     *("task_words", "newest_words"),
 )
-_VOICES = ("from_user", "from_assistant", "from_call", "from_tool")
+_SPEAKERS = ("from_user", "from_assistant", "from_call", "from_tool")
 FEATURES = {
     "literal": (*OF_LITERAL, *OF_MESSAGE),
-    "statement": (*_OF_WORDING, *_OF_BEARING, *_VOICES, *OF_MESSAGE),
-    "fate": FATE,
+    "statement": (*_OF_WORDING, *_OF_CONTEXT, *_SPEAKERS, *OF_MESSAGE),
+    "fate": OF_RETENTION,  # stored weights have this key
 }
 LEXICON = 4096
 WORDS_READ, TASK_WORDS_READ = 10, 24
@@ -50,7 +50,7 @@ class LostItems(NamedTuple):
     task_words: NDArray[np.int16]  # likewise, in one row
     copied: list[int]  # the items that a note holds word for word
     traced: list[int]  # those that the notes have some other trace of
-    fates: Matrix
+    retention: Matrix
 
 
 class _Wording:
@@ -67,7 +67,7 @@ class _Wording:
         return np.array([_slots(self.words, TASK_WORDS_READ)], np.int16)
 
     @functools.cached_property
-    def signs(self) -> list[tuple[tuple[float, ...], list[int]]]:
+    def features(self) -> list[tuple[tuple[float, ...], list[int]]]:
         peers = math.log1p(len(self.statements))
         return [
             ((*_of_wording(each), not place, peers), _slots(each.words, WORDS_READ))
@@ -99,7 +99,7 @@ def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:
     return frozenset[str]().union(*sets)
 
 
-class _Surroundings:
+class _KeptContext:
     """What stays in sight, and what the agent has lately been about."""
 
     def __init__(self, change: Difference) -> None:
@@ -111,7 +111,7 @@ class _Surroundings:
         named = [each.terms for each in actions if each.terms] or [frozenset()]
         self._cues = (self._task.terms, named[-1], _union(named), self._newest.terms)
 
-    def bearing(self, statement: Statement) -> tuple[float, ...]:
+    def features_of(self, statement: Statement) -> tuple[float, ...]:
         _, terms, words, _ = statement
         lost = len([term for term in terms if term not in self._terms])
         task, last_action, actions, newest = self._cues
@@ -132,59 +132,59 @@ def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
     return np.array(rows, dtype=np.float32).reshape(-1, len(FEATURES[kind]))
 
 
-def find_loss(pair: Pair) -> LostItems:
+def find_lost_items(pair: Pair) -> LostItems:
     change = difference(*pair)
     literals: dict[str, tuple[float, ...]] = {}
     statements: dict[Statement, tuple[tuple[float, ...], list[int]]] = {}
     notes = Retention(noted := change.noted(), change.dropped() if noted else ())
     if change.gone:
-        talk = Relevance(change.messages, [analysed(text) for text in change.texts])
-        around = _Surroundings(change)
+        relevance = Relevance(change.messages, [analysed(text) for text in change.texts])
+        context = _KeptContext(change)
         held = set[str]().union(*(analysed(text).names for text in change.rest))
-        about = {place: talk.about_message(place) for place in change.gone}
+        about = {place: relevance.about_message(place) for place in change.gone}
         holders: dict[str, list[int]] = {}
         for place in change.gone:
-            for name in talk.texts[place].names:
+            for name in relevance.texts[place].names:
                 if name not in held:
                     holders.setdefault(name, []).append(place)
             wording = _wording(change.texts[place])
-            shared = (*(talk.voices[place] == voice for voice in range(4)), *about[place])
-            for each, (own, slots) in zip(wording.statements, wording.signs, strict=True):
-                if each.text not in around.texts:
-                    statements[each] = (own + around.bearing(each) + shared, slots)
+            shared = (*(relevance.speakers[place] == each for each in range(4)), *about[place])
+            for each, (own, slots) in zip(wording.statements, wording.features, strict=True):
+                if each.text not in context.texts:
+                    statements[each] = (own + context.features_of(each) + shared, slots)
         for name, places in holders.items():
-            literals[name] = (*talk.about_literal(name, places), *about[places[-1]])
+            literals[name] = (*relevance.about_literal(name, places), *about[places[-1]])
 
     # What is said twice is lost once.
     statements = {each: statements[each] for each in {s[1:]: s for s in statements}.values()}
     items = [*literals, *(each.text for each in statements)]
-    fates = _fates(notes, list(literals), list(statements)) if noted else {}
+    retention = _retention_by_item(notes, list(literals), list(statements)) if noted else {}
     copies = notes.copied_terms | notes.copies
     copied = [place for place, item in enumerate(items) if item in copies]
     for place in copied:
-        fates.pop(place, None)
+        retention.pop(place, None)
     return LostItems(
         items,
         _matrix(list(literals.values()), "literal"),
-        _matrix([signs for signs, _ in statements.values()], "statement"),
+        _matrix([features for features, _ in statements.values()], "statement"),
         np.array([slots for _, slots in statements.values()], np.int16).reshape(-1, WORDS_READ),
         _wording(change.task).slots,
         copied,
-        list(fates),
-        _matrix(list(fates.values()), "fate"),
+        list(retention),
+        _matrix(list(retention.values()), "fate"),
     )
 
 
-def _fates(
+def _retention_by_item(
     notes: Retention, literals: Sequence[str], statements: Sequence[Statement]
-) -> dict[int, Fate]:
-    """By item. A literal fares as it does in the best kept of its statements."""
+) -> dict[int, RetentionFeatures]:
+    """A literal is kept as well as the best kept of its statements."""
     places = {name: place for place, name in enumerate(literals) if name in notes.listed}
-    fates: dict[int, Fate] = {}
+    retention: dict[int, RetentionFeatures] = {}
     for place, statement in enumerate(statements, len(literals)):
-        if fate := notes.fate(statement):
-            fates[place] = fate
+        if kept := notes.features(statement):
+            retention[place] = kept
         for name in statement.terms:
-            if name in places and (fate := notes.fate(statement, name)):
-                fates[places[name]] = max(fate, fates.get(places[name], fate))
-    return fates
+            if name in places and (kept := notes.features(statement, name)):
+                retention[places[name]] = max(kept, retention.get(places[name], kept))
+    return retention

@@ -1,4 +1,4 @@
-"""The signs that a message, or a literal in it, will be wanted again.
+"""Features that predict whether a message, or a literal in it, will be needed again.
 
 Stored weights depend on these, so a change needs a new version of their format.
 """
@@ -96,7 +96,7 @@ class Relevance:
 
     def __init__(self, messages: Messages, texts: list[Text]) -> None:
         self.texts = texts
-        self.voices: list[int] = []
+        self.speakers: list[int] = []
         self.clock: list[tuple[int, int]] = []  # turns and calls so far
         self.called: set[str] = set()
         self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
@@ -108,33 +108,33 @@ class Relevance:
         for message, text in zip(messages, texts, strict=True):
             role = message.get("role")
             if role == "assistant":
-                voice = CALL
+                speaker = CALL
                 if (action := _without_memory_calls(message)) is not None:
-                    heard = text if action is message else analysed(text_of(action))
-                    voice, answered = self._hear_assistant(action, heard), False
-                    said = heard.text if voice == ASSISTANT else said
+                    read = text if action is message else analysed(text_of(action))
+                    speaker, answered = self._read_assistant(action, read), False
+                    said = read.text if speaker == ASSISTANT else said
             elif role in ("system", "developer"):
-                voice = USER  # a memory file holds what somebody chose to write down
+                speaker = USER  # a memory file holds what somebody chose to write down
             else:
-                voice = TOOL if role != "user" or self.in_call else USER
-                if voice == USER and not answered:  # later ones are summaries and notes
+                speaker = TOOL if role != "user" or self.in_call else USER
+                if speaker == USER and not answered:  # later ones are summaries and notes
                     reply = text.text
                     self.talked.update(dict.fromkeys(text.names, self.turns))
                 answered = True
-            self.voices.append(voice)
+            self.speakers.append(speaker)
             self.clock.append((self.turns, self.calls))
         self.in_calls, self.in_talk = Counter(self.call_forms), Counter(self.talk_forms)
         task = next(
             (t for m, t in zip(messages, texts, strict=True) if m.get("role") == "user"), None
         )
         self.wanted = self.called.union(task.names if task else ())
-        self.mood = (
+        self.dialogue_acts = (
             bool(_CLOSING.search(reply[-300:].lower())),
             bool(_AGREEING.search(reply[:300].lower())),
             bool(_ASKING.search(said[-300:].lower())),
         )
 
-    def _hear_assistant(self, message: Mapping[str, Any], text: Text) -> int:
+    def _read_assistant(self, message: Mapping[str, Any], text: Text) -> int:
         used = used_in_calls(message)
         self.turns += 1
         self.in_call = bool(used)
@@ -160,8 +160,8 @@ class Relevance:
             math.log1p(len(names)),
             len(later) / (len(names) + 1),
             math.log1p(turns - max(talked, default=0)),
-            self.voices[index] == TOOL,
-            *self.mood,
+            self.speakers[index] == TOOL,
+            *self.dialogue_acts,
             math.log1p(calls - calls_then),
             math.log1p(turns - turn - (calls - calls_then)),
             math.log1p(turns),
@@ -174,15 +174,15 @@ class Relevance:
         text = self.texts[holders[-1]]
         order, details, forms = text.details
         form, rank, place = details[name]
-        voices = {self.voices[index] for index in holders}
+        speakers = {self.speakers[index] for index in holders}
         near = order[max(0, place - 2) : place + 3]
         said = [self.talked[other] for other in near if other != name and other in self.talked]
         return [
             *ONE_HOT[text.shapes[name]],
-            USER in voices,
-            ASSISTANT in voices,
+            USER in speakers,
+            ASSISTANT in speakers,
             name in self.called,
-            TOOL in voices,
+            TOOL in speakers,
             math.log(len(holders)),
             len(said) / 2,
             math.log(forms[form]),

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 
 from memgym_envs.rm.statements import Statement, read_statement
 
-FATE = (
+OF_RETENTION = (
     *("is_literal", "has_no_terms", "listed", "spoken_of", "together", "size", "words_kept"),
     *("words_added", "terms_missing", "terms_added", "replaced", "invented", "misplaced"),
     *("denial_differs", "likeness", "is_distorted"),
 )
-Fate = tuple[float, ...]
+RetentionFeatures = tuple[float, ...]
 _MOST_HOLDERS = 50  # a word or a term in more notes than this points to none of them
 _KEY = re.compile(r"""["']?\b([a-z]\w*)["']?(?::|=(?!=))""")
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
@@ -96,7 +96,7 @@ class Retention:
         candidates = {*terms, *(number for number, count in words.items() if count >= least)}
         return max(((likeness(number), number) for number in candidates), default=None)
 
-    def fate(self, statement: Statement, literal: str = "") -> Fate | None:
+    def features(self, statement: Statement, literal: str = "") -> RetentionFeatures | None:
         """Of the statement, or of one literal in it. None where the notes have no trace of it."""
         original, version = _claim(statement), self._versions.get(statement.text)
         terms = {literal} if literal else set(original.terms)
@@ -109,7 +109,7 @@ class Retention:
             _share(len(terms & self._spoken_of), len(terms)),
         )
         if not version:
-            return (*spread, *[0.0] * (len(FATE) - len(spread)))
+            return (*spread, *[0.0] * (len(OF_RETENTION) - len(spread)))
         note = self._sentences[version[1]]
         added = set(note.terms).difference(original.terms)
         missing = set(original.terms).difference(note.terms)

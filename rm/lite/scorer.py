@@ -16,33 +16,34 @@ import numpy as np
 
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
-from memgym_envs.rm.lite.features import FEATURES, LEXICON, LostItems, find_loss
-from memgym_envs.rm.lite.retention import FATE
+from memgym_envs.rm.lite.features import FEATURES, LEXICON, LostItems, find_lost_items
+from memgym_envs.rm.lite.retention import OF_RETENTION
 from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.journal import write_atomically
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
 
 SHIPPED = Path(__file__).with_name("lite.json")
 FORMAT, VERSION = "memgym-rm-lite", 2
-# The odds of harm grow faster than a hazard above 1. The calibration split chose this figure.
+# The odds of harm grow faster than a total risk above 1. The calibration split chose this figure.
 _STEEPENING = 1.5
-LEAST_HAZARD = 1e-4
-_DISTORTED = FATE.index("is_distorted")
+MIN_RISK = 1e-4
+_DISTORTED = OF_RETENTION.index("is_distorted")
 # Shared among one message's values, any of which the networks may rate at 0 on a strange task.
 _LEAST_NEED_OF_VALUES = 0.25
 _IS_VALUE = [place for place, name in enumerate(FEATURES["literal"]) if name in VALUE_SHAPES]
 _PEERS = FEATURES["literal"].index("holder_size")
 _OUTPUTS = {"literal": 1, "statement": 1, "fate": 2}
-MEANING = 8  # numbers for each word
+EMBEDDING_SIZE = 8
 
 Shapes = dict[str, tuple[int, ...]]
 
 
 def shapes(widths: Mapping[str, int]) -> Shapes:
-    found: Shapes = dict.fromkeys(("lexicon", "task_lexicon"), (LEXICON, MEANING))
+    found: Shapes = dict.fromkeys(("lexicon", "task_lexicon"), (LEXICON, EMBEDDING_SIZE))
     found |= {"need_in_lies": (), "credit": ()}
     for part, outputs in _OUTPUTS.items():
-        width, inputs = widths[part], len(FEATURES[part]) + 2 * MEANING * (part == "statement")
+        width = widths[part]
+        inputs = len(FEATURES[part]) + 2 * EMBEDDING_SIZE * (part == "statement")
         found |= {f"{part}_hidden": (inputs, width), f"{part}_hidden_bias": (width,)}
         found |= {f"{part}_output": (width, outputs), f"{part}_output_bias": (outputs,)}
     return found
@@ -65,33 +66,33 @@ def _softplus(lib: Any, values: Any) -> Any:
     return lib.logaddexp(values, lib.zeros_like(values))
 
 
-def _meaning(lexicon: Any, words: Any) -> Any:
+def _embed(lexicon: Any, words: Any) -> Any:
     return (lexicon[words] * (words > 0)[..., None]).sum(-2)
 
 
-def hazards(lib: Any, weights: Mapping[str, Any], loss: LostItems) -> tuple[Any, Any, Any]:
+def item_risks(lib: Any, weights: Mapping[str, Any], items: LostItems) -> tuple[Any, Any, Any]:
     """For each item, its need and the share of it that was lost, so that no note can raise the
-    product. For each traced item, the hazard that the note on it misleads."""
-    said = _meaning(weights["lexicon"], loss.words)
-    asked = _meaning(weights["task_lexicon"], loss.task_words)
-    statements = lib.concatenate([loss.statements, said, said * asked], axis=1)
-    parts = _layers(weights, "literal", loss.literals), _layers(weights, "statement", statements)
+    product. For each traced item, the risk that the note on it misleads."""
+    said = _embed(weights["lexicon"], items.words)
+    asked = _embed(weights["task_lexicon"], items.task_words)
+    statements = lib.concatenate([items.statements, said, said * asked], axis=1)
+    parts = _layers(weights, "literal", items.literals), _layers(weights, "statement", statements)
     needs = lib.concatenate(parts)[:, 0]
-    lost, lies = lib.ones_like(needs), needs[:0]
-    lost[loss.copied] = 0
-    if len(loss.traced):
-        kept, twisted = _layers(weights, "fate", loss.fates).T
-        lost[loss.traced] = lib.exp(-_softplus(lib, kept))
-        twisted = twisted + weights["need_in_lies"] * needs[loss.traced]
-        lies = loss.fates[:, _DISTORTED] * _softplus(lib, twisted)
-    shares = loss.literals[:, _IS_VALUE].sum(1) * lib.exp(-loss.literals[:, _PEERS])
+    lost, misleads = lib.ones_like(needs), needs[:0]
+    lost[items.copied] = 0
+    if len(items.traced):
+        kept, distorted = _layers(weights, "fate", items.retention).T
+        lost[items.traced] = lib.exp(-_softplus(lib, kept))
+        distorted = distorted + weights["need_in_lies"] * needs[items.traced]
+        misleads = items.retention[:, _DISTORTED] * _softplus(lib, distorted)
+    shares = items.literals[:, _IS_VALUE].sum(1) * lib.exp(-items.literals[:, _PEERS])
     least = lib.concatenate([_LEAST_NEED_OF_VALUES * shares, lib.zeros_like(needs[len(shares) :])])
-    return _softplus(lib, needs) + least, lost, lies
+    return _softplus(lib, needs) + least, lost, misleads
 
 
 def discount(lib: Any, weights: Mapping[str, Any], missed: Any, needed: Any) -> Any:
     """Notes that hold much of what looked needed have probably left the rest out with reason."""
-    share = (missed + LEAST_HAZARD) / (needed + LEAST_HAZARD)
+    share = (missed + MIN_RISK) / (needed + MIN_RISK)
     return share ** _softplus(lib, weights["credit"])
 
 
@@ -113,18 +114,18 @@ class LiteScorer(CalibratedScorer):
     name: str = "lite"
     device: str = "cpu"
 
-    def _margin(self, loss: LostItems) -> float:
-        needs, lost, lies = hazards(np, self.weights, loss)
+    def _margin(self, items: LostItems) -> float:
+        needs, lost, misleads = item_risks(np, self.weights, items)
         missed = needs @ lost
         missed *= discount(np, self.weights, missed, needs.sum())
-        hazard = LEAST_HAZARD + missed + lies.sum()
-        return -math.log(hazard) - _STEEPENING * math.log1p(hazard)
+        risk = MIN_RISK + missed + misleads.sum()
+        return -math.log(risk) - _STEEPENING * math.log1p(risk)
 
-    def margins_of(self, losses: Iterable[LostItems]) -> Array:
-        return np.array([self._margin(loss) for loss in losses])
+    def margins_of(self, examples: Iterable[LostItems]) -> Array:
+        return np.array([self._margin(items) for items in examples])
 
     def margins(self, pairs: Sequence[Pair]) -> Array:
-        return self.margins_of(map(find_loss, pairs))
+        return self.margins_of(map(find_lost_items, pairs))
 
     def save(self, path: Path) -> None:
         head = {"format": FORMAT, "version": VERSION, "card": self.card, "features": FEATURES}

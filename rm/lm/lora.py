@@ -39,7 +39,7 @@ def _card_in(folder: Path) -> dict[str, Any]:
 
 
 def train(
-    material: TrainingSet,
+    training_set: TrainingSet,
     settings: LoraSettings,
     out: StrPath,
     device: str = "auto",
@@ -47,7 +47,7 @@ def train(
 ) -> dict[str, Any]:
     """Writes a checkpoint to `out`, and returns its card. The same call resumes a killed run."""
     with claim(out, "rm train", with_whole_path(settings).model_dump()) as output:
-        return _train(material, with_whole_path(settings), output, device, progress)
+        return _train(training_set, with_whole_path(settings), output, device, progress)
 
 
 def with_whole_path(settings: LoraSettings) -> LoraSettings:
@@ -57,7 +57,7 @@ def with_whole_path(settings: LoraSettings) -> LoraSettings:
 
 
 def _train(
-    material: TrainingSet,
+    training_set: TrainingSet,
     settings: LoraSettings,
     output: RunOutput,
     device: str,
@@ -70,16 +70,16 @@ def _train(
         raise ValueError(f"{out} holds the base model. Choose another --out.")
     if output.restart:
         state_file.unlink(missing_ok=True)
-    held_out = sample(material.calibration, settings.calibration_rows, settings.seed)
+    held_out = sample(training_set.calibration, settings.calibration_rows, settings.seed)
     if len({row.harmful for row in held_out}) < 2:
         raise ValueError(f"{len(held_out)} calibration rows have one label only. Use more.")
-    fingerprint = _fingerprint(material.train, settings)
+    fingerprint = _fingerprint(training_set.train, settings)
     finished = {} if output.restart else _card_in(out)
     if finished.get("run", {}).get("fingerprint") == fingerprint:
         return finished
     scorer = CausalScorer(Backbone(settings.base, device, settings.weights), settings, str(out))
     trainer = ScorerTrainer(
-        scorer, material.train, output.staged, state_file, fingerprint, progress
+        scorer, training_set.train, output.staged, state_file, fingerprint, progress
     )
     if trainer.done < 1:
         trainer.train()

@@ -10,7 +10,7 @@ import numpy as np
 from memgym_envs.memory_spaces.messages import as_text
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import sigmoid
-from memgym_envs.rm.evaluation.breakdown import Scored, in_chunks
+from memgym_envs.rm.evaluation.breakdown import Predictions, in_chunks
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.causal import ADAPTER_FILES, with_adapter
@@ -88,7 +88,7 @@ def score_paper_rows(
     weights: str | None = None,
     journal: Journal | None = None,
     progress: Progress = lambda *_: None,
-) -> Scored:
+) -> Predictions:
     """As the paper does: no calibration, its threshold, and trust in scores beyond that."""
     folder = _adapter_folder(checkpoint)
     place, config = next(read_records(folder / ADAPTER_FILES[0]), (str(folder), {}))
@@ -115,7 +115,7 @@ def score_paper_rows(
         **{name: [""] * len(rows) for name in ("method", "reasoner")},
         "regime": ["all rows"] * len(rows),
     }
-    return Scored(
+    return Predictions(
         np.array([row.harmful for row in rows], dtype=np.float64),
         p_safe,
         np.maximum(p_safe, 1 - p_safe) >= THRESHOLD,

@@ -82,7 +82,7 @@ def test_the_defaults_are_the_papers():
 
 
 def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkeypatch):
-    material, steps = choose_training_set(easy_rows()), []
+    training_set, steps = choose_training_set(easy_rows()), []
 
     def kill(_stage, done, _total):
         if done == 12:
@@ -90,17 +90,17 @@ def test_a_killed_run_ends_with_the_same_adapter(base, trained, tmp_path, monkey
 
     monkeypatch.setattr(scorer_trainer, "SAVE_EVERY_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
-        lora.train(material, quick(base), tmp_path, "cpu", kill)
+        lora.train(training_set, quick(base), tmp_path, "cpu", kill)
     with pytest.raises(FormatError, match="cut short"):
         rm.load(tmp_path)
     with pytest.raises(ValueError, match="other rows or settings"):
-        lora.train(material, quick(base, rank=4), tmp_path, "cpu")
-    lora.train(material, quick(base), tmp_path, "cpu", lambda _, done, __: steps.append(done))
+        lora.train(training_set, quick(base, rank=4), tmp_path, "cpu")
+    lora.train(training_set, quick(base), tmp_path, "cpu", lambda _, done, __: steps.append(done))
     assert steps[0] == 13
     resumed, whole = (load_file(each / "adapter_model.safetensors") for each in (tmp_path, trained))
     assert all(torch.allclose(resumed[name], whole[name], atol=1e-6) for name in whole)
     steps.clear()
-    card = lora.train(material, quick(base), tmp_path, "cpu", lambda *told: steps.append(told))
+    card = lora.train(training_set, quick(base), tmp_path, "cpu", lambda *told: steps.append(told))
     assert card["run"]["steps"] > 12 and not steps
 
 
