@@ -2,8 +2,9 @@
 
 from memgym_envs.wrappers.chat_actions import ChatActions
 from memgym_envs.wrappers.discrete_memory import DiscreteMemory
+from memgym_envs.wrappers.fixed_reasoner import FixedReasoner
 from memgym_envs.wrappers.log_condensation import LogCondensation
-from memgym_envs.wrappers.managed_memory import FixedReasoner, ManagedMemory
+from memgym_envs.wrappers.managed_memory import ManagedMemory
 from memgym_envs.wrappers.memrm_reward import MemRMReward
 from memgym_envs.wrappers.record_trajectory import RecordTrajectory
 from memgym_envs.wrappers.recording.trajectory import Trajectory, read_trajectories

@@ -5,9 +5,11 @@ from typing import Any, Protocol, SupportsFloat, cast
 
 import gymnasium as gym
 
+from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
+from memgym_envs.memory_spaces.spaces import Actions
 
 Env = gym.Env[Any, Any]
 Start = tuple[Observation, Info]
@@ -77,3 +79,17 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
         return obs, info
+
+
+def actions_without(key: str, env: Env) -> gym.spaces.Dict:
+    space = env.action_space
+    if not isinstance(space, gym.spaces.Dict) or not {"memory", "task"} <= set(space.keys()):
+        raise TypeError("Use one of ManagedMemory and FixedReasoner, and put ChatActions outside.")
+    return Actions({name: part for name, part in space.items() if name != key})
+
+
+def task_action(action: Any, complaint: str) -> Action:
+    checked = checked_action({"task": action} if isinstance(action, str) else action)
+    if any("memory" in call for call in calls_in(checked)):
+        raise ValueError(complaint)
+    return checked

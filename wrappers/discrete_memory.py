@@ -1,5 +1,6 @@
 """Memory as one choice in four, for learners that take numbers."""
 
+import itertools
 from typing import Any
 
 import gymnasium as gym
@@ -7,17 +8,67 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Info, Observation, View
 from memgym_envs.memory_spaces.strategies.base import HEADING_TOKENS, Passive
-from memgym_envs.memory_spaces.strategies.extraction import choose, statements_in
+from memgym_envs.memory_spaces.strategies.extraction import (
+    TROUBLE,
+    choose,
+    key_terms,
+    plain,
+    statements,
+    statements_in,
+    words,
+)
 from memgym_envs.wrappers.base import Env, MemoryWrapper
-from memgym_envs.wrappers.step_features import FEATURES, step_features
 
 KEEP, DROP, PIN, SAVE = range(4)
 PINNED_SHARE = 0.5  # of the room that the task leaves
 SAVED_SHARE = 0.3  # of a step
 _LEAST_TO_SAVE = 4 * HEADING_TOKENS
+FEATURES = (
+    "context_used",
+    "step_size",
+    "names_from_task",
+    "names_from_commands",
+    "words_from_task",
+    "words_beside_names",
+    "new_command",
+    "new_names_in_command",
+    "trouble",
+)
+_FULL_MATCH = 3  # shared words in one statement
+_FULL_SIZE = 2000  # characters
+
+
+def step_features(obs: Observation) -> NDArray[np.float32]:
+    """In the order of `FEATURES`, each from 0 to 1. A match is that of the best statement."""
+    task, *history = map(text_of, obs["messages"][1:])
+    said = [n for n, each in enumerate(obs["messages"][2:]) if each["role"] == "assistant"]
+    *earlier, command = [plain(history[n]) for n in said] or [""]
+    answer = "\n".join(history[said[-1] + 1 :]) if said else ""
+    task_names, task_words = key_terms(plain(task)).keys(), set(words(plain(task)))
+    earlier_names = set(itertools.chain(*map(key_terms, earlier)))
+    command_names = earlier_names | key_terms(command).keys()
+    name_words = {word for name in command_names | task_names for word in words(name)}
+
+    matches = [(0, 0, 0, 0)]
+    for statement in statements(answer):
+        names, shared = key_terms(statement).keys(), task_words.intersection(words(statement))
+        in_task, in_commands = len(names & task_names), len(names & command_names)
+        others = len(shared - name_words)
+        matches.append((in_task, in_commands, others, others * (max(in_task, in_commands) > 1)))
+    used, limit = obs["budget"]
+    values = [
+        used / limit,
+        len(answer) / _FULL_SIZE,
+        *np.max(matches, axis=0) / _FULL_MATCH,
+        bool(said) and command not in earlier,
+        len(command_names - earlier_names) / _FULL_MATCH,
+        bool(TROUBLE.search(answer)),
+    ]
+    return np.array(values, dtype=np.float32).clip(0, 1)
 
 
 class _Choice(Passive):

@@ -22,7 +22,7 @@ from memgym_envs.memory_spaces.protocols import (
     Transition,
 )
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
-from memgym_envs.wrappers.managed_memory import decide
+from memgym_envs.wrappers.fixed_reasoner import decide
 
 Trace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
 

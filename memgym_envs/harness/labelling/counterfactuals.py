@@ -25,7 +25,7 @@ from memgym_envs.memory_spaces.protocols import (
 from memgym_envs.memory_spaces.strategies import Passive
 from memgym_envs.memory_spaces.strategies.base import load_into, stored_by
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
-from memgym_envs.wrappers.managed_memory import decide
+from memgym_envs.wrappers.fixed_reasoner import decide
 
 SIGNIFICANCE = 0.05
 _MOST_DEALS = 2000

@@ -24,7 +24,7 @@ from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of
 from memgym_envs.tracks.synthetic.track import SyntheticTrack
 from memgym_envs.utils.credentials import redacted
-from memgym_envs.wrappers.managed_memory import decide
+from memgym_envs.wrappers.fixed_reasoner import decide
 
 TEST_EVERY = 5  # episodes, which play the track's own test tasks
 _LONGEST_RUN = 6

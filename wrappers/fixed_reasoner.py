@@ -1,0 +1,85 @@
+"""A frozen reasoner acts, and the policy only remembers."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from memgym_envs.memory_spaces.actions import calls_in, checked_action, failed_action
+from memgym_envs.memory_spaces.model import ModelError
+from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner
+from memgym_envs.memory_spaces.truncation import visible_results
+from memgym_envs.utils.imports import resolve
+from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step, actions_without, task_action
+
+_SUMMED = ("condensations", "memrm_reward", "memrm_reasons")
+
+
+def _joined(first: Info, second: Info) -> Info:
+    """The info of two steps as that of one."""
+    both = {key: first[key] + second[key] for key in _SUMMED if key in first}
+    if parts := first.get("memrm_parts"):
+        both["memrm_parts"] = {name: n + second["memrm_parts"][name] for name, n in parts.items()}
+    return second | both
+
+
+def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
+    """The reasoner's action, or the one that ends the episode where its model has failed."""
+    try:
+        return reasoner(obs)
+    except ModelError as error:
+        return failed_action(error)
+
+
+class FixedReasoner(MemoryWrapper):
+    """The policy sends memory operations, as a list or a dict. A frozen reasoner then acts.
+
+    The operations take a memory-only step of their own, so that the reasoner sees their effect.
+    """
+
+    def __init__(self, env: Env, reasoner: Reasoner | str) -> None:
+        super().__init__(env, reasoner=reasoner)
+        self.action_space = actions_without("task", env)
+        self.reasoner: Reasoner = resolve(reasoner)
+        if not callable(self.reasoner):
+            raise TypeError(f"A reasoner is a function of the observation, not {reasoner!r}.")
+        self._latest: Start | None = None
+
+    def reset(self, **options: Any) -> Start:
+        return self._remember(*self.env.reset(**options))
+
+    def step(self, action: Any) -> Step:
+        checked = checked_action(action if isinstance(action, Mapping) else {"memory": action})
+        calls = calls_in(checked)
+        if any("task" in call for call in calls):
+            raise ValueError("Under FixedReasoner only the reasoner acts on the task.")
+        if self._latest is None:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+
+        obs, earned, results, info = self._latest[0], 0.0, [], None
+        if calls or checked["reply"]:
+            obs, reward, terminated, truncated, info = self.env.step(checked)
+            if terminated or truncated:
+                self._remember(obs, info)
+                return obs, reward, terminated, truncated, info
+            earned, results = float(reward), obs["memory"]["results"]
+        self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
+        chosen = task_action(decide(self.reasoner, obs), "A fixed reasoner cannot change memory.")
+        obs, reward, terminated, truncated, after = self.env.step(chosen)
+        if results and after["condensations"]:
+            results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))
+        obs = obs | {"memory": obs["memory"] | {"results": results}}
+        after = _joined(info, after) if info else after
+        self._remember(obs, after)
+        return obs, earned + float(reward), terminated, truncated, after
+
+    def _remember(self, obs: Observation, info: Info) -> Start:
+        self._latest = copy.deepcopy((obs, info))  # the caller may change what it is given
+        return obs, info
+
+    def save_state(self) -> Any:
+        return self._latest
+
+    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+        return self._remember(*copy.deepcopy(state))
