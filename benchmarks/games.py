@@ -13,7 +13,7 @@ from memgym_envs import models
 from memgym_envs.harness.episodes import play
 from memgym_envs.tracks.crafter.words import ACTIONS
 from memgym_envs.tracks.nethack.actions import KEYS
-from memgym_envs.wrappers import RecordTrajectory, Scaffolded, read_trajectories
+from memgym_envs.wrappers import RecordTrajectory, Scaffolded, ToolsInPrompt, read_trajectories
 
 STRATEGIES = ["window(steps=16)", "files", "files(tuned)"]  # AutoMem's window
 MAZES = "MazeWalk-9x9,MazeWalk-15x15"
@@ -66,7 +66,8 @@ def model_episode(name, out):
     game = gym.make("MemGym/Crafter-v0", split="test", max_steps=6)
     with RecordTrajectory(Scaffolded(game, "plain"), out / "model") as env:
         agent = memgym_envs.LogPlanAgent(model, env)
-        played = play(env, agent, *env.reset(seed=0, options={"task_id": "world-0"}))
+        told = ToolsInPrompt(env, agent.instructions)
+        played = play(told, agent, *told.reset(seed=0, options={"task_id": "world-0"}))
     steps = read_trajectories(out / "model")[-1].steps
     calls = [call for step in steps for call in step["action"]["calls"]]
     return {

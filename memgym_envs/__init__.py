@@ -8,7 +8,7 @@ from memgym_envs.registry import env_ids, register
 if TYPE_CHECKING:
     from memgym_envs.agents.log_plan import LogPlanAgent
     from memgym_envs.agents.model import ModelReasoner
-    from memgym_envs.env import MemoryEnv, ReplayDiverged
+    from memgym_envs.env import MemoryEnv
     from memgym_envs.evolution.run import evolve
     from memgym_envs.forks import Snapshot, VectorSnapshot, restore, snapshot
     from memgym_envs.harness.bench.compare import compare
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from memgym_envs.harness.replay.run import replay
     from memgym_envs.memory_spaces import BaseMemoryManager, FilteredContext
     from memgym_envs.memory_spaces.facts import Fact
-    from memgym_envs.track import Outcome, Track
+    from memgym_envs.memory_spaces.protocols import InfrastructureError
+    from memgym_envs.track import Outcome, ReplayDiverged, Track
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "BaseRunner",
     "Fact",
     "FilteredContext",
+    "InfrastructureError",
     "LogPlanAgent",
     "MemoryEnv",
     "ModelReasoner",
@@ -60,9 +62,10 @@ __all__ = [
 
 # Loaded at first use, so that a program which only registers the ids pays for nothing else.
 _LAZY = {
-    "env": ("MemoryEnv", "ReplayDiverged"),
+    "env": ("MemoryEnv",),
     "forks": ("Snapshot", "VectorSnapshot", "restore", "snapshot"),
-    "track": ("Fact", "Outcome", "Track"),
+    "track": ("Fact", "Outcome", "ReplayDiverged", "Track"),
+    "memory_spaces.protocols": ("InfrastructureError",),
     "memory_spaces": ("BaseMemoryManager", "FilteredContext"),
     "agents.log_plan": ("LogPlanAgent",),
     "agents.model": ("ModelReasoner",),

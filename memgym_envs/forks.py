@@ -10,18 +10,24 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.utils.vector_envs import place_in_vector, visit_each
+from memgym_envs.wrappers.base import hooks_in
 
 Env = gym.Env[Any, Any]
 Vector = VectorEnv[Any, Any, Any]
 Layers = tuple[tuple[str, Any], ...]  # each one's name and state, from the inside out
 
 # What every wrapper has, and is not state.
-_PLUMBING = frozenset({"env", "_metadata", "_cached_spec", "_saved_kwargs"})
+_PLUMBING = frozenset({"env", "_metadata", "_cached_spec", "_saved_kwargs", "_core"})
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Opaque and reusable. It can be pickled for another process, but is not a stored format."""
+    """One step of an environment: its world, memory, random state and every wrapper's state.
+
+    `snapshot(env)` makes one. `restore(env, snap)` puts it, any number of times, into an
+    environment with the same arguments and wrappers, which need not have been reset. It is opaque,
+    and can be pickled for another process of the same release, but it is not a stored format.
+    """
 
     layers: Layers
 
@@ -101,7 +107,8 @@ def restore(
         raise TypeError("One environment takes one snapshot. Of a vector's, choose one: snap[0].")
     bare, *wrappers = layers = _layers(env)
     _check_alike(layers, snap.layers)
-    obs, info = bare.load_state(snap.layers[0][1])
+    with bare.hooked(*hooks_in(env)):
+        obs, info = bare.load_state(snap.layers[0][1])
     for wrapper, (_, state) in zip(wrappers, snap.layers[1:], strict=True):
         if hasattr(type(wrapper), "load_state"):
             obs, info = wrapper.load_state(state, obs, info)
@@ -109,6 +116,7 @@ def restore(
         if isinstance(wrapper, gym.ObservationWrapper):
             obs = wrapper.observation(obs)
         vars(wrapper).update(copy.deepcopy(state))
+    bare.adopt(*hooks_in(env))  # a wrapper's strategy may now be another object
     return obs, info
 
 

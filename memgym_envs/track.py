@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 from memgym_envs import models
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.off_record import OffRecord
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, OffRecord
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS
+
+
+class ReplayDiverged(RuntimeError):
+    """A track that forks by replay did not answer as it had before."""
 
 
 class Outcome(NamedTuple):
@@ -20,7 +25,17 @@ class Outcome(NamedTuple):
 
 
 class Track(ABC):
-    """Built as `Track(split=..., **options)`, which must be cheap."""
+    """A world of tasks, which `MemoryEnv` puts behind a budgeted context and memory files.
+
+    A subclass needs `task_ids`, `start` and `act`, and becomes an id through `register`. Commands
+    and answers are text. `act` gives the reward and names the ending, and raises an
+    `InfrastructureError` for a failure that the policy cannot have caused. All randomness must
+    come from the seed given to `start`, so that any step can be forked.
+
+    Args:
+        split: Which tasks `task_ids` lists. A subclass's further arguments come from `gym.make`,
+            and its constructor must start nothing.
+    """
 
     instructions = "Solve the task."
     summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
@@ -32,6 +47,7 @@ class Track(ABC):
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )
+    talk_tool: str | None = None  # the tool to which a chat reply with no call is passed
     # The world's own models, such as a user or a judge. A run swaps in clients that it counts.
     roles: Mapping[str, Model | str | None] = {}
 

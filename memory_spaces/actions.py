@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from memgym_envs.memory_spaces.messages import Message, step_mark, without_status
 from memgym_envs.memory_spaces.model import ModelError, RequestRefused
-from memgym_envs.memory_spaces.operations import OPERATIONS, Operation, typed
+from memgym_envs.memory_spaces.operations import OPERATIONS, Operation, Result, typed
 
 NOTHING_DONE = "Nothing was done."
 # A step's mark, and the lines of its operations' results.
@@ -40,9 +40,18 @@ class Action(TypedDict):
     calls: NotRequired[list[Call]]
 
 
+class Exchange(NamedTuple):
+    """A reply, its calls as they were run, and what came back."""
+
+    reply: str
+    calls: list[Call]
+    answers: list[str]  # one for each call
+    results: list[Result]  # of the memory operations
+
+
 def checked_action(action: object) -> Action:
     """A plain copy with every key present. A value of the wrong type raises TypeError."""
-    if not isinstance(action, Mapping):
+    if not isinstance(action, (dict, Mapping)):
         raise TypeError(
             f'An action is a dict such as {{"task": "ls"}}, not {type(action).__name__}. '
             "For a model's raw output, wrap the environment in ChatActions."
@@ -50,12 +59,12 @@ def checked_action(action: object) -> Action:
     if unknown := action.keys() - {"memory", "task", "reply", "calls"}:
         raise ValueError(f"Unknown action key {unknown.pop()!r}. Use memory, task and reply.")
     memory, task, reply = action.get("memory", ()), action.get("task", ""), action.get("reply", "")
-    if not isinstance(memory, list | tuple):
+    if not isinstance(memory, (list, tuple)):
         raise TypeError(f"memory must be a list of operations, not {type(memory).__name__}.")
     for name, value in (("task", task), ("reply", reply)):
         if not isinstance(value, str):
             raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
-    checked = Action(memory=[typed(each) for each in memory], task=str(task), reply=str(reply))
+    checked: Action = {"memory": list(map(typed, memory)), "task": str(task), "reply": str(reply)}
     if "calls" in action:
         if memory or task:
             raise ValueError("An action with calls cannot also have memory or task.")

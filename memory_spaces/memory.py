@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from memgym_envs.memory_spaces.context import Block, Context, make_block
 from memgym_envs.memory_spaces.events import Cause, Change, Event, EventKind, State
@@ -21,13 +21,11 @@ from memgym_envs.memory_spaces.protocols import (
     FREED_SHARE,
     SUMMARY_FIELDS,
     Gate,
-    OffRecord,
     Strategy,
     View,
 )
-from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 from memgym_envs.memory_spaces.tokens import Count
-from memgym_envs.memory_spaces.truncation import cut_step
+from memgym_envs.memory_spaces.truncation import cut_step, visible_results
 
 STATUS_TOKENS = 64  # the most that the counters and the file listing may take
 NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text
@@ -37,19 +35,37 @@ class BudgetTooSmall(ValueError):
     """The instructions and the task leave no room for a step."""
 
 
+class SavedMemory(NamedTuple):
+    """Nothing here is changed after its step, so nothing needs copying."""
+
+    state: State
+    tool_tokens: int
+    step: int
+    changes: list[Change]
+    strategy_results: list[Result]
+    extra: Any = None  # a subclass's own
+
+
 class Memory:
     """Call `start`, then for each step `begin_step`, `run` for each operation, and `end_step`."""
 
     def __init__(
-        self, budget: int, memory_budget: int, reserve: int, count: Count, shows_status: bool = True
+        self,
+        budget: int,
+        memory_budget: int,
+        reserve: int,
+        count: Count,
+        shows_status: bool = True,
+        strategy: Strategy | None = None,
+        fields: Sequence[str] = SUMMARY_FIELDS,
     ) -> None:
         self.budget, self.memory_budget, self.reserve = budget, memory_budget, reserve
         self.count = count
-        self.fields: Sequence[str] = SUMMARY_FIELDS
+        self.fields = fields
         self.failure: ModelError | None = None  # of the strategy's model, in this step
         self._status_room = STATUS_TOKENS if shows_status else 0
-        self.strategy: Strategy | None = None
-        self.gates: list[Gate] = []
+        self.strategy = strategy
+        self._gates: Sequence[Gate] = ()
         self.context = Context()
         self.files: Files = {}
         self.tool_tokens = 0
@@ -57,19 +73,10 @@ class Memory:
         self.changes: list[Change] = []
         self.strategy_results: list[Result] = []
         self._status: tuple[Files | None, str, int] = (None, "", 0)
-        self.off_record: OffRecord | None = None
-        self.crossed = False  # whether this step called `cross`
-        self._record: tuple[State, Any] | None = None  # and the strategy's state, to go back to
-        self._unrecorded: tuple[int, ...] = ()
 
     @property
     def state(self) -> State:
         return State(self.context, self.files)
-
-    @property
-    def on_record(self) -> State:
-        """What will be left when the questions off the record are over."""
-        return self._record[0] if self._record else self.state
 
     @property
     def used(self) -> int:
@@ -79,9 +86,8 @@ class Memory:
     def _capacity(self) -> int:
         return self.budget - self.reserve - self.tool_tokens
 
-    @property
-    def _most_text(self) -> int:
-        return self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
+    def _most_text(self, pinned_tokens: int) -> int:
+        return self._capacity - pinned_tokens - NEWEST_STEP_TOKENS
 
     def start(
         self, messages: list[Message], tool_tokens: int, files: Mapping[str, str] | None = None
@@ -90,8 +96,7 @@ class Memory:
         self.context, self.tool_tokens = Context((task,), task.tokens), tool_tokens
         self.files = self._first_files(files or {})
         self.step, self.changes, self.strategy_results = 0, [], []
-        self.off_record, self._record, self._unrecorded = None, None, ()
-        listing, status_tokens = self._listing()
+        _, status_tokens = self._listing()
         if (lacking := task.tokens + status_tokens + NEWEST_STEP_TOKENS - self._capacity) > 0:
             raise BudgetTooSmall(
                 f"budget={self.budget} is too small: the instructions and the task take "
@@ -99,7 +104,7 @@ class Memory:
                 f"{self.reserve} and a step at least {NEWEST_STEP_TOKENS}. Raise the budget by "
                 f"more than {lacking}, or lower the reserve."
             )
-        self._show_status(listing, status_tokens)
+        self.show_status()
         if self.strategy is not None:
             self.strategy.reset()
 
@@ -114,34 +119,25 @@ class Memory:
             ) from None
         return edit.files
 
-    def save(self) -> tuple[Any, ...]:
-        """Nothing here is changed after its step, so nothing needs copying."""
-        aside = self.off_record, self._record, self._unrecorded
-        return self.state, aside, self.tool_tokens, self.step, self.changes, self.strategy_results
+    def save(self) -> SavedMemory:
+        return SavedMemory(
+            self.state, self.tool_tokens, self.step, self.changes, self.strategy_results
+        )
 
-    def load(self, saved: tuple[Any, ...]) -> None:
-        state, aside, self.tool_tokens, self.step, self.changes, self.strategy_results = saved
-        self.off_record, self._record, self._unrecorded = aside
+    def load(self, saved: SavedMemory) -> None:
+        state, self.tool_tokens, self.step, self.changes, self.strategy_results, _ = saved
         self.context, self.files = state
 
-    def begin_step(self) -> None:
-        self.step += 1
-        self.changes, self.failure, self.crossed = [], None, False
+    def trial(self, state: State, step: int, budget: int) -> Self:
+        """A memory like this one, to try operations on without changing it or asking a gate."""
+        trial = copy.copy(self)
+        (trial.context, trial.files), trial.step, trial.budget = state, step, budget
+        trial._gates, trial.changes = (), []
+        return trial
 
-    def cross(self, off_record: OffRecord | None) -> None:
-        """Before `end_step`: undo all that was done off the record, and go on off it or on it."""
-        if self._record is None:
-            self._record = self.state, None if self.strategy is None else state_of(self.strategy)
-        else:
-            (self.context, self.files), private = self._record
-            if self.strategy is not None and self.off_record != "blank":
-                load_into(self.strategy, private)
-        self.off_record, self.crossed, self.strategy_results = off_record, True, []
-        if off_record is None:
-            self._record = None
-        elif off_record == "blank":
-            task = self.context.blocks[0]
-            self.context, self.files = Context((task,), task.tokens), {}
+    def begin_step(self, gates: Sequence[Gate] = ()) -> None:
+        self.step += 1
+        self.changes, self.failure, self._gates = [], None, gates
 
     def run(self, operation: Operation, cause: Cause) -> Result:
         """Run one typed operation."""
@@ -157,28 +153,42 @@ class Memory:
         return {"op": name, "ok": True, "text": text}
 
     def end_step(self, messages: list[Message]) -> Block:
-        """Add the step's messages, ask the strategy, and fit the budget. Returns the uncut step."""
+        """All that follows the world's answer, in one call. Returns the uncut step."""
+        newest = self.add_step(messages)
+        self.run_strategy(newest)
+        self.cut_newest()
+        self.evict_oldest()
+        self.show_status()
+        return newest
+
+    def add_step(self, messages: list[Message]) -> Block:
         newest = make_block("step", self.step, self.step, messages, self.count)
         last = self.context.blocks[-1]
         recalled_now = last.kind == "recall" and last.first == self.step
         self.context = self.context.inserted(len(self.context.blocks) - recalled_now, newest)
-        if self.strategy is not None and self.off_record != "blank":
-            try:
-                operations = _checked(self.strategy.manage(self._view(newest)))
-            except ModelError as error:
-                operations, self.failure = [], error
-            self.strategy_results = [self.run(each, "strategy") for each in operations]
-        listing, status_tokens = self._listing()
-        if self.context.tokens > self._capacity - status_tokens:
-            self._overflow(self._capacity - status_tokens)
-        self._show_status(listing, status_tokens)
-        if self.off_record:
-            self._unrecorded += (self.step,)
         return newest
+
+    def run_strategy(self, newest: Block) -> None:
+        if self.strategy is None:
+            return
+        try:
+            operations = _checked(self.strategy.manage(self._view(newest)))
+        except ModelError as error:
+            operations, self.failure = [], error
+        self.strategy_results = [self.run(each, "strategy") for each in operations]
+
+    def as_shown(self, results: list[Result]) -> list[Result]:
+        """This step's results, without the texts that were cut out of the prompt."""
+        if not (results and self._may_have_cut()):
+            return results
+        return visible_results(results, "\n".join(b.observation for b in self.context.blocks[-2:]))
+
+    def _may_have_cut(self) -> bool:
+        return any(change.event["kind"] == "cut" for change in self.changes)
 
     def _view(self, newest: Block) -> View:
         blocks, recall = self.context.blocks, self.context.find_recall()
-        state = self.state
+        state, pinned = self.state, self.context.pinned_tokens
         return View(
             task=blocks[0].messages[-1]["content"],
             steps=[block for block in blocks[1:] if block.kind != "recall" and block is not newest],
@@ -187,32 +197,25 @@ class Memory:
             files=dict(self.files),
             used=self.used + self._status_room,
             limit=self.budget - self.reserve,
-            fixed=self.tool_tokens + self.context.pinned_tokens + self._status_room,
+            fixed=self.tool_tokens + pinned + self._status_room,
             memory_budget=self.memory_budget,
             count=self.count,
             opening=blocks[0].messages,
             fields=self.fields,
-            most_text=self._most_text,
+            most_text=self._most_text(pinned),
             preview=lambda operations: self._preview(state, operations, newest),
-            off_record=bool(self.off_record),
-            unrecorded=self._unrecorded,
         )
 
     def _preview(self, state: State, operations: Sequence[Operation], newest: Block) -> View:
-        trial = copy.copy(self)
-        trial.context, trial.files = state
-        trial.gates, trial.changes = [], []
+        trial = self.trial(state, self.step, self.budget)
         for operation in operations:
             trial.run(typed(operation), "strategy")
         return trial._view(newest)
 
     def _commit(self, event: Event, after: State) -> None:
-        if self.off_record:  # nothing is lost for good, so there is nothing to judge or to report
-            self.context, self.files = after
-            return
         change = Change(event, self.state, after)
         if event["cause"] != "overflow":
-            for gate in self.gates:
+            for gate in self._gates:
                 if reason := gate(change):
                     raise Refused(reason)
         self.context, self.files = after
@@ -286,7 +289,7 @@ class Memory:
         return found
 
     def _check_room(self, tokens: int, what: str) -> None:
-        if tokens > (room := self._most_text):
+        if tokens > (room := self._most_text(self.context.pinned_tokens)):
             raise Refused(
                 f"{what} takes {tokens} tokens, which would leave no room for the newest step. "
                 f"At most {room} are free of pinned text."
@@ -349,18 +352,30 @@ class Memory:
     def _unpin(self, cause: Cause, step: int) -> str:
         return self._pin(cause, step, pinned=False)
 
-    def _overflow(self, capacity: int) -> None:
+    def _excess(self) -> int:
+        return self.context.tokens + self._listing()[1] - self._capacity
+
+    def _newest_and_room(self) -> tuple[int, int]:
+        """The newest step's place, and the tokens that all unpinned text may take."""
         blocks = self.context.blocks
         newest = len(blocks) - (2 if blocks[-1].kind == "recall" else 1)
-        room = capacity - self.context.pinned_tokens
-        if blocks[newest].tokens > room:
-            # Half the room at most, so that one flood does not also wipe out the history.
-            free = capacity - (self.context.tokens - blocks[newest].tokens)
-            share = max(free, room // 2, NEWEST_STEP_TOKENS - STATUS_TOKENS)
-            self._rewrite("overflow", "cut", {newest: cut_step(blocks[newest], share, self.count)})
-            blocks = self.context.blocks
-        if (excess := self.context.tokens - capacity) <= 0:
+        return newest, self._capacity - self._listing()[1] - self.context.pinned_tokens
+
+    def cut_newest(self) -> None:
+        """Cut a step that could not fit even alone."""
+        if (excess := self._excess()) <= 0:
             return
+        newest, room = self._newest_and_room()
+        if (block := self.context.blocks[newest]).tokens > room:
+            # Half the room at most, so that one flood does not also wipe out the history.
+            share = max(block.tokens - excess, room // 2, NEWEST_STEP_TOKENS - STATUS_TOKENS)
+            self._rewrite("overflow", "cut", {newest: cut_step(block, share, self.count)})
+
+    def evict_oldest(self) -> None:
+        """Over budget, the recall goes, and then the oldest unpinned steps."""
+        if (excess := self._excess()) <= 0:
+            return
+        blocks, (newest, room) = self.context.blocks, self._newest_and_room()
         evicted: dict[int, None] = {}
         recall = self.context.find_recall()
         is_new = recall is not None and recall > newest
@@ -395,14 +410,18 @@ class Memory:
     def _status_line(self, used: int, listing: str) -> str:
         return f"\n[{used}/{self.budget} tokens{listing}]"
 
-    def _show_status(self, listing: str, tokens: int) -> None:
+    def show_status(self) -> None:
         if not self._status_room:
             return
+        listing, tokens = self._listing()
         block = self.context.blocks[-1]
         *earlier, last = block.messages
         last = last | {"content": last["content"] + self._status_line(self.used + tokens, listing)}
         sizes = (*block.sizes[:-1], block.sizes[-1] + tokens)
-        block = block._replace(messages=(*earlier, last), sizes=sizes, tokens=block.tokens + tokens)
+        messages, total = (*earlier, last), block.tokens + tokens
+        block = Block(
+            block.kind, block.first, block.last, messages, sizes, total, block.pinned, block.masked
+        )
         self.context = Context((*self.context.blocks[:-1], block), self.context.tokens + tokens)
 
 

@@ -23,10 +23,20 @@ def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
 
 
 class MessageMemory(BaseMemoryManager):
-    """Call it with OpenAI-style messages before each request, and send what it returns.
+    """A strategy for an agent of your own: from OpenAI-style messages to those that fit a budget.
 
-    Pass the whole history, or its last answer with the new messages added. The system prompt may
-    change. Anything else starts it afresh. Messages that stay are the very objects that came in.
+    Call it before each request, and send what it returns. Pass the whole history, or its last
+    answer with the new messages added. The system prompt may change, and any other change starts
+    it afresh. Messages that stay are the very objects that came in. `changes` has the latest
+    call's events, each with the memory before and after it.
+
+    Args:
+        strategy: A name such as "mask+summary", a class or an instance.
+        max_tokens: The most that the returned messages take.
+        model: Writes for a strategy that is given by name or class.
+        embedder: Embeds for such a strategy.
+        tokenizer: A Hub id, a folder, a tokenizer or a counting function. By default an estimate.
+        memory_budget: Tokens for the strategy's files.
     """
 
     def __init__(
@@ -47,8 +57,14 @@ class MessageMemory(BaseMemoryManager):
 
     def reset(self) -> None:
         count = token_counter(self.tokenizer_name)
-        self._memory = Memory(self.max_tokens, self._memory_budget, 0, count, shows_status=False)
-        self._memory.strategy = self.strategy
+        self._memory = Memory(
+            self.max_tokens,
+            self._memory_budget,
+            0,
+            count,
+            shows_status=False,
+            strategy=self.strategy,
+        )
         self._given: list[Message] = []
         self._originals: dict[int, tuple[Message, Any]] = {}  # by the id of their plain form
         self._tokens = 0

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.protocols import InfrastructureError
 
 Tools = Sequence[Mapping[str, Any]]
 T = TypeVar("T")
@@ -12,13 +13,14 @@ T = TypeVar("T")
 IS_CONTROL = ContextVar("is_control", default=False)
 
 
-class ModelError(RuntimeError):
+class ModelError(InfrastructureError):
     """One request failed for good. Its episode is lost, and the run goes on."""
 
     end_reason = "model_error"
+    source = "The model"
 
 
-class RequestRefused(ModelError):
+class RequestRefused(ModelError, scored=True):
     """The model works, but not on this request. A policy could cause that, so it is scored."""
 
     end_reason = "model_refused"

@@ -1,9 +1,9 @@
 """The contracts between this floor and those above it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
@@ -16,13 +16,45 @@ Observation = dict[str, Any]
 Info = dict[str, Any]
 Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and its size
 
+
+class _InfrastructureEndings(Container[object]):
+    """The name alone tells, so that stored results can be read without their track."""
+
+    def __contains__(self, ending: object) -> bool:
+        built_in = ending in ("sandbox_error", "browser_error", "model_error")
+        return built_in or (isinstance(ending, str) and ending.startswith("infrastructure_"))
+
+
 # Endings that say nothing about the agent. Such episodes are counted apart, never scored.
-INFRASTRUCTURE_ENDINGS = frozenset({"sandbox_error", "browser_error", "model_error"})
+INFRASTRUCTURE_ENDINGS = _InfrastructureEndings()
 SUMMARY_FIELDS = ("Requests", "Facts", "Actions so far", "Problems")
 # Overflow frees this share of the unpinned room, so that the prefix then holds for some steps.
 FREED_SHARE = 0.25
-# How a question that must leave no trace is put: to memory as it stands, or to an empty one.
-OffRecord = Literal["remembering", "blank"]
+
+
+class InfrastructureError(RuntimeError):
+    """Something that the world runs on has failed, through no fault of the policy.
+
+    Raised from `Track.act`, it truncates the episode, which is then not scored. A subclass may set
+    its own `end_reason`, which must start with `infrastructure_`. One for a failure that a policy
+    could cause is declared with `scored=True`, and may have any other ending.
+    """
+
+    end_reason = "infrastructure_error"
+    source = "The world"  # as the step's answer names what failed
+
+    def __init_subclass__(cls, scored: bool = False) -> None:
+        if "end_reason" in vars(cls) and (cls.end_reason in INFRASTRUCTURE_ENDINGS) == scored:
+            raise TypeError(
+                f"{cls.__name__}.end_reason is {cls.end_reason!r}. It must start with "
+                "infrastructure_, unless the class is declared with scored=True."
+            )
+
+    @property
+    def unscored_ending(self) -> str:
+        """For a failure before the first action, which the policy cannot have caused."""
+        endings = (getattr(kind, "end_reason", "") for kind in type(self).__mro__)
+        return next(each for each in endings if each in INFRASTRUCTURE_ENDINGS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,18 @@ from paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A part may import only those before it.
-FLOORS = ["utils", "memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "env", "forks"]
-FLOORS += ["registry", "tracks", "agents", "harness", "training", "evolution", "viewer"]
+FLOORS = [
+    "utils",
+    "memory_spaces",
+    "models",
+    "rm",
+    "sandbox",
+    "wrappers",
+    "track",
+    "episode",
+    "env",
+]
+FLOORS += ["forks", "registry", "tracks", "agents", "harness", "training", "evolution", "viewer"]
 FLOORS += ["conformance", "cli"]
 BRIEFLY = {"learn_memory.py": ["--episodes", "16", "--test-tasks", "2"]}
 

@@ -1,28 +1,42 @@
-"""What the wrappers share: their view of the bare environment."""
+"""What the wrappers share: their base class, and their view of the bare environment."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, SupportsFloat, cast
 
 import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import Action, calls_in, checked_action
 from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.memory import Memory
-from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
+from memgym_envs.memory_spaces.off_record import OffRecordMemory
+from memgym_envs.memory_spaces.operations import memory_tool
+from memgym_envs.memory_spaces.protocols import Gate, Info, Observation, Transition
 from memgym_envs.memory_spaces.spaces import Actions
 
 Env = gym.Env[Any, Any]
 Start = tuple[Observation, Info]
 Step = tuple[Observation, SupportsFloat, bool, bool, Info]
+_NO_HOOKS = Hooks()
 
 
 class Core(Protocol):
-    memory: Memory
+    """`MemoryEnv`, which stands above the wrappers. They read it, and change it through hooks."""
+
+    memory: OffRecordMemory
     max_steps: int
-    max_memory_steps: int
-    watchers: list[Callable[[Transition], None]]
     episode_state: dict[str, Any]
-    describe_tools: Callable[[], str] | None
+
+    def hooked(self, *hooks: Hooks) -> AbstractContextManager[None]: ...
+
+    def attach(self, name: str, hooks: Hooks) -> None: ...
+
+    def attached(self, name: str) -> Hooks: ...
+
+    @property
+    def tools_in_prompt(self) -> bool: ...
 
     @property
     def tools(self) -> list[dict[str, Any]]: ...
@@ -48,7 +62,19 @@ class Core(Protocol):
 
 
 class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """`arguments` are kept for `gym.make(env.spec)`, uncopied since they may hold a model."""
+    """A `gym.Wrapper` that reaches into a MemGym environment through `Hooks`.
+
+    A subclass overrides `hooks`. If it overrides `reset` or `step` too, it calls `super()`, which
+    puts the hooks in force. Building one changes nothing in the environment that it wraps.
+
+    Args:
+        env: One MemGym environment, with any wrappers.
+        **arguments: The subclass's own, for `gym.make(env.spec)`. They are kept uncopied, since
+            they may hold a model.
+    """
+
+    # The keys that it adds to `info` and that add up where two steps are shown as one.
+    summed_info: Sequence[str] = ()
 
     def __init__(self, env: Env, **arguments: Any) -> None:
         if not isinstance(getattr(getattr(env, "unwrapped", None), "memory", None), Memory):
@@ -60,25 +86,58 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         gym.Wrapper.__init__(self, env)
         self._core = cast(Core, env.unwrapped)
 
-    def _watched_step(self, action: Any, watcher: Callable[[Transition], None]) -> Step:
-        """Step the inner environment. That may take several turns, and the watcher sees each."""
+    def hooks(self) -> Hooks:
+        """Asked at each reset, step and restore."""
+        return _NO_HOOKS
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """The schemas of the tools that this stack's policy may call. Known before a reset."""
+        inner = next(memory_wrappers(self.env), None)
+        tools = inner.tools if inner else [*copy.deepcopy(self._core.track.tools), memory_tool()]
+        is_managed = self.hooks().strategy is not None
+        return [tool for tool in tools if not is_managed or tool["function"]["name"] != "memory"]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+        with self._core.hooked(self.hooks()):
+            return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        with self._core.hooked(self.hooks()):
+            return self.env.step(action)
+
+    def _watched_step(
+        self, action: Any, watch: Callable[[Transition], None], gate: Gate | None = None
+    ) -> Step:
+        """Step the inner environment. That may take several turns, and `watch` sees each."""
         before = self._core.memory.step
-        self._core.watchers.append(watcher)
-        try:
+        with self._core.hooked(self.hooks(), Hooks(gate=gate, watch=watch)):
             step = self.env.step(action)
-        finally:
-            self._core.watchers.remove(watcher)
         if self._core.memory.step <= before:
             raise RuntimeError(
                 f"A wrapper that resets by itself goes outside {type(self).__name__}."
             )
         return step
 
-    def save_state(self) -> Any:
-        return None
+    def _check_sole_manager(self) -> None:
+        for inner in memory_wrappers(self.env):
+            if inner.hooks().strategy is not None:
+                raise TypeError(
+                    f"{type(self).__name__} cannot wrap {type(inner).__name__}: both would manage "
+                    "the environment's memory. Use one of them."
+                )
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
-        return obs, info
+
+def memory_wrappers(env: Env) -> Iterator[MemoryWrapper]:
+    """From the outside in."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, MemoryWrapper):
+            yield env
+        env = env.env
+
+
+def hooks_in(env: Env) -> list[Hooks]:
+    return [wrapper.hooks() for wrapper in memory_wrappers(env)]
 
 
 def actions_without(key: str, env: Env) -> gym.spaces.Dict:

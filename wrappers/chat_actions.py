@@ -1,26 +1,33 @@
 """Taking a chat model's output as the action."""
 
-import json
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import Call
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import as_text, native_calls
 from memgym_envs.memory_spaces.model import Reply, Tools
+from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.spaces import AnyText
-from memgym_envs.wrappers.base import Core, Env, MemoryWrapper, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
 from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls, tool_call
+from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 
 class ChatActions(MemoryWrapper):
-    """The action is raw text or an OpenAI assistant message. Its text and calls are kept verbatim.
+    """Takes a chat model's output as the action: raw text, or an OpenAI assistant message.
 
-    Send `tools` with each request. For a model whose template ignores tools, `tools_in_prompt`
-    describes them in the system message instead.
+    Its text and calls are kept verbatim, and the calls run in order as one step. A reply with no
+    call goes to the track's `talk_tool`, if it has one. Malformed output costs a memory-only step
+    and gets advice. Rewards and endings are unchanged. Send `tools` with each request.
+
+    Args:
+        env: A MemGym environment that takes dict actions.
+        tools_in_prompt: Describes the tools in the system message, for a model whose template
+            ignores them. Then do not send `tools`.
     """
 
     def __init__(self, env: Env, tools_in_prompt: bool = False) -> None:
@@ -29,29 +36,29 @@ class ChatActions(MemoryWrapper):
             raise TypeError("ChatActions needs dict actions inside it. Is it applied twice?")
         self._acts = "task" in env.action_space.spaces
         self.action_space = AnyText()
+        self._hooks = Hooks(describe_tools=describe_tools if tools_in_prompt else None)
         self._tools = self.tools
-        if tools_in_prompt:
-            self._core.describe_tools = partial(describe_own_tools, self._core)
+
+    def hooks(self) -> Hooks:
+        return self._hooks
 
     @property
     def tools(self) -> list[dict[str, Any]]:
         """The schemas of the tools that this policy may call."""
-        return [t for t in self._core.tools if self._acts or t["function"]["name"] == "memory"]
+        return [t for t in super().tools if self._acts or t["function"]["name"] == "memory"]
 
     def step(self, action: Any) -> Step:
-        return self.env.step(reply_action(action, self._tools, self._core.memory.step + 1))
+        step, talk_tool = self._core.memory.step + 1, self._core.track.talk_tool
+        return super().step(reply_action(action, self._tools, step, talk_tool))
+
+    def save_state(self) -> None:
+        return None
+
+    def load_state(self, state: None, obs: Observation, info: Info) -> Start:
+        return obs, info
 
 
-def describe_tools(tools: Tools) -> str:
-    schemas = "\n".join(json.dumps(tool["function"]) for tool in tools)
-    return f"Tools:\n{schemas}\n{format_advice(tools)}"
-
-
-def describe_own_tools(core: Core) -> str:
-    return describe_tools(core.tools)
-
-
-def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
+def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) -> dict[str, Any]:
     """The action in a model's text or assistant message."""
     message = output.model_dump() if hasattr(output, "model_dump") else output
     if isinstance(message, str):
@@ -62,7 +69,7 @@ def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
             f"response.choices[0].message, not {str(output)[:80]}."
         )
     reply = as_text(message.get("content") or message.get("refusal"))
-    calls = _native_calls(message, tools, step) or _written_calls(reply, tools)
+    calls = _native_calls(message, tools, step) or _written_calls(reply, tools, talk_tool)
     for call in calls[MAX_CALLS:]:
         call.pop("task", None)
         call.pop("memory", None)
@@ -72,10 +79,10 @@ def reply_action(output: Any, tools: Tools, step: int) -> dict[str, Any]:
     return {"reply": reply, "calls": calls}
 
 
-def _written_calls(reply: str, tools: Tools) -> list[Call]:
+def _written_calls(reply: str, tools: Tools, talk_tool: str | None) -> list[Call]:
     """Where there is a tool for talking, a reply that tries no call is said."""
     calls = text_calls(reply, tools)
-    can_speak = any(tool["function"]["name"] in ("say", "message_user") for tool in tools)
+    can_speak = any(tool["function"]["name"] == talk_tool for tool in tools)
     is_data = reply.lstrip().startswith("{") and not re.search(r'"(name|op)"|```|<tool', reply)
     if can_speak and (is_data or not calls) and (said := Reply({"content": reply}).text):
         return [{"task": said}]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Info, Observation, View
@@ -106,9 +107,15 @@ def _pin(view: View, block: Block) -> list[Operation]:
 
 
 class DiscreteMemory(MemoryWrapper):
-    """Over `FixedReasoner`: keep, drop, pin or save the newest step, given `features` of it.
+    """Memory as one choice in four about the newest step, for learners that take numbers.
 
-    A choice that `action_masks()` rules out counts as keep. See docs/wrappers.md.
+    The action is `Discrete(4)`: keep the step, drop it, pin it, or save a pinned excerpt of it.
+    It is carried out after the reasoner's next action, and one that `action_masks()` rules out
+    counts as keep. The observation is a `Box` of nine numbers from 0 to 1, named in `features`.
+    Rewards and endings are unchanged.
+
+    Args:
+        env: A `FixedReasoner` whose memory no other wrapper manages.
     """
 
     choices = ("keep", "drop", "pin", "save")
@@ -116,11 +123,15 @@ class DiscreteMemory(MemoryWrapper):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
+        self._check_sole_manager()
         if not isinstance(env.action_space, gym.spaces.Dict) or "task" in env.action_space.spaces:
             raise TypeError("DiscreteMemory wraps FixedReasoner(env, reasoner).")
         self.action_space = gym.spaces.Discrete(len(self.choices))
         self.observation_space = gym.spaces.Box(0, 1, (len(FEATURES),), np.float32)
-        self._core.memory.strategy = self._strategy = _Choice()
+        self._strategy = _Choice()
+
+    def hooks(self) -> Hooks:
+        return Hooks(self._strategy)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """As sb3-contrib's `MaskablePPO` asks for them. `info["action_mask"]` has the same."""
@@ -135,7 +146,7 @@ class DiscreteMemory(MemoryWrapper):
         return step_features(obs), info | {"action_mask": self.action_masks()}
 
     def reset(self, **options: Any) -> tuple[Any, Info]:
-        return self._seen(*self.env.reset(**options))
+        return self._seen(*super().reset(**options))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
         if not self.action_space.contains(action):
@@ -143,9 +154,12 @@ class DiscreteMemory(MemoryWrapper):
                 f"The action is 0 to 3, for {', '.join(self.choices)}: not {action!r}."
             )
         self._strategy.choice = int(action) if self.action_masks()[int(action)] else KEEP
-        obs, reward, terminated, truncated, info = self.env.step([])
+        obs, reward, terminated, truncated, info = super().step([])
         features, info = self._seen(obs, info)
         return features, reward, terminated, truncated, info
+
+    def save_state(self) -> None:
+        return None
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> tuple[Any, Info]:
         return self._seen(obs, info)

@@ -11,17 +11,23 @@ from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner
 from memgym_envs.memory_spaces.truncation import visible_results
 from memgym_envs.utils.imports import resolve
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step, actions_without, task_action
+from memgym_envs.wrappers.base import (
+    Env,
+    MemoryWrapper,
+    Start,
+    Step,
+    actions_without,
+    memory_wrappers,
+    task_action,
+)
 
 _SUMMED = ("condensations", "memrm_reward", "memrm_reasons")
 
 
-def _joined(first: Info, second: Info) -> Info:
-    """The info of two steps as that of one."""
-    both = {key: first[key] + second[key] for key in _SUMMED if key in first}
-    if parts := first.get("memrm_parts"):
-        both["memrm_parts"] = {name: n + second["memrm_parts"][name] for name, n in parts.items()}
-    return second | both
+def _added(first: Any, second: Any) -> Any:
+    if isinstance(first, Mapping):
+        return {key: _added(value, second[key]) for key, value in first.items()}
+    return first + second
 
 
 def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
@@ -33,9 +39,17 @@ def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
 
 
 class FixedReasoner(MemoryWrapper):
-    """The policy sends memory operations, as a list or a dict. A frozen reasoner then acts.
+    """The policy only manages memory, and a frozen reasoner acts on the task.
 
-    The operations take a memory-only step of their own, so that the reasoner sees their effect.
+    The action is a list of memory operations, or a dict of `memory` and `reply`. It takes a
+    memory-only step of its own, unless it is empty, so that the reasoner sees its effect. The
+    reward, results and events cover both steps. If the reasoner's model fails, the episode ends as
+    `model_error` or `model_refused`.
+
+    Args:
+        env: A MemGym environment that takes both operations and commands.
+        reasoner: A function, or its "module:name", from the observation to a command or to a dict
+            of `task` and `reply`.
     """
 
     def __init__(self, env: Env, reasoner: Reasoner | str) -> None:
@@ -45,9 +59,11 @@ class FixedReasoner(MemoryWrapper):
         if not callable(self.reasoner):
             raise TypeError(f"A reasoner is a function of the observation, not {reasoner!r}.")
         self._latest: Start | None = None
+        declared = (key for wrapper in memory_wrappers(env) for key in wrapper.summed_info)
+        self._summed = ["condensations", *declared]
 
     def reset(self, **options: Any) -> Start:
-        return self._remember(*self.env.reset(**options))
+        return self._remember(*super().reset(**options))
 
     def step(self, action: Any) -> Step:
         checked = checked_action(action if isinstance(action, Mapping) else {"memory": action})
@@ -59,18 +75,21 @@ class FixedReasoner(MemoryWrapper):
 
         obs, earned, results, info = self._latest[0], 0.0, [], None
         if calls or checked["reply"]:
-            obs, reward, terminated, truncated, info = self.env.step(checked)
+            obs, reward, terminated, truncated, info = super().step(checked)
             if terminated or truncated:
                 self._remember(obs, info)
                 return obs, reward, terminated, truncated, info
             earned, results = float(reward), obs["memory"]["results"]
         self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
         chosen = task_action(decide(self.reasoner, obs), "A fixed reasoner cannot change memory.")
-        obs, reward, terminated, truncated, after = self.env.step(chosen)
+        obs, reward, terminated, truncated, after = super().step(chosen)
         if results and after["condensations"]:
             results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))
         obs = obs | {"memory": obs["memory"] | {"results": results}}
-        after = _joined(info, after) if info else after
+        if info:
+            after = after | {
+                key: _added(info[key], after[key]) for key in self._summed if key in info
+            }
         self._remember(obs, after)
         return obs, earned + float(reward), terminated, truncated, after
 

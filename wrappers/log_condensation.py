@@ -18,7 +18,12 @@ _LINE = "%(task_id)s step %(step)d: %(kind)s by %(cause)s, %(tokens_before)d -> 
 class LogCondensation(MemoryWrapper):
     """Keeps the episode's events in `condensations`, each with the messages that it `lost`.
 
-    Every event also goes to the `memgym_envs` logger at INFO, and to the JSON Lines file `path`.
+    Every event also goes to the `memgym_envs` logger at INFO. Spaces, rewards and endings are
+    unchanged.
+
+    Args:
+        env: A MemGym environment.
+        path: A JSON Lines file to which each event is appended.
     """
 
     def __init__(self, env: Env, path: StrPath | None = None) -> None:
@@ -32,7 +37,7 @@ class LogCondensation(MemoryWrapper):
 
     def reset(self, **options: Any) -> Start:
         self.condensations = []
-        return self.env.reset(**options)
+        return super().reset(**options)
 
     def step(self, action: Any) -> Step:
         turns: list[Transition] = []

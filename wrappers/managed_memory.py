@@ -5,6 +5,7 @@ from functools import partial
 from inspect import isfunction
 from typing import Any
 
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.strategies import make_strategy
@@ -13,10 +14,17 @@ from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step, actions_w
 
 
 class ManagedMemory(MemoryWrapper):
-    """A strategy manages memory, and the policy sends task actions: a command, or a dict.
+    """A strategy manages memory, and the policy only acts on the task.
 
-    The memory tool leaves the prompt. `info["strategy_results"]` has the operations' results.
-    `model` writes for a strategy that is given by name or class, and `embedder` embeds for it.
+    The action is a command, or a dict of `task` and `reply`. The `memory` tool leaves the prompt,
+    and `info["strategy_results"]` has the results of the strategy's operations. The reward is
+    unchanged. If the strategy's model is down, the episode ends as `model_error`.
+
+    Args:
+        env: A MemGym environment whose memory no other wrapper manages.
+        strategy: A name such as "mask+summary", a class, or an instance that is used only here.
+        model: Writes for a strategy that is given by name or class.
+        embedder: Embeds for such a strategy.
     """
 
     def __init__(
@@ -27,17 +35,20 @@ class ManagedMemory(MemoryWrapper):
         remade = partial(copy.deepcopy, strategy) if is_instance else strategy
         given = {"model": model, "embedder": embedder}
         super().__init__(env, strategy=remade, **{k: v for k, v in given.items() if v is not None})
+        self._check_sole_manager()
         self.action_space = actions_without("memory", env)
         self.strategy = make_strategy(strategy, model=model, embedder=embedder)
-        self._core.memory.strategy = self.strategy
+
+    def hooks(self) -> Hooks:
+        return Hooks(self.strategy)
 
     def reset(self, **options: Any) -> Start:
-        obs, info = self.env.reset(**options)
+        obs, info = super().reset(**options)
         return obs, self._with_results(info)
 
     def step(self, action: Any) -> Step:
         checked = task_action(action, "Under ManagedMemory only the strategy changes memory.")
-        obs, reward, terminated, truncated, info = self.env.step(checked)
+        obs, reward, terminated, truncated, info = super().step(checked)
         return obs, reward, terminated, truncated, self._with_results(info)
 
     def _with_results(self, info: Info) -> Info:

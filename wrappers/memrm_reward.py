@@ -21,19 +21,25 @@ from memgym_envs.wrappers.shaping.gate import Gate
 
 
 class MemRMReward(MemoryWrapper):
-    """Pays once for each needed piece of information that memory carries past its loss, and
-    charges for false notes and for wasted room. Going on is never charged.
+    """Adds a reward for each needed piece of information that memory carries past its loss.
 
-    The track's declared facts say what is needed. Where there are none, or with `facts=False`,
-    the scorer estimates it. A piece earns up to `weight`, and less as an episode's sum nears
-    `cap`, which is the most by which shaping can part two episodes.
+    A piece is paid once. False notes and wasted room are charged, and going on never is. Spaces
+    and endings are unchanged. `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`,
+    and `memrm_scorer`. Each event gains `p_safe`.
 
-    `gate` refuses an operation whose P(SAFE) is below that number; True means 0.5. With
-    `abstain`, a score outside the scorer's selection rule neither pays nor refuses.
-
-    `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`, and `memrm_scorer`. Each
-    event gains `p_safe`.
+    Args:
+        env: A MemGym environment.
+        scorer: A MEMRM scorer, or the name, path or URL of one.
+        weight: The most that a piece earns. It earns less as the episode's sum nears `cap`.
+        cap: The most by which shaping can part two episodes.
+        facts: Whether the track's declared facts say what is needed. Otherwise, and where there
+            are none, the scorer estimates it.
+        gate: Refuses an operation whose P(SAFE) is below this number. True means 0.5.
+        device: Where a scorer that is loaded here runs.
+        abstain: A score outside the scorer's selection rule neither pays nor refuses.
     """
+
+    summed_info = ("memrm_reward", "memrm_parts", "memrm_reasons")
 
     def __init__(
         self,
@@ -59,7 +65,7 @@ class MemRMReward(MemoryWrapper):
         self._latest: tuple[Sequence[SafetyScore], Sequence[Reason]] = (), ()
 
     def reset(self, **options: Any) -> Start:
-        obs, info = self.env.reset(**options)
+        obs, info = super().reset(**options)
         self._episode, self._admitted_p_safe, self._latest = None, 1.0, ((), ())
         return obs, self._annotated(info)
 
@@ -73,11 +79,8 @@ class MemRMReward(MemoryWrapper):
 
         facts = core.facts if self._rules.facts else tuple
         gate = Gate(self._judge, self._threshold, self._admitted_p_safe, facts)
-        core.memory.gates += [gate] * bool(self._threshold)
-        try:
-            obs, reward, terminated, truncated, info = self._watched_step(action, watch)
-        finally:
-            core.memory.gates = [each for each in core.memory.gates if each is not gate]
+        step = self._watched_step(action, watch, gate if self._threshold else None)
+        obs, reward, terminated, truncated, info = step
         assert self._episode
         self._admitted_p_safe = 1.0 if turns[-1].observed else gate.p_safe
 

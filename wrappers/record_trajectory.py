@@ -44,11 +44,15 @@ def new_recording(folder: Path, numbers: Iterator[int] | None = None) -> tuple[P
 
 
 class RecordTrajectory(MemoryWrapper):
-    """Writes each episode to a new `episode-NNNNNN.jsonl` in `folder`, a line at every step.
+    """Writes each episode to a new `episode-NNNNNN.jsonl`, a line at every step.
 
-    Nothing is overwritten, so workers and later runs can share a folder. A restored snapshot
-    starts a new file. `path` is the current one. `pictures` keeps each step's frame or screenshot,
-    on a track that has them.
+    `path` is the current file, and a restored snapshot starts a new one. Spaces, rewards and
+    endings are unchanged. It stores the rewards that it sees, so it goes outside any shaping.
+
+    Args:
+        env: A MemGym environment.
+        folder: Nothing in it is overwritten, so workers and later runs can share it.
+        pictures: Keeps each step's frame or screenshot, on a track that has them.
     """
 
     def __init__(self, env: Env, folder: StrPath, pictures: bool = False) -> None:
@@ -63,9 +67,12 @@ class RecordTrajectory(MemoryWrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
         self._finish()
-        obs, info = self.env.reset(seed=seed, options=options)
+        obs, info = super().reset(seed=seed, options=options)
         self._begin(info, seed)
         return obs, info
+
+    def save_state(self) -> None:
+        return None
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
         self._finish()

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from memgym_envs.memory_spaces.actions import Call, calls_in, checked_action
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
@@ -12,10 +13,16 @@ if TYPE_CHECKING:
 
 
 class Scaffolded(MemoryWrapper):
-    """Makes, prunes and shows the scaffold's files, and refuses the operations that it lacks.
+    """Makes, prunes and shows a scaffold's memory files, which the policy writes and reads itself.
 
-    `scaffold` is "plain", "tuned" or a file's path. The policy writes and reads by itself.
-    A scaffold that holds code is refused, unless `hooks` lets that run in the sandbox.
+    Spaces and rewards are unchanged, and an operation that the scaffold lacks is refused. After
+    more than three times the scaffold's `turns` memory-only steps in a row, the episode ends as
+    `memory_step_limit`. That takes the place of `max_memory_steps`.
+
+    Args:
+        env: A MemGym environment whose memory no other wrapper manages.
+        scaffold: "plain", "tuned", a file's path, or a `Scaffold`.
+        hooks: Lets a scaffold's own code run in the sandbox. Otherwise one with code is refused.
     """
 
     def __init__(
@@ -27,8 +34,7 @@ class Scaffolded(MemoryWrapper):
         from memgym_envs.wrappers.scaffold_hook import SandboxedHook
 
         super().__init__(env, scaffold=scaffold, hooks=hooks)
-        if self._core.memory.strategy is not None:
-            raise TypeError("Use one of Scaffolded and ManagedMemory.")
+        self._check_sole_manager()
         if not isinstance(scaffold, Scaffold):
             spec = env.unwrapped.spec
             scaffold = read_scaffold(find_scaffold(scaffold, spec.id if spec else ""))
@@ -39,16 +45,18 @@ class Scaffolded(MemoryWrapper):
             )
         self.scaffold = scaffold
         self._hook = SandboxedHook(scaffold.memory.hook) if scaffold.memory.hook else None
-        self._upkeep = self._core.memory.strategy = ScaffoldStrategy(scaffold.memory, self._hook)
+        self._upkeep = ScaffoldStrategy(scaffold.memory, self._hook)
         self._idle = 0
         self._most_idle = 3 * scaffold.memory.turns  # LOG, PLAN, and a second model's PLAN
-        self._core.max_memory_steps = self._most_idle * self._core.max_steps
+
+    def hooks(self) -> Hooks:
+        return Hooks(self._upkeep, max_memory_steps=self._most_idle * self._core.max_steps)
 
     def reset(self, **options: Any) -> Start:
         self._idle = 0
         if self._hook:
             self._hook.failure = ""
-        return self.env.reset(**options)
+        return super().reset(**options)
 
     def step(self, action: Any) -> Step:
         checked = checked_action(action)
@@ -57,7 +65,7 @@ class Scaffolded(MemoryWrapper):
             checked |= {"memory": [], "task": "", "calls": allowed}
         self._upkeep.acted = any("task" in call for call in calls)
         self._idle = 0 if self._upkeep.acted else self._idle + 1
-        obs, reward, terminated, truncated, info = self.env.step(checked)
+        obs, reward, terminated, truncated, info = super().step(checked)
         if self._hook and self._hook.failure:
             info = info | {"hook_error": self._hook.failure}
         if self._idle > self._most_idle and not info["end_reason"]:

@@ -3,12 +3,13 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from memgym_envs import rm
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.protocols import Info, Transition
 from memgym_envs.rm.rows import Pair
 from memgym_envs.utils.json_files import StrPath
@@ -47,11 +48,11 @@ class _Tap:
 
 
 def _attach(core: Core, rules: Rules) -> None:
-    core.watchers[:] = [*(w for w in core.watchers if not isinstance(w, _Tap)), _Tap(rules, core)]
+    core.attach(__name__, Hooks(watch=_Tap(rules, core)))
 
 
 def _tap(core: Core) -> _Tap:
-    return next(each for each in core.watchers if isinstance(each, _Tap))
+    return cast(_Tap, core.attached(__name__).watch)
 
 
 def _report(core: Core) -> _Report:
@@ -68,9 +69,14 @@ def _settle(core: Core, verdicts: Sequence[SafetyScore]) -> Sequence[Reason]:
 
 
 class VectorMemRMReward(VectorWrapper):
-    """Gives each environment the rewards of `MemRMReward`, from one scorer in this process.
+    """Gives each environment of a vector the rewards and `info` of `MemRMReward`.
 
-    It has no gate, since a gate must answer in the middle of a step.
+    One scorer in this process answers them all in one batch. Spaces and endings are unchanged.
+    There is no gate, since a gate must answer in the middle of a step.
+
+    Args:
+        envs: Gymnasium's sync or async vector of MemGym environments that are not shaped yet.
+        scorer, weight, cap, facts, device, abstain: As for `MemRMReward`.
     """
 
     def __init__(
@@ -87,10 +93,14 @@ class VectorMemRMReward(VectorWrapper):
         if not (isinstance(envs, VectorEnv) and hasattr(envs.unwrapped, "call")):
             raise TypeError(f"VectorMemRMReward wraps gym.make_vec(id, n), not {envs}.")
         super().__init__(envs)
-        rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
+        self._rules, self._judge = Rules(weight, cap, facts), Judge(scorer, device, abstain)
         self.scorer = self._judge.scorer
         self._latest: Info = {}
-        visit_each(envs, _attach, [rules] * self.num_envs)
+        self._is_attached = False
+
+    def _attach(self) -> None:
+        visit_each(self.env, _attach, [self._rules] * self.num_envs)
+        self._is_attached = True
 
     def _noted(self, infos: Info) -> Info:
         own = ("memrm_", "condensations")
@@ -99,6 +109,7 @@ class VectorMemRMReward(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         restarted = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
+        self._attach()
         obs, infos = self.env.reset(seed=seed, options=options)
         if "memrm_reward" in infos:
             raise ValueError("These environments are shaped already. Take MemRMReward off them.")
@@ -107,6 +118,8 @@ class VectorMemRMReward(VectorWrapper):
         return obs, self._noted(infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        if not self._is_attached:
+            self._attach()
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
         reports: list[_Report] = visit_each(self.env, _report)
         verdicts = iter(

@@ -11,6 +11,7 @@ from memgym_envs.harness.episodes import bare, play
 from memgym_envs.harness.factory import make_env, reasoner_for
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.utils.journal import Journal
+from memgym_envs.wrappers import Hooks
 
 STRATEGIES = (
     "none",
@@ -38,8 +39,10 @@ EVENTS_FOR_A_SLOW_MODEL = 1
 def episode(env_id, strategy, seed):
     with make_env(env_id, TRACKS[env_id] | {"split": "test"}, strategy, NO_MODELS) as env:
         changes = []
-        bare(env).watchers.append(lambda turn: changes.extend(turn.changes))
-        figures = play(env, reasoner_for(env_id, strategy, env, NO_MODELS), *env.reset(seed=seed))
+        with bare(env).hooked(Hooks(watch=lambda turn: changes.extend(turn.changes))):
+            figures = play(
+                env, reasoner_for(env_id, strategy, env, NO_MODELS), *env.reset(seed=seed)
+            )
     chosen = random.Random(seed).sample(changes, min(EVENTS, len(changes)))
     return {"score": figures["score"], "pairs": [change.pair() for change in chosen]}
 

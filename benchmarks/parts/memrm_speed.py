@@ -13,6 +13,7 @@ from memgym_envs.rm.evaluation.metrics import auroc
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.prompts import LABELS, ScorerPrompt, render
 from memgym_envs.rm.training_set import sample
+from memgym_envs.wrappers import Hooks
 
 EVENTS = 32
 WHOLE_PASSES = 4  # on a CPU, where each takes many seconds
@@ -23,7 +24,7 @@ def events():
     """Of DR episodes at the default budget, in the order in which they happen."""
     changes = []
     with make_env("MemGym/DR-v0", {"split": "test"}, "summary", NO_MODELS) as env:
-        bare(env).watchers.append(lambda turn: changes.extend(turn.changes))
+        bare(env).attach("events", Hooks(watch=lambda turn: changes.extend(turn.changes)))
         for seed in range(EVENTS):
             if len(changes) < EVENTS:
                 play(

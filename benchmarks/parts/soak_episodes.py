@@ -111,7 +111,7 @@ def many_episodes(folder, share):
         "no process or folder is left": closed["processes"] == closed["folders"] == 0,
         "containers were used, and none is left": closed.get("containers", -1)
         == first.get("containers"),
-        "no episode is lost": not INFRASTRUCTURE_ENDINGS & endings.keys(),
+        "no episode is lost": not any(each in INFRASTRUCTURE_ENDINGS for each in endings),
     }
 
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from memgym_envs.agents.model import chat_within_window
+from memgym_envs.agents.model import chat_within_window, with_instructions
 from memgym_envs.memory_spaces.actions import CUE, Call, text_tool
 from memgym_envs.memory_spaces.messages import Message, as_text, without_status
-from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.model import Model, Tools
 from memgym_envs.memory_spaces.operations import READS, memory_tool, signature
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
@@ -21,10 +21,17 @@ _DONE = re.compile(r"(?m)^\W*DONE\W*$")
 
 
 class LogPlanAgent:
-    """A reasoner for a `Scaffolded` environment. Make it before `reset`.
+    """After each observation a model first writes to its files (LOG), then reads and acts (PLAN).
 
-    Each turn of a model is one step. With a `memory_model`, that one logs and consults the files,
-    and only `model` commits actions. `overflows` counts the prompts that a model found too long.
+    Call it with an observation for the next action. Each turn of a model is one step. `overflows`
+    counts the prompts that a model found too long. It adds its `instructions` to each prompt that
+    lacks them. Under `ToolsInPrompt(env, agent.instructions)` the observation holds them, so that
+    they are counted in the budget and recorded.
+
+    Args:
+        model: Commits the actions, and keeps the files unless `memory_model` does.
+        env: An environment wrapped in `Scaffolded`. It is not changed.
+        memory_model: Logs and consults the files, and never acts.
     """
 
     def __init__(self, model: Model, env: Env, memory_model: Model | None = None) -> None:
@@ -35,7 +42,6 @@ class LogPlanAgent:
         self._scaffold: Scaffold = env.get_wrapper_attr("scaffold")
         self._turns = self._scaffold.memory.turns
         self._core = cast(Core, env.unwrapped)
-        self._core.describe_tools = self._instructions
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
         messages = obs["messages"]
@@ -74,39 +80,46 @@ class LogPlanAgent:
         return self._action(reply, calls, phase, min(turn + 1, self._turns))
 
     def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[str, list[Call]]:
-        reply, shortened = chat_within_window(model, messages, ())
+        tools = self._core.tools
+        prompt = with_instructions(messages, self.instructions(tools))
+        reply, shortened = chat_within_window(model, prompt, ())
         self.overflows += shortened
         text = as_text(reply.message.get("content"))
-        return text, text_calls(text, [*self._core.tools, memory_tool()])[:MAX_CALLS]
+        return text, text_calls(text, [*tools, memory_tool()])[:MAX_CALLS]
 
     def _action(self, reply: str, calls: list[Call], phase: str, turn: int = 1) -> dict[str, Any]:
         cue: Call = {"error": f"[{phase} {turn}/{self._turns}]"}
         return {"reply": reply, "calls": [*(calls or [{"error": "Noted."}]), cue]}
 
-    def _instructions(self) -> str:
-        rules, tools = self._scaffold.memory, self._core.tools
-        name, argument = text_tool(tools)
-        example = {"op": "search", "query": "..."}
-        if rules.files and (first := rules.files[0]).write in rules.operations:
-            key = {"key": "..."} if first.write == "upsert" else {}
-            example = {"op": first.write, "path": first.path, **key, "text": "..."}
-        files = (
-            f"- {file.path}: {file.holds}" + " Write it with upsert." * (file.write == "upsert")
-            for file in rules.files
-        )
-        acting = f"Act like this:\n```{name}\n{argument}\n```" if argument else format_advice(tools)
-        parts = [
-            "Earlier steps leave your context, and only your files last.",
-            *files,
-            f"The file operations are {' '.join(map(signature, rules.operations))}. Run one so:",
-            f"```memory\n{json.dumps(example)}\n```",
-            "Each step ends with the phase that you are in.",
-            f"LOG: {rules.log} Take no action. End with a line that says DONE.",
-            f"PLAN or ACT: {rules.plan} You may read files, but not write. {acting}",
-            *(json.dumps(tool["function"]) for tool in tools),
-            self._scaffold.play.advice,
-        ]
-        return "\n".join(filter(None, parts))
+    def instructions(self, tools: Tools) -> str:
+        """What the models are told of the files, the phases and the tools."""
+        return log_plan_instructions(self._scaffold, tools)
+
+
+def log_plan_instructions(scaffold: "Scaffold", tools: Tools) -> str:
+    rules = scaffold.memory
+    name, argument = text_tool(tools)
+    example = {"op": "search", "query": "..."}
+    if rules.files and (first := rules.files[0]).write in rules.operations:
+        key = {"key": "..."} if first.write == "upsert" else {}
+        example = {"op": first.write, "path": first.path, **key, "text": "..."}
+    files = (
+        f"- {file.path}: {file.holds}" + " Write it with upsert." * (file.write == "upsert")
+        for file in rules.files
+    )
+    acting = f"Act like this:\n```{name}\n{argument}\n```" if argument else format_advice(tools)
+    parts = [
+        "Earlier steps leave your context, and only your files last.",
+        *files,
+        f"The file operations are {' '.join(map(signature, rules.operations))}. Run one so:",
+        f"```memory\n{json.dumps(example)}\n```",
+        "Each step ends with the phase that you are in.",
+        f"LOG: {rules.log} Take no action. End with a line that says DONE.",
+        f"PLAN or ACT: {rules.plan} You may read files, but not write. {acting}",
+        *(json.dumps(tool["function"]) for tool in tools),
+        scaffold.play.advice,
+    ]
+    return "\n".join(filter(None, parts))
 
 
 def cue_in(messages: Sequence[Message]) -> tuple[str, int]:

@@ -1,7 +1,6 @@
 """A language model as the reasoner, on any track."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, cast
 
 from memgym_envs.memory_spaces.message_memory import split_steps
@@ -17,7 +16,8 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.wrappers.base import Core, Env
-from memgym_envs.wrappers.chat_actions import describe_own_tools, reply_action
+from memgym_envs.wrappers.chat_actions import reply_action
+from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 
 def chat_within_window(
@@ -45,22 +45,42 @@ def chat_within_window(
         raise ModelError(str(refusal)) from None
 
 
-class ModelReasoner:
-    """Make it before `reset`. `overflows` counts the prompts that were too long for the model.
+def with_instructions(messages: Sequence[Message], text: str) -> Sequence[Message]:
+    """The text goes at the end of the system message, unless that has it."""
+    system, *rest = messages
+    if text in system["content"]:
+        return messages
+    return [system | {"content": "\n\n".join(filter(None, [system["content"], text]))}, *rest]
 
-    `text_actions` describes the tools in the prompt in place of sending their schemas. It is the
-    default for a local model whose template ignores tools.
+
+def acts_in_text(model: Model, text_actions: bool) -> bool:
+    return text_actions or not getattr(model, "takes_tools", True)
+
+
+class ModelReasoner:
+    """A language model as a function from an environment's observation to its action.
+
+    It reads native tool calls and calls in text. A prompt that is too long for the model is sent
+    again with half its history, which `overflows` counts. A failed request raises `ModelError`.
+
+    Args:
+        model: Anything with `name` and `chat`, such as `models.load` returns.
+        env: Whose tools the model may call. It is not changed.
+        text_actions: Describes the tools in the prompt in place of sending their schemas, as is
+            done anyway for a model whose template ignores them. The budget counts that text only
+            where the environment is wrapped in `ToolsInPrompt`.
     """
 
     def __init__(self, model: Model, env: Env, text_actions: bool = False) -> None:
         self.model, self.name, self.overflows = model, model.name, 0
         self._core = cast(Core, env.unwrapped)
-        if text_actions or not getattr(model, "takes_tools", True):
-            self._core.describe_tools = partial(describe_own_tools, self._core)
+        self._in_text = acts_in_text(model, text_actions)
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
-        tools = self._core.tools
-        sent = () if self._core.describe_tools else tools
-        reply, shortened = chat_within_window(self.model, obs["messages"], sent)
+        core, messages, tools = self._core, obs["messages"], self._core.tools
+        if self._in_text and not core.tools_in_prompt:
+            messages = with_instructions(messages, describe_tools(tools))
+        sent = () if self._in_text or core.tools_in_prompt else tools
+        reply, shortened = chat_within_window(self.model, messages, sent)
         self.overflows += shortened
-        return reply_action(reply.message, tools, self._core.memory.step + 1)
+        return reply_action(reply.message, tools, core.memory.step + 1, core.track.talk_tool)

@@ -13,6 +13,7 @@ from memgym_envs.harness.metrics.behaviour import Behaviour
 from memgym_envs.harness.metrics.failure_attribution import Attribution
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
@@ -59,9 +60,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
     attribution, turns = Attribution(core), deque[Transition](maxlen=1)
-    watchers: list[Any] = [attribution, turns.append]
-    core.watchers += watchers
-    try:
+    with core.hooked(Hooks(watch=attribution), Hooks(watch=turns.append)):
         while not info["end_reason"]:
             tokens += (prompt_tokens := int(obs["budget"][0]))
             files = {path: file.text for path, file in core.memory.files.items()}
@@ -72,8 +71,6 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
             refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
             p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
-    finally:
-        core.watchers[:] = [each for each in core.watchers if each not in watchers]
 
     is_lost = info["end_reason"] in INFRASTRUCTURE_ENDINGS
     answer = turns[0].whole[-1]["content"].partition("\n")[2] if turns else ""

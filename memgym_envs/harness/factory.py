@@ -1,12 +1,13 @@
 """From a strategy's name to an environment, and to whoever plays in it."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, cast
 
 import gymnasium as gym
 
-from memgym_envs.agents.log_plan import LogPlanAgent
-from memgym_envs.agents.model import ModelReasoner
+from memgym_envs.agents.log_plan import LogPlanAgent, log_plan_instructions
+from memgym_envs.agents.model import ModelReasoner, acts_in_text
 from memgym_envs.agents.phases import ScriptedPhases
 from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.agents.scribe import Scribe
@@ -16,7 +17,7 @@ from memgym_envs.memory_spaces.protocols import Reasoner
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET, parse_name
 from memgym_envs.registry import ENTRIES
 from memgym_envs.utils.imports import resolve
-from memgym_envs.wrappers import ManagedMemory, Scaffolded
+from memgym_envs.wrappers import ManagedMemory, Scaffolded, ToolsInPrompt
 
 
 def scaffold_of(strategy: str) -> str | None:
@@ -62,12 +63,19 @@ def reasoner_for(
 def make_env(
     env_id: str, options: Mapping[str, Any], name: str, models: ModelRoles, strategy: Any = None
 ) -> gym.Env[Any, Any]:
-    """With its memory managed as the name says. `strategy` may stand for that name."""
+    """With its memory managed as the name says. `strategy` may stand for that name.
+
+    Its observation is the exact prompt of the reasoner that `reasoner_for` gives.
+    """
     named = parse_name(name_for(strategy, name))
     budget = {"budget": FULL_BUDGET} if named.is_full else {}
     env: gym.Env[Any, Any] = gym.make(env_id, **{**options, **budget})
     if named.scaffold:
-        return Scaffolded(env, named.scaffold, named.hooks)
-    if named.is_self:
-        return env
-    return ManagedMemory(env, models.strategy(named.strategy if strategy is None else strategy))
+        scaffolded = Scaffolded(env, named.scaffold, named.hooks)
+        if not (models.reasoner or named.phases):
+            return scaffolded
+        return ToolsInPrompt(scaffolded, partial(log_plan_instructions, scaffolded.scaffold))
+    if not named.is_self:
+        env = ManagedMemory(env, models.strategy(named.strategy if strategy is None else strategy))
+    in_text = models.reasoner and acts_in_text(models.reasoner, models.text_actions)
+    return ToolsInPrompt(env) if in_text else env

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from memgym_envs.memory_spaces.protocols import InfrastructureError
+
 MAX_KEPT_BYTES = 1 << 20
 MAX_PRINTED_BYTES = 64 << 20
 MAX_STATE_BYTES = 16 << 20
@@ -30,12 +32,17 @@ done
 """.replace("\n", " ")
 
 
-class SandboxError(RuntimeError):
+class SandboxError(InfrastructureError):
     """The sandbox cannot start or has broken."""
 
+    end_reason = "sandbox_error"
+    source = "The sandbox"
 
-class Wrecked(SandboxError):
+
+class Wrecked(SandboxError, scored=True):
     """It has broken in a way that the agent's commands or code could have caused."""
+
+    end_reason = "sandbox_wrecked"
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,13 @@ from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.model import ModelError
-from memgym_envs.memory_spaces.protocols import Info, Observation
+from memgym_envs.memory_spaces.protocols import Info, InfrastructureError, Observation
 from memgym_envs.memory_spaces.strategies.parser import parse_name
-from memgym_envs.sandbox import SandboxError, Wrecked
-from memgym_envs.tracks.web.browser import BrowserError
+from memgym_envs.sandbox import Wrecked
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
 from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT
 
 SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
-_FAILURES = {
-    ModelError: "model_error",
-    SandboxError: "sandbox_error",
-    BrowserError: "browser_error",
-}
 
 
 @dataclass(frozen=True)
@@ -115,9 +108,9 @@ class TextEnv:
             if isinstance(start, Snapshot):
                 return self._shown(*restore(self.env, start))
             return self._shown(*self.env.reset(seed=start.seed, options={"task_id": start.task_id}))
-        except tuple(_FAILURES) as error:
-            ending = next(name for kind, name in _FAILURES.items() if isinstance(error, kind))
-            return TextStep([], {"end_reason": ending, "error": str(error)}, truncated=True)
+        except InfrastructureError as error:
+            info = {"end_reason": error.unscored_ending, "error": str(error)}
+            return TextStep([], info, truncated=True)
 
     def step(self, reply: Any) -> TextStep:
         obs, reward, _, truncated, info = self.env.step(reply)

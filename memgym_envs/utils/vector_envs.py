@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 
@@ -31,6 +32,16 @@ def place_in_vector(bare: Any) -> Place | None:
         if found := [place for place in places if place.env.unwrapped is bare]:
             return found[0]
     return None
+
+
+def own_option(bare: Any, name: str, option: Any) -> Any:
+    """A vector gives all its environments the same options, so a list has one for each."""
+    if not isinstance(option, list | tuple | np.ndarray):
+        return option
+    if (place := place_in_vector(bare)) is None or place.number >= len(option):
+        raise ValueError(f"A list as {name} is for a vector, with one for each environment.")
+    own = option[place.number]
+    return own.item() if isinstance(own, np.generic) else own
 
 
 def _guarded(visitor: Callable[..., Any], takes_parcel: bool, bare: Any) -> Any:

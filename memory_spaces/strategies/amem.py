@@ -22,10 +22,16 @@ _REQUEST = (
 
 @dataclass
 class AMem(Retrieval, WritingStrategy):
-    """Each passage is a note, linked both ways to `links` others. A recalled note brings its own.
+    """Retrieval of linked notes: each passage is a note, and a recalled one brings its neighbours.
 
-    A model gives each step keywords and a context to be found by, and picks its links from the
-    nearest notes. Without one, notes are linked by the rarest names and values that they share.
+    Args:
+        links: How many others a new note is linked to, both ways.
+        model: Gives each step keywords and a context to be found by, and picks its links from the
+            nearest notes. Without one, notes are linked by the rarest names and values they share.
+        top: How many are recalled for the task, and as many for the newest step.
+        share: The most of the room that they take.
+        embedder: A sentence-transformers name or model, or a function from texts to vectors.
+            Without one, nearness is BM25.
     """
 
     links: int = 3

@@ -125,9 +125,16 @@ class Buffered(Passive):
 
 @dataclass
 class ChatRag(Buffered, Retrieval):
-    """Stores messages as they are, and recalls the `top` passages nearest to the incoming one.
+    """Stores a conversation's messages as they are, and recalls those nearest to the incoming one.
 
-    Where fewer share a word with it, the newest make up the number.
+    Where too few share a word with it, the newest make up the number.
+
+    Args:
+        top: How many passages are recalled.
+        embedder: Measures nearness. Without one it is BM25.
+        batch: The messages, two to a step, that are written to memory at once.
+        buffer: The newest messages, which wait in the context.
+        share: The most of the room that what is shown of memory takes.
     """
 
     top: int = 30
@@ -150,7 +157,18 @@ class ChatRag(Buffered, Retrieval):
 
 @dataclass
 class Awe(ChatRag, Mem0, Instructed):
-    """Agent-written, external: the same with facts, which are extracted and reconciled."""
+    """Agent-written, external: stores facts about the user, and recalls those nearest to a message.
+
+    Args:
+        top: How many facts are recalled.
+        model: Extracts the facts and reconciles them. Without one, they are the user's sentences.
+        embedder: Measures nearness. Without one it is BM25.
+        batch: The messages, two to a step, that are written to memory at once.
+        buffer: The newest messages, which wait in the context.
+        share: The most of the room that what is shown of memory takes.
+        instructions: What to note.
+        revisions: Later instructions, by the number of periods after which each holds.
+    """
 
     def _request(self, view: View) -> str:
         return f"{self._in_force(view)}\n{_AS_FACTS}"
@@ -163,8 +181,16 @@ class Awe(ChatRag, Mem0, Instructed):
 class Awi(Buffered, WritingStrategy, Instructed):
     """Agent-written, in context: a file of `label: value` lines, shown whole, the newest last.
 
-    Without a model an entry is a sentence about the user. Entries go only for lack of room, the
-    oldest first.
+    Entries go only for lack of room, the oldest first.
+
+    Args:
+        path: The file.
+        model: Writes the entries. Without one, an entry is a sentence about the user.
+        batch: The messages, two to a step, that are written to memory at once.
+        buffer: The newest messages, which wait in the context.
+        share: The most of the room that what is shown of memory takes.
+        instructions: What to note.
+        revisions: Later instructions, by the number of periods after which each holds.
     """
 
     path: str = field(default="user.md", kw_only=True)

@@ -13,7 +13,7 @@ HEADING_TOKENS = 24  # the most that a summary or a recall takes beyond its text
 
 
 class Passive:
-    """Does nothing, which leaves it all to overflow."""
+    """The strategy `none`: it does nothing, so the oldest steps are lost to overflow."""
 
     def reset(self) -> None:
         pass
@@ -29,6 +29,8 @@ def check_share(share: float) -> None:
 
 def ranges(op: str, view: View, chosen: Sequence[Block]) -> list[Operation]:
     """One operation for each unbroken run of the chosen steps."""
+    if not chosen:
+        return []
     wanted = {block.first for block in chosen}
     groups = itertools.groupby(view.steps, key=lambda block: block.first in wanted)
     runs = (list(run) for is_chosen, run in groups if is_chosen)

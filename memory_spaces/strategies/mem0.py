@@ -40,10 +40,17 @@ def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
 
 @dataclass
 class Mem0(Retrieval, WritingStrategy):
-    """Stores facts in place of passages, and reconciles each new one with those that it has.
+    """Retrieval of facts, each of which is added, or updates or deletes a stored one.
 
     Without a model, a fact is a statement with a name or a value. It updates one that has the
     same subject and wording, and deletes one whose terms it all repeats and calls withdrawn.
+
+    Args:
+        model: Extracts the facts and reconciles them.
+        top: How many are recalled for the task, and as many for the newest step.
+        share: The most of the room that they take.
+        embedder: A sentence-transformers name or model, or a function from texts to vectors.
+            Without one, nearness is BM25.
     """
 
     top: int = 20

@@ -24,9 +24,14 @@ _REQUEST = (
 class Notes(WritingStrategy):
     """When the context is full, moves the oldest steps' key lines to a file, and recalls that.
 
-    A step's key lines are its action and the `lines` of output that share most literals with the
-    task and with later actions. The notes take at most `share` of the room; the oldest go first.
-    With a model, it rewrites the notes instead.
+    A step's key lines are its action, and the output that shares most literals with the task and
+    with later actions.
+
+    Args:
+        lines: How many lines of a step's output are kept.
+        share: The most of the room that the notes take. The oldest go first.
+        path: The file.
+        model: Rewrites the notes, in place of that choice of lines.
     """
 
     lines: int = 4

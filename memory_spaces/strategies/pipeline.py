@@ -8,7 +8,11 @@ from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 
 
 class Pipeline:
-    """Runs its stages in order. Each sees the memory as the one before would leave it."""
+    """Several strategies as one. Each sees the memory as the one before would leave it.
+
+    Args:
+        *stages: The strategies, in the order in which they run.
+    """
 
     def __init__(self, *stages: Strategy) -> None:
         self.parts = stages

@@ -53,9 +53,15 @@ def best(scores: Scores, top: int) -> list[int]:
 
 @dataclass
 class Retrieval(Passive):
-    """Recalls up to `top` passages for the task and as many for the newest step.
+    """Indexes the steps that leave the context as passages, and recalls the nearest at each step.
 
-    They take at most `share` of the room. Nearness is BM25, or the cosine under an `embedder`.
+    The index does not count against `memory_budget`.
+
+    Args:
+        top: How many are recalled for the task, and as many for the newest step.
+        share: The most of the room that they take.
+        embedder: A sentence-transformers name or model, or a function from texts to vectors.
+            Without one, nearness is BM25.
     """
 
     top: int = 10
@@ -135,7 +141,14 @@ class Retrieval(Passive):
 
 @dataclass
 class Rag(Retrieval):
-    """Retrieval by embeddings."""
+    """Indexes the steps that leave the context as passages, and recalls the nearest by embeddings.
+
+    Args:
+        top: How many are recalled for the task, and as many for the newest step.
+        share: The most of the room that they take.
+        embedder: A sentence-transformers name or model, or a function from texts to vectors.
+            By default all-MiniLM-L6-v2.
+    """
 
     embedder: Any = field(default=DEFAULT_EMBEDDER, kw_only=True)
 
@@ -145,6 +158,13 @@ class MemoryBank(Retrieval):
     """Retrieval that forgets: nearness is multiplied by exp(-idle steps / (span * strength)).
 
     Each recall makes a passage half as strong again, and restarts its idle time.
+
+    Args:
+        span: The idle steps in which a passage that was never recalled fades to 1/e.
+        top: How many are recalled for the task, and as many for the newest step.
+        share: The most of the room that they take.
+        embedder: A sentence-transformers name or model, or a function from texts to vectors.
+            Without one, nearness is BM25.
     """
 
     span: float = 24.0

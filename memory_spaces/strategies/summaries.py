@@ -41,7 +41,11 @@ _HOMES = {
 class Summary(WritingStrategy):
     """When the context is full, the summary so far and the oldest steps become a new summary.
 
-    It takes at most `share` of the room, and is pinned so that a flood cannot push it out.
+    It is pinned, so that a flood cannot push it out.
+
+    Args:
+        share: The most of the room that the summary takes.
+        model: Writes the text. Without one, key sentences are extracted.
     """
 
     share: float = 0.3
@@ -99,7 +103,14 @@ def _extracted(view: View, candidates: Sequence[str], tokens: int) -> list[str]:
 
 @dataclass
 class Adaptive(Summary):
-    """When the context is full, all but the newest `steps` become a summary of at most `tokens`."""
+    """When the context is full, all but the newest steps become one pinned summary.
+
+    Args:
+        share: The most of the room that the summary takes.
+        steps: How many steps stay whole, if they fit.
+        tokens: The most tokens of the summary.
+        model: Writes the text. Without one, key sentences are extracted.
+    """
 
     steps: int = 4
     tokens: int = 300
@@ -115,7 +126,13 @@ class Adaptive(Summary):
 
 @dataclass
 class Structured(Summary):
-    """A rolling summary under headings: `fields`, or else the track's."""
+    """When the context is full, folds the oldest steps into one pinned summary under headings.
+
+    Args:
+        share: The most of the room that the summary takes.
+        fields: The headings. By default the track's `summary_fields`.
+        model: Writes the text. Without one, key sentences are extracted.
+    """
 
     fields: Sequence[str] = ()
 

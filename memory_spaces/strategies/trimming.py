@@ -9,7 +9,11 @@ from memgym_envs.memory_spaces.strategies.base import Passive, oldest, ranges
 
 @dataclass
 class Window(Passive):
-    """Keeps the newest `steps` steps."""
+    """Keeps the newest steps and any pinned ones, and forgets the rest, however much room is left.
+
+    Args:
+        steps: How many are kept.
+    """
 
     steps: int = 10
 

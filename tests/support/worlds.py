@@ -70,6 +70,7 @@ class Chatter(Track):
     """Takes any words, and pays more for some than for others. Its answers fill a small budget."""
 
     task_ids = ("chat-0", "chat-1", "chat-2")
+    talk_tool = "say"
     tools = (function_tool("say", "Talk.", {"message": {"type": "string"}}, ["message"]),)
 
     def __init__(self, split, breaks=False):

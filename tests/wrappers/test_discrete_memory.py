@@ -10,7 +10,12 @@ import memgym_envs
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import embedded_reasoner
 from memgym_envs.memory_spaces.messages import transcript
-from memgym_envs.wrappers import DiscreteMemory, FixedReasoner, ManagedMemory, MemRMReward
+from memgym_envs.wrappers import (
+    ChatActions,
+    DiscreteMemory,
+    FixedReasoner,
+    MemRMReward,
+)
 from memgym_envs.wrappers.discrete_memory import DROP, KEEP, PIN, SAVE
 
 
@@ -60,7 +65,7 @@ def test_a_masked_choice_counts_as_keep():
         env.step(4)
 
 
-@pytest.mark.parametrize("inner", [make_echo, lambda: ManagedMemory(make_echo(), "none")])
+@pytest.mark.parametrize("inner", [make_echo, lambda: ChatActions(make_echo())])
 def test_it_says_what_it_wraps(inner):
     with pytest.raises(TypeError, match="wraps FixedReasoner"):
         DiscreteMemory(inner())

@@ -34,7 +34,9 @@ def export(
     ) as output:
         episodes = distinct_episodes(files)
         ended = [
-            each for each in episodes if each.end_reason not in (None, *INFRASTRUCTURE_ENDINGS)
+            each
+            for each in episodes
+            if each.end_reason and each.end_reason not in INFRASTRUCTURE_ENDINGS
         ]
         good = [each for each in ended if min_reward is None or each.task_reward >= min_reward]
         if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):

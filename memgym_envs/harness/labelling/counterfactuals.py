@@ -14,12 +14,14 @@ from memgym_envs.harness.replay.diagnosis import canonical
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import copy_messages, text_of, without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
     Info,
     Observation,
     Reasoner,
+    Strategy,
     Transition,
 )
 from memgym_envs.memory_spaces.strategies import Passive
@@ -77,7 +79,6 @@ class Brancher:
         self._core, self._reasoner_for, self._kind = core, reasoner_for, kind
         self._trials, self._branches = trials, itertools.count()
         self._baseline: tuple[State | None, list[Any]] = (None, [])
-        core.memory.budget = FULL_BUDGET
         self._strategy = core.memory.strategy
         self._has_index = bool(stored_by(self._strategy))
 
@@ -110,13 +111,10 @@ class Brancher:
 
     def _restore(self, moment: ForkPoint, state: State) -> tuple[Observation, Info]:
         assert moment.saved is not None
-        core, strategy = self._core, self._strategy
-        core.memory.strategy = Passive()
-        if strategy is not None and self._has_index:
-            load_into(strategy, moment.index)
-            core.memory.strategy = strategy
-        memory = (state, *moment.saved["memory"][1:])
-        return core.load_state(moment.saved | {"settings": core.settings(), "memory": memory})
+        strategy: Strategy = Passive()
+        if self._strategy is not None and self._has_index:
+            load_into(strategy := self._strategy, moment.index)
+        return self._core.load_counterfactual(moment.saved, state, FULL_BUDGET, strategy)
 
     def _outcome(self, reasoner: Reasoner, moment: ForkPoint, state: State) -> float | None:
         obs, info = self._restore(moment, state)
@@ -129,11 +127,8 @@ class Brancher:
     def _effect(self, reasoner: Reasoner, moment: ForkPoint, state: State) -> str | None:
         obs, _ = self._restore(moment, state)
         turns: list[Transition] = []
-        self._core.watchers.append(turns.append)
-        try:
+        with self._core.hooked(Hooks(watch=turns.append)):
             *_, info = self._core.step(as_action(decide(reasoner, obs)))
-        finally:
-            self._core.watchers.remove(turns.append)
         answer = without_status("\n".join(turns[0].observed))
         # Commands that print the same may differ in what they earn, or in what they leave to do.
         effect = answer, info["task_reward"], info["end_reason"], self._core.facts()

@@ -1,6 +1,5 @@
 """The rows of one live episode: its strategy's own compressions, and perturbations."""
 
-import copy
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -20,6 +19,7 @@ from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
 from memgym_envs.memory_spaces.strategies.base import state_of, stored_by
+from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
 from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of
 from memgym_envs.tracks.synthetic.track import SyntheticTrack
@@ -143,9 +143,7 @@ class _Episode:
         return any(fact.visible_in(text) for fact in moment.facts)
 
     def _condensed(self, moment: ForkPoint, run: Sequence[Block], summary: str) -> State | None:
-        memory = copy.copy(self.core.memory)
-        (memory.context, memory.files), memory.step = moment.state, moment.step
-        memory.gates, memory.changes, memory.off_record = [], [], None
+        memory = self.core.memory.trial(moment.state, moment.step, FULL_BUDGET)
         steps = {"first": run[0].first, "last": run[-1].last}
         result = memory.run({"op": "condense", **steps, "summary": summary}, "strategy")
         return memory.state if result["ok"] else None

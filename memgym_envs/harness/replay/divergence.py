@@ -21,7 +21,8 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.models.backend import calls_as_text
-from memgym_envs.wrappers.chat_actions import describe_tools, reply_action
+from memgym_envs.wrappers.chat_actions import reply_action
+from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 ASKS = ("events", "first", "changed")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -47,9 +48,9 @@ def _actions(action: Mapping[str, Any]) -> list[str]:
     return [canonical(each) for each in done if each]
 
 
-def _actions_in(message: Message, tools: Tools) -> list[str]:
+def _actions_in(message: Message, tools: Tools, talk_tool: str | None) -> list[str]:
     """Two replies in prose alone are the same action, since no wording is the right one."""
-    called = _actions(reply_action(message, tools, 0)) if tools else []
+    called = _actions(reply_action(message, tools, 0, talk_tool)) if tools else []
     return called or ([canonical(commands_in(message))] if message["content"].strip() else [])
 
 
@@ -69,6 +70,7 @@ class Divergence:
             raise ValueError(f"ask must be one of {', '.join(ASKS)}, not {ask!r}.")
         self._episode, self._policy, self._budget, self._ask = recorded, policy, budget, ask
         self._tools = recorded.tools or inferred_tools(recorded)
+        self._talk_tool = recorded.talk_tool
         self._as_text = text_actions or not getattr(policy, "takes_tools", True)
         self._recorded = recorded.prompts() if control else None
         self._total, self._changed = 0, False
@@ -82,7 +84,10 @@ class Divergence:
         self._total += 1
         if not self._changed or (self._ask == "first" and self._judged):
             return
-        expected, chosen = _actions_in(action, self._tools), self._choice(frame.messages, frame)
+        expected, chosen = (
+            _actions_in(action, self._tools, self._talk_tool),
+            self._choice(frame.messages, frame),
+        )
         verdict = {"step": frame.step + 1, "recorded": expected, "chosen": chosen}
         verdict["diverged"] = chosen != expected
         if recorded:
@@ -102,7 +107,9 @@ class Divergence:
             first, *rest = calls_as_text(prompt)
             first["content"] += f"\n\n{describe_tools(tools)}"
             prompt, tools = [first, *rest], ()
-        return _actions_in(chat_within_window(self._policy, prompt, tools)[0].message, self._tools)
+        return _actions_in(
+            chat_within_window(self._policy, prompt, tools)[0].message, self._tools, self._talk_tool
+        )
 
     def result(self) -> dict[str, Any]:
         return rates([{"total_steps": self._total, "judged": self._judged}]) | {

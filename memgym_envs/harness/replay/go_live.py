@@ -5,15 +5,16 @@ from typing import Any
 
 import gymnasium as gym
 
-from memgym_envs.env import ReplayDiverged
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_recorded_episode
+from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.memory_spaces.spaces import AnyText
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.track import ReplayDiverged
 
 
 def _texts(messages: Sequence[Message]) -> list[str]:
@@ -32,13 +33,13 @@ def compute_auto_fork_step(
 
     The budget and the tokenizer default to the recording's. Token counters are not compared.
     """
-    script = as_recorded_episode(recording)
-    if tokenizer is None and script.settings.get("tokenizer") != "estimate":
-        tokenizer = script.settings.get("tokenizer")
-    budget = budget or script.settings.get("budget", DEFAULT_BUDGET)
-    frames = script.under(make_strategy(strategy, model=model), budget, token_counter(tokenizer))
-    for frame, (recorded, _) in zip(frames, script.prompts(), strict=True):
-        if script.action_after(frame.step) and _texts(frame.messages) != _texts(recorded):
+    episode = as_recorded_episode(recording)
+    if tokenizer is None and episode.settings.get("tokenizer") != "estimate":
+        tokenizer = episode.settings.get("tokenizer")
+    budget = budget or episode.settings.get("budget", DEFAULT_BUDGET)
+    frames = episode.under(make_strategy(strategy, model=model), budget, token_counter(tokenizer))
+    for frame, (recorded, _) in zip(frames, episode.prompts(), strict=True):
+        if episode.action_after(frame.step) and _texts(frame.messages) != _texts(recorded):
             return frame.step
     return None
 
@@ -49,23 +50,20 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     The environment's own strategy and budget apply. Raises `ReplayDiverged` where the world
     answers otherwise than it did.
     """
-    script = as_recorded_episode(recording)
-    if not script.recording or (header := script.recording.header)["step"] != 0:
+    episode = as_recorded_episode(recording)
+    if not episode.recording or (header := episode.recording.header)["step"] != 0:
         raise ValueError("A live fork needs an episode that RecordTrajectory saw from its reset.")
-    if step is None or not 0 <= step < len(script.steps):
-        raise ValueError(f"The recording has steps 0 to {len(script.steps) - 1}, not {step}.")
+    if step is None or not 0 <= step < len(episode.steps):
+        raise ValueError(f"The recording has steps 0 to {len(episode.steps) - 1}, not {step}.")
     options: Info = {name: header[name] for name in ("task_id", "world_seed") if name in header}
     obs, info = env.reset(seed=header["seed"], options=options)
-    _check(0, obs["messages"][1:], script.steps[0][1:])
+    _check(0, obs["messages"][1:], episode.steps[0][1:])
     turns: list[Transition] = []
-    bare(env).watchers.append(turns.append)
-    try:
-        for number, record in enumerate(script.recording.steps[:step], 1):
+    with bare(env).hooked(Hooks(watch=turns.append)):
+        for number, record in enumerate(episode.recording.steps[:step], 1):
             is_chat = isinstance(env.action_space, AnyText)
-            obs, _, _, _, info = env.step(script.steps[number][0] if is_chat else record["action"])
-            _check(number, turns.pop().whole[1:], script.steps[number][1:])
-    finally:
-        bare(env).watchers.remove(turns.append)
+            obs, _, _, _, info = env.step(episode.steps[number][0] if is_chat else record["action"])
+            _check(number, turns.pop().whole[1:], episode.steps[number][1:])
     return obs, info
 
 

@@ -11,18 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
+
 from memgym_envs.env import default_reserve
 from memgym_envs.harness.logs.message_formats import chat_messages
 from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_log, stored_format
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.events import file_message
-from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.message_memory import split_steps
 from memgym_envs.memory_spaces.messages import Message, step_mark, text_of, without_status
 from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.off_record import OffRecordMemory
 from memgym_envs.memory_spaces.operations import Result
-from memgym_envs.memory_spaces.protocols import Strategy
+from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS, Strategy
 from memgym_envs.memory_spaces.tokens import Count, message_tokens
+from memgym_envs.registry import ENTRIES
+from memgym_envs.utils.imports import resolve
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.wrappers.recording.trajectory import FORMAT, Trajectory, read_trajectories
 
@@ -66,13 +70,19 @@ class RecordedEpisode:
     def settings(self) -> Mapping[str, Any]:
         return self.recording.header.get("settings", {}) if self.recording else {}
 
+    @functools.cached_property
+    def talk_tool(self) -> str | None:
+        """That of the track which it was played on, if that is registered."""
+        track = resolve(gym.spec(self.source).kwargs["track"]) if self.source in ENTRIES else None
+        return getattr(track, "talk_tool", None)
+
     def _tool_tokens(self, count: Count) -> int:
         are_sent = self.tools and not self.settings.get("tools_in_prompt")
         return count(json.dumps(self.tools)) if are_sent else 0
 
     @functools.cached_property
     def _crossings(self) -> dict[int, Any]:
-        """The steps that put or answered a question off the record, and what `Memory.cross` got."""
+        """The steps that put or answered a question off the record, and how the next is put."""
         records = enumerate(self.recording.steps if self.recording else (), 1)
         return {step: record["off_record"] for step, record in records if "off_record" in record}
 
@@ -122,8 +132,7 @@ class RecordedEpisode:
 
     def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
         """One of our own recordings gets just the prompts that its environment would have made."""
-        memory = self._memory(budget, count)
-        memory.strategy = strategy
+        memory = self._memory(strategy, budget, count)
         memory.start(self.steps[0], self._tool_tokens(count))
         for number, step in enumerate(self.steps):
             if number:
@@ -143,14 +152,17 @@ class RecordedEpisode:
             results = memory.strategy_results
             yield Frame(number, memory.context.messages, memory.used, losses, results, files)
 
-    def _memory(self, budget: int, count: Count) -> Memory:
+    def _memory(self, strategy: Strategy, budget: int, count: Count) -> OffRecordMemory:
         if not (self.recording and (settings := self.settings)):
-            return Memory(budget, _MEMORY_BUDGET, 0, count, shows_status=False)
+            return OffRecordMemory(
+                budget, _MEMORY_BUDGET, 0, count, shows_status=False, strategy=strategy
+            )
         was_default = settings["reserve"] == default_reserve(settings["budget"])
         reserve = default_reserve(budget) if was_default else settings["reserve"]
-        memory = Memory(budget, settings["memory_budget"], reserve, count)
-        memory.fields = self.recording.header.get("summary_fields", memory.fields)
-        return memory
+        fields = self.recording.header.get("summary_fields", SUMMARY_FIELDS)
+        return OffRecordMemory(
+            budget, settings["memory_budget"], reserve, count, strategy=strategy, fields=fields
+        )
 
 
 def _without(messages: Sequence[Message], others: Sequence[Message]) -> list[Message]:
@@ -197,12 +209,12 @@ def as_recorded_episode(episode: Any, file: str = "") -> RecordedEpisode:
         return RecordedEpisode(file, task, source, steps, tools, sent)
     if isinstance(episode, list):
         return RecordedEpisode(file, "", "chat", split_steps(chat_messages(episode, "The list")))
-    if len(found := _scripts_in(Path(episode))) != 1:
+    if len(found := _episodes_in(Path(episode))) != 1:
         raise ValueError(f"{episode} holds {len(found)} episodes. Pass one, from read_episodes.")
     return found[0]
 
 
-def _scripts_in(file: Path, **options: Any) -> list[RecordedEpisode]:
+def _episodes_in(file: Path, **options: Any) -> list[RecordedEpisode]:
     kind = stored_format(file)
     episodes = (
         read_trajectories(file) if kind == FORMAT else [] if kind else read_log(file, **options)
@@ -233,5 +245,5 @@ def read_episodes(
     files = dict.fromkeys(
         file for path in listed for file in guarded(functools.partial(log_files, path))
     )
-    reads = (functools.partial(_scripts_in, f, **options) for f in files)
-    return [script for read in reads for script in guarded(read)]
+    reads = (functools.partial(_episodes_in, f, **options) for f in files)
+    return [episode for read in reads for episode in guarded(read)]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.off_record import OffRecord
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.memory_spaces.protocols import OffRecord
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.amemgym import scoring, user_simulator
 from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id_of
@@ -57,6 +57,7 @@ class AMemGymTrack(Track):
         "Those questions are off the record: afterwards your memory is as it was before them."
     )
     summary_fields = ("Facts about the user", "What has changed", "Requests")
+    talk_tool = "say"
     tools = (
         function_tool("say", "Reply to the user.", {"message": {"type": "string"}}, ["message"]),
     )

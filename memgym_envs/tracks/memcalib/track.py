@@ -51,6 +51,7 @@ class MemCalibTrack(Track):
         "Answer the question in one reply. Some memories may be outdated, or about another person "
         "or matter: leave those unmentioned. Give each of the others the weight that it is due."
     )
+    talk_tool = "say"
     tools = (
         function_tool("say", "Reply to the user.", {"message": {"type": "string"}}, ["message"]),
     )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from memgym_envs.env import ReplayDiverged
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.model import ModelError, Reply, RequestRefused, with_control
+from memgym_envs.track import ReplayDiverged
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.commands import (
     DONE,

@@ -44,6 +44,7 @@ class _Progress:
 
 class Tau2Track(Track):
     summary_fields = ("Customers and cases", "Requests", "Facts", "Actions so far", "Problems")
+    talk_tool = SAY
 
     def __init__(
         self,

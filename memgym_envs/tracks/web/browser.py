@@ -10,6 +10,7 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.utils.imports import require
 
 SETTING = "MEMGYM_CHROMIUM"
@@ -37,8 +38,11 @@ _FLAGS = [
 T = TypeVar("T")
 
 
-class BrowserError(RuntimeError):
+class BrowserError(InfrastructureError):
     """The browser could not start, crashed or hung."""
+
+    end_reason = "browser_error"
+    source = "The browser"
 
 
 def executable() -> str | None:

@@ -1,0 +1,52 @@
+"""How a wrapper reaches into the environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from memgym_envs.memory_spaces.protocols import Gate, Strategy, Transition
+
+
+class Hooks(NamedTuple):
+    """All that a wrapper may ask of `MemoryEnv`. Each is optional.
+
+    The first three last from a reset or a restore until the next one. The other two hold for a
+    step.
+
+    Args:
+        strategy: Manages memory, which takes the `memory` tool out of the tools and the prompt.
+        describe_tools: From the tool schemas to a text that stands for them in the system message.
+        max_memory_steps: Replaces the environment's own limit.
+        gate: Sees each change by the policy or the strategy, and returns a reason to refuse it.
+        watch: Is given the `Transition` of each step of the bare environment.
+    """
+
+    strategy: Strategy | None = None
+    describe_tools: Callable[[list[dict[str, Any]]], str] | None = None
+    max_memory_steps: int | None = None
+    gate: Gate | None = None
+    watch: Callable[[Transition], None] | None = None
+
+
+class HookScope:
+    """Keeps hooks on a stack for a `with` block. `contextmanager` is too slow for each step."""
+
+    def __init__(self, stack: list[Hooks], hooks: Sequence[Hooks]) -> None:
+        self._stack, self._hooks = stack, hooks
+
+    def __enter__(self) -> None:
+        self._depth = len(self._stack)
+        self._stack += self._hooks
+
+    def __exit__(self, *_: object) -> None:
+        del self._stack[self._depth :]
+
+
+def lasting_hooks(stack: Sequence[Hooks]) -> Hooks:
+    """What an episode keeps of several wrappers' hooks. Of two that give one, the first wins."""
+    strategies = [each.strategy for each in stack if each.strategy is not None]
+    if len(strategies) > 1:
+        names = " and ".join(type(each).__name__ for each in strategies)
+        raise TypeError(f"{names} would both manage one memory. Use one, or a Pipeline of them.")
+    limits = (each.max_memory_steps for each in stack if each.max_memory_steps is not None)
+    describers = (each.describe_tools for each in stack if each.describe_tools)
+    return Hooks(next(iter(strategies), None), next(describers, None), next(limits, None))
