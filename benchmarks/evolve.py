@@ -8,10 +8,11 @@ from parts.report import arguments, finish
 import memgym_envs
 from memgym_envs.evolution import ledger
 from memgym_envs.evolution.amemgym import ARMS
-from memgym_envs.evolution.run import AMEMGYM, train_specialist
+from memgym_envs.evolution.run import train_specialist
 from memgym_envs.harness.tables import markdown
 
 BESIDE = ["window(steps=16)", "full"]  # AutoMem's window
+AMEMGYM = "MemGym/AMemGym-v0"
 GAMES = {
     "crafter": {"env_id": "MemGym/Crafter-v0", "selection": 16, "test": 30},
     "minihack": {"env_id": "MemGym/MiniHack-v0", "selection": 48, "test": 96},

@@ -6,12 +6,14 @@ from parts import personal_memcalib
 from parts.report import arguments, counter, finish
 
 import memgym_envs
-from memgym_envs.harness.bench.off_policy import ENV_ID, compare_both_ways
+from memgym_envs.harness.bench.compare import BenchSettings
+from memgym_envs.harness.bench.off_policy import compare_both_ways
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.memory_spaces.strategies import ASSISTANTS
 from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES
 from memgym_envs.utils.imports import require
 
+ENV_ID = "MemGym/AMemGym-v0"
 BUDGETS = (4000, 2000)  # the default, and one that the reader's short replies still overflow
 
 
@@ -30,8 +32,9 @@ def assistants(budget, users, out):
 def off_policy(users, out):
     """The reader asks about what its strategy has lost, so the conversations differ."""
     options = {"split": "test", "budget": min(BUDGETS), "asks": 4}
-    job = "native", [ENV_ID], list(ASSISTANTS), users, out / "amemgym-asking", options
-    return compare_both_ways(*job, noise=False, progress=counter("off-policy"))["off_policy"]
+    job = [ENV_ID], list(ASSISTANTS), users, out / "amemgym-asking", options
+    settings = BenchSettings(*job, noise=False, progress=counter("off-policy"))
+    return compare_both_ways("native", settings)["off_policy"]
 
 
 def summary(row):

@@ -1,6 +1,6 @@
 """The table of tracks. A row here, or a call to `register`, makes an id."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -9,9 +9,12 @@ import gymnasium as gym
 class TrackSpec(NamedTuple):
     summary: str
     reasoner: str | Callable[..., Any] | None
+    labelling: Sequence[Mapping[str, Any]] = ()
+    evolver: str | Callable[..., Any] | None = None
 
 
 ENTRIES: dict[str, TrackSpec] = {}
+DEFAULT_ENV = "MemGym/SWE-v0"
 
 
 def register(
@@ -20,15 +23,29 @@ def register(
     *,
     summary: str = "",
     reasoner: str | Callable[..., Any] | None = None,
+    labelling: Sequence[Mapping[str, Any]] = (),
+    evolver: str | Callable[..., Any] | None = None,
     **defaults: Any,
 ) -> None:
     """Make a track available to `gym.make`, the commands and the conformance suite.
 
-    `track` and `reasoner` are classes or "module:name" strings. The reasoner is built from the
-    track. `defaults` are arguments of `MemoryEnv` or of the track.
+    A class or a function may be given as a "module:name" string, which is imported at first use.
+
+    Args:
+        env_id: A Gymnasium id, such as "Mine/Corridor-v0".
+        track: A `Track` subclass, or a function of `split` and options that returns a track.
+        summary: Its line in `memgym list`.
+        reasoner: Plays where no model is given. It is built from the track, and maps an
+            observation to a command.
+        labelling: The recipes of `memgym rm label`, each a dict with a `kind` of label, and any of
+            `share`, `options`, `methods`, `strategies` and `moments`. A track without any gets
+            outcome labels, and only when `--env` names it.
+        evolver: What `evolve` runs in place of revising a scaffold, when none is given. It takes
+            the `EvolveSettings` and returns a ledger.
+        **defaults: Arguments of `MemoryEnv` or of the track, such as `budget`.
     """
     gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
-    ENTRIES[env_id] = TrackSpec(summary, reasoner)
+    ENTRIES[env_id] = TrackSpec(summary, reasoner, labelling, evolver)
 
 
 def env_ids() -> list[str]:
@@ -36,11 +53,27 @@ def env_ids() -> list[str]:
     return list(ENTRIES)
 
 
+def _played_with(options: Mapping[str, Any], *recipes: dict[str, Any]) -> list[dict[str, Any]]:
+    return [each | {"options": options} for each in recipes]
+
+
+# Shares of labels add up to about 100. A slow world gets few forks and many cheap labels. In a
+# game one changed move changes the score by chance, so it is labelled by the next action.
+_FEW_FORKS = {"methods": (), "moments": 2}
+_BY_NEXT_ACTION = {"kind": "action", "share": 4, "methods": ("drop", "extract")}
+
 register(
     "MemGym/SWE-v0",
     "memgym_envs.tracks.swe.choice:swe_track",
     summary="Fix bugs in a real Python library, from a shell",
     reasoner="memgym_envs.agents.swe:follower",
+    labelling=_played_with(
+        {"budget": 1500, "max_steps": 15},
+        {"kind": "evidence", "share": 7, "moments": 14},
+        {"kind": "action", "share": 2, "moments": 14},
+        {"kind": "effect", "share": 0.2, **_FEW_FORKS},
+        {"kind": "outcome", "share": 0.1, **_FEW_FORKS},
+    ),
     budget=4000,
     max_steps=50,
 )
@@ -49,6 +82,7 @@ register(
     "memgym_envs.tracks.dr.track:DrTrack",
     summary="Follow a chain of facts through searches, reading each page once",
     reasoner="memgym_envs.agents.reader:Reader",
+    labelling=[{"kind": "outcome", "share": 22, "methods": "all"}],
     budget=4000,
     max_steps=10_000,
 )
@@ -57,6 +91,7 @@ register(
     "memgym_envs.tracks.codeqa.track:CodeQaTrack",
     summary="Read a repository and a debugging effort on it, then answer questions",
     reasoner="memgym_envs.agents.reader:Reader",
+    labelling=[{"kind": "outcome", "share": 14, "methods": "all"}],
     budget=4000,
     max_steps=10_000,
 )
@@ -65,6 +100,11 @@ register(
     "memgym_envs.tracks.tau2.track:Tau2Track",
     summary="Serve customers under a policy, with tools, on tau2-bench's domains",
     reasoner="memgym_envs.agents.tau2:Tau2Follower",
+    labelling=_played_with(
+        {"chain": 3, "budget": 9000},
+        {"kind": "outcome", "share": 11},
+        {"kind": "construction", "share": 6},
+    ),
     budget=14_000,
     max_steps=2000,
     max_memory_steps=200,
@@ -74,6 +114,12 @@ register(
     "memgym_envs.tracks.web.track:WebTrack",
     summary="Carry values across the pages of a web app, in a real browser",
     reasoner="memgym_envs.agents.web:WebFollower",
+    labelling=_played_with(
+        {"budget": 2500},
+        {"kind": "evidence", "share": 7, "moments": 14},
+        {"kind": "construction", "share": 2, "moments": 14},
+        {"kind": "outcome", "share": 0.1, **_FEW_FORKS},
+    ),
     budget=4000,
     max_steps=60,
 )
@@ -82,6 +128,7 @@ register(
     "memgym_envs.tracks.crafter.track:CrafterTrack",
     summary="Survive, mine and craft in a world far larger than the view",
     reasoner="memgym_envs.agents.crafter.player:CrafterPlayer",
+    labelling=_played_with({"max_steps": 200}, _BY_NEXT_ACTION),
     budget=4000,
     memory_budget=200_000,
     max_steps=2000,
@@ -91,6 +138,7 @@ register(
     "memgym_envs.tracks.nethack.minihack:MiniHackTrack",
     summary="Solve mazes, corridors and small quests on the NetHack engine",
     reasoner="memgym_envs.agents.nethack.player:MiniHackPlayer",
+    labelling=[_BY_NEXT_ACTION],
     budget=4000,
     memory_budget=200_000,
     max_steps=100,
@@ -100,6 +148,7 @@ register(
     "memgym_envs.tracks.nethack.track:NetHackTrack",
     summary="Go as deep into NetHack's dungeon as you can",
     reasoner="memgym_envs.agents.nethack.player:NetHackPlayer",
+    labelling=_played_with({"max_steps": 200}, _BY_NEXT_ACTION),
     budget=6000,
     memory_budget=200_000,
     max_steps=100_000,
@@ -109,11 +158,17 @@ register(
     "memgym_envs.tracks.amemgym.track:AMemGymTrack",
     summary="Talk with a user whose life changes, then answer questions that depend on it",
     reasoner="memgym_envs.agents.amemgym:AMemGymReader",
+    labelling=_played_with(
+        {"periods": 3, "budget": 1500, "quiz": False, "upper_bound": False},
+        {"kind": "outcome", "share": 13},
+        {"kind": "construction", "share": 3},
+    ),
+    evolver="memgym_envs.evolution.amemgym:evolve_write_policy",
     budget=4000,
     max_steps=100_000,
     max_memory_steps=2000,
 )
-register(
+register(  # one step and no events, so there is nothing to label
     "MemGym/MemCalib-v0",
     "memgym_envs.tracks.memcalib.track:MemCalibTrack",
     summary="Answer a question, using each memory neither too much nor too little",

@@ -1,5 +1,6 @@
 """What a track supplies: a world. It knows nothing of memory."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -39,7 +40,8 @@ class Track(ABC):
 
     instructions = "Solve the task."
     summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
-    submission: str | None = None  # the patch handed in, on a track that an outside harness grades
+    submission: str | None = None  # what was handed in, where an outside grader is to have it
+    takes_transcripts = False  # as its argument `transcripts`, for `bench --off-policy`
     one_command_a_step = False  # where the step limit is part of the score
     runs_code = False  # so a policy can make the world print whatever it likes
     # What ends an episode with no work done. The conformance suite sends them all in turn.
@@ -102,6 +104,25 @@ class Track(ABC):
         Numbers are averaged, and so are lists of them, place by place. None is left out of the
         mean. Texts, such as a task revision, are counted.
         """
+        return {}
+
+    def export(self, task_id: str, submission: str, system: str) -> Any:
+        """A `submission` as JSON data, for the file of predictions that `bench` writes.
+
+        `system` names the reasoner and the strategy. No episode is running.
+        """
+        return {"task_id": task_id, "system": system, "submission": submission}
+
+    def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
+        """For `memgym tasks check`: how the task ends with its own solution, or with no work."""
+        raise NotImplementedError(f"{type(self).__name__} has no reference solutions.")
+
+    def paraphrase(self, text: str, rng: random.Random) -> str | None:
+        """For labelling: one of the world's sentences in other words. None uses general rules."""
+        return None
+
+    def diagnostics(self) -> Mapping[str, str]:
+        """For `memgym doctor`: what the track can use, each with its problem and fix, or ""."""
         return {}
 
     def picture(self) -> Any:

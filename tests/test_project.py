@@ -6,6 +6,8 @@ import sys
 import pytest
 from paths import ROOT
 
+from memgym_envs import env_ids
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A part may import only those before it.
 FLOORS = [
@@ -41,6 +43,67 @@ def test_imports_run_downward(floor):
     files = list(folder.rglob("*.py")) if folder.is_dir() else [folder.with_suffix(".py")]
     used = {part for file in files for part in imported_parts(file)}
     assert used <= set(FLOORS[: FLOORS.index(floor) + 1])
+
+
+TRACK_NAME = re.compile(
+    r"(?i:amemgym|memcalib|crafter|nethack|minihack|tau2|codeqa|webarena|synthetic)"
+    r"|(?<![A-Za-z])(?i:(?:swe|dr)(?![a-z]))|(?:Swe|Dr|Web)(?![a-z])"
+)
+MAY_NAME_TRACKS = {
+    "memgym_envs/registry.py": "the table of tracks",
+    "memgym_envs/cli/__init__.py": "the table of commands",
+    "memgym_envs/cli/rm_train.py": "the advice for those who still give --swe-episodes",
+    "memgym_envs/agents/reader.py": "the reasoner of DR and CodeQA, at its documented path",
+    "memgym_envs/harness/logs/reader.py": "the log formats of SWE-agent and tau2-bench",
+    "memgym_envs/utils/output_layouts.py": "the table of what each command stores",
+}
+
+
+def is_general(file):
+    """A track's own code is in its folder, or in a module that is named for it."""
+    parts = file.relative_to(ROOT).with_suffix("").parts
+    return not any(TRACK_NAME.search(part) or part == "web" for part in parts)
+
+
+def track_names_in(source):
+    """In imports, identifiers and strings, but not docstrings, help or the default of --env."""
+    nodes, spared = list(ast.walk(ast.parse(source))), set()
+    for node in nodes:
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if is_docstring or (isinstance(node, ast.keyword) and node.arg == "help"):
+            spared.add(node.value)
+        elif isinstance(node, ast.arguments) and "import typer" in source:
+            defaults = zip(reversed(node.args), reversed(node.defaults), strict=False)
+            spared.update(default for argument, default in defaults if argument.arg == "env")
+    texts = []
+    for node in (each for each in nodes if each not in spared):
+        texts += (value for _, value in ast.iter_fields(node) if isinstance(value, str))
+        if isinstance(node, ast.ImportFrom):
+            texts += (f"{node.module}.{alias.name}" for alias in node.names)
+    return [text for text in texts if TRACK_NAME.search(text) or re.search(r"\.web\b", text)]
+
+
+def test_no_general_module_names_a_track():
+    folders = (ROOT / name for name in ("memgym_envs", "memory_spaces", "rm", "wrappers"))
+    files = (file for folder in folders for file in folder.rglob("*.py") if is_general(file))
+    found = {file.relative_to(ROOT).as_posix(): track_names_in(file.read_text()) for file in files}
+    naming = {file: names for file, names in found.items() if names}
+    assert {file: names for file, names in naming.items() if file not in MAY_NAME_TRACKS} == {}
+    assert naming.keys() == MAY_NAME_TRACKS.keys()
+
+
+def test_the_search_for_tracks_names_knows_every_track():
+    assert all(TRACK_NAME.search(each) for each in env_ids() if each.startswith("MemGym/"))
+    for folder in (ROOT / "memgym_envs/tracks").glob("[a-z]*/"):
+        assert track_names_in(f"from memgym_envs.tracks import {folder.name}")
+    assert track_names_in("if isinstance(track, DockerSweTrack): pass")
+    assert not track_names_in('"""On SWE."""\nanswer = sweep(DROP, "WEBP")')
+
+
+def test_importing_the_package_loads_only_the_registry():
+    code = "import sys, memgym_envs; print(*(m for m in sys.modules if 'memgym_envs.' in m))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["memgym_envs.registry"]
 
 
 def python_in(page):

@@ -1,6 +1,5 @@
 """`memgym bench`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,20 +7,23 @@ import typer
 
 from memgym_envs.cli import common, model_flags
 from memgym_envs.cli.view import name_report
-from memgym_envs.harness.bench.compare import compare
+from memgym_envs.harness.bench.compare import BenchSettings, run_bench
 from memgym_envs.harness.bench.off_policy import compare_both_ways, report_both_ways
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
+from memgym_envs.registry import DEFAULT_ENV
 from memgym_envs.utils.outputs import DefaultPath
 
 
 def bench(
-    env: Annotated[str, typer.Option(help="Ids, with commas between.")] = "MemGym/SWE-v0",
+    env: Annotated[str, typer.Option(help="Ids, with commas between.")] = DEFAULT_ENV,
     strategy: Annotated[
         str, typer.Option(help="Names or module:Class, with commas. none and full always run.")
     ] = "none,full,window,mask,notes",
     episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
-    trials: Annotated[int, typer.Option(min=1, help="Runs of each episode's task.")] = 1,
+    trials: Annotated[
+        int, typer.Option(min=1, help="Runs of each episode's task.")
+    ] = BenchSettings.trials,
     out: Annotated[
         Path | None, common.out_option("The folder for the results.", "runs/bench")
     ] = None,
@@ -30,14 +32,18 @@ def bench(
     ] = "",
     split: Annotated[str, typer.Option(help="Where the tasks come from.")] = "test",
     settings: common.Settings = None,
-    seed: common.Seed = 0,
+    seed: common.Seed = BenchSettings.seed,
     workers: common.ClusterWorkers = None,
     ray: common.Ray = None,
-    scorer: Annotated[str, typer.Option(help="The MEMRM that judges the events.")] = "lite",
+    scorer: Annotated[
+        str, typer.Option(help="The MEMRM that judges the events.")
+    ] = BenchSettings.scorer,
     record: Annotated[bool, typer.Option(help="Keep every trajectory in OUT/episodes.")] = False,
     sample: Annotated[int, typer.Option(min=0, help="Or keep this many, for the report.")] = 2,
     pictures: Annotated[bool, typer.Option(help="Record game frames and screenshots.")] = False,
-    noise: Annotated[bool, typer.Option(help="Run none twice, to show the noise.")] = True,
+    noise: Annotated[
+        bool, typer.Option(help="Run none twice, to show the noise.")
+    ] = BenchSettings.noise,
     fork: Annotated[
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
     ] = None,
@@ -65,9 +71,8 @@ def bench(
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )
-    run = partial(compare_both_ways, off_policy) if off_policy else compare
     with common.progress_bar() as update:
-        results = run(
+        run = BenchSettings(
             env_ids,
             split_names(strategy, ","),
             episodes,
@@ -93,6 +98,7 @@ def bench(
             writer=writer,
             load=load,
         )
+        results = compare_both_ways(off_policy, run) if off_policy else run_bench(run)
     common.print_report(report_both_ways(results), Path(place))
     model_flags.report_spending(spending)
     name_report(Path(place))

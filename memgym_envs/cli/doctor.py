@@ -1,8 +1,6 @@
 """`memgym doctor`."""
 
 import importlib.util
-import os
-import shutil
 from typing import Annotated
 
 import gymnasium as gym
@@ -10,8 +8,9 @@ import typer
 
 from memgym_envs import rm
 from memgym_envs.cli import common
+from memgym_envs.harness.episodes import bare
 from memgym_envs.registry import ENTRIES
-from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
+from memgym_envs.sandbox import BACKENDS, engine, probe
 from memgym_envs.sandbox.backends import remedy
 from memgym_envs.utils.imports import install_command
 
@@ -25,23 +24,16 @@ _EXTRAS = {
 }
 
 
-def _try_episode(env_id: str) -> Exception | None:
+def _try_episode(env_id: str, own: dict[str, str]) -> Exception | None:
+    """The track's own checks are added to `own`."""
     try:
         with gym.make(env_id) as env:
+            own.update(bare(env).track.diagnostics())
             env.reset(seed=0)
             env.step({})
     except (ValueError, RuntimeError, OSError, ImportError) as error:
         return error
     return None
-
-
-def _try_docker() -> str:
-    try:
-        with engine.engine_errors():
-            engine.api().ping()
-    except (SandboxError, ImportError) as error:
-        return str(error)
-    return ""
 
 
 def doctor(
@@ -53,14 +45,13 @@ def doctor(
     if clean:
         common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
         return
-    problems = {env_id: _try_episode(env_id) for env_id in ENTRIES}
+    own: dict[str, str] = {}
+    problems = {env_id: _try_episode(env_id, own) for env_id in ENTRIES}
     checks = [(env_id, str(error or "")) for env_id, error in problems.items()]
     for backend in BACKENDS:
         reason = probe(backend)
         checks.append((f"sandbox: {backend}", reason and f"{reason}. Fix: {remedy(backend)}"))
-    checks.append(("Docker, for the published SWE datasets", _try_docker()))
-    has_git = shutil.which("git", path=os.defpath)
-    checks.append(("git in SWE workspaces", "" if has_git else "Fix: sudo apt install git"))
+    checks += own.items()
     checks.append((f"MEMRM: {rm.load().name}", ""))
     for extra, (module, purpose) in _EXTRAS.items():
         found = importlib.util.find_spec(module)

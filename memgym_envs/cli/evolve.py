@@ -10,6 +10,7 @@ import typer
 
 from memgym_envs.cli import common, model_flags
 from memgym_envs.evolution import ledger, run
+from memgym_envs.evolution.settings import REVIEWER, EvolveSettings
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
 from memgym_envs.utils.json_files import StrPath
@@ -29,7 +30,6 @@ def reported(
     spending = Spending(cap)
     base_url, temperature, max_tokens = model
     load = model_flags.loader(base_url, temperature, max_tokens, Path(out, ".cache"), spending)
-    given = {name: value for name, value in given.items() if value is not None}
     with common.progress_bar() as update:
         found = loop(out, load=load, processes=True, progress=update, **given)
     common.print_sections(ledger.report(found))
@@ -51,16 +51,16 @@ def evolve(
     feedback: Annotated[
         str | None, typer.Option(help="AMemGym: none, question-only, or complete, the default.")
     ] = None,
-    reviewer: Reviewer = "scripted",
-    context: Context = 32_000,
+    reviewer: Reviewer = REVIEWER,
+    context: Context = EvolveSettings.context,
     review: Annotated[int | None, typer.Option(help="Episodes to read: 4, or 8 users.")] = None,
-    selection: Selection = 24,
-    test: Test = 40,
+    selection: Selection = EvolveSettings.selection,
+    test: Test = EvolveSettings.test,
     beside: Annotated[str, typer.Option(help="Strategies to test too, with commas.")] = "",
     out: Annotated[Path | None, common.out_option("The run's folder.", "runs/evolve-ENV")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
-    seed: common.Seed = 0,
+    seed: common.Seed = EvolveSettings.seed,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
     model: model_flags.Model = None,
@@ -96,6 +96,8 @@ def evolve(
     out = Path(place)
     if "assistant" in found["settings"]:
         use = f"The last instructions in {out / 'best.json'} are the best."
+    elif "hooks" not in found["settings"]:  # a track's own subject, which is no scaffold
+        use = f"The best is version {found['best']}."
     else:
         strategy = f"files({out / 'best.toml'}{', hooks=True' * hooks})"
         use = f"To use the best: memgym bench --env {env} --strategy {shlex.quote(strategy)}"

@@ -13,6 +13,7 @@ import typer
 from memgym_envs.cli import common
 from memgym_envs.memory_spaces.messages import Message, transcript
 from memgym_envs.memory_spaces.operations import ARGUMENTS, OPERATIONS, Operation, signature
+from memgym_envs.registry import DEFAULT_ENV
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 
 _HELP = (
@@ -75,7 +76,7 @@ def _read_action(messages: list[Message]) -> dict[str, Any] | None:
 
 
 def play(
-    env_name: Annotated[str, typer.Option("--env", help="An id.")] = "MemGym/SWE-v0",
+    env_name: Annotated[str, typer.Option("--env", help="An id.")] = DEFAULT_ENV,
     task: Annotated[str | None, typer.Option(help="A task id, in place of the seed's.")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,

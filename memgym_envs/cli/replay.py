@@ -8,12 +8,13 @@ import typer
 from memgym_envs.cli import common, model_flags
 from memgym_envs.cli.view import name_report
 from memgym_envs.harness.replay import run
-from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET
 from memgym_envs.harness.replay.report import replay_report
+from memgym_envs.harness.replay.run import ReplaySettings
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
 from memgym_envs.utils.outputs import DefaultPath
 
+_SCORER = str(ReplaySettings.scorer)
 _DEFAULT = ",".join(run.DEFAULT_STRATEGIES)
 
 
@@ -22,7 +23,7 @@ def replay(
     strategy: Annotated[
         str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
     ] = "",
-    budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = DEFAULT_BUDGET,
+    budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = ReplaySettings.budget,
     out: Annotated[
         Path | None, common.out_option("The folder for the results.", "runs/replay")
     ] = None,
@@ -33,10 +34,10 @@ def replay(
         int | None, typer.Option(min=0, help="With --find: was it visible after this step?")
     ] = None,
     tokenizer: Annotated[str | None, typer.Option(help="A Hub id or a folder.")] = None,
-    scorer: Annotated[str, typer.Option(help="The MEMRM that gives P(SAFE).")] = "lite",
+    scorer: Annotated[str, typer.Option(help="The MEMRM that gives P(SAFE).")] = _SCORER,
     ask: Annotated[
         str, typer.Option(help="When to ask --model: at events, the first, or once changed.")
-    ] = "events",
+    ] = ReplaySettings.ask,
     control: Annotated[bool, typer.Option(help="Also ask with the recorded prompt.")] = False,
     sample: Annotated[int, typer.Option(min=0, help="Episodes to keep for the report.")] = 6,
     workers: common.Workers = common.DEFAULT_WORKERS,

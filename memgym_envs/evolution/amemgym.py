@@ -4,10 +4,17 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
 
 from memgym_envs.evolution.protocols import Brief, Proposal, Tested, Version
+from memgym_envs.evolution.run import run_loop
+from memgym_envs.evolution.settings import EvolveSettings
 from memgym_envs.evolution.task_splits import TaskSplits
+from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.messages import is_recall, without_status
@@ -172,3 +179,16 @@ class WritePolicy:
         throughout = Version(f"{best.name} throughout", _text({0: _latest(best)}))
         versions = [first, best, throughout] if best != first else [first]
         return {each.name: Tested(self.play(each, "test")) for each in versions}
+
+
+def evolve_write_policy(settings: EvolveSettings) -> dict[str, Any]:
+    """The track's `evolver`: a round for each period, and 8 users to review."""
+    about: dict[str, Any] = {"assistant": settings.assistant or "awi"}
+    about["feedback"] = (settings.feedback or "complete").lower().replace("_", "-")
+    with gym.make(settings.env_id, **settings.options or {}) as env:
+        env.reset(seed=0)
+        track: Any = bare(env).track
+    periods = len(track.user.periods) - 1  # after the last, there is nothing left to write
+    rounds = periods if settings.rounds is None else min(settings.rounds, periods)
+    settings = replace(settings, rounds=rounds, review=settings.review or 8)
+    return run_loop(settings, partial(WritePolicy, **about), about)

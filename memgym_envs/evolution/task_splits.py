@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.model_roles import ModelRoles
-from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, run_jobs
+from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, Workers, run_jobs
 from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.outputs import RunOutput
@@ -26,10 +26,10 @@ class TaskSplits:
     options: Mapping[str, Any]
     counts: Mapping[str, int]  # of episodes, by stage
     models: ModelRoles
-    seed: int = 0
-    workers: int = 1
-    processes: bool = False
-    progress: Progress = lambda *_: None
+    seed: int
+    workers: int
+    processes: bool
+    progress: Progress
     output: RunOutput = field(init=False)  # claimed once the subject has given its settings
 
     @property
@@ -82,13 +82,12 @@ class TaskSplits:
             jobs,
             {**self.options, "split": "test" if stage == "test" else "train"},
             self.journal,
-            workers=self.workers,
+            workers=Workers(self.workers, self.processes and not models.has_any),
             record=recording if record or stage == "review" else None,
             scorer=None,
             progress=lambda done: self.progress(f"{name}, {stage}", done, len(jobs)),
             models=models,
             strategies={name: strategy},
-            processes=self.processes and not (models.reasoner or models.writer),
         )
 
     def recordings(self, episodes: Sequence[Episode]) -> list[Trajectory]:

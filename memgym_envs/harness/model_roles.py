@@ -68,6 +68,10 @@ class ModelRoles:
     loader: _Loader = field(default_factory=_Loader)
     world: dict[str, Client] = field(default_factory=dict)  # those of the track, by role
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self.reasoner or self.writer or self.embedder)
+
     def branch(self, *labels: object) -> "ModelRoles":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
         return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})

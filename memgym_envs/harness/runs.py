@@ -85,6 +85,14 @@ class Recording(NamedTuple):
     manifest: Manifest | None = None  # where each file is noted as the run's own
 
 
+class Workers(NamedTuple):
+    """They are threads, unless they are `processes` or on the Ray cluster at `ray`."""
+
+    size: int
+    processes: bool = False
+    ray: str | None = None
+
+
 def play_episode(
     job: EpisodeJob,
     options: Mapping[str, Any],
@@ -151,21 +159,19 @@ def run_jobs(
     options: Mapping[str, Any],
     journal: Journal,
     *,
-    workers: int = 2,
+    workers: Workers,
     record: Recording | None = None,
     scorer: str | None = "lite",
     progress: Callable[[int], None] = lambda _: None,
     models: ModelRoles = NO_MODELS,
     strategies: Mapping[str, Any] | None = None,
     fork: bool = False,
-    processes: bool = False,
-    ray: str | None = None,
 ) -> list[Episode]:
     """Play the jobs that the journal does not have under these settings. Results keep job order.
 
     With `fork`, `full` is played first, and the others follow it until their prompts differ.
-    Workers are threads, unless they are `processes` or on the Ray cluster at `ray`.
     """
+    count, processes, ray = workers
     keeps_all = record is not None and record.seeds is None
     settings = json.dumps([options, keeps_all, scorer], sort_keys=True, default=described)
     keys = {job: hashlib.sha256(f"{job.key}{settings}".encode()).hexdigest() for job in jobs}
@@ -193,10 +199,10 @@ def run_jobs(
         given = {"options": options, "record": record, "scorer": judge, "models": models}
         play_one = partial(_played_remotely if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
-        work = ray_cluster.on_ray(work, ray, workers) if ray else work
+        work = ray_cluster.on_ray(work, ray, count) if ray else work
         for is_first in (True, False):
             due = (j for j in jobs if (fork and j.strategy == "full") == is_first)
             orders = [order(job) for job in due if job not in played]
-            apart = processes and not ray and min(workers, len(orders)) > 1
-            in_parallel(work, orders, workers, lambda: progress(next(finished)), apart, keep)
+            apart = processes and not ray and min(count, len(orders)) > 1
+            in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep)
     return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]

@@ -1,4 +1,4 @@
-"""Confirming that each SWE task's own fix passes, and that no fix fails."""
+"""Confirming that each task's own fix passes, and that no fix fails."""
 
 import itertools
 import json
@@ -11,7 +11,9 @@ import gymnasium as gym
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import fingerprints
 from memgym_envs.harness.workers import in_parallel
+from memgym_envs.registry import DEFAULT_ENV
 from memgym_envs.sandbox import SandboxError
+from memgym_envs.track import Track
 from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
@@ -19,6 +21,7 @@ from memgym_envs.utils.stored_settings import as_stored
 
 
 def check_tasks(
+    env_id: str,
     options: Mapping[str, Any],
     out: StrPath,
     ids: Sequence[str] = (),
@@ -28,19 +31,25 @@ def check_tasks(
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> list[dict[str, Any]]:
     """For each task: the `reference` and `empty` endings, whether it is `sound`, and why not."""
-    with gym.make("MemGym/SWE-v0", **options) as env:
+    with gym.make(env_id, **options) as env:
+        if type(bare(env).track).grade_reference is Track.grade_reference:
+            raise ValueError(
+                f"{env_id} has no reference solutions to check. Give its track grade_reference()."
+            )
         known = bare(env).task_ids
     if unknown := set(ids) - set(known):
         raise ValueError(f"There is no task {min(unknown)!r}. One id is {known[0]!r}.")
-    settings = as_stored({"options": options, "fingerprints": fingerprints({}, options)})
+    # Stored checks that name no environment are of the default one.
+    named = options if env_id == DEFAULT_ENV else {**options, "env": env_id}
+    settings = as_stored({"options": named, "fingerprints": fingerprints({}, options)})
 
     def check(journal: Journal, task_id: str) -> dict[str, Any]:
         if (key := f"task {task_id}") in journal.done:
             return dict(journal.done[key])
         result: dict[str, Any] = {"task_id": task_id, "reference": None, "empty": None}
         try:
-            with gym.make("MemGym/SWE-v0", **options) as env:
-                track: Any = bare(env).track
+            with gym.make(env_id, **options) as env:
+                track = bare(env).track
                 fixed, unfixed = (track.grade_reference(task_id, each) for each in (True, False))
         except (SandboxError, FormatError) as error:  # not kept, so that a rerun tries again
             return result | {"sound": False, "problem": str(error)}

@@ -1,9 +1,9 @@
-"""What the tracks share in reading a file of tasks, and in making one."""
+"""What the tracks share in reading a file of tasks, and in writing one."""
 
 import hashlib
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from memgym_envs.utils.validation import complaint
 
 T = TypeVar("T")
 Task = TypeVar("Task", bound=BaseModel)
+Attempt = dict[str, Any]
 
 
 def read_by_id(
@@ -62,21 +63,42 @@ def report_path(out: Path) -> Path:
     return out.with_suffix(".report.json")
 
 
-class Making:
+class TaskFileWriter:
     """Attempts at tasks, kept in a journal. `identity` is all that decides their results."""
 
-    def __init__(self, output: RunOutput, identity: Any) -> None:
-        self._output, self._journal = output, output.journal
+    def __init__(self, output: RunOutput, identity: Any, field: str) -> None:
+        """An attempt that passes has its task under `field`."""
+        self._output, self._journal, self._field = output, output.journal, field
         self._job = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        self.tried: list[Attempt] = []
+        self.kept: list[Attempt] = []
 
-    def attempt(self, name: object, work: Callable[..., Any], *arguments: Any) -> Any:
-        if (key := f"{self._job} {name}") not in self._journal.done:
-            self._journal.add(key, work(*arguments))
-        return self._journal.done[key]
+    def fill(
+        self,
+        count: int,
+        names: Iterable[T],
+        attempt: Callable[[T], Attempt],
+        progress: Callable[[int], None],
+    ) -> None:
+        """Try the names in turn, until `count` have passed."""
+        for name in names:
+            if (key := f"{self._job} {name}") not in self._journal.done:
+                self._journal.add(key, attempt(name))
+            self.tried.append(result := self._journal.done[key])
+            if result.get(self._field):
+                self.kept.append(result)
+            progress(len(self.kept))
+            if len(self.kept) == count:
+                break
 
-    def finish(self, tasks: list[Any], report: Mapping[str, Any]) -> None:
+    def total(self, tally: str) -> dict[str, int]:
+        """The sum of one tally over all attempts."""
+        return dict(sum((Counter(each[tally]) for each in self.tried), Counter()))
+
+    def finish(self, report: Mapping[str, Any]) -> None:
         """A run that made no task leaves an earlier file and its report as they are."""
         out, files = self._output.path, {}
+        tasks = [each[self._field] for each in self.kept]
         if tasks and out.suffix.lower() == ".json":
             files[out.name] = json.dumps(tasks, indent=1) + "\n"
         elif tasks:

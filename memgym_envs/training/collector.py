@@ -20,7 +20,18 @@ _MOST_THREADS = 1024
 
 
 class Collector:
-    """It keeps an environment for each episode of a batch, here or on the cluster at `ray`."""
+    """Plays a batch of episodes side by side, so that the policy answers them all in one call.
+
+    `collect` returns a `Rollout` for each start, with the token ids of every prompt and reply,
+    and each step's reward. A rollout that infrastructure ended has the reward None, and `error`
+    holds the latest cause. Environments are kept between batches, so close it, or use `with`.
+
+    Args:
+        setup: The environment, the policy's jobs in it, and any shaping.
+        tokenizer: A Hugging Face tokenizer that has a chat template.
+        ray: Keep the environments on the Ray cluster at this address, or "auto", or "local".
+        template: More arguments of `apply_chat_template`.
+    """
 
     def __init__(
         self,

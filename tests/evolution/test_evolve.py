@@ -337,7 +337,7 @@ def test_each_arm_shows_the_reviewer_its_own_feedback(tmp_path, arm, told):
 @pytest.mark.parametrize(
     ("words", "error"),
     [
-        ("--env dr --feedback none", "for AMemGym"),
+        ("--env dr --feedback none", "for MemGym/AMemGym-v0"),
         ("--env amemgym --feedback some", "question-only"),
         ("--env amemgym --assistant window", "awi or awe"),
         ("--env amemgym --reviewer random", "only scaffolds"),

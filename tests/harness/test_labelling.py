@@ -13,7 +13,7 @@ from memgym_envs.harness.labelling import run
 from memgym_envs.harness.labelling.counterfactuals import is_worse
 from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.perturbations import LITERAL, Summariser
-from memgym_envs.harness.labelling.recipes import RECIPES, LabellingRecipe, choose_recipes
+from memgym_envs.harness.labelling.recipes import LabellingRecipe, choose_recipes
 from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.rm.evaluation.metrics import evaluate
@@ -131,7 +131,7 @@ def test_size_does_not_tell_the_label_of_a_perturbation(labelled):
     assert abs(report["baselines"]["share_dropped"] - 0.5) < 0.05
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda each: f"{each.env}-{each.kind}")
+@pytest.mark.parametrize("recipe", choose_recipes(), ids=lambda each: f"{each.env}-{each.kind}")
 def test_every_recipe_gives_rows(recipe):
     short = recipe._replace(moments=min(recipe.moments, 3) if recipe.methods else 1)
     rows = next(filter(None, (label_episode(short, number).rows for number in range(8))))

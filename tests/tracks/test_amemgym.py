@@ -9,6 +9,7 @@ from worlds import begin, newest, play_task, prompt, say
 
 import memgym_envs
 from memgym_envs.agents.amemgym import AMemGymReader
+from memgym_envs.harness.bench.compare import BenchSettings
 from memgym_envs.harness.bench.off_policy import compare_both_ways, ranking_shift, ranks
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelError
@@ -262,7 +263,8 @@ def test_an_assistant_writes_by_batch_and_merges_by_label():
 
 def test_off_policy_feeds_anothers_words_and_reports_the_ranks(tmp_path):
     options = SMALL | {"budget": 1500, "asks": 2}
-    results = compare_both_ways("awi", [ENV], ["native"], 2, tmp_path, options, noise=False)
+    settings = BenchSettings([ENV], ["native"], 2, tmp_path, options, noise=False)
+    results = compare_both_ways("awi", settings)
     assert [row["strategy"] for row in results["off_policy"]["rows"]] == ["native", "awi"]
     assert "Kendall's tau" in (tmp_path / "results.md").read_text()
     transcripts = tmp_path / "off-policy/transcripts.jsonl"
@@ -280,7 +282,8 @@ def test_off_policy_feeds_anothers_words_and_reports_the_ranks(tmp_path):
 
 def test_the_same_conversations_give_the_same_scores_off_policy(tmp_path):
     names, options = ["native", "chat_rag", "awe"], SMALL | {"budget": 1500}
-    shift = compare_both_ways("awi", [ENV], names, 1, tmp_path, options, noise=False)["off_policy"]
+    settings = BenchSettings([ENV], names, 1, tmp_path, options, noise=False)
+    shift = compare_both_ways("awi", settings)["off_policy"]
     assert all(row["on_policy"] == row["off_policy"] for row in shift["rows"])
     with ChatActions(make(transcripts=tmp_path / "off-policy/transcripts.jsonl")) as env:
         env.reset(seed=0)

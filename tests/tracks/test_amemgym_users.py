@@ -10,7 +10,7 @@ from worlds import as_people_save, play_task
 
 from memgym_envs.agents.amemgym import AMemGymReader
 from memgym_envs.models import ModelError
-from memgym_envs.tracks.amemgym.dataset import make_users
+from memgym_envs.tracks.amemgym.dataset import Authoring, make_users
 from memgym_envs.tracks.amemgym.generate import Shape, generated
 from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.tracks.amemgym.users import load_users
@@ -142,11 +142,11 @@ TINY = Shape(periods=1, questions=1, changes=1)
 
 def test_a_model_writes_users_rewrites_what_fails_a_check_and_resumes(tmp_path):
     out, whole = tmp_path / "users.json", Scripted(author)
-    make_users("train", 2, tmp_path / "whole.json", TINY, model=whole)
+    make_users("train", 2, tmp_path / "whole.json", TINY, Authoring(whole))
     failing = Scripted(lambda a: ModelError("Down.") if len(failing.asked) > 30 else author(a))
     with pytest.raises(ModelError):
-        make_users("train", 2, out, TINY, model=failing)
-    report = make_users("train", 2, out, TINY, model=(resumed := Scripted(author)))
+        make_users("train", 2, out, TINY, Authoring(failing))
+    report = make_users("train", 2, out, TINY, Authoring(resumed := Scripted(author)))
     assert len(resumed.asked) < len(whole.asked)
     assert out.read_text() == (tmp_path / "whole.json").read_text()
     assert (list(report["rewritten"]), report["rejected"]) == (["opener"], [])
@@ -155,6 +155,6 @@ def test_a_model_writes_users_rewrites_what_fails_a_check_and_resumes(tmp_path):
 
 def test_a_user_who_fails_a_check_is_reported_and_not_written(tmp_path):
     careless = Scripted(lambda asked: "9" if "Which case" in asked else author(asked))
-    report = make_users("train", 1, tmp_path / "users.json", TINY, model=careless, rewrites=1)
+    report = make_users("train", 1, tmp_path / "users.json", TINY, Authoring(careless, rewrites=1))
     assert [each["part"] for each in report["rejected"]] == ["answer", "answer"]
     assert not (tmp_path / "users.json").exists()

@@ -36,7 +36,7 @@ def make(
     cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
 ) -> None:
     """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
-    from memgym_envs.tracks.amemgym.dataset import make_users, read_personas
+    from memgym_envs.tracks.amemgym.dataset import Authoring, make_users, read_personas
     from memgym_envs.tracks.amemgym.generate import choose_shape
     from memgym_envs.tracks.task_files import report_path
 
@@ -50,16 +50,15 @@ def make(
     )
     spending, cache = models.Spending(cap), cache or Path(place).with_suffix(".cache")
     load = model_flags.loader(base_url, temperature, max_tokens, cache, spending)
+    people = read_personas(personas) if personas else ()
     with common.progress_bar() as update:
         report = make_users(
             split := split.lower(),
             count,
             place,
             shape,
+            Authoring(load(model) if model else None, people, rewrites),
             seed=seed,
-            personas=read_personas(personas) if personas else (),
-            model=load(model) if model else None,
-            rewrites=rewrites,
             progress=lambda done: update("users", done, count),
             restart=restart,
             inputs=personas,

@@ -7,6 +7,7 @@ import typer
 
 from memgym_envs.cli import common
 from memgym_envs.harness.task_checks import check_tasks
+from memgym_envs.registry import DEFAULT_ENV
 from memgym_envs.utils.outputs import DefaultPath
 
 
@@ -14,6 +15,7 @@ def check(
     tasks: Annotated[
         str | None, typer.Argument(help="A task file or a dataset. Default: the built-in tasks.")
     ] = None,
+    env: Annotated[str, typer.Option(help="The track.")] = DEFAULT_ENV,
     task: Annotated[list[str] | None, typer.Option(help="Only this id. Repeatable.")] = None,
     split: Annotated[str, typer.Option(help="Only this split.")] = "all",
     out: Annotated[
@@ -23,10 +25,11 @@ def check(
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Confirm that each SWE task's own fix passes and that no fix fails. A killed run resumes."""
+    """Confirm that each task's own fix passes and that no fix fails. A killed run resumes."""
     place = out or DefaultPath("runs/check")
     with common.progress_bar() as update:
         results = check_tasks(
+            common.find_env(env),
             common.env_options(settings, tasks=tasks, split=split),
             place,
             task or (),

@@ -10,29 +10,42 @@ import typer
 from memgym_envs.cli import common, evolve, model_flags
 from memgym_envs.cli.train.shared import Device
 from memgym_envs.evolution import run
+from memgym_envs.evolution.settings import REVIEWER, SpecialistSettings
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.outputs import DefaultPath
 
 
 def specialist(
     env: evolve.Env = "crafter",
-    base: Annotated[str, typer.Option(help="To train: a Hub id or a folder.")] = "Qwen/Qwen3-1.7B",
+    base: Annotated[
+        str, typer.Option(help="To train: a Hub id or a folder.")
+    ] = SpecialistSettings.base,
     scaffold: evolve.Scaffold = None,
-    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = 3,
-    reviewer: evolve.Reviewer = "scripted",
-    context: evolve.Context = 32_000,
-    traces: Annotated[int, typer.Option(help="The teacher's episodes to learn from.")] = 20,
-    examples: Annotated[int, typer.Option(min=1, help="The most that a recipe may take.")] = 1000,
-    selection: evolve.Selection = 12,
-    test: evolve.Test = 12,
-    turns: Annotated[int, typer.Option(min=1, help="Held-out turns, to check operations.")] = 100,
-    reply_tokens: Annotated[int, typer.Option(min=1, help="The specialist's longest.")] = 512,
-    weights: Annotated[str, typer.Option(help="In training: nf4, bf16 or fp32.")] = "bf16",
-    device: Device = "auto",
+    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = SpecialistSettings.rounds,
+    reviewer: evolve.Reviewer = REVIEWER,
+    context: evolve.Context = SpecialistSettings.context,
+    traces: Annotated[
+        int, typer.Option(help="The teacher's episodes to learn from.")
+    ] = SpecialistSettings.review,
+    examples: Annotated[
+        int, typer.Option(min=1, help="The most that a recipe may take.")
+    ] = SpecialistSettings.examples,
+    selection: evolve.Selection = SpecialistSettings.selection,
+    test: evolve.Test = SpecialistSettings.test,
+    turns: Annotated[
+        int, typer.Option(min=1, help="Held-out turns, to check operations.")
+    ] = SpecialistSettings.turns,
+    reply_tokens: Annotated[
+        int, typer.Option(min=1, help="The specialist's longest.")
+    ] = SpecialistSettings.reply_tokens,
+    weights: Annotated[
+        str, typer.Option(help="In training: nf4, bf16 or fp32.")
+    ] = SpecialistSettings.weights,
+    device: Device = SpecialistSettings.device,
     out: Annotated[Path | None, common.out_option("The run's folder.", "runs/specialist")] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
-    seed: common.Seed = 0,
+    seed: common.Seed = SpecialistSettings.seed,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
     model: model_flags.Model = None,

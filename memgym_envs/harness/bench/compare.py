@@ -4,6 +4,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,121 +13,156 @@ from memgym_envs.harness.bench import scores
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
-from memgym_envs.harness.model_roles import load_roles
 from memgym_envs.harness.provenance import (
     fingerprints,
     named_strategies,
     scaffolds_in,
     versions,
 )
-from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, plan, run_jobs
+from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, Workers, plan, run_jobs
+from memgym_envs.harness.settings import RunSettings, at_least, takes
 from memgym_envs.harness.tables import Section, write_results
-from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.models import Client
+from memgym_envs.track import Track
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
 from memgym_envs.utils.stored_settings import as_stored
 
 
-class Sequel(NamedTuple):
+@dataclass(frozen=True)
+class BenchSettings(RunSettings):
+    """The arguments of `compare` and of `memgym bench`.
+
+    Args:
+        env_ids: One registered id, or several.
+        strategies: Names, classes or instances, in a list or in a dict that names them.
+        episodes: For each strategy. Tasks repeat only once all have been used.
+        out: The folder for the results.
+        options: Arguments of `gym.make`.
+        seed: Orders the tasks, and is the first episode's seed.
+        trials: Runs of each episode's task, with other seeds.
+        budgets: Context budgets to sweep over. `full` is played once.
+        noise: Play `none` a second time, to show the gain that chance alone gives.
+        fork: Play `full` first, and let the others take its actions until their prompts differ.
+            By default that is done if there is a `model`.
+        scorer: The MEMRM that gives each event its P(SAFE).
+        record: Keep every trajectory in `out/episodes`.
+        sample: Without `record`, keep those of this many episodes.
+        pictures: Keep game frames and screenshots in the trajectories.
+        processes: Make the workers processes where no model is involved. The calling script then
+            needs a `__main__` guard.
+        ray: Play on the Ray cluster at this address, or "auto", or "local".
+        progress: Called with the number of episodes that are done, and the total.
+    """
+
+    env_ids: Sequence[str] | str
+    strategies: Iterable[Any] | Mapping[str, Any]
+    episodes: int
+    out: StrPath
+    options: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    seed: int = 0
+    trials: int = 1
+    budgets: Sequence[int] = ()
+    noise: bool = True
+    fork: bool | None = None
+    scorer: str = "lite"
+    record: bool = False
+    sample: int = 0
+    pictures: bool = False
+    workers: int = 2
+    processes: bool = False
+    ray: str | None = None
+    progress: Callable[[int, int], None] = lambda *_: None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        smallest = min(self.budgets, default=None)
+        at_least(1, episodes=self.episodes, trials=self.trials, budgets=smallest)
+
+    @property
+    def envs(self) -> list[str]:
+        given = self.env_ids
+        return list(dict.fromkeys([given] if isinstance(given, str) else given))
+
+
+class FollowUp(NamedTuple):
     """More work in a comparison's folder, which adds to the results and gives their report."""
 
     settings: Mapping[str, Any]
     work: Callable[[RunOutput, dict[str, Any]], list[Section]]
 
 
-def compare(
-    env_ids: Sequence[str] | str,
-    strategies: Iterable[Any] | Mapping[str, Any],
-    episodes: int,
-    out: StrPath,
-    options: Mapping[str, Any] | None = None,
-    *,
-    seed: int = 0,
-    workers: int = 2,
-    record: bool = False,
-    progress: Callable[[int, int], None] = lambda *_: None,
-    model: Model | str | None = None,
-    writer: Model | str | None = None,
-    embedder: Any = None,
-    text_actions: bool = False,
-    trials: int = 1,
-    budgets: Sequence[int] = (),
-    noise: bool = True,
-    fork: bool | None = None,
-    restart: bool = False,
-    load: Callable[[str], Client] | None = None,
-    scorer: str = "lite",
-    processes: bool = False,
-    ray: str | None = None,
-    sample: int = 0,
-    pictures: bool = False,
-    sequel: Sequel | None = None,
-) -> dict[str, Any]:
-    """Play every strategy, `none` and `full` among them. Returns what `out/results.json` holds.
+@takes(BenchSettings)
+def compare(settings: BenchSettings) -> dict[str, Any]:
+    """Play memory strategies on the same tasks and seeds, and report each one's paired gain.
 
-    `options` go to `gym.make`, and `load` makes the models that are given by name. With
-    `processes`, workers that need no model are processes, so the calling script needs a
-    `__main__` guard. The other arguments are the flags of `memgym bench`, which
-    docs/comparing.md explains.
+    Two strategies always play: `none`, which only overflows, and `full`, whose budget is too large
+    to bind. The same call resumes a killed run, and plays again what was lost to infrastructure.
+
+    Returns what `out/results.json` holds: `rows` with each strategy's score, gain and interval,
+    `comparisons` between every two strategies, and all the `episodes`.
     """
-    options = dict(options or {})
-    env_ids = list(dict.fromkeys([env_ids] if isinstance(env_ids, str) else env_ids))
-    if min(episodes, trials, workers, *budgets) < 1:
-        raise ValueError("episodes, trials, workers and budgets must each be at least 1.")
-    named = {"none": "none", "full": "none"} | named_strategies(strategies) | {"full": "none"}
-    models = load_roles(model, writer, embedder, text_actions, Path(out, ".cache"), load)
+    return run_bench(settings)
+
+
+def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dict[str, Any]:
+    options, env_ids, record = dict(settings.options or {}), settings.envs, settings.record
+    named = {"none": "none", "full": "none"} | named_strategies(settings.strategies)
+    named["full"] = "none"
+    models, tracks = settings.roles(settings.out), {}
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
-            processes &= not any(bare(env).track.roles.values())
+            tracks[env_id] = bare(env).track
     # Threads share one copy of a model, and one cap on its tokens.
-    processes &= not (models.reasoner or models.writer or embedder) and scorer == "lite"
-    fork = models.reasoner is not None if fork is None else fork
-    sweep: list[int | None] = list(dict.fromkeys(budgets)) or [None]
-    firsts = (plan(each, list(named), episodes, seed, options, trials) for each in env_ids)
+    has_models = models.has_any or any(any(track.roles.values()) for track in tracks.values())
+    processes = settings.processes and not has_models and settings.scorer == "lite"
+    fork = models.reasoner is not None if settings.fork is None else settings.fork
+    sweep: list[int | None] = list(dict.fromkeys(settings.budgets)) or [None]
+    seed, episodes = settings.seed, settings.episodes
     jobs = [
-        job for first in firsts for planned in first for job in _variants(planned, sweep, noise)
+        job
+        for env_id in env_ids
+        for planned in plan(env_id, list(named), episodes, seed, options, settings.trials)
+        for job in _variants(planned, sweep, settings.noise)
     ]
 
-    settings = as_stored(
+    stored = as_stored(
         {
             "memgym": __version__,
             "seed": seed,
-            "scorer": scorer,
+            "scorer": settings.scorer,
             "options": options,
             "envs": env_ids,
             "strategies": list(named),
             "episodes": episodes,
-            "trials": trials,
-            "budgets": list(budgets),
-            "noise": noise,
+            "trials": settings.trials,
+            "budgets": list(settings.budgets),
+            "noise": settings.noise,
             "fork": fork,
             "record": record,
             **models.settings(),
             "fingerprints": fingerprints(named, options),
         }
     )
-    seeds = None if record else range(seed, seed + min(sample, episodes))
-    identity = settings | {"sequel": sequel and sequel.settings}
-    identity |= {"pictures": True} if pictures else {}
-    inputs = options, model, writer, scaffolds_in(named.values())
-    with claim(out, "bench", identity, inputs, restart) as output:
-        recording = Recording(output.folder / "episodes", seeds, pictures, output.manifest)
+    seeds = None if record else range(seed, seed + min(settings.sample, episodes))
+    identity = stored | {"sequel": follow_up and follow_up.settings}
+    identity |= {"pictures": True} if settings.pictures else {}
+    inputs = options, settings.model, settings.writer, scaffolds_in(named.values())
+    with claim(settings.out, "bench", identity, inputs, settings.restart) as output:
+        recording = Recording(output.folder / "episodes", seeds, settings.pictures, output.manifest)
         played = run_jobs(
             jobs,
             options,
             output.journal,
-            workers=workers,
-            record=recording if record or sample else None,
-            progress=lambda done: progress(done, len(jobs)),
+            workers=Workers(settings.workers, processes, settings.ray),
+            record=recording if record or settings.sample else None,
+            progress=lambda done: settings.progress(done, len(jobs)),
             models=models,
             strategies=named,
             fork=fork,
-            scorer=scorer,
-            processes=processes,
-            ray=ray,
+            scorer=settings.scorer,
         )
         scored = sum(episode["end_reason"] not in INFRASTRUCTURE_ENDINGS for episode in played)
         output.require_scored(
@@ -138,7 +174,7 @@ def compare(
         results = {
             "format": "memgym-results",
             "version": 1,
-            "settings": settings,
+            "settings": stored,
             "versions": versions(),
             "rows": [row for group in groups for row in scores.summarise(group)],
             "noise": [row for group in groups for row in scores.summarise(group, again=True)],
@@ -146,8 +182,8 @@ def compare(
             "usage": scores.total_usage(played),
             "episodes": played,
         }
-        report = sequel.work(output, results) if sequel else bench_report(results)
-        write_results(output, results, report, _predictions(jobs, played))
+        report = follow_up.work(output, results) if follow_up else bench_report(results)
+        write_results(output, results, report, _exports(jobs, played, tracks))
         output.discard(output.stale("*") - {recording.folder / e["recording"] for e in played})
         output.finish(scored, is_whole=scored == len(played))
         if scored == len(played):
@@ -169,8 +205,10 @@ def _group(
     return [episode for job, episode in pairs if job.env == env_id and job.budget in (budget, None)]
 
 
-def _predictions(jobs: Sequence[EpisodeJob], played: Sequence[Episode]) -> dict[str, str]:
-    """For the official SWE harnesses, which take one patch for each task in a file."""
+def _exports(
+    jobs: Sequence[EpisodeJob], played: Sequence[Episode], tracks: Mapping[str, Track]
+) -> dict[str, str]:
+    """For outside graders, which take one submission for each task in a file."""
     files: dict[str, dict[str, Any]] = {}
     repeats: Counter[tuple[Path, str]] = Counter()
     for job, episode in zip(jobs, played, strict=True):
@@ -178,9 +216,7 @@ def _predictions(jobs: Sequence[EpisodeJob], played: Sequence[Episode]) -> dict[
             repeats[job.folder, job.task_id] += 1
             run = repeats[job.folder, job.task_id]
             name = job.folder.name + f"-run{run}" * (run > 1)
-            files.setdefault(f"preds/{name}/preds.json", {})[job.task_id] = {
-                "instance_id": job.task_id,
-                "model_name_or_path": f"{episode['reasoner']}-{name}",
-                "model_patch": episode["submission"],
-            }
+            system = f"{episode['reasoner']}-{name}"
+            entry = tracks[job.env].export(job.task_id, episode["submission"], system)
+            files.setdefault(f"preds/{name}/preds.json", {})[job.task_id] = entry
     return {name: json.dumps(each, indent=1) + "\n" for name, each in files.items()}

@@ -1,21 +1,23 @@
-"""AMemGym's assistants on their own conversations and on another's, and how their ranks move."""
+"""Strategies on their own conversations and on another's, and how their ranks move."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from memgym_envs.harness.bench.compare import Sequel, compare
+import gymnasium as gym
+
+from memgym_envs.harness.bench.compare import BenchSettings, FollowUp, run_bench
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.bench.scores import Pairs, paired_gain
+from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import named_strategies
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput
 
-ENV_ID = "MemGym/AMemGym-v0"
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
 _DIGITS = 9  # scores that differ only by rounding are a tie
 _COLUMNS = {
@@ -28,20 +30,21 @@ _COLUMNS = {
 }
 
 
-def compare_both_ways(
-    source: str,
-    env_ids: Sequence[str],
-    strategies: Sequence[str],
-    episodes: int,
-    out: StrPath,
-    options: Mapping[str, Any],
-    **arguments: Any,
-) -> dict[str, Any]:
+def compare_both_ways(source: str, settings: BenchSettings) -> dict[str, Any]:
     """`compare`, and again on the conversations of `source`. The results gain `off_policy`."""
-    if list(env_ids) != [ENV_ID] or arguments.get("budgets") or "transcripts" in options:
-        raise ValueError(f"--off-policy takes {ENV_ID} alone, at one budget, with no transcripts=.")
+    options = dict(settings.options or {})
+    if len(settings.envs) != 1 or settings.budgets or "transcripts" in options:
+        raise ValueError("--off-policy takes one environment, at one budget, with no transcripts=.")
+    with gym.make(env_id := settings.envs[0], **options) as env:
+        track = bare(env).track
+    if not track.takes_transcripts:
+        raise ValueError(
+            f"--off-policy needs a track that can be fed transcripts, which {env_id} cannot. "
+            "Choose another with --env."
+        )
     [source] = named_strategies([source])
-    names = list(named_strategies([*strategies, source]))
+    names = list(named_strategies([*settings.strategies, source]))
+    settings = replace(settings, strategies=names)
 
     def play_again(output: RunOutput, results: dict[str, Any]) -> list[Section]:
         recordings = b"".join(
@@ -56,16 +59,16 @@ def compare_both_ways(
         transcripts = output.folder / _TRANSCRIPTS
         is_other = transcripts.exists() and transcripts.read_bytes() != recordings
         output.write({_TRANSCRIPTS: recordings})
-        unspoken = {name: value for name, value in options.items() if name != "user"}
+        unspoken = {name: value for name, value in options.items() if name not in track.roles}
         unspoken["transcripts"] = str(transcripts)
-        again: dict[str, Any] = arguments | {"restart": output.restart or is_other}
-        fed = compare(env_ids, names, episodes, transcripts.parent, unspoken, **again)
+        restart = output.restart or is_other
+        fed = run_bench(
+            replace(settings, out=transcripts.parent, options=unspoken, restart=restart)
+        )
         results["off_policy"] = {"source": source, **_shift(names, results, fed)}
         return report_both_ways(results)
 
-    recorded: dict[str, Any] = arguments | {"record": True}
-    sequel = Sequel({"off_policy": source}, play_again)
-    return compare(env_ids, names, episodes, out, options, **recorded, sequel=sequel)
+    return run_bench(replace(settings, record=True), FollowUp({"off_policy": source}, play_again))
 
 
 def _scored(results: Mapping[str, Any], strategy: str) -> Pairs:

@@ -9,7 +9,7 @@ from memgym_envs.env import MemoryEnv
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
 from memgym_envs.harness.labelling.counterfactuals import Brancher, ForkPoint, as_action, visible
-from memgym_envs.harness.labelling.paraphrases import Paraphrase, in_language, paraphrase
+from memgym_envs.harness.labelling.paraphrases import paraphrase
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
 from memgym_envs.harness.model_roles import ModelRoles
@@ -22,7 +22,6 @@ from memgym_envs.memory_spaces.strategies.base import state_of, stored_by
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
 from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of
-from memgym_envs.tracks.synthetic.track import SyntheticTrack
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.wrappers.fixed_reasoner import decide
 
@@ -148,10 +147,9 @@ class _Episode:
         result = memory.run({"op": "condense", **steps, "summary": summary}, "strategy")
         return memory.state if result["ok"] else None
 
-    def _reword(self) -> Paraphrase:
-        if isinstance(track := self.core.track, SyntheticTrack):
-            return in_language(track.generator.language, track.split)
-        return paraphrase
+    def _reword(self, text: str, rng: random.Random) -> str:
+        own = self.core.track.paraphrase(text, rng)
+        return paraphrase(text, rng) if own is None else own
 
     def perturbations(self, moment: ForkPoint) -> Iterator[tuple[str, State, bool]]:
         """The method, the memory that it leaves, and whether the run held something needed."""
@@ -167,7 +165,7 @@ class _Episode:
             dropped = self._condensed(moment, run, "")
             evidence = _needed(moment, moment.state, dropped) if dropped else frozenset()
             coverage = self.rng.uniform(0.1, 0.7)
-            writer = Summariser(_text(run), evidence, self.rng, self._reword(), cues, coverage)
+            writer = Summariser(_text(run), evidence, self.rng, self._reword, cues, coverage)
             for method in own:
                 summary = writer.write(method)
                 if summary is not None and (after := self._condensed(moment, run, summary)):

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 
 from memgym_envs.rm.statements import MONTHS
-from memgym_envs.tracks.synthetic.language import QaLanguage, usable
-from memgym_envs.tracks.synthetic.solving import read_sentence
 
 Paraphrase = Callable[[str, random.Random], str]
 
@@ -92,22 +90,6 @@ def paraphrase(text: str, rng: random.Random) -> str:
         text = _ISO_DATE.sub(lambda m: f"{MONTHS[int(m[2]) - 1]} {int(m[3])}, {m[1]}", text)
     frame = rng.choice(_FRAMES)
     return text if frame == "{}" else frame.format(_lower_first(text))
-
-
-def in_language(language: QaLanguage, split: str) -> Paraphrase:
-    """For DR and CodeQA: the same claim in another of the track's own phrasings."""
-
-    def reword(text: str, rng: random.Random) -> str:
-        for relation in language.relations.values():
-            if relation.phrases and (claim := read_sentence(language, relation, text)):
-                phrase = rng.choice(usable(relation.phrases, split))
-                genre = rng.choice(language.genres)
-                frame = rng.choice(usable(genre.denies if claim.denied else genre.states, split))
-                clause = phrase.format(s=claim.subject, v=claim.value)
-                return frame.format(claim=clause, date=language.date.format(claim.date))
-        return text
-
-    return reword
 
 
 def negated(text: str, rng: random.Random) -> str:

@@ -7,14 +7,13 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from memgym_envs import __version__, rm
 from memgym_envs.harness.bench.scores import mean, total_usage
 from memgym_envs.harness.metrics.refusals import Refusals
-from memgym_envs.harness.model_roles import ModelRoles, load_roles
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
 from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Visibility
@@ -27,15 +26,15 @@ from memgym_envs.harness.replay.recorded_episodes import (
 )
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.runs import FULL_BUDGET
+from memgym_envs.harness.settings import RunSettings, takes
 from memgym_envs.harness.tables import write_results
 from memgym_envs.harness.workers import in_parallel
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.model import Model, ModelError
+from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
-from memgym_envs.models import Client
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
@@ -47,7 +46,55 @@ _QUOTED_MESSAGES, _QUOTED_LENGTH = 8, 160
 
 
 @dataclass(frozen=True)
+class ReplaySettings(RunSettings):
+    """The arguments of `replay` and of `memgym replay`.
+
+    Args:
+        paths: Agent logs or recordings: files or folders.
+        strategies: As in `compare`, and "recorded" for the agent's own memory. The default is
+            none, window, mask, notes, summary and bm25, after "recorded" where the logs show it.
+            With `find` it is "recorded" alone.
+        budget: Context tokens.
+        out: The folder for the results. Without one, nothing is written.
+        find: Texts for which to report when they entered the context and when they left.
+        step: With `find`, also report whether each was visible after this step.
+        ask: When `model` is asked for its action: at "events", at the "first" one, or at every
+            step once the context has "changed".
+        control: Also ask `model` with the recorded prompt.
+        tokenizer: Counts the tokens, as in `gym.make`. The default is an estimate.
+        scorer: The MEMRM that gives each event its P(SAFE).
+        sample: How many of the episodes that lost most to keep for the viewer.
+        progress: Called with the number of episodes that are done, and the total.
+    """
+
+    paths: Sequence[StrPath] | StrPath
+    strategies: Iterable[Any] | Mapping[str, Any] | None = None
+    budget: int = DEFAULT_BUDGET
+    out: StrPath | None = None
+    _: KW_ONLY
+    find: Sequence[str] | str = ()
+    step: int | None = None
+    ask: str = "events"
+    control: bool = False
+    tokenizer: Any = None
+    scorer: StrPath = "lite"
+    sample: int = 0
+    progress: Callable[[int, int], None] = lambda *_: None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(map(str.strip, self.texts)) or (self.step is not None and not self.texts):
+            raise ValueError("--find needs some text to look for, and --step needs --find.")
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.find] if isinstance(self.find, str) else list(self.find)
+
+
+@dataclass(frozen=True)
 class _Replayer:
+    """It holds only what can be sent to another process."""
+
     budget: int
     strategies: Mapping[str, Any]
     tokenizer: Any
@@ -144,72 +191,56 @@ class _Replayer:
         return {"text": search.text, "spans": search.spans, "visible_at_step": visible}
 
 
-def replay(
-    paths: Sequence[StrPath] | StrPath,
-    strategies: Iterable[Any] | Mapping[str, Any] | None = None,
-    budget: int = DEFAULT_BUDGET,
-    out: StrPath | None = None,
-    *,
-    model: Model | str | None = None,
-    writer: Model | str | None = None,
-    embedder: Any = None,
-    text_actions: bool = False,
-    ask: str = "events",
-    control: bool = False,
-    find: Sequence[str] | str = (),
-    step: int | None = None,
-    tokenizer: Any = None,
-    scorer: StrPath = "lite",
-    workers: int = 1,
-    sample: int = 0,
-    progress: Callable[[int, int], None] = lambda *_: None,
-    load: Callable[[str], Client] | None = None,
-    restart: bool = False,
-) -> dict[str, Any]:
-    """Returns what `out/results.json` holds. The arguments are the flags of `memgym replay`.
+@takes(ReplaySettings)
+def replay(settings: ReplaySettings) -> dict[str, Any]:
+    """Run memory strategies over recorded episodes, with no environment, and report what they lose.
 
-    More than one of `workers` may start processes, so a recorded then needs a `__main__` guard.
+    The recorded actions are always taken. A `model` is only asked whether it would still choose
+    them. More than one of `workers` may start processes, so a script then needs a `__main__` guard.
+
+    Returns what `out/results.json` holds: `rows` with each strategy's tokens, P(SAFE) and share of
+    evidence still visible, all the `episodes`, and the `problems` of those that were left out.
     """
-    find = [find] if isinstance(find, str) else list(find)
-    if not all(text.strip() for text in find) or (step is not None and not find):
-        raise ValueError("--find needs some text to look for, and --step needs --find.")
-    named = named_strategies(strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
+    paths, out, budget, find = settings.paths, settings.out, settings.budget, settings.texts
+    tokenizer, ask, control = settings.tokenizer, settings.ask, settings.control
+    named = named_strategies(settings.strategies or (["recorded"] if find else DEFAULT_STRATEGIES))
     named |= {"full": "none"} if "full" in named else {}
-    cache = Path(out, ".cache") if out else None
-    models = load_roles(model, writer, embedder, text_actions, cache, load)
-    if not models.reasoner and (control or ask != "events"):
+    models = settings.roles(out or None)
+    if not models.reasoner and (control or ask != ReplaySettings.ask):
         raise ValueError("--ask and --control are about the model's actions: give --model.")
     for name in named.keys() - {"recorded"}:
         models.strategy(named[name])  # fail before any work
     problems: list[str] = []
-    all_recorded = read_episodes(paths, problems.append)
-    if not strategies and any(recorded.sent or recorded.recording for recorded in all_recorded):
+    recorded = read_episodes(paths, problems.append)
+    if not settings.strategies and any(each.sent or each.recording for each in recorded):
         named = {"recorded": "recorded"} | named
-    judge = rm.load(scorer)
-    replayer = _Replayer(budget, named, tokenizer, judge, models, find, step, ask, control)
+    judge = rm.load(settings.scorer)
+    replayer = _Replayer(budget, named, tokenizer, judge, models, find, settings.step, ask, control)
     # Without models the work is all Python's, which threads cannot share.
-    is_plain = not (model or writer or embedder) and all(
+    is_plain = not (settings.model or settings.writer or settings.embedder) and all(
         isinstance(v, str | None) for v in (tokenizer, *named.values())
     )
-    processes = is_plain and workers > 1 and len(all_recorded) * len(named) > _JOBS_WORTH_PROCESSES
-    settings = {"memgym": __version__, "command": "replay", "budget": budget, "step": step}
-    settings |= {"scorer": replayer.scorer.name, "tokenizer": tokenizer_name(tokenizer)}
-    settings |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
-    logs = sorted({os.path.realpath(recorded.file) for recorded in all_recorded})
+    is_long = len(recorded) * len(named) > _JOBS_WORTH_PROCESSES
+    stored = {"memgym": __version__, "command": "replay", "budget": budget, "step": settings.step}
+    stored |= {"scorer": judge.name, "tokenizer": tokenizer_name(tokenizer)}
+    stored |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
+    inputs = sorted({os.path.realpath(each.file) for each in recorded}), settings.scorer
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    identity = settings | {"logs": sorted(map(os.path.realpath, given)), "strategies": list(named)}
+    identity = stored | {"logs": sorted(map(os.path.realpath, given)), "strategies": list(named)}
     identity |= {"find": find, "control": control}
     held = (
-        claim(out, "replay", identity, [logs, scorer], restart) if out else contextlib.nullcontext()
+        claim(out, "replay", identity, inputs, settings.restart)
+        if out
+        else contextlib.nullcontext()
     )
     with held as output:
         done = itertools.count(1)
         played = in_parallel(
             replayer,
-            list(enumerate(all_recorded)),
-            workers,
-            lambda: progress(next(done), len(all_recorded)),
-            processes,
+            list(enumerate(recorded)),
+            settings.workers,
+            lambda: settings.progress(next(done), len(recorded)),
+            is_plain and is_long and settings.workers > 1,
         )
         outcomes = list(itertools.chain.from_iterable(played))
         problems += dict.fromkeys(each for each in outcomes if isinstance(each, str))
@@ -225,7 +256,7 @@ def replay(
         results = {
             "format": "memgym-results",
             "version": 1,
-            "settings": as_stored(settings),
+            "settings": as_stored(stored),
             "versions": versions(),
             "rows": [_row(group, budget) for group in groups.values()],
             "usage": total_usage(episodes),
@@ -234,8 +265,8 @@ def replay(
         }
         if output:
             timelines = [
-                replayer.timeline_of(all_recorded[e["number"]], e["number"], e["strategy"])
-                for e in _worst(episodes, sample)
+                replayer.timeline_of(recorded[e["number"]], e["number"], e["strategy"])
+                for e in _worst(episodes, settings.sample)
             ]
             record = {"format": timeline.FORMAT, "version": timeline.VERSION, "stories": timelines}
             write_results(

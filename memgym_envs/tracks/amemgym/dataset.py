@@ -1,15 +1,15 @@
 """Writing a file of users, and a report of those that were rejected."""
 
 import zlib
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
 from memgym_envs.tracks.amemgym.model_author import REWRITES, ModelAuthor, Rejected
-from memgym_envs.tracks.task_files import Making
+from memgym_envs.tracks.task_files import Attempt, TaskFileWriter
 from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, read_records
 from memgym_envs.utils.outputs import claim
 
@@ -29,11 +29,22 @@ def read_personas(file: Path) -> list[Persona]:
     return personas
 
 
-def _attempt(
-    task_id: str, shape: Shape, model: Model | None, persona: Persona | None, rewrites: int
-) -> dict[str, Any]:
+class Authoring(NamedTuple):
+    """Who writes the users: a model, from personas if there are any, or the seeded generator."""
+
+    model: Model | None = None
+    personas: Sequence[Persona] = ()
+    rewrites: int = REWRITES  # of each part that fails its checks
+
+
+SEEDED = Authoring()
+
+
+def _attempt(split: str, shape: Shape, authoring: Authoring, number: int) -> Attempt:
+    (model, personas, rewrites), task_id = authoring, task_id_of(split, number)
     if model is None:
         return {"user": generated(task_id, shape).record(), "rewritten": {}}
+    persona = personas[number % len(personas)] if personas else None
     author = ModelAuthor(model, persona or SeededAuthor(task_id, shape).profile(), shape, rewrites)
     try:
         return {"user": build(author, task_id, shape).record(), "rewritten": author.rewritten}
@@ -48,11 +59,9 @@ def make_users(
     count: int,
     out: StrPath,
     shape: Shape,
+    authoring: Authoring = SEEDED,
     *,
     seed: int = 0,
-    model: Model | None = None,
-    personas: Sequence[Persona] = (),
-    rewrites: int = REWRITES,
     progress: Callable[[int], None] = lambda _: None,
     restart: bool = False,
     inputs: Any = (),
@@ -60,28 +69,22 @@ def make_users(
     """Try the users numbered from `seed` until `count` pass. Returns the report, also stored."""
     if split not in ("train", "test"):
         raise ValueError(f"Users are made for the train or the test split, not {split!r}.")
+    model, personas, rewrites = authoring
     settings = shape.model_dump() | {"split": split, "model": model and model.name}
     identity = settings | {"first": task_id_of(split, seed), "count": count}
     identity["personas"] = zlib.crc32(ascii(personas).encode())
     with claim(out, "tasks", identity, inputs, restart) as output:
-        making = Making(output, [settings, rewrites, personas])
-        attempts: list[dict[str, Any]] = []
-        users: list[dict[str, Any]] = []
-        while len(users) < count and len(attempts) < count * TRIES_FOR_EACH:
-            number = seed + len(attempts)
-            persona = personas[number % len(personas)] if personas else None
-            given = task_id_of(split, number), shape, model, persona, rewrites
-            attempts.append(making.attempt(number, _attempt, *given))
-            users = [each["user"] for each in attempts if "user" in each]
-            progress(len(users))
+        writer = TaskFileWriter(output, [settings, rewrites, personas], "user")
+        numbers = range(seed, seed + count * TRIES_FOR_EACH)
+        writer.fill(count, numbers, partial(_attempt, split, shape, authoring), progress)
         report = {
             "format": "memgym-amemgym-report",
             "version": 1,
             "settings": settings,
-            "written": len(users),
-            "next_seed": seed + len(attempts),
-            "rewritten": dict(sum((Counter(each["rewritten"]) for each in attempts), Counter())),
-            "rejected": [each["rejected"] for each in attempts if "rejected" in each],
+            "written": len(writer.kept),
+            "next_seed": seed + len(writer.tried),
+            "rewritten": writer.total("rewritten"),
+            "rejected": [each["rejected"] for each in writer.tried if "rejected" in each],
         }
-        making.finish(users, report)
+        writer.finish(report)
     return report

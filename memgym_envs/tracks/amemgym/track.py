@@ -49,13 +49,36 @@ def _count(name: str, value: object, least: int) -> int:
 
 
 class AMemGymTrack(Track):
-    """See docs/environments/amemgym.md for the arguments, the steps and the figures."""
+    """`MemGym/AMemGym-v0`: talk with a user whose life changes, and answer questions on it.
+
+    A task is one user. In each period a command is a reply to their message. Then come questions on
+    which advice suits them now, answered with an option's number, and a quiz on their state.
+    Both are off the record, and leave no trace in memory. `info["phase"]` says which is due.
+
+    Rewards: a right answer to a question pays an equal share of 1, so the return is the accuracy.
+
+    Endings: `done`, and `model_error` if the `user` model fails, which is not scored.
+
+    Args:
+        split: "train", "test" or "all".
+        tasks: A file of users, in place of generated ones.
+        user: A model to write the user's later messages, in place of the scripted one.
+        transcripts: Recordings whose replies stand in the context in place of the policy's.
+        asks: How often in a period the user answers a question that names a variable.
+        first_rounds, rounds: Exchanges in a conversation of the first period, and of later ones.
+        quiz: Whether the quiz is played.
+        upper_bound: Whether the questions are asked again at the end, with the true state given.
+        periods, questions: Of generated users: periods after the first, and questions (10 each).
+        states, changes, implied: Of generated users: variables in a question (2), changes in a
+            period (about 4), and the share that is not said outright (0.7).
+    """
 
     instructions = (
         "You are one user's assistant, over months in which their life changes. Reply briefly to "
         "each message. Now and then you are asked which advice suits the user as they are now. "
         "Those questions are off the record: afterwards your memory is as it was before them."
     )
+    takes_transcripts = True
     summary_fields = ("Facts about the user", "What has changed", "Requests")
     talk_tool = "say"
     tools = (

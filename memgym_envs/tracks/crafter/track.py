@@ -32,7 +32,20 @@ class _Latest(NamedTuple):
 
 
 class CrafterTrack(Track):
-    """See docs/environments/crafter.md for the observations, the actions and the rewards."""
+    """`MemGym/Crafter-v0`: survive, mine and craft in a world far larger than the view.
+
+    A task is one seeded world. Each answer names the nearest thing of each kind in view, what is
+    ahead, the vitals and the inventory, but no position. A command is one of Crafter's 17 actions,
+    such as `Move West`, `Do` or `Place Table`. Anything else is `Noop`.
+
+    Rewards: 1/22 for each new achievement. Pay is held back until the player has walked, and has
+    one other than waking up.
+
+    Endings: `died`, and `solved` with all 22 achievements.
+
+    Args:
+        split: "train" (10,000 worlds), "test" (1,000) or "all".
+    """
 
     instructions = words.INSTRUCTIONS
     summary_fields = ("Places", "Achievements", "Goal", "Dangers")

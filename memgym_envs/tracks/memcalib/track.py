@@ -45,7 +45,25 @@ def _refusal(answer: str) -> Outcome | None:
 
 
 class MemCalibTrack(Track):
-    """See docs/environments/memcalib.md for the arguments, the judges and the figures."""
+    """`MemGym/MemCalib-v0`: answer a question, using each memory neither too much nor too little.
+
+    The task is a user's question with memories, of which some do not apply. The command is the
+    answer. The exact judge asks again, twice at most, for one that does not commit itself.
+
+    Rewards: 0.5 to the power of all levels of over-use and under-use, provided that a memory of the
+    task's top level has its due, and otherwise 0.
+
+    Endings: `solved` if every memory has its due, `wrong_answer`, `empty_answer`,
+    `oversized_answer`, `model_refused` if the judge fails on this answer alone, and `model_error`,
+    which is not scored.
+
+    Args:
+        split: "train", "test" or "all".
+        tasks: A file or a folder of the released rows, which need a `judge`.
+        mode: The memories are in the "prompt", or in "files", which `search WORD` searches.
+        judge: A model that judges by the rubrics, in place of the exact judge.
+        blind: False shows that model the gold levels and rubrics.
+    """
 
     instructions = (
         "Answer the question in one reply. Some memories may be outdated, or about another person "

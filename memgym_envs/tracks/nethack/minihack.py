@@ -82,7 +82,24 @@ def _task_names(tasks: str | Sequence[str]) -> tuple[str, ...]:
 
 
 class MiniHackTrack(NetHackTrack):
-    """See docs/environments/nethack.md."""
+    """`MemGym/MiniHack-v0`: solve mazes, corridors and small quests on the NetHack engine.
+
+    A task is a MiniHack environment and a seed, as in `Corridor-R3/12`, and states its goal and
+    actions. Each answer has the messages, the surroundings, the map, the inventory and the status.
+    A command is one of those actions, such as `north`. Anything else is `esc`.
+
+    Rewards: 1 when the goal is reached.
+
+    Endings: `solved`, `died`, and `failed` if the game ends in any other way.
+
+    Args:
+        split: "train" (9,000 seeds), "test" (1,000) or "all".
+        tasks: The preset "default" or "paper", or the names of installed environments.
+        levels: A folder of Boxoban levels, which "paper" needs.
+        character: "@" for a random one, a role such as "val", or one such as "val-dwa-law-fem".
+        autopickup: Pick things up by walking onto them.
+        upstream: As in BALROG: an invalid action is `north`, and a level may start on its stairs.
+    """
 
     instructions = NetHackTrack.instructions.replace("NetHack", "MiniHack")
 

@@ -56,7 +56,22 @@ def listed(keys: Collection[str]) -> str:
 
 
 class NetHackTrack(Track):
-    """The engine cannot be copied, so forks replay the commands."""
+    """`MemGym/NetHack-v0`: go as deep into the dungeon, and gain as many levels, as you can.
+
+    A task is one seeded game. Each answer has the messages, the surroundings, the map, the
+    inventory and the status. A command is an action that the task lists, such as `north`, or the
+    answer to the game's question. Anything else is `esc`. Forks replay the commands.
+
+    Rewards: each rise in BALROG's progression, a figure from 0 to 1 for the best depth or
+    experience level reached.
+
+    Endings: `died`, `escaped`, `solved` by ascending, and `no_progress` after 150 steps in a row in
+    which no game time passes.
+
+    Args:
+        split: "train" (9,000 games), "test" (1,000) or "all".
+        character: "@" for a random one, a role such as "val", or one such as "val-dwa-law-fem".
+    """
 
     instructions = f"You are playing NetHack. {_RULES}"
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")

@@ -1,10 +1,12 @@
 """What both kinds of SWE task share: a shell, its paged output, and `submit`."""
 
+import os
+import shutil
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.sandbox import Sandbox, SandboxError, Wrecked
+from memgym_envs.sandbox import Sandbox, SandboxError, Wrecked, engine
 from memgym_envs.sandbox.container import DockerSandbox
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.swe.output import normalise
@@ -47,6 +49,17 @@ class ShellTrack(Track, Generic[Box]):
     @abstractmethod
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
         """The outcome of the task's own fix, or of no change at all. It ends any episode."""
+
+    def export(self, task_id: str, submission: str, system: str) -> dict[str, str]:
+        """A prediction, as the official SWE harnesses read it."""
+        return {"instance_id": task_id, "model_name_or_path": system, "model_patch": submission}
+
+    def diagnostics(self) -> dict[str, str]:
+        has_git = shutil.which("git", path=os.defpath)
+        return {
+            "Docker, for the published SWE datasets": _try_docker(),
+            "git in SWE workspaces": "" if has_git else "Fix: sudo apt install git",
+        }
 
     def _enter(self, sandbox: Box, long_output: str) -> None:
         self._sandbox, self._long_output = sandbox, long_output
@@ -93,6 +106,15 @@ class ShellTrack(Track, Generic[Box]):
         if self._sandbox is not None:
             self._sandbox.close()
             self._sandbox = None
+
+
+def _try_docker() -> str:
+    try:
+        with engine.engine_errors():
+            engine.api().ping()
+    except (SandboxError, ImportError) as error:
+        return str(error)
+    return ""
 
 
 def _after_wreck(sandbox: Sandbox | DockerSandbox, error: Exception) -> Outcome:

@@ -19,7 +19,26 @@ from memgym_envs.utils.json_files import StrPath
 
 
 class SweTrack(ShellTrack[Sandbox]):
-    """See docs/environments/swe.md for the arguments, the rewards and the sandbox."""
+    """`MemGym/SWE-v0`: fix one to three bugs in a real Python library, from a sandboxed shell.
+
+    The task names the failing tests and their messages. A command is a line for bash, answered with
+    its output, or `submit` on its own, which runs the tests on a clean copy with the changed code.
+
+    Rewards: 1 at `submit` if the failing tests now pass and no other broke, and otherwise 0.
+
+    Endings: `solved`, `wrong_answer`, `tampered`, `tests_timeout`, `sandbox_wrecked` if the agent
+    broke its sandbox, and `sandbox_error`, which is not scored.
+
+    Args:
+        split: "train", "test" or "all".
+        tasks: A file from `memgym tasks swe`, in place of the 300 built-in tasks. Given a published
+            dataset, the id makes a `DockerSweTrack`.
+        sandbox: A backend, "auto", or "none" to run commands unconfined.
+        partial_credit: Pay the share of failing tests that were fixed, if no other broke.
+        timeout: Seconds for a command.
+        grade_timeout: Seconds for the tests.
+        memory_limit, process_limit, disk_limit, file_limit: What the sandbox may use.
+    """
 
     instructions = (
         "You are fixing bugs in the Python repository at /workspace. Each action is a command for "

@@ -8,7 +8,7 @@ from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.synthetic.assisted import model_fault, paraphrase
 from memgym_envs.tracks.synthetic.generator import Generator
 from memgym_envs.tracks.synthetic.verifier import faults
-from memgym_envs.tracks.task_files import Making
+from memgym_envs.tracks.task_files import TaskFileWriter
 from memgym_envs.utils.json_files import MAX_FILE_BYTES, StrPath
 from memgym_envs.utils.outputs import claim
 
@@ -66,24 +66,19 @@ def make_tasks(
     settings |= {part: getattr(model, "name", model) for part, model in models._asdict().items()}
     identity = settings | {"first": generator.task_id(split, seed), "count": count}
     with claim(out, "tasks", identity, restart=restart) as output:
-        making = Making(output, settings)
-        tried, kept = [], []
-        for number in range(seed, seed + count * TRIES_FOR_EACH):
-            task_id = generator.task_id(split, number)
-            tried.append(attempt := making.attempt(task_id, _attempt, generator, task_id, models))
-            kept += [attempt] * bool(attempt["task"])
-            progress(len(kept))
-            if len(kept) == count:
-                break
+        writer = TaskFileWriter(output, settings, "task")
+        ids = (generator.task_id(split, seed + n) for n in range(count * TRIES_FOR_EACH))
+        writer.fill(count, ids, lambda task_id: _attempt(generator, task_id, models), progress)
+        tried, kept = writer.tried, writer.kept
         report = {
             "format": "memgym-qa-report",
             "version": 1,
             "settings": settings,
             "written": len(kept),
             "next_seed": seed + len(tried),
-            "rejected": dict(sum((Counter(each["rejected"]) for each in tried), Counter())),
+            "rejected": writer.total("rejected"),
             "tokens": [each["tokens"] for each in kept],
             **{name: sum(each[name] for each in tried) for name in ("reworded", "sentences")},
         }
-        making.finish([each["task"] for each in kept], report)
+        writer.finish(report)
     return report

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -22,8 +23,10 @@ from memgym_envs.tracks.synthetic.grading import (
     words_of,
 )
 from memgym_envs.tracks.synthetic.instances import HopQuestion, PageStep, QaTask
+from memgym_envs.tracks.synthetic.language import usable
 from memgym_envs.tracks.synthetic.notes import structured
 from memgym_envs.tracks.synthetic.settings import choose_settings
+from memgym_envs.tracks.synthetic.solving import read_sentence
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
 
@@ -54,7 +57,7 @@ class _Progress(NamedTuple):
 
 
 class SyntheticTrack(Track):
-    """See docs/environments/synthetic.md for the arguments, the commands and the rewards."""
+    """What `DrTrack` and `CodeQaTrack` share, which is all but their generator and words."""
 
     generator_class: ClassVar[type[Generator]]
     tools = (
@@ -186,6 +189,19 @@ class SyntheticTrack(Track):
             return self._advance(step.text, reward)
         ending = "solved" if all(marks) else "wrong_answer"
         return self._advance(f"{sum(marks)} of {count} right.", reward, ending)
+
+    def paraphrase(self, text: str, rng: random.Random) -> str:
+        """The same claim in another of the track's own phrasings."""
+        language = self.generator.language
+        for relation in language.relations.values():
+            if relation.phrases and (claim := read_sentence(language, relation, text)):
+                phrase = rng.choice(usable(relation.phrases, self.split))
+                genre = rng.choice(language.genres)
+                frames = genre.denies if claim.denied else genre.states
+                frame = rng.choice(usable(frames, self.split))
+                clause = phrase.format(s=claim.subject, v=claim.value)
+                return frame.format(claim=clause, date=language.date.format(claim.date))
+        return text
 
     @property
     def declares_facts(self) -> bool:

@@ -43,6 +43,31 @@ class _Progress:
 
 
 class Tau2Track(Track):
+    """`MemGym/Tau2-v0`: serve customers under a policy, with the tools of a tau2-bench domain.
+
+    The instructions hold the policy. A command calls one of the domain's tools, `message_user` to
+    talk, or `done` to end the call, and is answered with the result or the customer's reply. In a
+    chain, a supervisor asks about an earlier call after each call but the first.
+
+    Rewards: a call that passes its grading pays 1. In a chain of n, each such call, and each right
+    answer about one, pays 1 / (2n - 1).
+
+    Endings: `solved` with the full score, and otherwise `wrong_answer`. A single call may instead
+    end as `too_many_errors`, `step_limit`, `user_abort` or `model_refused`, which pay nothing.
+    `model_error` is not scored.
+
+    Args:
+        split: "train", "test" or "all".
+        domain: "retail" (the default), "airline", "telecom" or "mock".
+        tasks: A tau2 task file, in place of the installed ones.
+        chain: The number of customers in an episode.
+        solo: On telecom and mock: a ticket, no customer, and the customer's tools too.
+        user: A model to play the customer, in place of the scripted one.
+        judge: A model for assertions in natural language.
+        user_memory, user_budget: A strategy for the `user` model's context, and its limit.
+        upstream: Use tau2's own task lists and grading, under which some tasks pay for no work.
+    """
+
     summary_fields = ("Customers and cases", "Requests", "Facts", "Actions so far", "Problems")
     talk_tool = SAY
 

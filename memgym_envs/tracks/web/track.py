@@ -24,7 +24,25 @@ OPENING_CHARACTERS = 1200  # the first screen is part of the task, which is neve
 
 
 class WebTrack(Track):
-    """See docs/environments/web.md for the arguments, the commands and the apps."""
+    """`MemGym/WebArena-v0`: carry out a request in a web app, in a real browser.
+
+    Each answer shows a screen of the page's accessibility tree, in which [ref=e5] names an element.
+    The commands are `click REF`, `type REF TEXT`, `select REF OPTION`, `press KEY`, `scroll`,
+    `goto PATH`, `back`, and `done`, which has a verifier read the app's state.
+
+    Rewards: 1 at `done` if the verifier passes, and otherwise 0.
+
+    Endings: `solved`, `wrong_answer`, `already_solved` if the untouched app passes too,
+    `verifier_error`, `page_crashed`, and `browser_error`, which is not scored.
+
+    Args:
+        split: "train", "test" or "all".
+        root: A WebArena-Infinity checkout or one app's folder, in place of the two built-in apps.
+        apps: Only those of these names.
+        screen_characters: How much of a page is shown at once.
+        timeout: Seconds for the browser's answer, and for a verifier.
+        upstream: List and pay a checkout's tasks that pass with no action.
+    """
 
     instructions = (
         "You are using a web app in a browser. Each answer shows the page's accessibility tree, in "

@@ -192,7 +192,7 @@ def test_tasks_check_with_each_kind_of_swe_gym_command_and_on_unsound_rows(rows,
         shop_row(instance_id="no command", repo="me/mine"),
     ]
     own = shop_row(instance_id="own command", repo="me/mine", test_cmd="pytest -rA tests")
-    results = check_tasks({"tasks": rows(*sound, own, *unsound)}, tmp_path)
+    results = check_tasks("MemGym/SWE-v0", {"tasks": rows(*sound, own, *unsound)}, tmp_path)
     problems = {each["task_id"]: each["problem"] for each in results if not each["sound"]}
     assert list(problems) == ["no fix", "no bug", "no command"]
     starts = ["With its fix", "With no fix", "no command: no test command"]

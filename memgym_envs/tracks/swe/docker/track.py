@@ -30,7 +30,30 @@ class _Saved(NamedTuple):
 
 
 class DockerSweTrack(ShellTrack[DockerSandbox]):
-    """See docs/environments/swe-docker.md for the arguments and the grading."""
+    """`MemGym/SWE-v0` on SWE-bench, SWE-Gym or SWE-smith: resolve an issue, in its Docker image.
+
+    The task is the issue's text. A command is a line for bash, answered with its output, or
+    `submit` on its own, which makes a patch of the workspace and tests it in a fresh container.
+
+    Rewards: 1 at `submit` if the FAIL_TO_PASS and PASS_TO_PASS tests pass, and otherwise 0.
+
+    Endings: `solved`, `wrong_answer`, `tampered`, `patch_failed`, `tests_timeout`,
+    `sandbox_wrecked` if the agent broke its container, and `sandbox_error`, which is not scored.
+
+    Args:
+        split: One of the dataset's, or "all".
+        tasks: A Hub id, a folder with a copy of a dataset, or a file of rows.
+        image: In place of the dataset's: a name that may hold {image}, {instance_id} and {repo},
+            or a function of the instance.
+        snapshot: What a fork copies: the changed "files", or the whole "container".
+        network: Who may reach it: "none", "grading" or "all".
+        statement_limit: Characters of the issue in the prompt, or None for all.
+        sandbox: "docker" or "auto", which are the same here.
+        partial_credit: Pay the share of failing tests that were fixed, if no other broke.
+        timeout: Seconds for a command.
+        grade_timeout: Seconds for the tests.
+        memory_limit, process_limit, disk_limit, file_limit: What the sandbox may use.
+    """
 
     def __init__(
         self,
