@@ -11,8 +11,8 @@ import gymnasium as gym
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import fingerprints
 from memgym_envs.harness.workers import in_parallel
+from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.registry import DEFAULT_ENV
-from memgym_envs.sandbox import SandboxError
 from memgym_envs.track import Track
 from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.json_files import FormatError, StrPath
@@ -51,7 +51,7 @@ def check_tasks(
             with gym.make(env_id, **options) as env:
                 track = bare(env).track
                 fixed, unfixed = (track.grade_reference(task_id, each) for each in (True, False))
-        except (SandboxError, FormatError) as error:  # not kept, so that a rerun tries again
+        except (InfrastructureError, FormatError) as error:  # not kept, so that a rerun tries again
             return result | {"sound": False, "problem": str(error)}
         result |= {"reference": fixed.end_reason, "empty": unfixed.end_reason}
         problem = f"With no fix: {unfixed.text}" if unfixed.end_reason == "solved" else ""

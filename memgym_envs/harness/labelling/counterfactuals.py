@@ -65,7 +65,7 @@ def visible(state: State) -> str:
     return "\n".join(map(text_of, state.as_messages()))
 
 
-class Brancher:
+class Counterfactuals:
     """Goes on from a moment with a given memory, and with no limit on the context from there.
 
     So a branch differs from its twin by one compression alone. A retriever goes on recalling.

@@ -8,7 +8,12 @@ from typing import NamedTuple
 from memgym_envs.env import MemoryEnv
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
-from memgym_envs.harness.labelling.counterfactuals import Brancher, ForkPoint, as_action, visible
+from memgym_envs.harness.labelling.counterfactuals import (
+    Counterfactuals,
+    ForkPoint,
+    as_action,
+    visible,
+)
 from memgym_envs.harness.labelling.paraphrases import paraphrase
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
@@ -202,7 +207,7 @@ def label_episode(
         common = episode.play()
         if recipe.kind in ("evidence", "construction") and not episode.core.track.declares_facts:
             raise ValueError(f"{recipe.env} declares no facts, so it has no {recipe.kind} labels.")
-        brancher = Brancher(episode.core, episode.reasoner, recipe.kind, trials)
+        counterfactuals = Counterfactuals(episode.core, episode.reasoner, recipe.kind, trials)
 
         def row(moment: ForkPoint, pair: Sequence[State], method: str, verdict: bool | None) -> Row:
             before, after = (state.as_messages() for state in pair)
@@ -216,16 +221,21 @@ def label_episode(
             _, *pair = episode.rng.choice(changes)
             if visible(pair[0]) != visible(pair[1]):
                 real.append(
-                    row(moment, pair, redacted(episode.strategy), brancher.verdict(moment, *pair))
+                    row(
+                        moment,
+                        pair,
+                        redacted(episode.strategy),
+                        counterfactuals.verdict(moment, *pair),
+                    )
                 )
         for moment, _ in episode.steps:
             for method, after, held in episode.perturbations(moment):
                 if recipe.kind != "construction":
-                    verdict = brancher.verdict(moment, moment.state, after)
+                    verdict = counterfactuals.verdict(moment, moment.state, after)
                 else:  # a lie about what no fact needs may or may not mislead
                     verdict = False if method in FAITHFUL else held or None
                 made.append(row(moment, (moment.state, after), method, verdict))
     decided = [[each for each in rows if each.verdict is not None] for rows in (real, made)]
     undecided = len(real) + len(made) - sum(map(len, decided))
-    is_whole = not (episode.is_lost or brancher.has_lost)
+    is_whole = not (episode.is_lost or counterfactuals.has_lost)
     return EpisodeLabels([*decided[0], *_matched_by_size(decided[1])], undecided, is_whole)
