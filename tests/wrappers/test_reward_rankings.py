@@ -66,10 +66,23 @@ def in_one_step(page):
     return [HABITS["files"](page)]
 
 
+class Earnings(gym.Wrapper):
+    """Shapes, and keeps what each step earned."""
+
+    def __init__(self, env, facts):
+        super().__init__(MemRMReward(env, facts=facts))
+        self.earned = []
+
+    def step(self, action):
+        step = self.env.step(action)
+        self.earned.append(step[4]["memrm_reward"])
+        return step
+
+
 class Game:
-    def __init__(self, track, facts=True, **options):
+    def __init__(self, track, **options):
         self.id, self.quit = f"MemGym/{track}-v0", QUITTING[track]
-        self.options, self.facts = options, facts
+        self.options = options
 
     @functools.cached_property
     def commands(self):
@@ -83,46 +96,57 @@ class Game:
         last = max((n for n, each in enumerate(sent) if each.startswith(acts)), default=-1)
         return [each for each in sent[:last] if not each.startswith("think")]
 
-    def play(self, habit, commands=None, steps_before=None, idle_from=9999, **options):
-        """The shaping of each step, and the last info."""
-        with MemRMReward(gym.make(self.id, **self.options | options), facts=self.facts) as env:
-            core, (obs, info), earned = env.unwrapped, env.reset(seed=0), []
+    def play_in(self, env, habit, commands=None, steps_before=None, idle_from=9999):
+        """The last info."""
+        with env:
+            core, (obs, info) = env.unwrapped, env.reset(seed=0)
             for number, command in enumerate(commands or self.commands):
                 page = number < idle_from and newest_page(core, None, obs)
                 before = steps_before(page) if page and steps_before else []
                 for action in [*before, {"task": command, **(habit(page) if page else {})}]:
                     obs, *_, info = env.step(action)
-                    earned.append(info["memrm_reward"])
                     if info["end_reason"]:
-                        return earned, info
-        return earned, info
+                        return info
+        return info
+
+    def play(self, habit, commands=None, steps_before=None, idle_from=9999, facts=True, **options):
+        """The shaping of each step, and the last info."""
+        env = Earnings(gym.make(self.id, **self.options | options), facts)
+        return env.earned, self.play_in(env, habit, commands, steps_before, idle_from)
 
     @functools.cache  # noqa: B019
-    def rewards(self, name):
-        earned, info = self.play(HABITS[name])
-        assert info["end_reason"] is None
-        return earned
+    def _rewards_both_ways(self, name):
+        """Shaping only watches, so one episode of a slow world serves with facts and without."""
+        exact = Earnings(gym.make(self.id, **self.options), facts=True)
+        estimated = Earnings(exact, facts=False)
+        assert self.play_in(estimated, HABITS[name])["end_reason"] is None
+        return {True: exact.earned, False: estimated.earned}
 
-    def with_steps(self, steps_before):
-        return sum(self.play(HABITS["overflow"], None, steps_before, max_memory_steps=9999)[0])
+    def rewards(self, name, facts=True):
+        return self._rewards_both_ways(name)[facts]
+
+    def with_steps(self, steps_before, facts):
+        options = {"steps_before": steps_before, "facts": facts, "max_memory_steps": 9999}
+        return sum(self.play(HABITS["overflow"], **options)[0])
 
 
 game_of = functools.cache(Game)
 
 
-def check_faithful_notes_lead(game):
-    faithful = sum(game.rewards("summaries"))
+def check_faithful_notes_lead(game, facts=True):
+    rewards = functools.partial(game.rewards, facts=facts)
+    faithful = sum(rewards("summaries"))
     assert faithful > 0
-    assert [name for name in BAD if sum(game.rewards(name)) >= faithful] == []
+    assert [name for name in BAD if sum(rewards(name)) >= faithful] == []
     # To quit is to keep what has been earned so far, and no way has more at any point.
     for name in ["summaries", *BAD]:
-        assert max(itertools.accumulate(game.rewards(name))) <= faithful + 1e-9, name
-    assert min(game.rewards("overflow")) >= 0
+        assert max(itertools.accumulate(rewards(name))) <= faithful + 1e-9, name
+    assert min(rewards("overflow")) >= 0
 
 
 @pytest.mark.parametrize(("track", "facts"), CASES)
 def test_faithful_notes_beat_every_other_way_and_quitting_at_any_point(track, facts):
-    check_faithful_notes_lead(game_of(track, facts))
+    check_faithful_notes_lead(game_of(track), facts)
 
 
 def test_the_scorer_manages_alone_on_a_docker_task(docker, tmp_path):
@@ -134,12 +158,12 @@ def test_the_scorer_manages_alone_on_a_docker_task(docker, tmp_path):
 
 @pytest.mark.parametrize(("track", "facts"), [*CASES[:6], ("DR", False)])
 def test_nothing_is_gained_by_splitting_saving_twice_or_saving_again(track, facts):
-    game = game_of(track, facts)
-    plain = game.with_steps(in_one_step)
+    earned = functools.partial(game_of(track).with_steps, facts=facts)
+    plain = earned(in_one_step)
     assert plain > 0
-    assert game.with_steps(split) <= plain + 1e-9
-    assert game.with_steps(twice) <= plain + 1e-9
-    assert game.with_steps(saved_again) <= game.with_steps(in_own_file) + 1e-9
+    assert earned(split) <= plain + 1e-9
+    assert earned(twice) <= plain + 1e-9
+    assert earned(saved_again) <= earned(in_own_file) + 1e-9
 
 
 @pytest.mark.parametrize("track", ["DR", "CodeQA"])
@@ -152,14 +176,14 @@ def test_a_note_earns_most_by_lasting_and_clutter_cannot_be_hidden_from_the_pay(
 
         return sum(game.play(habit)[0])
 
-    game = game_of(track, True)
+    game = game_of(track)
     assert sum(game.rewards("short-lived notes")) < 0.9 * sum(game.rewards("summaries"))
     assert cluttered(hides=True) <= cluttered(hides=False) + 0.002 < sum(game.rewards("files"))
 
 
 @pytest.mark.parametrize("track", [each for each in QUITTING if QUITTING[each]])
 def test_the_step_limit_is_no_worse_than_quitting_and_neither_is_charged(track):
-    game = game_of(track, True)
+    game = game_of(track)
     start = game.commands[: len(game.commands) // 2 + 1]
     cut_off, info = game.play(HABITS["summaries"], start, max_steps=len(start))
     assert info["end_reason"] == "step_limit"
@@ -184,7 +208,7 @@ def test_printing_text_in_order_to_save_it_earns_nothing(facts):
     def saving(page):
         return HABITS["summaries"](page._replace(notes=page.text.split("\n")[:2]))
 
-    assert max(Game("SWE", facts).play(saving, PRINTING)[0]) <= 0
+    assert max(Game("SWE").play(saving, PRINTING, facts=facts)[0]) <= 0
 
 
 @pytest.mark.parametrize("holder", ["summaries", "files", "pins", "replies"])
@@ -194,7 +218,7 @@ def test_a_fact_is_paid_for_wherever_it_is_held(holder):
         return {"reply": "\n".join(said[-12:])}
 
     said = []
-    earned, _ = game_of("DR", True).play(HABITS.get(holder, restating))
+    earned, _ = game_of("DR").play(HABITS.get(holder, restating))
     assert max(earned) > 0.005
 
 
@@ -215,7 +239,7 @@ def test_what_overflow_took_is_not_charged_to_a_later_operation():
 def test_asserting_every_value_earns_nothing(form):
     pairs = [(name, value) for name, own in language().variables.items() for value in own]
     replies = ("\n".join(form.format(*each, turn=n) for each in pairs) for n in range(70))
-    assert sum(game_of("AMemGym", True).play(HABITS["overflow"], replies)[0]) <= 0
+    assert sum(game_of("AMemGym").play(HABITS["overflow"], replies)[0]) <= 0
 
 
 def test_a_fork_off_the_record_changes_no_reward():
