@@ -57,7 +57,7 @@ def write_policy(out, run):
 def specialist(out, run):
     sizes = {"rounds": 1, "review": 40, "selection": 6, "test": 8, "examples": 100, "turns": 30}
     model = {"base": SMOL, "weights": "fp32", "reply_tokens": 128}
-    scaffold = Path(__file__).parent.joinpath("parts", "evolve_scaffold.toml")
+    scaffold = Path(__file__).parent / "parts/evolve_scaffold.toml"
     run = run | sizes | model | {"options": BRIEF, "scaffold": scaffold}
     return {"specialist": train_specialist(AMEMGYM, out / "specialist", **run)}
 

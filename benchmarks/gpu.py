@@ -71,8 +71,8 @@ class Forced(GrpoBatches):
 
     def step(self, number, policy, earlier):
         began = time.perf_counter()
-        lessons, figures = super().step(number, policy, earlier)
-        segments = [each.segment for each in lessons]
+        samples, figures = super().step(number, policy, earlier)
+        segments = [each.segment for each in samples]
         figures["rollout_seconds"] = time.perf_counter() - began
         figures["tokens"] = sum(len(s.prompt_ids) + len(s.completion_ids) for s in segments)
         signed = [[(-1.0) ** n] * len(each.completion_ids) for n, each in enumerate(segments)]
@@ -87,8 +87,8 @@ def grpo(base, preset, out):
     def note(_):
         times.append(time.perf_counter())
 
-    with contextlib.closing(Forced(setup, settings)) as course:
-        last = run.train(course, settings, out, {}, progress=note)[-1]
+    with contextlib.closing(Forced(setup, settings)) as batches:
+        last = run.train(batches, settings, out, {}, progress=note)[-1]
     shown = ("rollout_seconds", "tokens", "sampled_tokens", "logprob_drift", "grad_norm")
     return {"step_seconds": times[1] - times[0]} | {name: last[name] for name in shown}
 

@@ -1,6 +1,6 @@
 """How well notes in a model's own words are read, and what shaping costs as the files grow.
 
-`notes.jsonl` has model-written, model-labelled notes on facts of test tasks.
+`parts/notes.jsonl` has model-written, model-labelled notes on facts of test tasks.
 No rule was tuned on them.
 """
 
@@ -23,6 +23,7 @@ from memgym_envs.memory_spaces.claims import entries
 from memgym_envs.memory_spaces.sources import Sources, WorldStep
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 
+NOTES = Path(__file__).parent / "parts/notes.jsonl"
 SIZES, STEPS = (2000, 190_000), 98
 
 
@@ -40,12 +41,7 @@ def reached(case):
 
 
 def reading():
-    lines = (
-        Path(__file__)
-        .parent.joinpath("parts", "notes.jsonl")
-        .read_text(encoding="utf-8")
-        .splitlines()
-    )
+    lines = NOTES.read_text(encoding="utf-8").splitlines()
     found, show = defaultdict(list), counter("notes")
     for done, case in enumerate(map(json.loads, lines), 1):
         fact, sources = reached(case)

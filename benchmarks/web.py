@@ -55,7 +55,7 @@ def speed(python, task_id, names, **options):
     figures = {"step_ms": 1000 * ours}
     for name, delay in (("peer", PEER_DELAY), ("peer_without_sleep", 0)):
         job = json.dumps([server.url, executable(), delay, names])
-        command = [python, Path(__file__).parent.joinpath("parts", "web_peer.py")]
+        command = [python, Path(__file__).parent / "parts/web_peer.py"]
         theirs = statistics.median(json.loads(subprocess.check_output(command, input=job.encode())))
         figures |= {f"{name}_ms": 1000 * theirs, f"{name}_ratio": theirs / ours}
     server.close()
