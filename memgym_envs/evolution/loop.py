@@ -16,6 +16,7 @@ from memgym_envs.evolution.protocols import (
 )
 from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.provenance import fingerprints
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 
 
 def version_of(entry: LedgerEntry) -> Version:
@@ -112,7 +113,7 @@ class Loop:
         tested = subject.final_test(first, version_of(self.best))
         digests = fingerprints({name: name for name in beside}, {})
         for name in beside:  # a file that has changed is played again
-            given = "none" if name == "full" else name
+            given = parse_name(name).strategy or name
             tested[name] = Tested(self._splits.play(name + digests.get(name, ""), given, "test"))
         gate.any_scored([each for own, _ in tested.values() for each in own])
         before = {name: tested[first.name].episodes for name in tested if name != first.name}

@@ -20,10 +20,6 @@ from memgym_envs.utils.imports import resolve
 from memgym_envs.wrappers import ManagedMemory, Scaffolded, ToolsInPrompt
 
 
-def scaffold_of(strategy: str) -> str | None:
-    return parse_name(strategy).scaffold
-
-
 def name_for(given: Any, name: str) -> str:
     """What decides how memory is managed: a scaffold may be given under another name."""
     return given if isinstance(given, str) and parse_name(given).scaffold else name

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
-from memgym_envs.harness.factory import scaffold_of
-from memgym_envs.memory_spaces.strategies.parser import parse, split_names
+from memgym_envs.memory_spaces.strategies.parser import parse, parse_name, split_names
 from memgym_envs.models import Client
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.stored_settings import described
@@ -49,7 +48,7 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
     for name, strategy in strategies.items():
         if not isinstance(strategy, str):
             found[name] = _outline(strategy).encode(errors="replace")
-        elif (scaffold := scaffold_of(strategy)) and Path(scaffold).is_file():
+        elif (scaffold := parse_name(strategy).scaffold) and Path(scaffold).is_file():
             found[name] = Path(scaffold).read_bytes()
         elif ":" in strategy:
             stages = (parse(stage)[0] for stage in split_names(strategy, "+"))
@@ -62,7 +61,7 @@ def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> d
 
 
 def scaffolds_in(strategies: Iterable[Any]) -> list[str | None]:
-    return [scaffold_of(each) for each in strategies if isinstance(each, str)]
+    return [parse_name(each).scaffold for each in strategies if isinstance(each, str)]
 
 
 def _outline(value: Any, depth: int = 5) -> str:

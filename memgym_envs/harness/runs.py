@@ -20,13 +20,13 @@ from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.manifest import Manifest
 from memgym_envs.utils.stored_settings import described
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 from memgym_envs.wrappers.record_trajectory import new_recording
 
-FULL_BUDGET = 100_000_000
 NO_MODELS = ModelRoles()
 
 Episode = dict[str, Any]  # docs/formats.md lists the keys
@@ -47,6 +47,10 @@ class EpisodeJob(NamedTuple):
         given = self._asdict().items()
         named = (f"{k}={v!r}" for k, v in given if (k, v) not in self._field_defaults.items())
         return f"Job({', '.join(named)})"
+
+    @property
+    def is_full(self) -> bool:
+        return parse_name(self.strategy).is_full
 
     @property
     def folder(self) -> Path:
@@ -103,9 +107,8 @@ def play_episode(
     parent: Trace | None = None,
 ) -> Episode:
     """`strategy` stands for the job's name. With a `parent`, the episode also returns its trace."""
-    budget = FULL_BUDGET if job.strategy == "full" else job.budget
     models = models.branch(job.key)
-    options = {**options, **({"budget": budget} if budget else {})}
+    options = {**options, **({"budget": job.budget} if job.budget else {})}
     env = make_env(job.env, options, job.strategy, models, strategy)
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
     models.attach(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
@@ -128,7 +131,7 @@ def play_episode(
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
     return {
         **job._asdict(),
-        "budget": None if job.strategy == "full" else bare(env).memory.budget,
+        "budget": None if job.is_full else bare(env).memory.budget,
         "reasoner": getattr(reasoner, "name", type(reasoner).__name__),
         **figures,
         "writer_tokens": models.writer_tokens,
@@ -136,7 +139,7 @@ def play_episode(
         "overflows": getattr(reasoner, "overflows", 0),
         "shared_steps": sharing.shared_steps if sharing else 0,
         "recording": file or "",
-        **({"trace": sharing.trace} if sharing and job.strategy == "full" else {}),
+        **({"trace": sharing.trace} if sharing and job.is_full else {}),
     }
 
 
@@ -201,7 +204,7 @@ def run_jobs(
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
         work = ray_cluster.on_ray(work, ray, count) if ray else work
         for is_first in (True, False):
-            due = (j for j in jobs if (fork and j.strategy == "full") == is_first)
+            due = (j for j in jobs if (fork and j.is_full) == is_first)
             orders = [order(job) for job in due if job not in played]
             apart = processes and not ray and min(count, len(orders)) > 1
             in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep)

@@ -17,6 +17,7 @@ from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.replay.timeline import Timeline
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import Progress
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
@@ -68,7 +69,11 @@ def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
                 is_sweep and each["budget"]
             )
             group = each["env"], each["task_id"], each["seed"]
-            about = {"strategy": name, "budget": None} if name == "full" else {"strategy": name}
+            about = (
+                {"strategy": name, "budget": None}
+                if parse_name(name).is_full
+                else {"strategy": name}
+            )
             yield _Candidate(group, each["score"], partial(_timeline, file, **about))
 
 

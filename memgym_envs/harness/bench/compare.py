@@ -192,7 +192,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
 
 
 def _variants(job: EpisodeJob, sweep: Sequence[int | None], noise: bool) -> list[EpisodeJob]:
-    if job.strategy == "full":
+    if job.is_full:
         return [job]
     runs = (False, True) if noise and job.strategy == "none" else (False,)
     return [job._replace(budget=budget, again=again) for budget in sweep for again in runs]

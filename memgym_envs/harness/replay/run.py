@@ -25,7 +25,6 @@ from memgym_envs.harness.replay.recorded_episodes import (
     read_episodes,
 )
 from memgym_envs.harness.replay.report import replay_report
-from memgym_envs.harness.runs import FULL_BUDGET
 from memgym_envs.harness.settings import RunSettings, takes
 from memgym_envs.harness.tables import write_results
 from memgym_envs.harness.workers import in_parallel
@@ -34,6 +33,7 @@ from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET, parse_name
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import FormatError, StrPath
@@ -122,7 +122,7 @@ class _Replayer:
     ) -> tuple[ModelRoles, Strategy | None, int]:
         models = self.models.branch(recorded.task, number, name)
         strategy = None if name == "recorded" else models.strategy(self.strategies[name])
-        return models, strategy, FULL_BUDGET if name == "full" else self.budget
+        return models, strategy, FULL_BUDGET if parse_name(name).is_full else self.budget
 
     def timeline_of(self, recorded: RecordedEpisode, number: int, name: str) -> timeline.Timeline:
         """Played again, with any model's replies from the cache."""
@@ -132,7 +132,7 @@ class _Replayer:
             return timeline.build(recorded, self.scorer, count, **about)
         frames, about["budget"] = (
             recorded.under(strategy, budget, count),
-            None if name == "full" else budget,
+            None if parse_name(name).is_full else budget,
         )
         return timeline.from_frames(recorded, frames, self.scorer, **about)
 
@@ -156,7 +156,11 @@ class _Replayer:
                 watcher.see(frame)
             events += [self._event(frame.step, loss) for loss in frame.losses]
         added = (sum(message_tokens(m, count) for m in step) for step in recorded.steps[1:])
-        whole = sizes if name == "full" else list(itertools.accumulate(added, initial=sizes[0]))
+        whole = (
+            sizes
+            if parse_name(name).is_full
+            else list(itertools.accumulate(added, initial=sizes[0]))
+        )
         return {
             "env": recorded.source,
             "file": recorded.file,
