@@ -1,4 +1,4 @@
-"""An embedded reasoner in the LOG/PLAN agent's seats: a teacher, or a frozen task model."""
+"""An embedded reasoner in the LOG/PLAN agent's place: a teacher, or a frozen task model."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace

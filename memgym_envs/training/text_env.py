@@ -127,7 +127,7 @@ class TextEnv:
         return bare(self.env).task_ids
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """As for a seat on another machine."""
+        """As for an environment on another machine."""
         return getattr(self, method)(*arguments)
 
     def close(self) -> None:
