@@ -14,7 +14,6 @@ from memgym_envs.memory_spaces.tokens import Count
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
-Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and its size
 
 
 class _InfrastructureEndings(Container[object]):

@@ -52,7 +52,6 @@ TRACK_NAME = re.compile(
 MAY_NAME_TRACKS = {
     "memgym_envs/registry.py": "the table of tracks",
     "memgym_envs/cli/__init__.py": "the table of commands",
-    "memgym_envs/cli/rm_train.py": "the advice for those who still give --swe-episodes",
     "memgym_envs/agents/reader.py": "the reasoner of DR and CodeQA, at its documented path",
     "memgym_envs/harness/logs/reader.py": "the log formats of SWE-agent and tau2-bench",
     "memgym_envs/utils/output_layouts.py": "the table of what each command stores",

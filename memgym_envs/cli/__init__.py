@@ -7,8 +7,11 @@ from typing import Any, TextIO
 
 import typer
 
-from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, rm, serve, view
+from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, serve, view
 from memgym_envs.cli.common import errors, printable
+from memgym_envs.cli.rm import evaluate, label
+from memgym_envs.cli.rm import serve as rm_serve
+from memgym_envs.cli.rm import train as rm_train
 from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
 from memgym_envs.cli.train import export, grpo, memcalib, specialist
 from memgym_envs.utils.credentials import redacted
@@ -36,6 +39,14 @@ _tasks.command("amemgym")(amemgym.make)
 _tasks.command("swe")(swe.make)
 _tasks.command()(check.check)
 
+_rm = typer.Typer(
+    help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
+)
+_rm.command()(label.label)
+_rm.command()(rm_train.train)
+_rm.command("eval")(evaluate.evaluate)
+_rm.command()(rm_serve.serve)
+
 _train = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
 _train.command()(grpo.grpo)
 _train.command()(memcalib.memcalib)
@@ -43,7 +54,7 @@ _train.command()(export.export)
 _train.command()(specialist.specialist)
 
 app.add_typer(_tasks, name="tasks")
-app.add_typer(rm.app, name="rm")
+app.add_typer(_rm, name="rm")
 app.add_typer(_train, name="train")
 
 

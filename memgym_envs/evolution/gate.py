@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.harness.bench.scores import Gain, Pairs, mean, paired_gain
+from memgym_envs.harness.bench.scores import Gain, Pairs, paired_gain
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.utils.stats import mean
 
 MOST_LOST = 0.2  # beyond this share, the episodes that are left may be the easy ones
 WASTE = ("redundant_writes", "unproductive")

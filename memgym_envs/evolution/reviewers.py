@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from memgym_envs.evolution.protocols import Brief, LedgerEntry, Proposal, Subject, Version
 from memgym_envs.memory_spaces.model import ContextOverflow
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.strategies.extraction import passages
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.memory_spaces.truncation import cut_text
 from memgym_envs.models import Client
+from memgym_envs.utils.journal import Progress
 
 LEAST_CONTEXT = 2000
 _ROLE = (

@@ -7,8 +7,8 @@ from typing import Any
 from memgym_envs.evolution.reviewers import LEAST_CONTEXT
 from memgym_envs.harness.settings import RunSettings, at_least
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.lm.backbone import WEIGHTS
+from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import StrPath
 
 REVIEWER = "scripted"

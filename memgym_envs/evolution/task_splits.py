@@ -12,8 +12,7 @@ import gymnasium as gym
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, Workers, run_jobs
-from memgym_envs.memory_spaces.protocols import Progress
-from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.journal import Journal, Progress
 from memgym_envs.utils.outputs import RunOutput
 from memgym_envs.wrappers import Trajectory, read_trajectories
 

@@ -4,11 +4,13 @@ import errno
 import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from memgym_envs.utils.json_files import check_version, read_records
 
+Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and its size
 _HEAD = {"format": "memgym-journal", "version": 1}
 
 

@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 from string import Template
 
-from memgym_envs.memory_spaces.protocols import Progress
+from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
 from memgym_envs.viewer.sources import ReportData, as_json, gather

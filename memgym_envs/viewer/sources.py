@@ -16,10 +16,10 @@ from memgym_envs.harness.replay.recorded_episodes import RecordedEpisode, read_e
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.replay.timeline import Timeline
 from memgym_envs.harness.tables import Section, table
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
 
 MAX_BYTES = 200 << 20  # of episodes, beyond which a browser is slow to open the page

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, Flags, risk_by_coverage
 from memgym_envs.rm.evaluation.metrics import baselines, equal_bins, figures
 from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
 from memgym_envs.rm.rows import FOOLING, Row
-from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.journal import Journal, Progress
 
 FORMAT, VERSION = "memgym-rm-evaluation", 1
 REGIMES = IN_DISTRIBUTION, STRATEGY_OUT, TRACK_OUT = (

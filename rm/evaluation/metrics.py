@@ -11,6 +11,7 @@ from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.rm.calibration import Array
 from memgym_envs.rm.rows import Row
+from memgym_envs.utils.stats import mean_ranks
 
 BOOTSTRAPS = 300
 SHUFFLES = 20
@@ -27,13 +28,6 @@ def baselines(row: Row) -> dict[str, float]:
         "lost_literals": len(names),
         "lost_values": sum(lost[name] in VALUE_SHAPES for name in names),
     }
-
-
-def mean_ranks(values: Array) -> Array:
-    """From 1. Equals share the mean of their ranks."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Array = (np.cumsum(counts) - (counts - 1) / 2)[places]
-    return ranks
 
 
 def auroc(harmful: Array, risk: Array) -> float:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.memory_spaces.literals import literals
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import Array, calibrate
 from memgym_envs.rm.lite.features import LostItems, find_lost_items
 from memgym_envs.rm.lite.scorer import MIN_RISK, LiteScorer, discount, item_risks, shapes
@@ -15,6 +14,7 @@ from memgym_envs.rm.model_card import card_for
 from memgym_envs.rm.rows import Row
 from memgym_envs.rm.training_set import TrainingSet
 from memgym_envs.utils.imports import require
+from memgym_envs.utils.journal import Progress
 
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
 STEPS = 2000

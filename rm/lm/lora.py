@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import calibrate
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.causal import CausalScorer, LoraSettings, save_settings
@@ -18,6 +17,7 @@ from memgym_envs.rm.loading import SETTINGS_FILE
 from memgym_envs.rm.model_card import card_for, write_card
 from memgym_envs.rm.rows import Row
 from memgym_envs.rm.training_set import TrainingSet, sample
+from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.memory_spaces.messages import as_text
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.calibration import sigmoid
 from memgym_envs.rm.evaluation.breakdown import Predictions, in_chunks
 from memgym_envs.rm.lm.backbone import Backbone
@@ -17,7 +16,7 @@ from memgym_envs.rm.lm.causal import ADAPTER_FILES, with_adapter
 from memgym_envs.rm.lm.prompts import ScorerPrompt
 from memgym_envs.rm.loading import SETTINGS_FILE, locate
 from memgym_envs.rm.rows import as_flag, lowered, rows_file
-from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.journal import Journal, Progress
 from memgym_envs.utils.json_files import FormatError, StrPath, read_records, stamped
 
 CHECKPOINT = "MemGym/memgym-rm-1p7b"

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.rm.lm.batching import Batches
 from memgym_envs.rm.lm.causal import CausalScorer
 from memgym_envs.rm.lm.trainer import ATTENTION, LoraTrainer, add_lora
 from memgym_envs.rm.rows import Row
 from memgym_envs.utils.imports import require
-from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.journal import Progress, write_atomically
 
 torch = require("torch", "rm")
 

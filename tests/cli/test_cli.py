@@ -113,7 +113,6 @@ def test_one_command_retrains_lite(memgym, logs, tmp_path):
         ("play --task nope", "no task 'nope'"),
         ("tasks swe --repo ./nowhere", "neither a folder nor"),
         ("rm train", "Name what to train on"),
-        ("rm train --swe-episodes 0", "memgym rm label --env swe"),
     ],
 )
 def test_errors_name_the_cause(memgym, words, complaint):

@@ -13,11 +13,12 @@ import memgym_envs
 from memgym_envs import Fact, Outcome, compare, models
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness import runs
-from memgym_envs.harness.bench.scores import comparisons, paired_gain, pass_k, summarise, t_quantile
+from memgym_envs.harness.bench.scores import comparisons, paired_gain, pass_k, summarise
 from memgym_envs.harness.episodes import play
 from memgym_envs.harness.metrics.failure_attribution import failure_of
 from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
 from memgym_envs.models import ModelError
+from memgym_envs.utils.stats import t_quantile
 from memgym_envs.wrappers import ManagedMemory
 
 ECHO = "Test/Echo-v0"

@@ -13,6 +13,7 @@ from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.utils.stats import mean, t_quantile
 
 BOOTSTRAPS = 4000
 
@@ -23,15 +24,6 @@ class Gain(NamedTuple):
     gain: float | None = None
     gain_ci: list[float] | None = None
     detectable_gain: float | None = None  # the least that would be found four times in five
-
-
-def t_quantile(probability: float, degrees: int) -> float:
-    """Student's t, whose density is a power of a cosine when t is written as a tangent."""
-    edges = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
-    return float(
-        np.sqrt(degrees) * np.tan(np.interp(2 * probability - 1, mass / mass[-1], edges[1:]))
-    )
 
 
 def paired_gain(ours: Pairs, theirs: Pairs) -> Gain:
@@ -56,10 +48,6 @@ def paired_gain(ours: Pairs, theirs: Pairs) -> Gain:
     edges = gain + widening * (np.percentile(means, [2.5, 97.5]) - gain)
     detectable = (t + t_quantile(0.8, tasks - 1)) * gains.std(ddof=1) / np.sqrt(tasks)
     return Gain(gain, np.clip(edges, -widest, widest).tolist(), float(detectable))
-
-
-def mean(values: Iterable[float]) -> float | None:
-    return fmean(listed) if (listed := list(values)) else None
 
 
 def pass_k(episodes: Iterable[Episode]) -> list[float]:

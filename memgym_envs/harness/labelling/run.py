@@ -21,10 +21,9 @@ from memgym_envs.harness.labelling.recipes import LabellingRecipe
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.harness.workers import Portable, in_parallel
-from memgym_envs.memory_spaces.protocols import Progress
 from memgym_envs.registry import ENTRIES
 from memgym_envs.rm.rows import FILE_NAME, packed, repository_or_task, split_of
-from memgym_envs.utils.journal import Journal
+from memgym_envs.utils.journal import Journal, Progress
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import claim
 from memgym_envs.utils.stored_settings import described

@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from memgym_envs import __version__, rm
-from memgym_envs.harness.bench.scores import mean, total_usage
+from memgym_envs.harness.bench.scores import total_usage
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
@@ -38,6 +38,7 @@ from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counte
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
+from memgym_envs.utils.stats import mean
 from memgym_envs.utils.stored_settings import as_stored
 
 DEFAULT_STRATEGIES = ("none", "window", "mask", "notes", "summary", "bm25")

@@ -1,11 +1,12 @@
 """The paper's figures, from the marks of one episode."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from memgym_envs.tracks.amemgym.questions import Item
 from memgym_envs.tracks.amemgym.users import User
+from memgym_envs.utils.stats import mean
 
 # Below this gap between the bounds, the normalised score would be mostly noise, or upside down.
 LEAST_GAP = 0.05
@@ -23,11 +24,6 @@ Marks = Mapping[Item, Mark]
 def memory_score(accuracy: float, random: float, upper: float) -> float | None:
     """Not clipped. None where the bounds meet."""
     return (accuracy - random) / (upper - random) if upper - random >= LEAST_GAP else None
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
 
 
 def _is_right(marks: Marks, item: Item, place: int = 0) -> bool:
@@ -63,9 +59,9 @@ def figures(user: User, marks: Marks, quiz: bool, bound: bool) -> dict[str, Any]
     ]
     found = {
         "accuracy": fmean(accuracies),
-        "normalised_score": _mean(scores),
+        "normalised_score": mean(scores),
         "random_bound": random,
-        "upper_bound": _mean(uppers),
+        "upper_bound": mean(uppers),
         "periods_unscored": scores.count(None),
         "unreadable_answers": sum(not mark.readable for mark in marks.values()),
         "accuracy_by_period": accuracies,

@@ -7,7 +7,9 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs import rm
-from memgym_envs.cli import common, rm_label
+from memgym_envs.cli import common
+from memgym_envs.cli.rm import Device
+from memgym_envs.cli.rm import label as rm_label
 from memgym_envs.rm.lite import training
 from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.rm.lm import lora
@@ -20,7 +22,6 @@ from memgym_envs.utils.imports import require
 from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.utils.validation import complaint
 
-Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
 _DEFAULTS = LoraSettings()
 
 
@@ -52,17 +53,11 @@ def train(
     device: Device = "auto",
     logs: rm_label.Logs = None,
     drops: rm_label.Drops = 40,
-    swe_episodes: Annotated[int | None, typer.Option(hidden=True)] = None,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
     """Train a scorer on ROWS, on --logs, or with --label from nothing. Run it again to resume."""
-    if swe_episodes is not None:
-        raise ValueError(
-            "--swe-episodes is gone. Run memgym rm label --env swe --rows 2000 --logs LOGS, and "
-            "then memgym rm train runs/rows --base lite."
-        )
     if not (rows or label or logs):
         raise ValueError("Name what to train on: ROWS, --logs, or --label to label the tracks.")
     base = base or (_DEFAULTS.base if rows or label else "lite")

@@ -1,7 +1,6 @@
-"""`memgym rm`, and its commands that run a trained scorer."""
+"""`memgym rm eval`."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,25 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs import rm
-from memgym_envs.cli import common, rm_label, rm_train
+from memgym_envs.cli import common
+from memgym_envs.cli.rm import SCORER, Device, Weights
 from memgym_envs.rm.evaluation import breakdown, plots
 from memgym_envs.rm.lm import paper
 from memgym_envs.rm.rows import SPLITS, in_split, rows_file
-from memgym_envs.rm.serving.client import TOKEN_VARIABLE
-from memgym_envs.rm.serving.server import ScorerServer
 from memgym_envs.rm.training_set import sample
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.outputs import DefaultPath, claim
-from memgym_envs.utils.server_auth import check_address
 
-app = typer.Typer(
-    help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
-)
-app.command()(rm_label.label)
-app.command()(rm_train.train)
-
-Weights = Annotated[str | None, typer.Option(help="nf4, bf16 or fp32. Default: as trained.")]
-_SCORER = "lite, a folder that train wrote, a Hub id or a server's URL."
 _TITLES = {
     "regimes": "By what the scorer was trained on",
     "cases": "Where a shortcut would show",
@@ -61,11 +50,10 @@ def _print_section(title: str, slices: Mapping[str, Mapping[str, Any]]) -> None:
     common.print_table(f"\n{title}", [each.replace("_", " ") for each in headings], rows)
 
 
-@app.command("eval")
 def evaluate(
     rows: Annotated[list[Path], typer.Argument(help="Our rows, or the paper's.")],
     scorer: Annotated[
-        str | None, typer.Option(help=f"{_SCORER} Default: lite, or the paper's for its rows.")
+        str | None, typer.Option(help=f"{SCORER} Default: lite, or the paper's for its rows.")
     ] = None,
     out: Annotated[
         Path | None, common.out_option("For the report and the plots.", "runs/rm-eval")
@@ -74,7 +62,7 @@ def evaluate(
         str, typer.Option(help="Of our rows: test, calibration, train or all.")
     ] = "test",
     limit: Annotated[int | None, typer.Option(min=1, help="Score a sample of this size.")] = None,
-    device: rm_train.Device = "auto",
+    device: Device = "auto",
     weights: Weights = None,
     restart: common.Restart = False,
 ) -> None:
@@ -117,23 +105,3 @@ def evaluate(
         f"Wrote {output.folder / 'evaluation.json'}, reliability.png and risk-coverage.png"
     )
     common.console.print("\n".join(notes), soft_wrap=True)
-
-
-@app.command()
-def serve(
-    scorer: Annotated[str, typer.Argument(help=_SCORER)] = "lite",
-    host: Annotated[
-        str, typer.Option(help=f"Beyond loopback, set {TOKEN_VARIABLE}.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8341,
-    device: rm_train.Device = "auto",
-    weights: Weights = None,
-) -> None:
-    """Let many workers share one scorer: each calls rm.load(URL)."""
-    check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE)
-    judge = rm.load(scorer, device, weights)
-    with ScorerServer(judge, host, port, token) as server:
-        common.console.print(
-            f"Serving {judge.name} on {judge.device} at {server.url}", soft_wrap=True
-        )
-        server.serve_forever()
