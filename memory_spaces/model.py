@@ -67,6 +67,8 @@ def with_control(attempt: Callable[[], T], control: Callable[[], object]) -> T:
 
 
 class Reply(NamedTuple):
+    """A model's answer, the tokens that it took, and whether the length limit cut it off."""
+
     message: Message  # an assistant message in OpenAI's format
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -80,6 +82,8 @@ class Reply(NamedTuple):
 
 
 class Model(Protocol):
+    """A language model: anything with a `name` and `chat`, which raises `ModelError` on failure."""
+
     name: str
 
     def chat(

@@ -96,6 +96,12 @@ class View:
 
 
 class Strategy(Protocol):
+    """A memory manager. Any class with these two methods is one.
+
+    `reset` is called as an episode starts. `manage` is called at each step, after the world has
+    answered and before any overflow, and returns the memory operations to run.
+    """
+
     def reset(self) -> None: ...
 
     def manage(self, view: View) -> Sequence[Operation]: ...

@@ -1,7 +1,10 @@
 import ast
+import importlib
+import inspect
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from paths import ROOT
@@ -10,19 +13,14 @@ from memgym_envs import env_ids
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A part may import only those before it.
-FLOORS = [
-    "utils",
-    "memory_spaces",
-    "models",
-    "rm",
-    "sandbox",
-    "wrappers",
-    "track",
-    "episode",
-    "env",
+FLOORS = ["utils", "memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "episode"]
+FLOORS += ["env", "forks", "registry", "tracks", "agents", "harness", "training", "evolution"]
+FLOORS += ["viewer", "conformance", "cli"]
+SOURCES = [
+    file
+    for folder in ("memgym_envs", "memory_spaces", "rm", "wrappers")
+    for file in (ROOT / folder).rglob("*.py")
 ]
-FLOORS += ["forks", "registry", "tracks", "agents", "harness", "training", "evolution", "viewer"]
-FLOORS += ["conformance", "cli"]
 BRIEFLY = {"learn_memory.py": ["--episodes", "16", "--test-tasks", "2"]}
 
 
@@ -83,8 +81,7 @@ def track_names_in(source):
 
 
 def test_no_general_module_names_a_track():
-    folders = (ROOT / name for name in ("memgym_envs", "memory_spaces", "rm", "wrappers"))
-    files = (file for folder in folders for file in folder.rglob("*.py") if is_general(file))
+    files = filter(is_general, SOURCES)
     found = {file.relative_to(ROOT).as_posix(): track_names_in(file.read_text()) for file in files}
     naming = {file: names for file, names in found.items() if names}
     assert {file: names for file, names in naming.items() if file not in MAY_NAME_TRACKS} == {}
@@ -97,6 +94,29 @@ def test_the_search_for_tracks_names_knows_every_track():
         assert track_names_in(f"from memgym_envs.tracks import {folder.name}")
     assert track_names_in("if isinstance(track, DockerSweTrack): pass")
     assert not track_names_in('"""On SWE."""\nanswer = sweep(DROP, "WEBP")')
+
+
+def test_no_two_public_classes_share_a_name():
+    nodes = (node for file in SOURCES for node in ast.parse(file.read_text()).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+
+
+def test_no_folder_is_crowded():
+    files = [*SOURCES, *PAGES, *ROOT.glob("tests/**/*.py"), *ROOT.glob("benchmarks/**/*.py")]
+    sizes = Counter(file.parent for file in files if file.name != "__init__.py")
+    assert [folder for folder, size in sizes.items() if size > 22] == []
+
+
+@pytest.mark.parametrize(
+    "package", ["", ".wrappers", ".rm", ".models", ".memory_spaces", ".training"]
+)
+def test_public_classes_have_docstrings(package):
+    module = importlib.import_module(f"memgym_envs{package}")
+    classes = filter(inspect.isclass, (getattr(module, name) for name in module.__all__))
+    # Dataclasses and named tuples make one up from their fields.
+    texts = {each.__name__: each.__doc__ or f"{each.__name__}(" for each in classes}
+    assert [name for name, text in texts.items() if text.startswith(f"{name}(")] == []
 
 
 def test_importing_the_package_loads_only_the_registry():

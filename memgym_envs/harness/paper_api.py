@@ -19,6 +19,8 @@ BaseMemoryEnvironment = MemoryEnv
 
 @dataclass
 class AgentAction:
+    """What `BaseAgent.act` returns: the action for `env.step`, and any notes of your own."""
+
     action: Any  # a command, or an action dict
     metadata: dict[str, Any] = field(default_factory=dict)
 

@@ -11,6 +11,8 @@ Tokens = Sequence[int]
 
 
 class Completion(NamedTuple):
+    """The tokens that a policy sampled for one prompt, and the log-probability of each."""
+
     ids: Tokens  # as sampled, with the end-of-turn token if there was one
     logprobs: Sequence[float] | None = None
 
@@ -30,6 +32,8 @@ class Sample(NamedTuple):
 
 @dataclass
 class Rollout:
+    """One episode as a `Sample` for each action. `segments` turns it into sequences to train on."""
+
     episode_id: str
     samples: list[Sample] = field(default_factory=list)
     end_reason: str | None = None
