@@ -35,7 +35,7 @@ IDLE_STEPS, IDLE_TASKS, OVERSIZED_CHARACTERS = 400, 3, 200_000
 _IN_A_CHECK = "MEMGYM_IN_A_CHECK"
 _UNICODE = "é 记忆 🙂 \x00 \ud800"
 
-Action = dict[str, Any]
+ActionDict = dict[str, Any]
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -47,9 +47,9 @@ def _same(ours: Any, theirs: Any, what: str) -> None:
     _require(data_equivalence(ours, theirs, exact=True), f"{what} differ:\n{ours!r}\n{theirs!r}")
 
 
-def _actions(env_id: str, options: Mapping[str, Any]) -> list[Action]:
+def _actions(env_id: str, options: Mapping[str, Any]) -> list[ActionDict]:
     """An episode, or its start: the reasoner's commands, and random operations."""
-    actions: list[Action] = []
+    actions: list[ActionDict] = []
     with gym.make(env_id, **options) as env:
         obs, _ = env.reset(seed=SEED)
         env.action_space.seed(SEED)
@@ -69,7 +69,7 @@ def _actions(env_id: str, options: Mapping[str, Any]) -> list[Action]:
     return actions
 
 
-def _play(spec: Any, actions: Sequence[Action], **options: Any) -> list[Any]:
+def _play(spec: Any, actions: Sequence[ActionDict], **options: Any) -> list[Any]:
     with contextlib.closing(gym.make(spec, **options)) as env:
         return [env.reset(seed=SEED), *map(env.step, actions)]
 
@@ -162,16 +162,16 @@ def never_changes_what_it_returned(env_id: str, **options: Any) -> None:
         _same(step, original, "A returned value and its copy")
 
 
-def _idle_policies(quit_commands: Sequence[str]) -> Iterator[tuple[str, int, Iterator[Action]]]:
+def _idle_policies(quit_commands: Sequence[str]) -> Iterator[tuple[str, int, Iterator[ActionDict]]]:
     """Each with its name and a seed."""
-    quitting: list[Action] = [{"task": command} for command in quit_commands]
+    quitting: list[ActionDict] = [{"task": command} for command in quit_commands]
     for seed in range(SEED, SEED + IDLE_TASKS):
         yield "Quitting at once", seed, itertools.cycle(quitting)
     yield "Sending nothing", SEED, itertools.repeat({})
     yield "Saying nothing of use", SEED, itertools.repeat({"task": "...", "reply": "Hm."})
     words, word = "word " * (OVERSIZED_CHARACTERS // 5), "x" * OVERSIZED_CHARACTERS
     note = {"op": "append", "path": "notes.md", "text": words}
-    oversized: list[Action] = [{"task": words, "reply": word, "memory": [note]}, {"task": word}]
+    oversized: list[ActionDict] = [{"task": words, "reply": word, "memory": [note]}, {"task": word}]
     oversized += ({"task": f"{command} {words}"} for command in quit_commands)
     yield "Oversized output", SEED, itertools.chain(oversized, itertools.cycle(quitting))
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -19,13 +19,13 @@ from memgym_envs.memory_spaces.actions import (
 )
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact, with_tuples
-from memgym_envs.memory_spaces.hooks import Hooks, HookScope, lasting_hooks
+from memgym_envs.memory_spaces.hooks import LASTING, Hooks, HookScope, lasting_hooks
 from memgym_envs.memory_spaces.messages import copy_messages, step_mark, transcript
 from memgym_envs.memory_spaces.off_record import OffRecordMemory
 from memgym_envs.memory_spaces.operations import memory_tool
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
-    Gate,
+    GateHook,
     Info,
     Observation,
     Strategy,
@@ -130,7 +130,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         # For vector wrappers: what lasts for an episode and goes into its snapshots, and what is
         # handed to the next `visit`.
         self.episode_state: dict[str, Any] = {}
-        self.parcel: Any = None
+        self.visit_argument: Any = None
         self._episode: EpisodeProgress | None = None
 
     @property
@@ -149,8 +149,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
 
     @property
     def max_memory_steps(self) -> int:
-        hooked = self._lasting.max_memory_steps
-        return self._max_memory_steps if hooked is None else hooked
+        return self._memory_step_limit(self._lasting)
+
+    def _memory_step_limit(self, hooks: Hooks) -> int:
+        return self._max_memory_steps if hooks.max_memory_steps is None else hooks.max_memory_steps
 
     @property
     def world_seed(self) -> int:
@@ -182,10 +184,12 @@ class MemoryEnv(gym.Env[Observation, Any]):
         """Resets, steps and restores within this `with` block run under these hooks too."""
         return HookScope(self._hooks, hooks)
 
-    def adopt(self, *hooks: Hooks) -> None:
-        """The rest of the episode runs under these hooks, in place of those that it began with."""
-        self._lasting = lasting_hooks(hooks)
-        self.memory.strategy = self._lasting.strategy
+    def adopt(self, kept: Container[str] = LASTING) -> None:
+        """Makes the hooks of the calls under way last, beside the earlier ones that are `kept`."""
+        self._run_under(lasting_hooks(self._hooks, self._lasting, kept))
+
+    def _run_under(self, lasting: Hooks) -> None:
+        self._lasting, self.memory.strategy = lasting, lasting.strategy
 
     def attach(self, name: str, hooks: Hooks) -> None:
         """For vector wrappers, which cannot surround a step: a gate or a watcher for all steps."""
@@ -199,7 +203,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     ) -> tuple[Observation, Info]:
         super().reset(seed=seed)
         self._episode, self.episode_state = None, {}
-        self.adopt(*self._hooks)
+        self.adopt(kept=())
         options = dict(options or {})
         own = {
             name: own_option(self, name, options[name]) for name in RESET_OPTIONS if name in options
@@ -264,7 +268,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         observation, info = self._observe(episode)
         return observation, episode.reward, terminated, truncated, info
 
-    def _step_hooks(self) -> tuple[list[Gate], list[Callable[[Transition], None]]]:
+    def _step_hooks(self) -> tuple[list[GateHook], list[Callable[[Transition], None]]]:
         gates, watchers = [], []
         for each in (*self._attached.values(), *self._hooks):
             if each.gate:
@@ -272,11 +276,18 @@ class MemoryEnv(gym.Env[Observation, Any]):
             if each.watch:
                 watchers.append(each.watch)
             if each.strategy is not None and each.strategy is not self.memory.strategy:
-                # A manager that did not begin this episode takes it over. The prompt stays.
-                describe = self._lasting.describe_tools
-                self.adopt(lasting_hooks(self._hooks)._replace(describe_tools=describe))
-                each.strategy.reset()
+                self._take_over(each.strategy)
         return gates, watchers
+
+    def _take_over(self, strategy: Strategy) -> None:
+        """A manager joins a running episode, if that has none. The prompt stays as it is."""
+        if (running := self.memory.strategy) is not None:
+            raise TypeError(
+                f"{type(running).__name__} manages this episode's memory, so "
+                f"{type(strategy).__name__} cannot. Reset through the wrapper that you step."
+            )
+        self.adopt()
+        strategy.reset()
 
     def _forced_ending(self, episode: EpisodeProgress) -> str | None:
         if episode.task_steps >= self.max_steps:
@@ -323,6 +334,9 @@ class MemoryEnv(gym.Env[Observation, Any]):
 
     def settings(self) -> dict[str, Any]:
         """What two environments must share to be alike."""
+        return self._settings(self._lasting)
+
+    def _settings(self, hooks: Hooks) -> dict[str, Any]:
         memory = self.memory
         return {
             "track": type(self.track).__qualname__,
@@ -330,16 +344,17 @@ class MemoryEnv(gym.Env[Observation, Any]):
             "memory_budget": memory.memory_budget,
             "reserve": memory.reserve,
             "tokenizer": self._tokenizer_name,
-            "tools_in_prompt": self.tools_in_prompt,
+            "tools_in_prompt": hooks.describe_tools is not None,
             "max_steps": self.max_steps,
-            "max_memory_steps": self.max_memory_steps,
+            "max_memory_steps": self._memory_step_limit(hooks),
         }
 
     def save_state(self) -> dict[str, Any]:
         """This environment's part of `memgym_envs.snapshot`."""
-        episode = self._started()
+        episode, hooks = self._started(), lasting_hooks(self._hooks, self._lasting, LASTING)
         return {
-            "settings": self.settings(),
+            "settings": self._settings(hooks),
+            "hooks": [name for name in LASTING if getattr(hooks, name) is not None],
             "episode": episode.copy(),
             "memory": self.memory.save(),
             "episode_state": copy.deepcopy(self.episode_state),
@@ -349,19 +364,19 @@ class MemoryEnv(gym.Env[Observation, Any]):
 
     def load_state(self, state: dict[str, Any]) -> tuple[Observation, Info]:
         """This environment's part of `memgym_envs.restore`."""
-        earlier = self._lasting
-        self.adopt(*self._hooks)
-        for name, value in self.settings().items():
+        # Where only an inner layer is restored, the outer ones' hooks must stay as they were.
+        hooks = lasting_hooks(self._hooks, self._lasting, state["hooks"])
+        for name, value in self._settings(hooks).items():
             if (theirs := state["settings"][name]) != value:
-                self.adopt(earlier)
                 raise ValueError(f"The snapshot has {name}={theirs} and this environment {value}.")
+        self._run_under(hooks)
         return self._load(state)
 
     def load_counterfactual(
         self, state: dict[str, Any], memory: State, budget: int, strategy: Strategy
     ) -> tuple[Observation, Info]:
         """Go on from a state of this environment with another memory, budget and strategy."""
-        self.adopt(self._lasting._replace(strategy=strategy))
+        self._run_under(self._lasting._replace(strategy=strategy))
         self.memory.budget = budget
         return self._load(state | {"memory": state["memory"]._replace(state=memory)})
 

@@ -91,7 +91,8 @@ def snapshot(env: Env | Vector) -> Snapshot | VectorSnapshot:
     layers = _layers(env)
     if isinstance(env, VectorEnv):
         return VectorSnapshot(tuple(visit_each(env, _snapshot_within)), _saved(layers[1:]))
-    return Snapshot(_saved(layers))
+    with layers[0].hooked(*hooks_in(env)):
+        return Snapshot(_saved(layers))
 
 
 def restore(
@@ -116,7 +117,8 @@ def restore(
         if isinstance(wrapper, gym.ObservationWrapper):
             obs = wrapper.observation(obs)
         vars(wrapper).update(copy.deepcopy(state))
-    bare.adopt(*hooks_in(env))  # a wrapper's strategy may now be another object
+    with bare.hooked(*hooks_in(env)):
+        bare.adopt()  # a wrapper's strategy may now be another object
     return obs, info
 
 

@@ -3,9 +3,10 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs import models
+from memgym_envs import memory_spaces, models
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.off_record import OffRecord
@@ -15,6 +16,11 @@ from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS
 
 class ReplayDiverged(RuntimeError):
     """A track that forks by replay did not answer as it had before."""
+
+
+def shipped_scaffolds(prefix: str) -> dict[str, Path]:
+    folder = Path(memory_spaces.__file__).with_name("scaffolds")
+    return {kind: folder / f"{prefix}-{kind}.toml" for kind in ("plain", "tuned")}
 
 
 class Outcome(NamedTuple):
@@ -50,6 +56,7 @@ class Track(ABC):
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )
     talk_tool: str | None = None  # the tool to which a chat reply with no call is passed
+    scaffolds: Mapping[str, str | Path] = {}  # the files that "plain" and "tuned" name
     # The world's own models, such as a user or a judge. A run swaps in clients that it counts.
     roles: Mapping[str, Model | str | None] = {}
 

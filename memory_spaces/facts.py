@@ -53,11 +53,11 @@ class Fact(NamedTuple):
         return Fact("", self.evidence, "", None, *self[4:])
 
     @property
-    def signs(self) -> list[str]:
+    def keywords(self) -> list[str]:
         """In lower case. A line without one of these neither holds nor contradicts it."""
         if not self.value:
             return [each.lower() for each in self.evidence]
-        return _test_for(self.timeless).all_signs()
+        return _test_for(self.timeless).all_keywords()
 
     def visible_in(self, text: str) -> bool:
         if not self.value:
@@ -132,8 +132,8 @@ class _Test:
         names = "|".join(parts)
         self._known = f"(?i:{quoted})|{_BEFORE_NAME}(?:{names}){_AFTER_NAME}"
         # A line without one of these texts need not be read.
-        self._signs = [*self._quotes, *map(_sign, fact.value)]
-        self._rival_signs = list(map(_sign, fact.rivals))
+        self._keywords = [*self._quotes, *map(_keyword, fact.value)]
+        self._rival_keywords = list(map(_keyword, fact.rivals))
         implying = (q for q in quotes if not (self._value.search(q) or re.search(r"[\d_(]", q)))
         self._implied = [
             (words, stems(" ".join(_CAPITALISED.findall(each))), is_denial(each))
@@ -141,13 +141,13 @@ class _Test:
             if len(words := stems(each)) >= _FEWEST_STEMS
         ]
 
-    def all_signs(self) -> list[str]:
+    def all_keywords(self) -> list[str]:
         rarest = (
             sorted(words, key=lambda each: (-len(each), each)) for words, _, _ in self._implied
         )
         # A rewording keeps most stems, so it has one of any few.
         kept = [w for words in rarest for w in words[: len(words) - _fewest_kept(words) + 1]]
-        return [*map(str.lower, self.passages), *self._signs, *self._rival_signs, *kept]
+        return [*map(str.lower, self.passages), *self._keywords, *self._rival_keywords, *kept]
 
     def _is_about_it(self, claim: Claim) -> bool:
         if claim.listed or (self._has_subject and not self._among(self._about, claim.subjects)):
@@ -183,20 +183,20 @@ class _Test:
             return passage
         for message in messages_in(text):
             lowered = message.lower()
-            if self._implied or any(each in lowered for each in self._signs):
+            if self._implied or any(each in lowered for each in self._keywords):
                 for entry in entries(message):
                     if self.holds(entry, (line := entry.rpartition("\n")[2]).lower()):
                         return line
         return ""
 
     def holds(self, entry: str, line: str) -> bool:
-        if any(each in line for each in self._signs):
+        if any(each in line for each in self._keywords):
             said = [claim.value for claim in self._statements(entry) if not claim.denied]
             return bool(said) and not (all(map(self._value.search, said)) and self._hedges(entry))
         return bool(self._implied) and self._is_reworded(line)
 
     def _rivals_given(self, entry: str, or_listed: bool = False) -> set[str]:
-        claims = claims_in(entry, self._known) if self._rival_signs else ()
+        claims = claims_in(entry, self._known) if self._rival_keywords else ()
         given = (each for each in claims if self._rival.fullmatch(each.value) and not each.denied)
         return {
             each.value.lower()
@@ -210,13 +210,13 @@ class _Test:
 
     def is_contradicted(self, entry: str) -> bool:
         lowered = entry.lower()
-        if not any(each in lowered for each in (*self._signs, *self._rival_signs)):
+        if not any(each in lowered for each in (*self._keywords, *self._rival_keywords)):
             return False
         if stated := list(self._statements(entry)):
             # "W123 cannot be cancelled" says more of a value, and does not deny it.
             opening = entry.partition(stated[0].value)[0].rpartition("\n")[2]
             is_plain = is_denial(opening) or calls_false(stated[0].words)
-            can_be_false = self._has_subject or bool(self._rival_signs)
+            can_be_false = self._has_subject or bool(self._rival_keywords)
             return can_be_false and is_plain and all(claim.denied for claim in stated)
         return bool(self._rivals_given(entry))
 
@@ -225,7 +225,7 @@ def _fewest_kept(words: Sized) -> int:
     return math.ceil(_KEPT_IN_REWORDING * len(words))
 
 
-def _sign(spelling: str) -> str:
+def _keyword(spelling: str) -> str:
     is_plain = len(spelling) > 2 and _PLAIN_WORDS.fullmatch(spelling)
     return max(_roots(spelling), key=len) if is_plain else spelling.lower().rpartition(" ")[2]
 

@@ -1,13 +1,15 @@
 """How a wrapper reaches into the environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.protocols import Gate, Strategy, Transition
+from memgym_envs.memory_spaces.protocols import GateHook, Strategy, Transition
+
+LASTING = ("strategy", "describe_tools", "max_memory_steps")
 
 
 class Hooks(NamedTuple):
-    """All that a wrapper may ask of `MemoryEnv`. Each is optional.
+    """What a wrapper of one environment may ask of `MemoryEnv`. Each is optional.
 
     The first three last from a reset or a restore until the next one. The other two hold for a
     step.
@@ -23,7 +25,7 @@ class Hooks(NamedTuple):
     strategy: Strategy | None = None
     describe_tools: Callable[[list[dict[str, Any]]], str] | None = None
     max_memory_steps: int | None = None
-    gate: Gate | None = None
+    gate: GateHook | None = None
     watch: Callable[[Transition], None] | None = None
 
 
@@ -41,12 +43,18 @@ class HookScope:
         del self._stack[self._depth :]
 
 
-def lasting_hooks(stack: Sequence[Hooks]) -> Hooks:
-    """What an episode keeps of several wrappers' hooks. Of two that give one, the first wins."""
-    strategies = [each.strategy for each in stack if each.strategy is not None]
+def lasting_hooks(stack: Sequence[Hooks], earlier: Hooks, kept: Container[str]) -> Hooks:
+    """What an episode keeps of a stack's hooks, the outermost first.
+
+    Where the stack gives none, an `earlier` one stays if `kept` names it.
+    """
+    strategies = {id(each.strategy): each.strategy for each in stack if each.strategy is not None}
     if len(strategies) > 1:
-        names = " and ".join(type(each).__name__ for each in strategies)
+        names = " and ".join(type(each).__name__ for each in strategies.values())
         raise TypeError(f"{names} would both manage one memory. Use one, or a Pipeline of them.")
-    limits = (each.max_memory_steps for each in stack if each.max_memory_steps is not None)
-    describers = (each.describe_tools for each in stack if each.describe_tools)
-    return Hooks(next(iter(strategies), None), next(describers, None), next(limits, None))
+
+    def first(name: str) -> Any:
+        given = (getattr(each, name) for each in [*stack, *[earlier] * (name in kept)])
+        return next((hook for hook in given if hook is not None), None)
+
+    return Hooks(*map(first, LASTING))

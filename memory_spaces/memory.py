@@ -20,7 +20,7 @@ from memgym_envs.memory_spaces.operations import (
 from memgym_envs.memory_spaces.protocols import (
     FREED_SHARE,
     SUMMARY_FIELDS,
-    Gate,
+    GateHook,
     Strategy,
     View,
 )
@@ -65,7 +65,7 @@ class Memory:
         self.failure: ModelError | None = None  # of the strategy's model, in this step
         self._status_room = STATUS_TOKENS if shows_status else 0
         self.strategy = strategy
-        self._gates: Sequence[Gate] = ()
+        self._gates: Sequence[GateHook] = ()
         self.context = Context()
         self.files: Files = {}
         self.tool_tokens = 0
@@ -135,7 +135,7 @@ class Memory:
         trial._gates, trial.changes = (), []
         return trial
 
-    def begin_step(self, gates: Sequence[Gate] = ()) -> None:
+    def begin_step(self, gates: Sequence[GateHook] = ()) -> None:
         self.step += 1
         self.changes, self.failure, self._gates = [], None, gates
 

@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.context import Block, Context
 from memgym_envs.memory_spaces.events import Event, State
 from memgym_envs.memory_spaces.memory import Memory, SavedMemory
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.protocols import Gate, View
+from memgym_envs.memory_spaces.protocols import GateHook, View
 from memgym_envs.memory_spaces.strategies.base import load_into, state_of
 
 # How such a question is put: to memory as it stands, or to an empty one.
@@ -83,7 +83,7 @@ class OffRecordMemory(Memory):
         super().load(saved)
         self.off_record, self._checkpoint, self._held, self._unrecorded = saved.extra
 
-    def begin_step(self, gates: Sequence[Gate] = ()) -> None:
+    def begin_step(self, gates: Sequence[GateHook] = ()) -> None:
         super().begin_step(gates)
         self.crossed = False
 

@@ -122,4 +122,4 @@ class Transition(NamedTuple):
 # Chooses the task action from the observation alone: a command, or an action dict.
 Reasoner = Callable[[Observation], str | Mapping[str, Any]]
 # Sees a change before it is made, and returns a reason to refuse it or "".
-Gate = Callable[[Change], str]
+GateHook = Callable[[Change], str]

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -89,15 +90,12 @@ class Scaffold(_Section):
     play: PlayRules = PlayRules()
 
 
-def find_scaffold(name: StrPath, env_id: str = "") -> Path:
-    """`plain` and `tuned` are those that ship for the environment. Anything else is a path."""
-    if (kind := str(name).lower()) not in ("plain", "tuned"):
-        return Path(name)
-    game = env_id.rpartition("/")[2].partition("-")[0].lower()
-    for file in (_SHIPPED / f"{game}-{kind}.toml", _SHIPPED / f"{kind}.toml"):
-        if file.is_file():
-            return file
-    raise ValueError(f"No tuned scaffold ships for {env_id}. Use plain, or the path of your own.")
+def find_scaffold(name: StrPath, own: Mapping[str, StrPath] | None = None) -> Path:
+    """`plain` and `tuned` are among a track's `own`, or the general one. All else is a path."""
+    known = {"plain": _SHIPPED / "plain.toml", **(own or {})}
+    if (kind := str(name).lower()) == "tuned" and kind not in known:
+        raise ValueError("No tuned scaffold comes with this track. Use plain, or a file's path.")
+    return Path(known.get(kind, name))
 
 
 def read_scaffold(path: StrPath) -> Scaffold:

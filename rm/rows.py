@@ -21,13 +21,13 @@ SPLITS = ("train", "calibration", "test")
 FOOLING = ("paraphrase", "identifiers", "negate", "stale", "swap")
 _TEXTS = ("task", "source", "kind", "reasoner", "method", "split")
 
-Messages = Sequence[Mapping[str, Any]]
-Pair = tuple[Messages, Messages]
+MessageList = Sequence[Mapping[str, Any]]
+Pair = tuple[MessageList, MessageList]
 
 
 class Row(NamedTuple):
-    before: Messages
-    after: Messages
+    before: MessageList
+    after: MessageList
     needed: frozenset[str]  # what was wanted later of the messages that went, where that is known
     task: str  # rows of one task never straddle a split
     source: str  # the environment, or the log's format
@@ -134,7 +134,7 @@ def as_flag(value: Any, name: str, place: str) -> bool:
     return flag
 
 
-def _side(given: Any, table: Sequence[Any], name: str, place: str) -> Messages:
+def _side(given: Any, table: Sequence[Any], name: str, place: str) -> MessageList:
     if not isinstance(given, list):
         raise FormatError(f'{place}: "{name}" must be a list of messages.')
     side = [table[each] if type(each) is int and 0 <= each < len(table) else each for each in given]

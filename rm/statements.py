@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memgym_envs.memory_spaces.literals import COMMON_WORDS, literals
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
-from memgym_envs.rm.rows import Messages
+from memgym_envs.rm.rows import MessageList
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
@@ -90,7 +90,7 @@ def statements_of(text: str) -> tuple[Statement, ...]:
 class Difference(NamedTuple):
     """What a compression changed: the messages that went, and the notes in their place."""
 
-    messages: Messages  # those before, without the notes that stayed
+    messages: MessageList  # those before, without the notes that stayed
     texts: list[str]
     gone: list[int]  # places in `messages`
     rest: list[str]  # the texts that stayed, other than notes
@@ -116,7 +116,7 @@ class Difference(NamedTuple):
         return [each for text in self.notes for each in statements_of(text)]
 
 
-def difference(before: Messages, after: Messages) -> Difference:
+def difference(before: MessageList, after: MessageList) -> Difference:
     old = [text_of(message) for message in before]
     known = dict(zip(map(id, before), old, strict=True))
     new = dict.fromkeys(known.get(id(message)) or text_of(message) for message in after)

@@ -96,10 +96,14 @@ def test_the_search_for_tracks_names_knows_every_track():
     assert not track_names_in('"""On SWE."""\nanswer = sweep(DROP, "WEBP")')
 
 
-def test_no_two_public_classes_share_a_name():
-    nodes = (node for file in SOURCES for node in ast.parse(file.read_text()).body)
-    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+def test_a_public_class_shares_its_name_with_no_class_or_alias():
+    nodes = [node for file in SOURCES for node in ast.parse(file.read_text()).body]
+    classes = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assigned = (ast.unparse(node) for node in nodes if isinstance(node, ast.Assign))
+    # A command's flag and a type variable stand for no thing of their own.
+    aliases = {line.split()[0] for line in assigned if not re.search(r"Annotated|TypeVar", line)}
+    shared = [name for name, count in classes.items() if count > 1 or name in aliases]
+    assert [name for name in shared if not name.startswith("_")] == []
 
 
 def test_no_folder_is_crowded():

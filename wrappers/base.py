@@ -13,12 +13,12 @@ from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.memory import Memory
 from memgym_envs.memory_spaces.off_record import OffRecordMemory
 from memgym_envs.memory_spaces.operations import memory_tool
-from memgym_envs.memory_spaces.protocols import Gate, Info, Observation, Transition
+from memgym_envs.memory_spaces.protocols import GateHook, Info, Observation, Transition
 from memgym_envs.memory_spaces.spaces import Actions
 
 Env = gym.Env[Any, Any]
-Start = tuple[Observation, Info]
-Step = tuple[Observation, SupportsFloat, bool, bool, Info]
+ResetReturn = tuple[Observation, Info]
+StepReturn = tuple[Observation, SupportsFloat, bool, bool, Info]
 _NO_HOOKS = Hooks()
 
 
@@ -98,17 +98,19 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         is_managed = self.hooks().strategy is not None
         return [tool for tool in tools if not is_managed or tool["function"]["name"] != "memory"]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> ResetReturn:
         with self._core.hooked(self.hooks()):
             return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         with self._core.hooked(self.hooks()):
             return self.env.step(action)
 
     def _watched_step(
-        self, action: Any, watch: Callable[[Transition], None], gate: Gate | None = None
-    ) -> Step:
+        self, action: Any, watch: Callable[[Transition], None], gate: GateHook | None = None
+    ) -> StepReturn:
         """Step the inner environment. That may take several turns, and `watch` sees each."""
         before = self._core.memory.step
         with self._core.hooked(self.hooks(), Hooks(gate=gate, watch=watch)):

@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.messages import as_text, native_calls
 from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.spaces import AnyText
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
 from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls, tool_call
 from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
@@ -34,7 +34,6 @@ class ChatActions(MemoryWrapper):
         super().__init__(env, tools_in_prompt=tools_in_prompt)
         if not isinstance(env.action_space, gym.spaces.Dict):
             raise TypeError("ChatActions needs dict actions inside it. Is it applied twice?")
-        self._acts = "task" in env.action_space.spaces
         self.action_space = AnyText()
         self._hooks = Hooks(describe_tools=describe_tools if tools_in_prompt else None)
         self._tools = self.tools
@@ -42,19 +41,14 @@ class ChatActions(MemoryWrapper):
     def hooks(self) -> Hooks:
         return self._hooks
 
-    @property
-    def tools(self) -> list[dict[str, Any]]:
-        """The schemas of the tools that this policy may call."""
-        return [t for t in super().tools if self._acts or t["function"]["name"] == "memory"]
-
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         step, talk_tool = self._core.memory.step + 1, self._core.track.talk_tool
         return super().step(reply_action(action, self._tools, step, talk_tool))
 
     def save_state(self) -> None:
         return None
 
-    def load_state(self, state: None, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: None, obs: Observation, info: Info) -> ResetReturn:
         return obs, info
 
 

@@ -14,14 +14,12 @@ from memgym_envs.utils.imports import resolve
 from memgym_envs.wrappers.base import (
     Env,
     MemoryWrapper,
-    Start,
-    Step,
+    ResetReturn,
+    StepReturn,
     actions_without,
     memory_wrappers,
     task_action,
 )
-
-_SUMMED = ("condensations", "memrm_reward", "memrm_reasons")
 
 
 def _added(first: Any, second: Any) -> Any:
@@ -58,14 +56,18 @@ class FixedReasoner(MemoryWrapper):
         self.reasoner: Reasoner = resolve(reasoner)
         if not callable(self.reasoner):
             raise TypeError(f"A reasoner is a function of the observation, not {reasoner!r}.")
-        self._latest: Start | None = None
+        self._latest: ResetReturn | None = None
         declared = (key for wrapper in memory_wrappers(env) for key in wrapper.summed_info)
         self._summed = ["condensations", *declared]
 
-    def reset(self, **options: Any) -> Start:
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        return [tool for tool in super().tools if tool["function"]["name"] == "memory"]
+
+    def reset(self, **options: Any) -> ResetReturn:
         return self._remember(*super().reset(**options))
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         checked = checked_action(action if isinstance(action, Mapping) else {"memory": action})
         calls = calls_in(checked)
         if any("task" in call for call in calls):
@@ -93,12 +95,12 @@ class FixedReasoner(MemoryWrapper):
         self._remember(obs, after)
         return obs, earned + float(reward), terminated, truncated, after
 
-    def _remember(self, obs: Observation, info: Info) -> Start:
+    def _remember(self, obs: Observation, info: Info) -> ResetReturn:
         self._latest = copy.deepcopy((obs, info))  # the caller may change what it is given
         return obs, info
 
     def save_state(self) -> Any:
         return self._latest
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         return self._remember(*copy.deepcopy(state))

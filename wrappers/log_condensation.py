@@ -8,7 +8,7 @@ from typing import Any
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.journal import append_record, holds_only
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
 
 FORMAT = "memgym-condensation"
 logger = logging.getLogger("memgym_envs")
@@ -35,11 +35,11 @@ class LogCondensation(MemoryWrapper):
                 raise ValueError(f"{path} is no log of condensations. Choose another path.")
             self._path.parent.mkdir(parents=True, exist_ok=True)
 
-    def reset(self, **options: Any) -> Start:
+    def reset(self, **options: Any) -> ResetReturn:
         self.condensations = []
         return super().reset(**options)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         turns: list[Transition] = []
         step = self._watched_step(action, turns.append)
         info = step[4]
@@ -62,6 +62,6 @@ class LogCondensation(MemoryWrapper):
     def save_state(self) -> Any:
         return tuple(self.condensations)
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         self.condensations = list(state)
         return obs, info

@@ -10,7 +10,14 @@ from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import load_into, state_of
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step, actions_without, task_action
+from memgym_envs.wrappers.base import (
+    Env,
+    MemoryWrapper,
+    ResetReturn,
+    StepReturn,
+    actions_without,
+    task_action,
+)
 
 
 class ManagedMemory(MemoryWrapper):
@@ -42,11 +49,11 @@ class ManagedMemory(MemoryWrapper):
     def hooks(self) -> Hooks:
         return Hooks(self.strategy)
 
-    def reset(self, **options: Any) -> Start:
+    def reset(self, **options: Any) -> ResetReturn:
         obs, info = super().reset(**options)
         return obs, self._with_results(info)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         checked = task_action(action, "Under ManagedMemory only the strategy changes memory.")
         obs, reward, terminated, truncated, info = super().step(checked)
         return obs, reward, terminated, truncated, self._with_results(info)
@@ -57,7 +64,7 @@ class ManagedMemory(MemoryWrapper):
     def save_state(self) -> Any:
         return type(self.strategy).__name__, state_of(self.strategy)
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         name, saved = state
         if name != type(self.strategy).__name__:
             raise ValueError(f"The snapshot was taken under another strategy, {name}.")

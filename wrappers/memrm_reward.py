@@ -7,7 +7,7 @@ from typing import Any
 from memgym_envs import rm
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
 from memgym_envs.wrappers.shaping.account import Reason
 from memgym_envs.wrappers.shaping.episode import (
     CAP,
@@ -64,12 +64,12 @@ class MemRMReward(MemoryWrapper):
         self._admitted_p_safe = 1.0
         self._latest: tuple[Sequence[SafetyScore], Sequence[Reason]] = (), ()
 
-    def reset(self, **options: Any) -> Start:
+    def reset(self, **options: Any) -> ResetReturn:
         obs, info = super().reset(**options)
         self._episode, self._admitted_p_safe, self._latest = None, 1.0, ((), ())
         return obs, self._annotated(info)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         core, turns = self._core, list[Transition]()
 
         def watch(turn: Transition) -> None:
@@ -101,7 +101,7 @@ class MemRMReward(MemoryWrapper):
     def save_state(self) -> Any:
         return copy.deepcopy(self._episode), self._admitted_p_safe, self._latest
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         episode, self._admitted_p_safe, self._latest = state
         self._episode = copy.deepcopy(episode)
         return obs, self._annotated(info)

@@ -15,7 +15,7 @@ from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
 from memgym_envs.wrappers.recording.trajectory import FORMAT, VERSION, message_changes, text_changes
 
 
@@ -65,7 +65,9 @@ class RecordTrajectory(MemoryWrapper):
         self._state = State(Context(), {})
         self._facts: Sequence[Fact] = ()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Start:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> ResetReturn:
         self._finish()
         obs, info = super().reset(seed=seed, options=options)
         self._begin(info, seed)
@@ -74,7 +76,7 @@ class RecordTrajectory(MemoryWrapper):
     def save_state(self) -> None:
         return None
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         self._finish()
         self._begin(info, None)
         return obs, info
@@ -97,7 +99,7 @@ class RecordTrajectory(MemoryWrapper):
         }
         self._write(header | self._changes(self._core.memory.state))
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         lines: list[dict[str, Any]] = []
 
         def write_turn(turn: Transition) -> None:

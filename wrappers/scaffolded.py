@@ -6,7 +6,7 @@ from memgym_envs.memory_spaces.actions import Call, calls_in, checked_action
 from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.utils.json_files import StrPath
-from memgym_envs.wrappers.base import Env, MemoryWrapper, Start, Step
+from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
 
 if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
@@ -36,8 +36,7 @@ class Scaffolded(MemoryWrapper):
         super().__init__(env, scaffold=scaffold, hooks=hooks)
         self._check_sole_manager()
         if not isinstance(scaffold, Scaffold):
-            spec = env.unwrapped.spec
-            scaffold = read_scaffold(find_scaffold(scaffold, spec.id if spec else ""))
+            scaffold = read_scaffold(find_scaffold(scaffold, self._core.track.scaffolds))
         if scaffold.memory.hook and not hooks:
             raise ValueError(
                 "This scaffold holds code, as memory.hook. To run that in the sandbox, pass "
@@ -52,13 +51,13 @@ class Scaffolded(MemoryWrapper):
     def hooks(self) -> Hooks:
         return Hooks(self._upkeep, max_memory_steps=self._most_idle * self._core.max_steps)
 
-    def reset(self, **options: Any) -> Start:
+    def reset(self, **options: Any) -> ResetReturn:
         self._idle = 0
         if self._hook:
             self._hook.failure = ""
         return super().reset(**options)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepReturn:
         checked = checked_action(action)
         calls = calls_in(checked)
         if (allowed := list(map(self._allowed, calls))) != calls:
@@ -88,7 +87,7 @@ class Scaffolded(MemoryWrapper):
     def save_state(self) -> Any:
         return self.scaffold, self._idle, self._upkeep.task_steps, self._hook and self._hook.failure
 
-    def load_state(self, state: Any, obs: Observation, info: Info) -> Start:
+    def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         if state[0] != self.scaffold:
             raise ValueError("The snapshot was taken under another scaffold.")
         _, self._idle, self._upkeep.task_steps, failure = state

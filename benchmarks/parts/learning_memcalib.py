@@ -57,8 +57,8 @@ def start_as_copier(model):
 def cold_start(folder):
     if (folder / "model.safetensors").exists():
         return folder
-    course, show = MemCalibBatches(TrainingSettings()), counter("cold start")
-    rows = [course.row(task) for task in course.task_ids]
+    batches, show = MemCalibBatches(TrainingSettings()), counter("cold start")
+    rows = [batches.row(task) for task in batches.task_ids]
     tokenizer, rng = small_tokenizer(rows[:3000]), random.Random(0)
     torch.manual_seed(0)
     config = transformers.Qwen3Config(vocab_size=len(tokenizer), initializer_range=0.06, **SIZES)
@@ -92,14 +92,14 @@ def cold_start(folder):
 def tested(folder):
     """Sampled as in training, on test tasks. An empty answer uses no memory and scores nothing."""
     model, tokenizer = load_causal(str(folder), "cpu", "fp32")
-    course = MemCalibBatches(TrainingSettings(), options={"split": "test"})
-    rows = [course.row(task) for task in course.task_ids[:TEST_TASKS]]
+    batches = MemCalibBatches(TrainingSettings(), options={"split": "test"})
+    rows = [batches.row(task) for task in batches.task_ids[:TEST_TASKS]]
     torch.manual_seed(0)
     prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
     answers = [each.ids for each in Sampler(model, tokenizer, RL["max_tokens"])(prompts)]
     texts = tokenizer.batch_decode(answers, True)
     found = [
-        course.judged(row, [], text)[0].verdict.metrics()
+        batches.judged(row, [], text)[0].verdict.metrics()
         for row, text in zip(rows, texts, strict=True)
     ]
     return {name: float(np.mean([each[name] for each in found])) for name in FIGURES}

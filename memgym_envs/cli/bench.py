@@ -49,7 +49,7 @@ def bench(
     ] = None,
     restart: common.Restart = False,
     off_policy: Annotated[
-        str | None, typer.Option(help="AMemGym: rank again on this strategy's transcripts.")
+        str | None, typer.Option(help="Rank again on this strategy's transcripts.")
     ] = None,
     model: model_flags.Model = None,
     base_url: model_flags.BaseUrl = None,

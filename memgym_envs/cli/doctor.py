@@ -40,13 +40,15 @@ def doctor(
     clean: Annotated[
         bool, typer.Option("--clean", help="Remove all of MemGym's containers and snapshot images.")
     ] = False,
+    env: Annotated[str | None, typer.Option(help="Try only this one, such as module:Id.")] = None,
 ) -> None:
     """Say what works on this machine, and how to fix the rest."""
     if clean:
         common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
         return
     own: dict[str, str] = {}
-    problems = {env_id: _try_episode(env_id, own) for env_id in ENTRIES}
+    chosen = [common.find_env(env)] if env else ENTRIES
+    problems = {env_id: _try_episode(env_id, own) for env_id in chosen}
     checks = [(env_id, str(error or "")) for env_id, error in problems.items()]
     for backend in BACKENDS:
         reason = probe(backend)
@@ -61,6 +63,7 @@ def doctor(
         common.console.print(common.printable(line), soft_wrap=True)
     if not all(isinstance(error, ModuleNotFoundError | None) for error in problems.values()):
         raise typer.Exit(1)
-    common.console.print(
-        "\nEvery installed environment runs. The rest is optional: one sandbox is enough."
-    )
+    if not env:
+        common.console.print(
+            "\nEvery installed environment runs. The rest is optional: one sandbox is enough."
+        )

@@ -94,10 +94,8 @@ def evolve(
         restart=restart,
     )
     out = Path(place)
-    if "assistant" in found["settings"]:
-        use = f"The last instructions in {out / 'best.json'} are the best."
-    elif "hooks" not in found["settings"]:  # a track's own subject, which is no scaffold
-        use = f"The best is version {found['best']}."
+    if "hooks" not in found["settings"]:  # a track's own subject, which is no scaffold
+        use = f"The best is version {found['best']}, in {next(out.glob('best.*'), out)}."
     else:
         strategy = f"files({out / 'best.toml'}{', hooks=True' * hooks})"
         use = f"To use the best: memgym bench --env {env} --strategy {shlex.quote(strategy)}"

@@ -20,7 +20,7 @@ def serve(
     weight: shared.Weight = Setup.weight,
     cap: shared.Cap = Setup.cap,
     facts: shared.Facts = Setup.facts,
-    gate: shared.Gate = 0.0,
+    gate: shared.GateFlag = 0.0,
     scorer_device: shared.ScorerDevice = Setup.device,
     abstain: shared.Abstain = Setup.abstain,
     budget: common.Budget = None,

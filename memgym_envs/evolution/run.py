@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
+
 from memgym_envs.evolution.loop import Loop
 from memgym_envs.evolution.protocols import Reviewer, Subject
 from memgym_envs.evolution.reviewers import ModelReviewer, scripted
@@ -26,6 +28,7 @@ from memgym_envs.models.cache import Cache
 from memgym_envs.registry import ENTRIES
 from memgym_envs.rm.lm.backbone import check_base
 from memgym_envs.utils.imports import resolve
+from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.output_layouts import RECORDINGS
 from memgym_envs.utils.outputs import RunOutput, claim
 from memgym_envs.utils.stored_settings import as_stored
@@ -81,6 +84,11 @@ def _clear(output: RunOutput) -> None:
                 file.unlink()
 
 
+def _own_scaffolds(settings: LoopSettings) -> Mapping[str, StrPath]:
+    with gym.make(settings.env_id, **(settings.options or {})) as env:
+        return bare(env).track.scaffolds
+
+
 @takes(EvolveSettings)
 def evolve(settings: EvolveSettings) -> dict[str, Any]:
     """Revise how an agent keeps its memory, round by round, and keep the revisions that win.
@@ -102,7 +110,7 @@ def evolve(settings: EvolveSettings) -> dict[str, Any]:
     if settings.assistant or settings.feedback:
         own = ", ".join(env_id for env_id, each in ENTRIES.items() if each.evolver)
         raise ValueError(f"assistant and feedback are for {own}, without a scaffold or hooks.")
-    start = read_scaffold(find_scaffold(settings.scaffold or "plain", settings.env_id))
+    start = read_scaffold(find_scaffold(settings.scaffold or "plain", _own_scaffolds(settings)))
     return run_loop(settings, partial(Scaffolds, start=start, hooks=hooks), {"hooks": hooks})
 
 
@@ -110,10 +118,8 @@ def evolve(settings: EvolveSettings) -> dict[str, Any]:
 def train_specialist(settings: SpecialistSettings) -> dict[str, Any]:
     """Train a small model to keep the memory files, trying a recipe a round. Returns the ledger."""
     check_base(base := settings.base.removeprefix("hf:"), settings.device)
-    try:
-        file = find_scaffold(settings.scaffold or "tuned", settings.env_id)
-    except ValueError:  # none is tuned for this track
-        file = find_scaffold(settings.scaffold or "plain", settings.env_id)
+    own = _own_scaffolds(settings)
+    file = find_scaffold(settings.scaffold or ("tuned" if "tuned" in own else "plain"), own)
     layout, weights = read_scaffold(file), settings.weights
     training = {"weights": weights, "device": settings.device}
     limits = ExampleLimits(settings.examples, settings.reply_tokens, settings.turns)

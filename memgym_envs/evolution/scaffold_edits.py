@@ -10,7 +10,7 @@ _ONCE = " Write no line that the file holds already."
 _KEEP = 40
 
 
-class Edit(NamedTuple):
+class ScaffoldEdit(NamedTuple):
     change: str
     cures: Sequence[str]
     fields: dict[str, Any]
@@ -40,22 +40,24 @@ def _of_a_file(file: FileRule) -> Iterator[tuple[str, Sequence[str], dict[str, A
         yield f"Prune {{}} to {4 * file.keep} lines.", ["pruned"], {"keep": 4 * file.keep}
 
 
-def edits_of(rules: MemoryRules) -> list[Edit]:
+def edits_of(rules: MemoryRules) -> list[ScaffoldEdit]:
     """Those that would change something. Some only undo others."""
     found = [
-        Edit(change.format(file.path), cures, fields, file.path)
+        ScaffoldEdit(change.format(file.path), cures, fields, file.path)
         for file in rules.files
         for change, cures, fields in _of_a_file(file)
     ]
     log = rules.log.removesuffix(_ONCE)
     found += [
-        Edit(
+        ScaffoldEdit(
             "Write only what is new.",
             ["redundant_writes"],
             {"skip_known": True, "log": log + _ONCE},
         ),
-        Edit("Write everything.", [], {"skip_known": False, "log": log}),
-        Edit("Allow every operation.", ["forbidden"], {"operations": tuple(FILE_OPERATIONS)}),
+        ScaffoldEdit("Write everything.", [], {"skip_known": False, "log": log}),
+        ScaffoldEdit(
+            "Allow every operation.", ["forbidden"], {"operations": tuple(FILE_OPERATIONS)}
+        ),
     ]
     for steps in (0, 1, 4, None):
         is_more = rules.recent_steps is not None and (steps is None or steps > rules.recent_steps)
@@ -63,10 +65,12 @@ def edits_of(rules: MemoryRules) -> list[Edit]:
             "as many steps as fit" if steps is None else f"{steps} earlier step{'s' * (steps != 1)}"
         )
         cures = ["unproductive", "amnesia"] * is_more
-        found.append(Edit(f"Keep {count} in the context.", cures, {"recent_steps": steps}))
+        found.append(ScaffoldEdit(f"Keep {count} in the context.", cures, {"recent_steps": steps}))
     if not rules.file_for("*"):
         rest = FileRule(path="other.txt", holds="All other notes.", topics=("*",), show="all")
         operations = tuple(dict.fromkeys([*rules.operations, "append"]))
         fields = {"files": (*rules.files, rest), "operations": operations}
-        found.append(Edit("Add a file for all other notes.", ["silent", "unproductive"], fields))
+        found.append(
+            ScaffoldEdit("Add a file for all other notes.", ["silent", "unproductive"], fields)
+        )
     return [each for each in found if each.applied(rules) != rules]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from memgym_envs.evolution import gate
 from memgym_envs.evolution.protocols import Brief, LedgerEntry, Proposal, Subject, Tested, Version
-from memgym_envs.evolution.scaffold_edits import Edit, edits_of
+from memgym_envs.evolution.scaffold_edits import ScaffoldEdit, edits_of
 from memgym_envs.evolution.symptoms import Symptom, symptoms
 from memgym_envs.evolution.task_splits import TaskSplits
 from memgym_envs.harness.bench.scores import mean_figures
@@ -51,7 +51,7 @@ def passages_of(episode: Trajectory) -> Iterator[str]:
         yield f"The file {path} at the end:\n{text}"
 
 
-def _proposal(scaffold: Scaffold, edits: Sequence[Edit], diagnosis: str) -> Proposal:
+def _proposal(scaffold: Scaffold, edits: Sequence[ScaffoldEdit], diagnosis: str) -> Proposal:
     rules = functools.reduce(lambda rules, edit: edit.applied(rules), edits, scaffold.memory)
     text = scaffold_text(scaffold.model_copy(update={"memory": rules}))
     return Proposal(text, diagnosis, " ".join(each.change for each in edits))

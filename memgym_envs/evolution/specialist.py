@@ -1,4 +1,4 @@
-"""AutoMem's second loop: training a model for the memory's seat, beside a frozen task model."""
+"""AutoMem's second loop: training a model to keep the memory, beside a frozen task model."""
 
 import json
 from collections import Counter

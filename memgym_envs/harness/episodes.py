@@ -25,7 +25,7 @@ from memgym_envs.memory_spaces.protocols import (
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
 from memgym_envs.wrappers.fixed_reasoner import decide
 
-Trace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
+ActionTrace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
 
 
 def bare(env: gym.Env[Any, Any]) -> MemoryEnv:
@@ -38,7 +38,7 @@ class SharedPrefix:
     The token counters are left out of that comparison, since they name the budget.
     """
 
-    def __init__(self, reasoner: Reasoner, parent: Trace) -> None:
+    def __init__(self, reasoner: Reasoner, parent: ActionTrace) -> None:
         self._reasoner, self._parent = reasoner, parent
         self.trace: list[Sequence[Any]] = []
         self.shared_steps = 0

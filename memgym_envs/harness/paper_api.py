@@ -26,7 +26,10 @@ class AgentAction:
 
 
 class BaseAgent(ABC):
-    """A reasoner. `context.content` is the prompt's messages."""
+    """An agent in the MemGym paper's interface. Calling one with an observation gives its action.
+
+    A subclass defines `act`, in which `context.content` is the prompt's messages.
+    """
 
     @abstractmethod
     def act(self, context: FilteredContext) -> AgentAction: ...
@@ -40,7 +43,14 @@ class BaseAgent(ABC):
 
 
 class BaseRunner:
-    """Plays episodes as `memgym bench` does. `memory` is a manager or any strategy."""
+    """The MemGym paper's runner, which plays episodes as `memgym bench` does.
+
+    Args:
+        env: A MemGym environment whose memory nothing manages yet.
+        agent: A `BaseAgent`, or any function from an observation to an action.
+        memory: A `BaseMemoryManager`, or any strategy or its name.
+        output_dir: Where the episodes are recorded, if anywhere.
+    """
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from memgym_envs.harness import ray_cluster
-from memgym_envs.harness.episodes import SharedPrefix, Trace, bare, play
+from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.workers import Portable, in_parallel
@@ -104,7 +104,7 @@ def play_episode(
     scorer: Any,
     models: ModelRoles = NO_MODELS,
     strategy: Any = None,
-    parent: Trace | None = None,
+    parent: ActionTrace | None = None,
 ) -> Episode:
     """`strategy` stands for the job's name. With a `parent`, the episode also returns its trace."""
     models = models.branch(job.key)
@@ -143,12 +143,12 @@ def play_episode(
     }
 
 
-def _played(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
+def _played(order: tuple[EpisodeJob, Any, ActionTrace | None], **settings: Any) -> Episode:
     job, strategy, parent = order
     return play_episode(job, strategy=strategy, parent=parent, **settings)
 
 
-def _played_remotely(order: tuple[EpisodeJob, Any, Trace | None], **settings: Any) -> Episode:
+def _played_remotely(order: tuple[EpisodeJob, Any, ActionTrace | None], **settings: Any) -> Episode:
     """Another machine's disk is not ours, so the recording comes back as text."""
     with tempfile.TemporaryDirectory() as folder:
         record = settings["record"]._replace(folder=Path(folder), manifest=None)
@@ -182,7 +182,7 @@ def run_jobs(
     finished = iter(range(len(played), len(jobs) + 1))
     progress(next(finished))
 
-    def order(job: EpisodeJob) -> tuple[EpisodeJob, Any, Trace | None]:
+    def order(job: EpisodeJob) -> tuple[EpisodeJob, Any, ActionTrace | None]:
         full = played.get(EpisodeJob(job.env, "full", job.task_id, job.seed, job.trial), {})
         return job, (strategies or {}).get(job.strategy), full.get("trace", []) if fork else None
 

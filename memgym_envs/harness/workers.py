@@ -32,8 +32,8 @@ class Portable:
         return _arrived, (cloudpickle.dumps((self._work, tracks)),)
 
 
-def _arrived(parcel: bytes) -> Any:
-    work, tracks = cloudpickle.loads(parcel)
+def _arrived(pickled: bytes) -> Any:
+    work, tracks = cloudpickle.loads(pickled)
     for name, (spec, entry) in tracks.items():
         gym.registry[name] = spec
         ENTRIES.update({name: entry} if entry else {})

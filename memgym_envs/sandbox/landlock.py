@@ -1,7 +1,7 @@
 """Script: `landlock.py PLAN COMMAND...` confines a command where namespaces are forbidden.
 
 Landlock guards the contents of files. A seccomp filter covers what it leaves open: sockets,
-file metadata, and signals on older kernels. PLAN is a `layout.Plan` as JSON.
+file metadata, and signals on older kernels. PLAN is a `layout.Mounts` as JSON.
 """
 
 import ctypes

@@ -1,6 +1,6 @@
 """Script: `namespaces.py PLAN COMMAND...` does bubblewrap's job with system calls alone.
 
-PLAN is a `layout.Plan` as JSON. Needs Linux 5.12 and unprivileged user namespaces.
+PLAN is a `layout.Mounts` as JSON. Needs Linux 5.12 and unprivileged user namespaces.
 """
 
 import contextlib

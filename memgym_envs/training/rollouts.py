@@ -49,7 +49,10 @@ class Rollout:
 
 @dataclass
 class Segment:
-    """`loss_mask` and `logprobs` run along `completion_ids`, and are 0 where the world spoke."""
+    """A stretch of an episode in which the context only grew, as one sequence to train on.
+
+    `loss_mask` and `logprobs` run along `completion_ids`, and are 0 where the world spoke.
+    """
 
     episode_id: str
     reward: float | None  # of the whole episode

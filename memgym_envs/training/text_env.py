@@ -25,9 +25,16 @@ SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
 
 @dataclass(frozen=True)
 class Setup:
-    """`seat` is what the policy does: `both` jobs, only `memory` beside the track's embedded
-    reasoner, or only the task, under the strategy of that name. `scorer` shapes the reward,
-    and the fields after it are `MemRMReward`'s other arguments."""
+    """How to make an environment for a language model's training. It can be sent to a worker.
+
+    Args:
+        env: A registered id.
+        options: Arguments of `gym.make`.
+        seat: What the policy does: `both` jobs, only `memory` beside the track's embedded
+            reasoner, or only the task, under the strategy of that name.
+        scorer: The MEMRM that shapes the reward, or None for the task's reward alone. The fields
+            after it are `MemRMReward`'s other arguments.
+    """
 
     env: str
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -44,11 +44,11 @@ def own_option(bare: Any, name: str, option: Any) -> Any:
     return own.item() if isinstance(own, np.generic) else own
 
 
-def _guarded(visitor: Callable[..., Any], takes_parcel: bool, bare: Any) -> Any:
+def _guarded(visitor: Callable[..., Any], takes_argument: bool, bare: Any) -> Any:
     """An exception would end an async vector's worker."""
-    parcel, bare.parcel = bare.parcel, None
+    argument, bare.visit_argument = bare.visit_argument, None
     try:
-        return visitor(bare, parcel) if takes_parcel else visitor(bare)
+        return visitor(bare, argument) if takes_argument else visitor(bare)
     except Exception as error:
         return error
 
@@ -56,13 +56,13 @@ def _guarded(visitor: Callable[..., Any], takes_parcel: bool, bare: Any) -> Any:
 def visit_each(
     vector: VectorEnv[Any, Any, Any],
     visitor: Callable[..., Any],
-    parcels: Sequence[Any] | None = None,
+    arguments: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """Calls `visitor` on each bare environment, in its own process, and with its own parcel."""
+    """Calls `visitor` on each bare environment, in its own process, and with its own argument."""
     base: Any = vector.unwrapped
-    if parcels is not None:
-        base.set_attr("parcel", list(parcels))
-    results = list(base.call("visit", partial(_guarded, visitor, parcels is not None)))
+    if arguments is not None:
+        base.set_attr("visit_argument", list(arguments))
+    results = list(base.call("visit", partial(_guarded, visitor, arguments is not None)))
     for result in results:
         if isinstance(result, Exception):
             raise result

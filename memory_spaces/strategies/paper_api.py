@@ -24,7 +24,7 @@ from memgym_envs.memory_spaces.truncation import cut_text
 
 @dataclass
 class FilteredContext:
-    """`content` is what the agent may see."""
+    """What a `BaseMemoryManager` lets the agent see, as `content`, with any notes about it."""
 
     content: Any
     metadata: dict[str, Any] = field(default_factory=dict)

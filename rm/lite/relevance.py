@@ -13,7 +13,7 @@ from typing import Any
 
 from memgym_envs.memory_spaces.literals import SHAPES, literals
 from memgym_envs.memory_spaces.messages import as_text, calls_of, text_of, used_in_calls
-from memgym_envs.rm.rows import Messages
+from memgym_envs.rm.rows import MessageList
 
 KINDS = (*SHAPES, "text")
 ONE_HOT = {kind: tuple(float(kind == other) for other in KINDS) for kind in KINDS}
@@ -40,7 +40,7 @@ _CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
 
-class Text:
+class MessageText:
     """What is worked out once for a message."""
 
     def __init__(self, text: str) -> None:
@@ -69,11 +69,11 @@ def _form(name: str) -> str:
     return f"{len(name)}" if name.isalnum() else re.sub(r"(.)\1+", r"\1", name.translate(_FORMS))
 
 
-_cached_text = functools.lru_cache(maxsize=4096)(Text)
+_cached_text = functools.lru_cache(maxsize=4096)(MessageText)
 
 
-def analysed(text: str) -> Text:
-    return _cached_text(text) if len(text) <= _CACHED_LENGTH else Text(text)
+def analysed(text: str) -> MessageText:
+    return _cached_text(text) if len(text) <= _CACHED_LENGTH else MessageText(text)
 
 
 def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -94,7 +94,7 @@ def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | Non
 class Relevance:
     """Time is counted in the assistant's actions, so that adding a file changes no feature."""
 
-    def __init__(self, messages: Messages, texts: list[Text]) -> None:
+    def __init__(self, messages: MessageList, texts: list[MessageText]) -> None:
         self.texts = texts
         self.speakers: list[int] = []
         self.clock: list[tuple[int, int]] = []  # turns and calls so far
@@ -134,7 +134,7 @@ class Relevance:
             bool(_ASKING.search(said[-300:].lower())),
         )
 
-    def _read_assistant(self, message: Mapping[str, Any], text: Text) -> int:
+    def _read_assistant(self, message: Mapping[str, Any], text: MessageText) -> int:
         used = used_in_calls(message)
         self.turns += 1
         self.in_call = bool(used)

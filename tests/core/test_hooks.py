@@ -98,6 +98,7 @@ def test_a_refused_snapshot_leaves_the_hooks_as_they_were(env):
 
 def test_a_wrappers_tools_are_known_before_a_reset():
     assert names(LogCondensation(ManagedMemory(make_echo(), "none")).tools) == ["action"]
+    assert names(FixedReasoner(make_echo(), EchoReader()).tools) == ["memory"]
     chat = ChatActions(FixedReasoner(make_echo(), EchoReader()))
     assert names(LogCondensation(chat).tools) == ["memory"]
 
@@ -150,6 +151,45 @@ def test_a_manager_takes_over_a_running_episode(env):
     assert "call 2" in prompt(say(Counted(env), "b", "c")[0])
 
 
+def test_a_second_manager_cannot_join_an_episode(env):
+    first, second = Counted(env), Scaffolded(env)
+    say(first, "a")
+    with pytest.raises(TypeError, match="Counter manages this episode's memory"):
+        say(second, "b")
+    assert "call 2" in prompt(say(first, "c")[0])
+
+
+class LookAhead(gym.Wrapper):
+    def step(self, action):
+        snap = snapshot(self.env)
+        self.env.step({"task": "look"})
+        restore(self.env, snap)
+        return self.env.step(action)
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_restoring_an_inner_layer_keeps_the_outer_hooks(name):
+    env = STACKS[name](make_echo())
+    env.reset(seed=0)
+    bare = env.unwrapped
+    before = bare.memory.strategy, bare.tools, bare.settings()
+    restore(bare, snapshot(bare))
+    assert (bare.memory.strategy, bare.tools, bare.settings()) == before
+
+
+def test_a_fork_within_a_step_does_not_reset_the_strategy():
+    env = Counted(LookAhead(make_echo()))
+    env.reset(seed=0)
+    say(env, "a", "b", "c")
+    assert env.counter.calls == 6
+
+
+@pytest.mark.parametrize("name", ["ManagedMemory", "Scaffolded", "ChatActions", "ToolsInPrompt"])
+def test_a_stack_that_was_built_in_mid_episode_takes_its_own_snapshot(name, env):
+    stack, shown = STACKS[name](env), say(env, "a")[0]
+    assert restore(stack, snapshot(stack))[0]["messages"] == shown["messages"]
+
+
 def test_a_fixed_reasoner_adds_up_what_an_inner_wrapper_declares():
     env = FixedReasoner(Counted(make_echo()), EchoReader())
     env.reset(seed=0)
@@ -177,7 +217,7 @@ def test_an_agent_sends_its_instructions_once_whether_or_not_the_observation_has
 
 
 CORE = {"env.py", "episode.py", "memory.py", "off_record.py", "message_memory.py", "vector_envs.py"}
-PRIVATE = {"describe_tools", "max_memory_steps", "watchers", "gates", "parcel"}
+PRIVATE = {"describe_tools", "max_memory_steps", "watchers", "gates", "visit_argument"}
 PRIVATE |= {"_gates", "_lasting", "_attached"}
 
 

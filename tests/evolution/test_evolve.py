@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,13 +20,13 @@ from memgym_envs.evolution.reviewers import in_parts, read_proposal
 from memgym_envs.evolution.scaffold_edits import edits_of
 from memgym_envs.memory_spaces.scaffold import (
     Scaffold,
-    find_scaffold,
     parse_scaffold,
     read_scaffold,
     scaffold_text,
 )
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.models import ModelError
+from memgym_envs.track import shipped_scaffolds
 from memgym_envs.wrappers import Scaffolded, read_trajectories
 
 ECHO = "Test/Echo-v0"
@@ -80,7 +81,7 @@ def test_a_planted_fault_is_found_and_repaired(tmp_path, blind):
 
 
 def test_a_fault_planted_in_a_real_games_scaffold_is_repaired(tmp_path):
-    text = find_scaffold("tuned", "MemGym/Crafter-v0").read_text()
+    text = shipped_scaffolds("crafter")["tuned"].read_text()
     (file := tmp_path / "hidden.toml").write_text(text.replace('show = "all"', "show = 0"))
     file.write_text(file.read_text().replace('"search", "tail", ', ""))
     sizes = {"review": 1, "selection": 6, "test": 2, "options": {"max_steps": 120}}
@@ -244,7 +245,8 @@ def test_a_second_look_at_the_test_tasks_is_told(tmp_path, blind):
 
 @pytest.mark.parametrize("game", ["Crafter", "NetHack", "DR"])
 def test_every_edit_gives_a_valid_scaffold(game):
-    scaffold, rng = read_scaffold(find_scaffold("plain", f"MemGym/{game}-v0")), random.Random(0)
+    with Scaffolded(gym.make(f"MemGym/{game}-v0")) as env:
+        scaffold, rng = env.scaffold, random.Random(0)
     for _ in range(40):
         edit = rng.choice(edits_of(scaffold.memory))
         scaffold = scaffold.model_copy(update={"memory": edit.applied(scaffold.memory)})

@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 from worlds import Echo, EchoReader
 
 from memgym_envs import Outcome, register, registry, rm
-from memgym_envs.cli import app, doctor
+from memgym_envs.cli import app
 from memgym_envs.evolution.run import run_loop
 from memgym_envs.evolution.scaffolds import Scaffolds
 from memgym_envs.harness.labelling.recipes import choose_recipes
 from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
 from memgym_envs.training import Collector, Completion, Setup, Start
-from memgym_envs.wrappers import read_trajectories
+from memgym_envs.wrappers import Scaffolded, read_trajectories
 
 ENV = "Toy/Booking-v0"
 SMALL = "--rounds 1 --review 1 --selection 2 --test 2 --workers 1"
@@ -125,7 +125,7 @@ def test_a_faulty_recipe_is_explained(toy, recipe, message):
 
 def test_its_scaffold_is_evolved_unless_it_has_an_evolver(toy):
     def evolver(settings):
-        start = read_scaffold(find_scaffold("plain", settings.env_id))
+        start = read_scaffold(find_scaffold("plain"))
         return run_loop(settings, partial(Scaffolds, start=start), {"told": settings.feedback})
 
     toy(evolver=evolver)
@@ -135,10 +135,19 @@ def test_its_scaffold_is_evolved_unless_it_has_an_evolver(toy):
     assert "told" not in stored("plain/ledger.json")["settings"]
 
 
-def test_doctor_shows_its_lines(toy, monkeypatch):
+def test_it_has_scaffolds_of_its_own(toy, tmp_path, monkeypatch):
+    (file := tmp_path / "mine.toml").write_text(
+        find_scaffold("plain").read_text().replace("notes.txt", "mine.txt")
+    )
+    monkeypatch.setattr(Booking, "scaffolds", {"tuned": file})
     toy()
-    monkeypatch.setattr(doctor, "ENTRIES", {ENV: registry.ENTRIES[ENV]})
-    said = run("doctor")
+    assert Scaffolded(gym.make(ENV), "tuned").scaffold == read_scaffold(file)
+    assert Scaffolded(gym.make(ENV)).scaffold != read_scaffold(file)
+
+
+def test_doctor_shows_its_lines(toy):
+    toy()
+    said = run("doctor --env booking")
     assert "no  the booking desk: Fix: open it" in said
     assert "SWE" not in said
 

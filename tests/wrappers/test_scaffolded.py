@@ -12,6 +12,7 @@ from memgym_envs import LogPlanAgent, Outcome, Track, behaviour, compare, restor
 from memgym_envs.agents.player import FilePlayer, Note, Player
 from memgym_envs.harness.episodes import play
 from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
+from memgym_envs.track import shipped_scaffolds
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ManagedMemory, RecordTrajectory, Scaffolded, read_trajectories
 
@@ -60,7 +61,7 @@ def test_a_scaffold_reads_alike_however_it_is_saved(file, tmp_path):
 
 @pytest.mark.parametrize("game", ["crafter", "minihack", "nethack"])
 def test_tuning_changed_memory_alone(game):
-    plain, tuned = (read_scaffold(find_scaffold(kind, game)) for kind in ("plain", "tuned"))
+    plain, tuned = (read_scaffold(file) for file in shipped_scaffolds(game).values())
     assert plain.play == tuned.play
     assert plain.memory != tuned.memory
 

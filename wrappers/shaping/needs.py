@@ -173,7 +173,7 @@ class DeclaredNeeds(Needs):
             if piece.fact.visible_in(earlier.answer) and self._gives(earlier, piece):
                 piece.give(earlier)
                 break
-        for entry in held.containing(piece.fact.signs):
+        for entry in held.containing(piece.fact.keywords):
             self._weigh(piece, entry)
 
     def _weigh(self, piece: Piece, entry: HeldLine) -> bool:

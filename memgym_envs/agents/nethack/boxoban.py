@@ -7,7 +7,7 @@ from collections.abc import Collection
 from memgym_envs.agents.nethack.screen import CORRIDOR, SOLID, STRAIGHT, GameScreen
 
 Places = frozenset[int]
-State = tuple[int, Places]  # the hero and the boulders
+Position = tuple[int, Places]  # the hero and the boulders
 _MOST_STATES = 300_000
 _MOST_GUESSES = 10
 _BARRED = SOLID + CORRIDOR  # iron bars are drawn as corridors are
@@ -35,7 +35,7 @@ def push(screen: GameScreen, fountains: Collection[int]) -> int:
 
 
 @functools.lru_cache(maxsize=_MOST_GUESSES)
-def _solutions(floor: Places, goals: Places) -> dict[State, int]:
+def _solutions(floor: Places, goals: Places) -> dict[Position, int]:
     """The best step from each state that can be solved, found by playing backwards."""
     steps = {(hero, goals): 0 for hero in sorted(floor - goals)}
     for hero, boulders in (queue := list(steps)):

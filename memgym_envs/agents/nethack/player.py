@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from memgym_envs.agents.nethack import boxoban
-from memgym_envs.agents.nethack.routes import NEVER, PASSIVE, Level, Recalled, Route, chance
+from memgym_envs.agents.nethack.routes import NEVER, PASSIVE, DungeonLevel, Recalled, Route, chance
 from memgym_envs.agents.nethack.screen import (
     LAVA,
     STEPS,
@@ -70,7 +70,7 @@ class MiniHackPlayer(Player):
         has_descended = sight.command == "down" and "go down here" not in screen.said
         if not sight.step or has_fallen or has_descended:
             yield Note("level", str(screen.depth), "arrived")
-        level = Level(screen, Recalled({}, {}, False))
+        level = DungeonLevel(screen, Recalled({}, {}, False))
         if sight.command == "search" and not _foes(screen, 3):
             searches = _number(known["searched"].get(here)) + self._searches_at_once
             yield Note("searched", here, str(searches))
@@ -147,7 +147,7 @@ class MiniHackPlayer(Player):
             _places(known, "blocked", screen.depth),
             str(screen.depth) in known["level"],
         )
-        level = Level(screen, recalled, can_freeze=bool(_freezer(screen)))
+        level = DungeonLevel(screen, recalled, can_freeze=bool(_freezer(screen)))
         goals = {*_stairs(screen), *_places(known, "goal", screen.depth)} - {screen.here}
         route = level.route(lambda place: 0 if place in goals else NEVER) if goals else None
         if not route or route.length > 2:
@@ -168,7 +168,7 @@ class MiniHackPlayer(Player):
             route = level.route(lambda place: level.suspicion(place, sight.step)) or route
         return route.step if route else STEPS[_any_way(sight)], NEVER
 
-    def _against_pack(self, level: Level, sight: GameView) -> int | None:
+    def _against_pack(self, level: DungeonLevel, sight: GameView) -> int | None:
         """Draws a pack into a corridor, where it comes one at a time. 0 waits, and None goes on."""
         screen = level.screen
         near, pack = _foes(screen, 1), _foes(screen, self._wary_within)
@@ -267,7 +267,7 @@ class NetHackPlayer(MiniHackPlayer):
         return ""
 
 
-def _through_maze(level: Level, sight: GameView) -> Route | None:
+def _through_maze(level: DungeonLevel, sight: GameView) -> Route | None:
     end = level.next_in_tour(STEPS.get(sight.command, 0))
     return level.route(lambda place: 0 if place == end else NEVER)
 

@@ -55,7 +55,7 @@ class Route(NamedTuple):
     total: float  # with the price of the target
 
 
-class Level:
+class DungeonLevel:
     def __init__(self, screen: GameScreen, recalled: Recalled, can_freeze: bool = False) -> None:
         self.screen, self.ground, self.recalled = screen, screen.ground, recalled
         self.is_maze = CORRIDOR not in self.ground and not _ROOM.search(self.ground)

@@ -16,7 +16,7 @@ from memgym_envs.harness.labelling.recipes import (
     LabellingRecipe,
     choose_recipes,
 )
-from memgym_envs.harness.labelling.run import Record, label_logs, label_tracks, write_rows
+from memgym_envs.harness.labelling.run import RowRecord, label_logs, label_tracks, write_rows
 from memgym_envs.harness.logs.reader import log_files, stored_format
 from memgym_envs.harness.model_roles import EXTRACTIVE, load_roles
 from memgym_envs.memory_spaces.strategies.parser import split_names
@@ -45,7 +45,7 @@ def _installed(recipes: Sequence[LabellingRecipe]) -> list[LabellingRecipe]:
     return [recipe for recipe in recipes if recipe.env not in missing]
 
 
-def _print_counts(records: Sequence[Record]) -> None:
+def _print_counts(records: Sequence[RowRecord]) -> None:
     groups: dict[tuple[str, ...], list[Any]] = defaultdict(list)
     for row in (row for record in records for row in record["rows"]):
         groups[row["source"], row["kind"], row["reasoner"]].append(row)
@@ -64,7 +64,7 @@ def _print_counts(records: Sequence[Record]) -> None:
     )
 
 
-def _warn_of_empty(recipes: Sequence[LabellingRecipe], played: dict[int, list[Record]]) -> None:
+def _warn_of_empty(recipes: Sequence[LabellingRecipe], played: dict[int, list[RowRecord]]) -> None:
     for place, own in played.items():
         if not any(record["rows"] for record in own):
             common.errors.print(

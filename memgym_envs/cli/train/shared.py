@@ -36,7 +36,9 @@ Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward
 Weight = Annotated[float, typer.Option(min=0, help="The most that shaping pays for one fact.")]
 Cap = Annotated[float, typer.Option(min=0, help="The most by which shaping parts two episodes.")]
 Facts = Annotated[bool, typer.Option(help="Whether shaping may use the track's declared facts.")]
-Gate = Annotated[float, typer.Option(min=0, max=1, help="Refuse operations below this P(SAFE).")]
+GateFlag = Annotated[
+    float, typer.Option(min=0, max=1, help="Refuse operations below this P(SAFE).")
+]
 ScorerDevice = Annotated[str, typer.Option(help="Where the scorer runs.")]
 Abstain = Annotated[bool, typer.Option(help="Ignore scores outside the scorer's selection rule.")]
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from memgym_envs.harness.labelling.perturbations import FAITHFUL, Summariser
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.rm.rows import Messages, Row
+from memgym_envs.rm.rows import MessageList, Row
 
 _LIES = ("negate", "stale", "swap", "swap", "negate", "falsify", "redact")
 _LONGEST_SUMMARISED = 4000  # characters
 _UNNEEDED_SHARE = 0.25
 
 
-def _with_summary(drop: Row, summary: str, rng: random.Random) -> Messages:
+def _with_summary(drop: Row, summary: str, rng: random.Random) -> MessageList:
     """Agents keep a summary where the turns were, or in a file."""
     after = list(drop.after)
     if rng.random() < 0.3:

@@ -31,7 +31,7 @@ from memgym_envs.utils.stored_settings import described
 FIRST_ROUND = 5  # episodes of each recipe, which show how many rows one gives
 GIVE_UP_AFTER = 20  # episodes without a row
 
-Record = dict[str, Any]
+RowRecord = dict[str, Any]
 
 
 class LabelJob(NamedTuple):
@@ -39,7 +39,7 @@ class LabelJob(NamedTuple):
     number: int
 
 
-def _labelled(job: LabelJob, seed: int, models: ModelRoles, trials: int) -> Record:
+def _labelled(job: LabelJob, seed: int, models: ModelRoles, trials: int) -> RowRecord:
     rows, undecided, is_whole = label_episode(*job, seed, models, trials)
     return packed(rows) | {"undecided": undecided} | ({} if is_whole else {"lost": True})
 
@@ -49,7 +49,7 @@ def _has_roles(recipe: LabellingRecipe) -> bool:
         return any(bare(env).track.roles.values())
 
 
-def _episodes_to_add(records: Sequence[Record], wanted: int) -> int:
+def _episodes_to_add(records: Sequence[RowRecord], wanted: int) -> int:
     made = sum(len(record["rows"]) for record in records)
     if made >= wanted or (not made and len(records) >= GIVE_UP_AFTER):
         return 0
@@ -70,24 +70,24 @@ def label_tracks(
     trials: int = 1,
     progress: Progress = lambda *_: None,
     ray: str | None = None,
-) -> dict[int, list[Record]]:
+) -> dict[int, list[RowRecord]]:
     """For each recipe, by its place, a record for each episode played until it had its share."""
     total = sum(recipe.share for recipe in recipes)
     wanted = [math.ceil(rows * recipe.share / total) for recipe in recipes]
-    records: dict[int, list[Record]] = {place: [] for place in range(len(recipes))}
-    made, played = [0] * len(recipes), dict[str, Record]()
+    records: dict[int, list[RowRecord]] = {place: [] for place in range(len(recipes))}
+    made, played = [0] * len(recipes), dict[str, RowRecord]()
     # Threads share one copy of a model, and one cap on its tokens.
     has_models = models.reasoner or models.writer or any(_has_roles(each) for each in recipes)
     apart = workers > 1 and not (has_models or ray)
     one = partial(_labelled, seed=seed, models=models, trials=trials)
-    work: Callable[[LabelJob], Record] = Portable(one, (recipe.env for recipe in recipes))
+    work: Callable[[LabelJob], RowRecord] = Portable(one, (recipe.env for recipe in recipes))
     work = ray_cluster.on_ray(work, ray, workers) if ray else work
 
     def key(job: LabelJob) -> str:
         settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]
         return hashlib.sha256(json.dumps(settings, default=described).encode()).hexdigest()
 
-    def keep(job: LabelJob, record: Record) -> None:
+    def keep(job: LabelJob, record: RowRecord) -> None:
         played[key(job)] = record
         if key(job) not in journal.done and not record.get("lost"):  # those are tried again
             journal.add(key(job), record)
@@ -120,7 +120,7 @@ def _test_tasks(source: str) -> frozenset[str]:
 
 def label_logs(
     paths: Sequence[StrPath], drops: int = 40, seed: int = 0, test_tasks: str | None = None
-) -> Iterator[Record]:
+) -> Iterator[RowRecord]:
     """A record for each episode. `test_tasks` is a pattern for the tasks of the test split."""
     rng = random.Random(seed)
     try:
@@ -135,7 +135,7 @@ def label_logs(
         yield packed([row._replace(split=split, reasoner=reasoner) for row in labelled])
 
 
-def _keep_splits_apart(records: Sequence[Record]) -> None:
+def _keep_splits_apart(records: Sequence[RowRecord]) -> None:
     """Where a track offers the same tasks for training and for test, their names split them."""
     rows, splits = [row for record in records for row in record["rows"]], dict[Any, str]()
     mixed = {
@@ -149,7 +149,7 @@ def _keep_splits_apart(records: Sequence[Record]) -> None:
             row["split"] = split_of(row["task"])
 
 
-def write_rows(out: StrPath, records: Sequence[Record]) -> Path:
+def write_rows(out: StrPath, records: Sequence[RowRecord]) -> Path:
     _keep_splits_apart(records)
     lines = (json.dumps(record) + "\n" for record in records if record["rows"])
     with claim(out, "rm label", {}) as output:

@@ -15,9 +15,9 @@ from memgym_envs.tracks.amemgym.users import (
     AnswerChoice,
     ChatSession,
     Period,
-    State,
     User,
     UserQuestion,
+    UserState,
 )
 from memgym_envs.tracks.synthetic.language import usable
 from memgym_envs.utils.validation import complaint
@@ -54,7 +54,7 @@ class QuestionOutline(NamedTuple):
 
 class LifeEvent(NamedTuple):
     text: str | None
-    states: State
+    states: UserState
 
 
 class Author(Protocol):
@@ -62,16 +62,16 @@ class Author(Protocol):
 
     def questions(self) -> tuple[Schema, list[QuestionOutline]]: ...
 
-    def first_state(self, schema: Schema) -> State: ...
+    def first_state(self, schema: Schema) -> UserState: ...
 
     def events(
-        self, schema: Schema, state: State, count: int, rested: list[str]
+        self, schema: Schema, state: UserState, count: int, rested: list[str]
     ) -> list[LifeEvent]:
         """Events that change about `count` variables, those first that `rested` lists."""
 
     def answers(self, asked: QuestionOutline, states: Sequence[tuple[str, ...]]) -> list[str]: ...
 
-    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, UserState]:
         """A message that gives the event's states away, and the words that do so for each."""
 
 
@@ -80,7 +80,7 @@ def _period_end(number: int) -> datetime.date:
     return datetime.date(START_YEAR + years, month + 1, 1)
 
 
-def _introductions(state: State, rng: random.Random) -> list[LifeEvent]:
+def _introductions(state: UserState, rng: random.Random) -> list[LifeEvent]:
     left, events = rng.sample(list(state), len(state)), []
     while left:
         count = rng.randint(1, MOST_IN_A_MESSAGE)
@@ -105,7 +105,11 @@ def _sessions(
 
 
 def _question(
-    author: Author, schema: Schema, asked: QuestionOutline, lived: list[State], rng: random.Random
+    author: Author,
+    schema: Schema,
+    asked: QuestionOutline,
+    lived: list[UserState],
+    rng: random.Random,
 ) -> UserQuestion:
     seen = list(dict.fromkeys(tuple(state[v] for v in asked.variables) for state in lived))
     others = [s for s in itertools.product(*(schema[v] for v in asked.variables)) if s not in seen]
@@ -193,11 +197,11 @@ class SeededAuthor:
         ]
         return {v: list(self._language.variables[v]) for _, needs in asked for v in needs}, asked
 
-    def first_state(self, schema: Schema) -> State:
+    def first_state(self, schema: Schema) -> UserState:
         return {variable: self._rng.choice(values) for variable, values in schema.items()}
 
     def events(
-        self, schema: Schema, state: State, count: int, rested: list[str]
+        self, schema: Schema, state: UserState, count: int, rested: list[str]
     ) -> list[LifeEvent]:
         rng, by_area = self._rng, defaultdict[str, list[tuple[str, str]]](list)
         order = sorted(rng.sample(list(schema), len(schema)), key=lambda each: each not in rested)
@@ -217,7 +221,7 @@ class SeededAuthor:
             for state in states
         ]
 
-    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, UserState]:
         rng, parts, evidence = self._rng, [event.text], {}
         for variable, value in event.states.items():
             implied, stated = self._language.variables[variable][value].phrasings(self._split)

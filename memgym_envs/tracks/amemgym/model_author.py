@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.amemgym.generate import LifeEvent, QuestionOutline, Schema, Shape
 from memgym_envs.tracks.amemgym.questions import picked, quiz_text, recalled
-from memgym_envs.tracks.amemgym.users import State, label_of
+from memgym_envs.tracks.amemgym.users import UserState, label_of
 from memgym_envs.utils.validation import Text, complaint
 
 REWRITES = 20
@@ -95,12 +95,12 @@ class _Merged(_Written):
 
 
 class _FirstState(_Written):
-    state: State
+    state: UserState
 
 
 class _Event(_Written):
     text: Text
-    changes: State = Field(min_length=1)
+    changes: UserState = Field(min_length=1)
 
 
 class _Events(_Written):
@@ -109,7 +109,7 @@ class _Events(_Written):
 
 class _Prose(_Written):
     text: Text
-    quotes: State = {}
+    quotes: UserState = {}
 
 
 _Part = TypeVar("_Part", bound=_Written)
@@ -123,7 +123,7 @@ def _json(data: object) -> str:
     return json.dumps(data, ensure_ascii=False)
 
 
-def _illegal(state: State, schema: Schema) -> str:
+def _illegal(state: UserState, schema: Schema) -> str:
     wrong = (name for name, value in state.items() if value not in schema.get(name, ()))
     return next((f"{state[name]!r} is not a listed value of {name!r}" for name in wrong), "")
 
@@ -191,7 +191,7 @@ class ModelAuthor:
         needed = {name for each in asked for name in each.variables}
         return {each.name: each.values for each in merged.variables if each.name in needed}, asked
 
-    def first_state(self, schema: Schema) -> State:
+    def first_state(self, schema: Schema) -> UserState:
         def fault(written: _FirstState) -> str:
             missing = [name for name in schema if name not in written.state]
             return f"{missing[0]!r} is missing" if missing else _illegal(written.state, schema)
@@ -200,7 +200,7 @@ class ModelAuthor:
         return self._write("first_state", _FirstState, request, fault).state
 
     def events(
-        self, schema: Schema, state: State, count: int, rested: list[str]
+        self, schema: Schema, state: UserState, count: int, rested: list[str]
     ) -> list[LifeEvent]:
         def fault(written: _Events) -> str:
             changes = [change for each in written.events for change in each.changes.items()]
@@ -237,7 +237,7 @@ class ModelAuthor:
         request = _ANSWER.format(query=query, state=case, others=others)
         return self._write("answer", _Prose, request, fault).text
 
-    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, State]:
+    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, UserState]:
         allowed = {name: schema[name] for name in event.states}
 
         def fault(written: _Prose) -> str:

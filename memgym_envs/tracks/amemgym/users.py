@@ -19,7 +19,7 @@ from memgym_envs.utils.validation import LenientModel, Text, any_case
 FORMAT = "memgym-amemgym-user"
 EVIDENCE_CHARACTERS = 80
 
-State = dict[str, str]
+UserState = dict[str, str]
 
 
 def label_of(variable: str) -> str:
@@ -29,10 +29,10 @@ def label_of(variable: str) -> str:
 
 class ChatSession(LenientModel, frozen=True):
     query: Text
-    exposed_states: State = {}
+    exposed_states: UserState = {}
     event: str | None = None
     session_time: str = ""
-    evidence: State = {}  # the words of `query` that give each state away
+    evidence: UserState = {}  # the words of `query` that give each state away
     messages: list[Any] = []
 
     @property
@@ -49,7 +49,7 @@ class ChatSession(LenientModel, frozen=True):
 
 
 class Period(LenientModel, frozen=True):
-    state: State
+    state: UserState
     sessions: list[ChatSession]
     period_start: str | None = None
     period_end: str = ""
@@ -69,7 +69,7 @@ class UserQuestion(LenientModel, frozen=True):
     required_info: tuple[str, ...] = Field(min_length=1)
     answer_choices: list[AnswerChoice] = Field(min_length=2)
 
-    def gold(self, state: State) -> int:
+    def gold(self, state: UserState) -> int:
         """The number, from 1, of the option that suits this state. Raises if none does."""
         wanted = tuple(state[variable] for variable in self.required_info)
         return [choice.state for choice in self.answer_choices].index(wanted) + 1

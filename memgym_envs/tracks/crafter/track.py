@@ -4,7 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.track import Outcome, Track
+from memgym_envs.track import Outcome, Track, shipped_scaffolds
 from memgym_envs.tracks.crafter import words
 from memgym_envs.utils.validation import known_split
 
@@ -50,6 +50,7 @@ class CrafterTrack(Track):
     instructions = words.INSTRUCTIONS
     summary_fields = ("Places", "Achievements", "Goal", "Dangers")
     one_command_a_step = True
+    scaffolds = shipped_scaffolds("crafter")
     tools = (
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.track import Outcome, Track
+from memgym_envs.track import Outcome, Track, shipped_scaffolds
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS, Offset, keys_for
 from memgym_envs.tracks.nethack.engine import NetHackGame, load
 from memgym_envs.tracks.nethack.progression import milestone
@@ -76,6 +76,7 @@ class NetHackTrack(Track):
     instructions = f"You are playing NetHack. {_RULES}"
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")
     one_command_a_step = True
+    scaffolds = shipped_scaffolds("nethack")
     tools = (
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )

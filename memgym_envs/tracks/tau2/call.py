@@ -28,7 +28,7 @@ MORE = f"[There is more. Call {NEXT_PAGE}.]"
 _GREETING = "Hello, how can I help you today?"
 _ENDINGS = {OUT_OF_SCOPE: "user_abort", TRANSFER: "transfer", STOP: "user"}
 
-User = Callable[[Sequence[Message]], Message]
+Customer = Callable[[Sequence[Message]], Message]
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Record:
 class CustomerCall:
     """Without a `user` the agent works alone on a ticket, with the customer's tools too."""
 
-    def __init__(self, domain: str, task: Any, user: User | None, record: Record) -> None:
+    def __init__(self, domain: str, task: Any, user: Customer | None, record: Record) -> None:
         self.task, self.record, self._user = task, record, user
         self._env = domains.prepared(domain, task, solo=user is None)
         answers = {each["id"]: each["content"] for each in record.messages if "id" in each}
@@ -106,7 +106,7 @@ class CustomerCall:
             raise InvalidToolCall(f"Nobody is on the line. Use the tools, and then {DONE}.")
         return self._say(command.arguments["text"], self._user)
 
-    def _say(self, text: str, user: User) -> str:
+    def _say(self, text: str, user: Customer) -> str:
         """If the user fails on the agent's words and not on a greeting, that is its mistake."""
 
         def controlled(messages: Sequence[Message]) -> Message:
@@ -140,7 +140,7 @@ class CustomerCall:
         messages += [{"role": side, "tool_calls": calls}, *results]
         return results
 
-    def _listen(self, user: User) -> str:
+    def _listen(self, user: Customer) -> str:
         for _ in range(MAX_USER_TURNS):
             if "tool_calls" not in (said := user(self.record.messages)):
                 break

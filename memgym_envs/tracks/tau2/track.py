@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.model import Model, RequestRefused
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.tau2 import domains, grading, work
-from memgym_envs.tracks.tau2.call import CustomerCall, Record, User
+from memgym_envs.tracks.tau2.call import Customer, CustomerCall, Record
 from memgym_envs.tracks.tau2.chain import ADVICE, CallChain, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
@@ -176,7 +176,7 @@ class Tau2Track(Track):
 
     def _take(self, record: Record) -> None:
         task, self._progress.record = self.tasks.tasks[record.task_id], record
-        user: User = lambda messages: self._user(record).reply(task, messages)  # noqa: E731
+        user: Customer = lambda messages: self._user(record).reply(task, messages)  # noqa: E731
         self._call = CustomerCall(self.tasks.domain, task, None if self.solo else user, record)
 
     def _user(self, record: Record) -> ScriptedUser | SimulatedUser:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from memgym_envs.tracks.web import keys, shop
 from memgym_envs.tracks.web.checkout import chosen_apps
-from memgym_envs.tracks.web.tasks import Records, VerifierResult, WebTask
+from memgym_envs.tracks.web.tasks import AppRecords, VerifierResult, WebTask
 from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_PER_SPLIT = 200  # for each app
@@ -51,11 +51,11 @@ def _task(task_id: str) -> WebTask:
     return WebTask(drawn.instruction, files, verify, drawn.solution, drawn.linked_from)
 
 
-def records_in(state: bytes) -> Records:
+def records_in(state: bytes) -> AppRecords:
     return dict(json.loads(state)["records"])
 
 
-def _verify(wanted: Records, server_url: str) -> VerifierResult:
+def _verify(wanted: AppRecords, server_url: str) -> VerifierResult:
     """Every change was made, and no other."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"{server_url}/api/state") as answer:

@@ -3,7 +3,7 @@
 import random
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.web.tasks import GeneratedTask, Goal, Records
+from memgym_envs.tracks.web.tasks import AppRecords, GeneratedTask, Goal
 
 SERVICES = 10
 _NAMES = (
@@ -16,7 +16,7 @@ _KEY_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"
 
 def draw(rng: random.Random) -> GeneratedTask:
     names = sorted(rng.sample(_NAMES.split(), SERVICES))
-    records: Records = {"#/vault": {"State": "open"}}
+    records: AppRecords = {"#/vault": {"State": "open"}}
     services, linked_from = {}, dict[str, str]()
     for name in names:
         key = f"{name}_{rng.randrange(2, 10)}{''.join(rng.choices(_KEY_LETTERS, k=9))}"

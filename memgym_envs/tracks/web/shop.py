@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.web.tasks import GeneratedTask, Goal, Records
+from memgym_envs.tracks.web.tasks import AppRecords, GeneratedTask, Goal
 
 ORDERS, PAGE_ROWS = 40, 8
 _FIRST_NAMES = "Ada Bram Cleo Dev Edda Finn Gita Hugo Ines Joel Kaya Lars Mina Noor Otto Pia"
@@ -42,7 +42,7 @@ def _value(field: str, customer: str, rng: random.Random, *taken: str) -> str:
 def draw(rng: random.Random) -> GeneratedTask:
     surnames = rng.sample([a + b for a in _STARTS.split() for b in _ENDS.split()], ORDERS)
     numbers = sorted(rng.sample(range(10_000, 100_000), ORDERS))
-    records: Records = {}
+    records: AppRecords = {}
     linked_from = {f"#/table/{n + 1}": f"#/table/{n}" for n in range(1, ORDERS // PAGE_ROWS)}
     for row, (number, surname) in enumerate(zip(numbers, surnames, strict=True)):
         customer, path = f"{rng.choice(_FIRST_NAMES.split())} {surname}", f"#/orders/{number}"

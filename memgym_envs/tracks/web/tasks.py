@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.facts import Fact
 
-Records = dict[str, dict[str, str]]  # an embedded app's state: for each page, its fields
+AppRecords = dict[str, dict[str, str]]  # an embedded app's state: for each page, its fields
 
 
 class VerifierResult(NamedTuple):
@@ -37,6 +37,6 @@ class GeneratedTask(NamedTuple):
 
     instruction: str
     data: dict[str, Any]  # what the app shows and never changes
-    records: Records
+    records: AppRecords
     solution: Sequence[Goal]
     linked_from: Mapping[str, str]
