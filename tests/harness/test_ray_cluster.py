@@ -1,14 +1,11 @@
 """Work on a real, local Ray cluster."""
 
 import json
-import os
-import signal
-from pathlib import Path
 
 import pytest
 import ray
 from paths import python_path
-from worlds import Echo
+from worlds import Deadly
 
 import memgym_envs
 from memgym_envs import rm
@@ -19,28 +16,6 @@ from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.training import Collector, Completion, Setup, Start
 from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import read_trajectories
-
-
-class Deadly(Echo):
-    """The first process to reach the fifth command with the file `fuse` in place is killed."""
-
-    def __init__(self, split, fuse=None, is_steady=True):
-        super().__init__(split)
-        self.fuse, self.is_steady = fuse and Path(fuse), is_steady
-
-    def start(self, task_id, seed):
-        self.commands = 0
-        return super().start(task_id, seed) + ("" if self.is_steady else f" {os.getpid()}")
-
-    def act(self, command):
-        self.commands += 1
-        if self.commands == 5 and self.fuse:
-            try:
-                self.fuse.unlink()
-            except FileNotFoundError:
-                return super().act(command)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().act(command)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,9 +1,12 @@
 """Small tracks and a small repository, made through the public interface."""
 
 import json
+import os
 import random
 import re
+import signal
 import zlib
+from pathlib import Path
 
 import gymnasium as gym
 
@@ -43,6 +46,28 @@ class Echo(Track):
 
     def facts(self):
         return [Fact("code", (self.code,), "the answer")]
+
+
+class Deadly(Echo):
+    """The first process to reach the fifth command with the file `fuse` in place is killed."""
+
+    def __init__(self, split, fuse=None, is_steady=True):
+        super().__init__(split)
+        self.fuse, self.is_steady = fuse and Path(fuse), is_steady
+
+    def start(self, task_id, seed):
+        self.commands = 0
+        return super().start(task_id, seed) + ("" if self.is_steady else f" {os.getpid()}")
+
+    def act(self, command):
+        self.commands += 1
+        if self.commands == 5 and self.fuse:
+            try:
+                self.fuse.unlink()
+            except FileNotFoundError:
+                return super().act(command)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().act(command)
 
 
 class EchoReader:
