@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model, ModelError
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.models import load
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.files import load_tasks
@@ -45,7 +44,6 @@ _HINTS = {
     "answer": "Pages that you have left cannot be reopened. Send `answer VALUE`.",
 }
 _REMINDER = "Commit to one name, number or value: send `answer VALUE`, with no other word."
-_load_judge = functools.lru_cache(maxsize=2)(load)
 
 
 class _Progress(NamedTuple):
@@ -81,7 +79,7 @@ class SyntheticTrack(Track):
         shaping = settings | {"difficulty": difficulty}
         if tasks and (given := [name for name, value in shaping.items() if value is not None]):
             raise ValueError(f"{given[0]} shapes generated tasks. Leave it out with tasks={tasks}.")
-        self._file, self._task_count, self._judge = tasks, task_count, judge
+        self._file, self._task_count, self.roles = tasks, task_count, {"judge": judge}
 
     @functools.cached_property
     def _stored(self) -> dict[str, QaTask]:
@@ -171,13 +169,12 @@ class SyntheticTrack(Track):
         return self._advance(step.text)
 
     def _answer(self, reply: str, question: HopQuestion, step: PageStep) -> Outcome:
-        reminders = self._progress.reminders
-        if self._judge is None and reminders < MAX_REMINDERS and not is_clear(reply, question):
+        reminders, has_judge = self._progress.reminders, self.roles["judge"] is not None
+        if not has_judge and reminders < MAX_REMINDERS and not is_clear(reply, question):
             self._progress = self._progress._replace(reminders=reminders + 1)
             return Outcome(f"{_REMINDER}\n{self._prompt}")
         right = is_right(reply, question)
-        if not right and self._judge is not None:
-            judge = _load_judge(self._judge) if isinstance(self._judge, str) else self._judge
+        if not right and (judge := self.model("judge")):
             try:
                 right = judged_right(judge, reply, question)
             except ModelError as error:
