@@ -8,7 +8,9 @@ import typer
 from memgym_envs.cli import common, model_flags
 from memgym_envs.cli.view import name_report
 from memgym_envs.harness.bench.compare import BenchSettings, run_bench
-from memgym_envs.harness.bench.off_policy import compare_both_ways, report_both_ways
+from memgym_envs.harness.bench.dry_run import estimate_run
+from memgym_envs.harness.bench.dry_run_report import dry_run_report
+from memgym_envs.harness.bench.off_policy import compare_both_ways, on_policy_run, report_both_ways
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
 from memgym_envs.registry import DEFAULT_ENV
@@ -51,6 +53,9 @@ def bench(
     off_policy: Annotated[
         str | None, typer.Option(help="Rank again on this strategy's transcripts.")
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate the tokens. No model is asked.")
+    ] = False,
     model: model_flags.Model = None,
     base_url: model_flags.BaseUrl = None,
     writer: model_flags.Writer = None,
@@ -71,7 +76,7 @@ def bench(
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )
-    with common.progress_bar() as update:
+    with common.progress_bar(transient=dry_run) as update:
         run = BenchSettings(
             env_ids,
             split_names(strategy, ","),
@@ -79,7 +84,7 @@ def bench(
             place,
             options,
             seed=seed,
-            workers=common.count_workers(workers, ray, cap),
+            workers=1 if dry_run else common.count_workers(workers, ray, cap),
             processes=True,
             ray=ray,
             scorer=scorer,
@@ -98,7 +103,16 @@ def bench(
             writer=writer,
             load=load,
         )
-        results = compare_both_ways(off_policy, run) if off_policy else run_bench(run)
+        if dry_run:
+            first = on_policy_run(off_policy, run)[0] if off_policy else run
+            results = estimate_run(first, max_tokens)
+        else:
+            results = compare_both_ways(off_policy, run) if off_policy else run_bench(run)
+    if dry_run:
+        common.print_sections(dry_run_report(results, cap))
+        if off_policy:
+            common.console.print("The second run of --off-policy is not counted.")
+        return
     common.print_report(report_both_ways(results), Path(place))
     model_flags.report_spending(spending)
     name_report(Path(place))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs import __version__
 from memgym_envs.harness.bench import scores
+from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
@@ -53,6 +54,8 @@ class BenchSettings(RunSettings):
             needs a `__main__` guard.
         ray: Play on the Ray cluster at this address, or "auto", or "local".
         progress: Called with the number of episodes that are done, and the total.
+        dry_run: Only estimate the run's model calls and tokens. No model is loaded or asked, and
+            nothing is written.
     """
 
     env_ids: Sequence[str] | str
@@ -74,6 +77,7 @@ class BenchSettings(RunSettings):
     processes: bool = False
     ray: str | None = None
     progress: Callable[[int, int], None] = lambda *_: None
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,6 +88,25 @@ class BenchSettings(RunSettings):
     def envs(self) -> list[str]:
         given = self.env_ids
         return list(dict.fromkeys([given] if isinstance(given, str) else given))
+
+    @property
+    def sweep(self) -> list[int | None]:
+        return list(dict.fromkeys(self.budgets)) or [None]
+
+    def named(self) -> dict[str, Any]:
+        """Every strategy that plays, by its name."""
+        return (
+            {"none": "none", "full": "none"} | named_strategies(self.strategies) | {"full": "none"}
+        )
+
+    def jobs(self, names: Sequence[str]) -> list[EpisodeJob]:
+        options = self.options or {}
+        return [
+            job
+            for env_id in self.envs
+            for planned in plan(env_id, names, self.episodes, self.seed, options, self.trials)
+            for job in _variants(planned, self.sweep, self.noise)
+        ]
 
 
 class FollowUp(NamedTuple):
@@ -101,16 +124,15 @@ def compare(settings: BenchSettings) -> dict[str, Any]:
     to bind. The same call resumes a killed run, and plays again what was lost to infrastructure.
 
     Returns what `out/results.json` holds: `rows` with each strategy's score, gain and interval,
-    `comparisons` between every two strategies, and all the `episodes`.
+    `comparisons` between every two strategies, and all the `episodes`. With `dry_run` it returns
+    the estimated `usage` of each role, in all and in `rows` for each strategy.
     """
-    return run_bench(settings)
+    return estimate_run(settings) if settings.dry_run else run_bench(settings)
 
 
 def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dict[str, Any]:
     options, env_ids, record = dict(settings.options or {}), settings.envs, settings.record
-    named = {"none": "none", "full": "none"} | named_strategies(settings.strategies)
-    named["full"] = "none"
-    models, tracks = settings.roles(settings.out), {}
+    named, models, tracks = settings.named(), settings.roles(settings.out), {}
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
@@ -119,14 +141,8 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
     has_models = models.has_any or any(any(track.roles.values()) for track in tracks.values())
     processes = settings.processes and not has_models and settings.scorer == "lite"
     fork = models.reasoner is not None if settings.fork is None else settings.fork
-    sweep: list[int | None] = list(dict.fromkeys(settings.budgets)) or [None]
-    seed, episodes = settings.seed, settings.episodes
-    jobs = [
-        job
-        for env_id in env_ids
-        for planned in plan(env_id, list(named), episodes, seed, options, settings.trials)
-        for job in _variants(planned, sweep, settings.noise)
-    ]
+    seed, episodes, sweep = settings.seed, settings.episodes, settings.sweep
+    jobs = settings.jobs(list(named))
 
     stored = as_stored(
         {

@@ -16,6 +16,7 @@ from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import named_strategies
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.track import Track
 from memgym_envs.utils.outputs import RunOutput
 
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
@@ -30,8 +31,8 @@ _COLUMNS = {
 }
 
 
-def compare_both_ways(source: str, settings: BenchSettings) -> dict[str, Any]:
-    """`compare`, and again on the conversations of `source`. The results gain `off_policy`."""
+def on_policy_run(source: str, settings: BenchSettings) -> tuple[BenchSettings, Track]:
+    """The first of the two runs, in which `source` plays too, and its track."""
     options = dict(settings.options or {})
     if len(settings.envs) != 1 or settings.budgets or "transcripts" in options:
         raise ValueError("--off-policy takes one environment, at one budget, with no transcripts=.")
@@ -42,9 +43,15 @@ def compare_both_ways(source: str, settings: BenchSettings) -> dict[str, Any]:
             f"--off-policy needs a track that can be fed transcripts, which {env_id} cannot. "
             "Choose another with --env."
         )
-    [source] = named_strategies([source])
     names = list(named_strategies([*settings.strategies, source]))
-    settings = replace(settings, strategies=names)
+    return replace(settings, strategies=names), track
+
+
+def compare_both_ways(source: str, settings: BenchSettings) -> dict[str, Any]:
+    """`compare`, and again on the conversations of `source`. The results gain `off_policy`."""
+    settings, track = on_policy_run(source, settings)
+    options, names = dict(settings.options or {}), list(settings.strategies)
+    [source] = named_strategies([source])
 
     def play_again(output: RunOutput, results: dict[str, Any]) -> list[Section]:
         recordings = b"".join(
