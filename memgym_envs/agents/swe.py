@@ -1,8 +1,12 @@
 """The SWE followers. They know each task's fix, but may act only on evidence that it can see."""
 
+import difflib
+import functools
 import re
 import shlex
-from typing import Any
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import Observation, Reasoner
@@ -13,6 +17,7 @@ from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import pristine_files
 from memgym_envs.tracks.swe.tasks import Bug, SweTask, file_of, function_of
 from memgym_envs.tracks.swe.track import SweTrack
+from memgym_envs.tracks.swe.workspace import fixed_files, given_files
 
 PAGE_LINES = 40
 _HUNK = re.compile(r"(?ms)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@[^\n]*\n(.*?)(?=^@@ |\Z)")
@@ -24,7 +29,8 @@ class SweFollower:
 
     An edit needs the failure, the test, the path and the faulty line in sight together. Whatever
     is missing costs steps to find again, by the shortest way that the rest allows. Its progress
-    is read from the prompt too.
+    is read from the prompt too. A real commit's fix is made a passage at a time, each once the
+    lines that it replaces are in sight.
     """
 
     name = "follower"
@@ -40,6 +46,8 @@ class SweFollower:
         check = f"pytest -q --tb=line {shlex.join(task.test_files)}"
         if check in visible:
             return "submit"
+        if task.fix:
+            return _next_passage(task, visible, bool(actions)) or check
         # Bugs are fixed in order, so work on one shows that those before it are done.
         current = 0
         for number, bug in enumerate(task.bugs):
@@ -130,6 +138,71 @@ def _find_function(bug: Bug, visible: str, last_action: str) -> str:
         return f"{_reader(bug)}1,{PAGE_LINES}p"
     seen = next((depth for depth, part in enumerate(folders) if part not in visible), len(folders))
     return f"ls {shlex.quote('/'.join(folders[:seen]) or '.')}"
+
+
+class _Passage(NamedTuple):
+    """Changes that lie close together. A new file has nothing to `read`."""
+
+    edit: str
+    read: str = ""
+    first_line: str = ""  # as `read` shows it
+
+
+def _next_passage(task: SweTask, visible: str, has_acted: bool) -> str | None:
+    passages = _passages(task)
+    edited = map(int, re.findall(r"Made edit (\d{1,9})\.", visible))
+    reached = (n for n, passage in enumerate(passages) if passage.read and passage.read in visible)
+    done = max((*edited, *reached), default=0)
+    if done >= len(passages):
+        return None
+    if not (done or has_acted):
+        test_file = shlex.quote(file_of(task.FAIL_TO_PASS[0]))
+        return f"pytest -qq -x --tb=short {test_file}"
+    edit, read, first_line = passages[done]
+    if read not in visible or first_line not in visible:
+        return read
+    return f"{{ {edit}\n}} && echo Made edit {done + 1}."
+
+
+@functools.lru_cache(maxsize=64)
+def _passages(task: SweTask) -> list[_Passage]:
+    given, fixed = given_files(task), fixed_files(task)
+    passages = []
+    for path in sorted(task.faulty_paths):
+        if path not in fixed:
+            passages.append(_Passage(f"rm -f {shlex.quote(path)}"))
+        elif not given.get(path):
+            folder = f"Path({path!a}).parent.mkdir(parents=True, exist_ok=True)"
+            write = f"Path({path!a}).write_bytes({fixed[path]!r})"
+            passages.append(_Passage(_python(folder, write)))
+        else:
+            passages += _passages_of(path, given[path], fixed[path])
+    return passages
+
+
+def _passages_of(path: str, given: bytes, fixed: bytes) -> Iterator[_Passage]:
+    """From the end, so that line numbers hold. An edit that is made twice changes nothing more."""
+    lines, wanted = given.split(b"\n"), fixed.split(b"\n")
+    groups = list(difflib.SequenceMatcher(None, lines, wanted).get_grouped_opcodes(PAGE_LINES // 4))
+    for group in reversed(groups):
+        first, last = group[0][1] + 1, group[-1][2]
+        read = f"grep -an ^ {shlex.quote(path)} | sed -n {first},{last}p"
+        start = re.split(rb"[^\t -~]", lines[first - 1][:40])[0].decode()
+        checksum, splices = zlib.crc32(b"\n".join(lines)), []
+        for kind, low, high, new_low, new_high in reversed(group):
+            if kind != "equal":
+                lines[low:high] = wanted[new_low:new_high]
+                splices.append(f"lines[{low}:{high}] = {wanted[new_low:new_high]!r}")
+        edit = _python(
+            f"import zlib; old = (file := Path({path!a})).read_bytes(); lines = old.split(b'\\n')",
+            *splices,
+            f"if zlib.crc32(old) == {checksum}: file.write_bytes(b'\\n'.join(lines))",
+        )
+        yield _Passage(edit, read, f"{first}:{normalise(start).rstrip()}")
+
+
+def _python(*lines: str) -> str:
+    return "\n".join(("python - <<'END'", "from pathlib import Path", *lines, "END"))
 
 
 class PatchFollower:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,41 +19,70 @@ def make(
     count: Annotated[
         list[int] | None, typer.Option(min=1, help="At most this many (20). Once, or once a repo.")
     ] = None,
+    from_history: Annotated[
+        bool, typer.Option("--from-history", help="Use a git repository's real fix commits.")
+    ] = False,
+    commits: Annotated[
+        int | None, typer.Option(min=1, help="With --from-history: how many to look at (500).")
+    ] = None,
     seconds: Annotated[float, typer.Option(min=1, help="The limit for one test file.")] = 30,
     sandbox: Annotated[str, typer.Option(help="As the argument of SWE-v0.")] = "auto",
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Inject bugs into a repository, and keep those that break its tests. A killed run resumes."""
-    from memgym_envs.tracks.swe.generate import make_tasks
+    """Make tasks of bugs injected into a repository, or of its real fixes. A killed run resumes."""
+    from memgym_envs.tracks.swe.generate import make_tasks, tally
+    from memgym_envs.tracks.swe.history import DEFAULT_COMMITS, make_history_tasks
 
     counts = count or [20]
     if len(counts) not in (1, len(repo)):
         raise ValueError("Give --count once, or once for each --repo.")
+    if commits and not from_history:
+        raise ValueError("--commits needs --from-history.")
     place = out or DefaultPath("swe-tasks.jsonl")
     wanted = dict(zip(repo, counts * len(repo), strict=False))
-    with common.progress_bar() as update:
-        tasks, rejected = make_tasks(
-            wanted,
-            place,
-            seed=seed,
-            sandbox=sandbox,
-            seconds=seconds,
-            workers=workers,
-            progress=lambda stage, done: update(stage, done, sum(wanted.values())),
-            restart=restart,
-        )
-    out = Path(place)
-    tallies = {
-        "Splits": Counter(task.split for task in tasks),
-        "Files to fix": Counter(sorted(str(len(task.bugs)) for task in tasks)),
-        "Kinds of bug": Counter(bug.kind for task in tasks for bug in task.bugs),
-        "Rejected": rejected,
+    options: dict[str, Any] = {
+        "sandbox": sandbox,
+        "seconds": seconds,
+        "workers": workers,
+        "restart": restart,
     }
-    lines = [f"Wrote {len(tasks)} tasks to {out}."]
-    for name, tally in tallies.items():
-        lines.append(f"{name}: {', '.join(f'{key} ({n})' for key, n in tally.items()) or 'none'}")
+    with common.progress_bar() as update:
+        if from_history:
+            yields = make_history_tasks(
+                wanted, place, commits=commits or DEFAULT_COMMITS, progress=update, **options
+            )
+            tasks = [task for made in yields for task in made.tasks]
+            details = []
+            for name, kept, skipped, rejected in yields:
+                candidates = len(kept) + rejected.total()
+                details += [
+                    f"{name}: {candidates + skipped.total()} commits, {candidates} candidates, "
+                    f"{len(kept)} tasks",
+                    f"  Not candidates: {tally(skipped) or 'none'}",
+                    f"  Rejected: {tally(rejected) or 'none'}",
+                ]
+        else:
+            tasks, rejected = make_tasks(
+                wanted,
+                place,
+                seed=seed,
+                progress=lambda stage, done: update(stage, done, sum(wanted.values())),
+                **options,
+            )
+            details = [
+                f"Kinds of bug: {tally(Counter(bug.kind for task in tasks for bug in task.bugs))}",
+                f"Rejected: {tally(rejected) or 'none'}",
+            ]
+    out = Path(place)
+    sizes = sorted(len(task.faulty_paths) for task in tasks)
+    lines = [
+        f"Wrote {len(tasks)} tasks to {out}.",
+        f"Splits: {tally(Counter(task.split for task in tasks))}",
+        f"Files to fix: {tally(Counter(map(str, sizes)))}",
+        *details,
+    ]
     if any(task.source.archive for task in tasks):
         lines.append(f"Keep {out.with_suffix('.sources')} beside it: that holds the code.")
     lines.append(f'Use them with gym.make("MemGym/SWE-v0", tasks="{out}", split="all").')

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
 from memgym_envs.tracks.swe.bugs import possible_bugs
-from memgym_envs.tracks.swe.output import normalise
+from memgym_envs.tracks.swe.output import brief
 from memgym_envs.tracks.swe.sources import freeze, pristine_files
-from memgym_envs.tracks.swe.tasks import Bug, Source, SweTask, file_of, function_of
+from memgym_envs.tracks.swe.tasks import Bug, Source, SweTask, file_of, function_of, task_line
 from memgym_envs.tracks.swe.workspace import (
     TEST_FILE,
     is_test_path,
@@ -40,6 +40,13 @@ Result = TypeVar("Result")
 
 class NoTasksError(RuntimeError):
     """A repository gave no task. The message says how far it got."""
+
+    @classmethod
+    def of(cls, name: str, reasons: str, pytest_output: str) -> Self:
+        text = f"No task could be made from {name}: {reasons}."
+        if pytest_output:
+            text += " Install what its tests need here, and not as editable. pytest said:\n"
+        return cls(text + pytest_output)
 
 
 @dataclass(frozen=True)
@@ -220,8 +227,7 @@ class _Maker:
             lines.append(f"- {member.bug.witness}")
             fix = member.bug.original_line(self.files[member.bug.path]).decode().strip()
             if member.message and fix not in member.message:
-                message = normalise(member.message)
-                lines.append(f"  {message[:120]}{'...' if len(message) > 120 else ''}")
+                lines.append(f"  {brief(member.message)}")
         if more := failures - len(group):
             lines.append(f"Other failures in the same test files: {more}.")
         return "\n".join(lines)
@@ -276,7 +282,8 @@ def make_tasks(
                 maker = _Maker(source, journal, pool, seed, sandbox, seconds, report)
                 if not (made := maker.make(count)):
                     journal.path.unlink(missing_ok=True)  # or its failures would outlive their cure
-                    raise NoTasksError(_explain(maker))
+                    reasons = tally(maker.rejected) or "pytest finds no test in it"
+                    raise NoTasksError.of(source.name, reasons, maker.last_output)
                 tasks.extend(made)
                 rejected += maker.rejected
         finally:
@@ -287,17 +294,10 @@ def make_tasks(
     return tasks, rejected
 
 
-def _explain(maker: _Maker) -> str:
-    reasons = ", ".join(f"{reason} ({count})" for reason, count in maker.rejected.items())
-    text = f"No task could be made from {maker.source.name}: "
-    text += f"{reasons or 'pytest finds no test in it'}."
-    if maker.last_output:
-        text += " Install what its tests need here, and not as editable. pytest said:\n"
-    return text + maker.last_output
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{key} ({count})" for key, count in counts.items())
 
 
 def _row(task: SweTask, out: Path) -> str:
-    row = task.model_dump(exclude_none=True)
-    if task.source.archive:
-        row["source"]["archive"] = os.path.relpath(task.source.archive, out.resolve().parent)
-    return json.dumps(row, separators=(",", ":")) + "\n"
+    archive = task.source.archive
+    return task_line(task, archive and os.path.relpath(archive, out.resolve().parent))

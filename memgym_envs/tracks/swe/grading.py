@@ -10,16 +10,17 @@ from typing import NamedTuple
 from memgym_envs.sandbox import Sandbox, SandboxError, SandboxLimits
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
-from memgym_envs.tracks.swe.sources import Files, import_paths, pristine_files, top_level_names
+from memgym_envs.tracks.swe.sources import Files, import_paths, top_level_names
 from memgym_envs.tracks.swe.tasks import SweTask
 from memgym_envs.tracks.swe.watch_log import WatchLog
 from memgym_envs.tracks.swe.workspace import (
+    fixed_files,
+    given_files,
     is_test_path,
     protected_paths,
     run_tests,
     tests_that,
     visible_packages,
-    with_bugs,
 )
 
 MAX_EDITED_BYTES = 64 << 20
@@ -30,12 +31,12 @@ _START_UP_HOOKS = frozenset({"sitecustomize", "usercustomize"})
 
 def clean_copy(task: SweTask, sandbox: Sandbox) -> tuple[Files, list[str]]:
     """The task's files with the agent's edits to the code, and the edits that cannot be copied."""
-    files = with_bugs(task.source, task.bugs)
+    files = given_files(task)
     roots, protected = import_paths(files), protected_paths(files, task.test_files)
     # A new module must not take the place of pytest or of anything that pytest imports.
     taken = {name.partition(".")[0] for name in visible_packages(task.source)}
     taken = (taken | sys.stdlib_module_names | _START_UP_HOOKS) - top_level_names(files)
-    faulty = {bug.path for bug in task.bugs}
+    faulty = task.faulty_paths
 
     def is_code(path: str) -> bool:
         tops = (re.split("[/.]", path.removeprefix(f"{root}/"))[0] for root in roots)
@@ -103,14 +104,14 @@ def _run(
 @functools.lru_cache(maxsize=256)
 def _reference(task: SweTask, backend: str, timeout: float, limits: SandboxLimits) -> _Run:
     """What the reference fix does with this Python, in this sandbox."""
-    run = _run(task, pristine_files(task.source), (), backend, timeout, limits)
+    run = _run(task, fixed_files(task), (), backend, timeout, limits)
     if impossible := [test for test in task.FAIL_TO_PASS if test not in run.passed]:
         raise SandboxError(f"{impossible[0]} does not pass here even with the reference fix.")
     return run
 
 
 def edited_paths(task: SweTask, files: Files) -> set[str]:
-    given = with_bugs(task.source, task.bugs)
+    given = given_files(task)
     return {path for path in files.keys() | given.keys() if files.get(path) != given.get(path)}
 
 

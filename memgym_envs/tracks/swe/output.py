@@ -34,6 +34,12 @@ _REPLACEMENTS = [
 _CUT_ADDRESS = re.compile(r"(?<=\.\.\.)x?[0-9a-f]{3,12}(?=>)|(?<= at 0x)[0-9a-f]{1,11}(?=\.\.\.)")
 
 
+def brief(message: str) -> str:
+    """A failure's message, as a task states it."""
+    message = normalise(message)
+    return f"{message[:120]}{'...' if len(message) > 120 else ''}"
+
+
 def normalise(text: str) -> str:
     """Zero the memory addresses, durations and file times."""
     for pattern, replacement in _REPLACEMENTS:

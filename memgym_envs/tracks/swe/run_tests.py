@@ -41,6 +41,11 @@ class Reporter:
         if session.config.option.collectonly:
             self.outcomes = {item.nodeid: "collected" for item in session.items}
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        errors = [line[1:] for line in report.longreprtext.splitlines() if line.startswith("E ")]
+        if report.failed and errors:
+            self.messages[report.nodeid] = errors[-1].strip().replace(self.root, "")[:500]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = report.nodeid.replace(self.root, "")  # the root differs from sandbox to sandbox
         if report.failed:

@@ -3,13 +3,15 @@
 import functools
 import hashlib
 import io
+import json
 import os
 import re
 import subprocess
 import sys
 import zipfile
+import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -46,7 +48,8 @@ def digest(files: Files) -> str:
 @functools.lru_cache(maxsize=8)
 def pristine_files(source: Source) -> Files:
     if source.archive:
-        files, fix = _read_archive(source.archive), "Restore it, or make the tasks again."
+        files = _read_archive(source.archive, source.digest if source.shared else None)
+        fix = "Restore it, or make the tasks again."
     else:
         files, fix = _read_release(source.name), f"Run: pip install {source.name}=={source.release}"
     if digest(files) != source.digest:
@@ -57,28 +60,47 @@ def pristine_files(source: Source) -> Files:
 
 def _read_release(name: str) -> Files:
     found = next(iter(metadata.distributions(name=name)), None)
-    paths = [path for path in (found.files or () if found else ()) if _is_source(path.parts)]
+    paths = [path for path in (found.files or () if found else ()) if is_source(path.parts)]
     return {str(path): Path(path.locate()).read_bytes() for path in paths}
 
 
-def _read_archive(path: str) -> Files:
+def _read_archive(path: str, tree: str | None) -> Files:
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(item.file_size for item in archive.infolist()))
-            return {check_relative(name): archive.read(name) for name in archive.namelist()}
-    except (OSError, zipfile.BadZipFile):
+            entries = {name: name for name in archive.namelist()}
+            if tree:
+                check_size(path, archive.getinfo(f"trees/{tree}").file_size)
+                entries = dict(json.loads(archive.read(f"trees/{tree}")))
+            check_size(path, sum(archive.getinfo(entry).file_size for entry in entries.values()))
+            return {check_relative(name): archive.read(entry) for name, entry in entries.items()}
+    except (OSError, KeyError, TypeError, json.JSONDecodeError, zipfile.BadZipFile, zlib.error):
         return {}
 
 
-def _check_size(where: str | Path, size: int) -> None:
+def shared_archive(trees: Iterable[Files], compression: int = zipfile.ZIP_DEFLATED) -> bytes:
+    """A zip that has each version of a file once, and a listing for each tree."""
+    buffer, written = io.BytesIO(), set()
+    with zipfile.ZipFile(buffer, "w") as writer:
+        for files in trees:
+            listing = {n: f"files/{hashlib.sha256(files[n]).hexdigest()[:32]}" for n in files}
+            entries = {listing[name]: data for name, data in files.items()}
+            entries[f"trees/{digest(files)}"] = json.dumps(listing, sort_keys=True).encode()
+            for entry in sorted(entries.keys() - written):
+                writer.writestr(zipfile.ZipInfo(entry), entries[entry], compression)
+                written.add(entry)
+    return buffer.getvalue()
+
+
+def check_size(
+    where: str | Path, size: int, fix: str = "Move data files away, or list them in .gitignore."
+) -> None:
     if size > MAX_SOURCE_BYTES:
         raise FormatError(
-            f"{where} holds {size >> 20} MiB and the limit is {MAX_SOURCE_BYTES >> 20}. "
-            "Move data files away, or list them in .gitignore."
+            f"{where} holds {size >> 20} MiB and the limit is {MAX_SOURCE_BYTES >> 20}. {fix}"
         )
 
 
-def _is_source(parts: tuple[str, ...]) -> bool:
+def is_source(parts: tuple[str, ...]) -> bool:
     if parts[-1] in CONFIG_FILES:
         parts = parts[:-1]
     return not any(map(_NOT_SOURCE.fullmatch, parts))
@@ -89,11 +111,11 @@ def _walk(folder: Path) -> Iterator[Path]:
         children[:] = [
             child
             for child in children
-            if _is_source((child,))
+            if is_source((child,))
             and not Path(parent, child, "pyvenv.cfg").exists()
             and (child not in _BUILD_FOLDERS or Path(parent, child, "__init__.py").exists())
         ]
-        yield from (Path(parent, name) for name in names if _is_source((name,)))
+        yield from (Path(parent, name) for name in names if is_source((name,)))
 
 
 def _git_ignored(folder: Path) -> set[Path]:
@@ -115,7 +137,7 @@ def _read_folder(folder: Path) -> Files:
         for path in sorted(set(_walk(folder)) - _git_ignored(folder))
         if path.is_file() and path.resolve().is_relative_to(folder)
     ]
-    _check_size(folder, sum(path.stat().st_size for path in paths))
+    check_size(folder, sum(path.stat().st_size for path in paths))
     contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
     # Tasks written inside the repository would give their own answers away.
     files = {name: data for name, data in contents.items() if not _OURS.match(data)}
@@ -152,9 +174,10 @@ def top_level_names(files: Files) -> set[str]:
     }
 
 
-def _describe(folder: Path, files: Files) -> tuple[str, tuple[str, ...]]:
+def describe(
+    files: Files, default_name: str, providers: Mapping[str, list[str]]
+) -> tuple[str, tuple[str, ...]]:
     """The distribution that this code installs as, and the installed ones that it uses."""
-    providers = metadata.packages_distributions()
     own_names = {name for name in top_level_names(files) if not _NOT_LIBRARY.fullmatch(name)}
     own = {canonical(found) for name in own_names for found in providers.get(name, ())}
     imported = {
@@ -170,7 +193,7 @@ def _describe(folder: Path, files: Files) -> tuple[str, tuple[str, ...]]:
     named = {canonical(word.decode()) for word in re.findall(rb"[\w.-]+", settings)}
     plugins = metadata.entry_points(group="pytest11")
     used |= {canonical(point.dist.name) for point in plugins if point.dist} & named
-    return min(own, default=folder.name), tuple(sorted(used - own - {"pytest", "memgym-envs"}))
+    return min(own, default=default_name), tuple(sorted(used - own - {"pytest", "memgym-envs"}))
 
 
 def read_repository(repo: str) -> Files:
@@ -190,7 +213,7 @@ def freeze(repo: str, task_file: Path) -> Source:
         release = metadata.version(repo)
         return Source(name=repo, digest=digest(files), release=release, packages=packages)
     store = task_file.resolve().with_suffix(".sources")
-    name, packages = _describe(folder, files)
+    name, packages = describe(files, folder.name, metadata.packages_distributions())
     checksum = digest(files)
     archive = store / f"{canonical(name)}-{checksum}.zip"
     buffer = io.BytesIO()

@@ -14,7 +14,7 @@ from memgym_envs.tracks.swe.shell_track import SUBMIT_ADVICE, ShellTrack
 from memgym_envs.tracks.swe.sources import Files
 from memgym_envs.tracks.swe.tasks import Bug, SweTask, load_tasks
 from memgym_envs.tracks.swe.verdicts import unless_idle
-from memgym_envs.tracks.swe.workspace import open_workspace, with_bugs
+from memgym_envs.tracks.swe.workspace import fixed_files, given_files, open_workspace
 from memgym_envs.utils.json_files import StrPath
 
 
@@ -31,8 +31,8 @@ class SweTrack(ShellTrack[Sandbox]):
 
     Args:
         split: "train", "test" or "all".
-        tasks: A file from `memgym tasks swe`, in place of the 300 built-in tasks. Given a published
-            dataset, the id makes a `DockerSweTrack`.
+        tasks: A file from `memgym tasks swe`, of injected bugs or real commits, in place of the 300
+            built-in tasks. Given a published dataset, the id makes a `DockerSweTrack`.
         sandbox: A backend, "auto", or "none" to run commands unconfined.
         partial_credit: Pay the share of failing tests that were fixed, if no other broke.
         timeout: Seconds for a command.
@@ -64,6 +64,7 @@ class SweTrack(ShellTrack[Sandbox]):
         self._limits = SandboxLimits(memory_limit, process_limit, disk_limit, file_limit)
         self._file, self._backend = tasks, sandbox
         self._faults: list[tuple[Bug, bytes, BugEvidence]] = []  # each with its faulty line
+        self._is_from_history = False
 
     @functools.cached_property
     def tasks(self) -> dict[str, SweTask]:
@@ -88,7 +89,8 @@ class SweTrack(ShellTrack[Sandbox]):
         if task_id not in self.tasks:
             raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
         self._task = task = self.tasks[task_id]
-        files = with_bugs(task.source, task.bugs)
+        self._is_from_history = task.fix is not None
+        files = given_files(task)
         sandbox = open_workspace(
             task.source, files, self._backend, commit=True, state=state[0], limits=self._limits
         )
@@ -108,8 +110,7 @@ class SweTrack(ShellTrack[Sandbox]):
             self.start(task.instance_id, 0)
             outcome = self._grade(task, files)
         unchanged = functools.partial(self.grade_reference, task.instance_id, fixed=False)
-        faulty = [bug.path for bug in task.bugs]
-        outcome = unless_idle(outcome, edited_paths(task, files), faulty, unchanged)
+        outcome = unless_idle(outcome, edited_paths(task, files), task.faulty_paths, unchanged)
         note = f" Graded without {', '.join(missing[:5])}: deleted, a link, or too large."
         return outcome._replace(text=outcome.text + note) if missing else outcome
 
@@ -120,7 +121,12 @@ class SweTrack(ShellTrack[Sandbox]):
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
         task = self.tasks[task_id]
-        return self._grade(task, with_bugs(task.source, () if fixed else task.bugs))
+        return self._grade(task, fixed_files(task) if fixed else given_files(task))
+
+    @property
+    def declares_facts(self) -> bool:
+        """A real commit does not say what its author had to know."""
+        return not self._is_from_history
 
     def facts(self) -> Sequence[Fact]:
         sandbox = self._running()

@@ -20,7 +20,7 @@ from memgym_envs.tracks.swe.sources import (
     pristine_files,
     top_level_names,
 )
-from memgym_envs.tracks.swe.tasks import Bug, Source
+from memgym_envs.tracks.swe.tasks import Bug, Source, SweTask
 from memgym_envs.tracks.swe.watch_log import WatchLog
 from memgym_envs.utils.json_files import FormatError
 
@@ -57,6 +57,17 @@ def with_bugs(source: Source, bugs: Iterable[Bug]) -> dict[str, bytes]:
             )
             raise FormatError(problem) from None
     return files
+
+
+def given_files(task: SweTask) -> dict[str, bytes]:
+    """What the agent starts from."""
+    return with_bugs(task.source, task.bugs)
+
+
+def fixed_files(task: SweTask) -> Files:
+    """The same with the reference fix."""
+    tree = task.fix or task.source
+    return pristine_files(task.source.model_copy(update={"digest": tree.digest}))
 
 
 @functools.lru_cache(maxsize=8)
@@ -98,15 +109,27 @@ def open_workspace(
         if path.endswith(".py") and not is_test_path(path) and (code := _bytecode(path, text)):
             folder, slash, name = path.removesuffix(".py").rpartition("/")
             tree[f"{folder}{slash}__pycache__/{name}.{sys.implementation.cache_tag}.pyc"] = code
-    return Sandbox(
+    packages = dict(visible_packages(source))
+    # The installed release is newer than a past commit, and its description may list the fix.
+    described = [name for name in packages if source.shared and name.endswith("/METADATA")]
+    headers = {name: _name_and_version(packages.pop(name)) for name in described}
+    sandbox = Sandbox(
         tree,
         backend=backend,
-        packages=visible_packages(source),
+        packages=packages,
         import_paths=import_paths(pristine_files(source)),
         commit=commit,
         state=state,
         limits=limits,
     )
+    for name, text in headers.items():
+        sandbox.share(f"packages/{name}", text)
+    return sandbox
+
+
+def _name_and_version(metadata: Path) -> bytes:
+    lines = re.findall(rb"(?m)^(?:Metadata-Version|Name|Version): .*\n", metadata.read_bytes())
+    return b"".join(lines[:3])
 
 
 def run_tests(

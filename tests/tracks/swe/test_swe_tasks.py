@@ -120,7 +120,9 @@ def test_a_repository_that_gives_no_task_is_told_why(tmp_path, files, complaint)
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
+        ({"version": 2}, "a fix in version 2"),
+        ({"bugs": []}, "bugs in version 1"),
         ({"FAIL_TO_PASS": []}, "line 1: FAIL_TO_PASS"),
         ({"PASS_TO_PASS": ["../x.py::test"]}, "inside the repository"),
         ({"split": "train."}, "one plain word"),
