@@ -46,10 +46,16 @@ def test_every_format_is_documented_and_has_a_sample_of_each_version():
 
 
 @pytest.mark.parametrize(
-    ("track", "file"), [("SWE", "swe-task"), ("DR", "qa-task"), ("AMemGym", "amemgym-user")]
+    ("track", "file"),
+    [
+        ("SWE", "swe-task-v1"),
+        ("SWE", "swe-task-v2"),
+        ("DR", "qa-task-v1"),
+        ("AMemGym", "amemgym-user-v1"),
+    ],
 )
 def test_stored_tasks_can_still_be_solved(track, file):
-    env_id, tasks = f"MemGym/{track}-v0", SAMPLES / f"{file}-v1.jsonl"
+    env_id, tasks = f"MemGym/{track}-v0", SAMPLES / f"{file}.jsonl"
     with gym.make(env_id, tasks=tasks, split="all", budget=100_000) as env:
         [task] = env.unwrapped.task_ids
         begin(env, task)

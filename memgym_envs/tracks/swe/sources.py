@@ -79,7 +79,7 @@ def _read_archive(path: str, tree: str | None) -> Files:
 
 def shared_archive(trees: Iterable[Files], compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     """A zip that has each version of a file once, and a listing for each tree."""
-    buffer, written = io.BytesIO(), set()
+    buffer, written = io.BytesIO(), set[str]()
     with zipfile.ZipFile(buffer, "w") as writer:
         for files in trees:
             listing = {n: f"files/{hashlib.sha256(files[n]).hexdigest()[:32]}" for n in files}
