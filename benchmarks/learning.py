@@ -104,10 +104,10 @@ def compared(track, runs, fixed, axes):
         axes.fill_between(along, curves.min(0), curves.max(0), color=colour, alpha=0.15, lw=0)
         axes.plot(along, curves.mean(0), color=colour, linewidth=2, label=reward)
         figures[reward] = {
-            "score": round(curves[:, -1].mean(), 3),
-            "range": [round(pick(curves[:, -1]), 2) for pick in (min, max)],
+            "score": round(float(curves[:, -1].mean()), 3),
+            "range": [round(float(pick(curves[:, -1])), 2) for pick in (min, max)],
             **{f"to {k}": episodes_to(level, along, curves.mean(0)) for k, level in levels.items()},
-            "gives up": round(np.mean([run["policy"] for run in own], axis=(0, 1))[-1], 4),
+            "gives up": round(float(np.mean([run["policy"] for run in own], axis=(0, 1))[-1]), 4),
         }
     axes.spines[["top", "right"]].set_visible(False)
     return figures
