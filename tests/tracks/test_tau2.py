@@ -234,6 +234,11 @@ def test_the_follower_looks_again_for_what_it_forgot_or_fails():
     assert played["none"] == 8 > played["window(steps=1)"]
 
 
+def test_the_follower_reads_a_refund_that_is_calculated_as_a_negative_amount():
+    with make(domain="retail") as env:
+        assert play_task(env, Tau2Follower(env.unwrapped.track), "44")["score"] == 1
+
+
 def test_a_fork_after_a_charge_is_exact_and_asks_no_model():
     user = Scripted("Hello.")
     options = {"domain": "telecom", "user": user}

@@ -151,7 +151,9 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> GoldPlan:
 def fact_of(plan: GoldPlan, values: tuple[str, ...], name: str = "", purpose: str = "") -> Fact:
     """Any one of the values will do. The customer's own sentence gives one even with a `not`."""
     said = (each for each in statements(plan.said) if any(value in each for value in values))
-    return Fact(name, (*values, *filter(is_denial, said)), purpose, value=values)
+    # `calculate` gives a refund as a negative amount.
+    negated = (f"-{value}" for value in values if re.fullmatch(r"\d+\.\d+", value))
+    return Fact(name, (*values, *filter(is_denial, said)), purpose, value=(*values, *negated))
 
 
 def open_facts(plan: GoldPlan, case: str, messages: Sequence[Message]) -> list[Fact]:
