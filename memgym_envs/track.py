@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memgym_envs import memory_spaces, models
+from memgym_envs import models
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.off_record import OffRecord
@@ -16,11 +16,6 @@ from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS
 
 class ReplayDiverged(RuntimeError):
     """A track that forks by replay did not answer as it had before."""
-
-
-def shipped_scaffolds(prefix: str) -> dict[str, Path]:
-    folder = Path(memory_spaces.__file__).with_name("scaffolds")
-    return {kind: folder / f"{prefix}-{kind}.toml" for kind in ("plain", "tuned")}
 
 
 class Outcome(NamedTuple):

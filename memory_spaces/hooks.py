@@ -54,7 +54,8 @@ def lasting_hooks(stack: Sequence[Hooks], earlier: Hooks, kept: Container[str]) 
         raise TypeError(f"{names} would both manage one memory. Use one, or a Pipeline of them.")
 
     def first(name: str) -> Any:
-        given = (getattr(each, name) for each in [*stack, *[earlier] * (name in kept)])
-        return next((hook for hook in given if hook is not None), None)
+        given = (getattr(each, name) for each in stack)
+        fallback = getattr(earlier, name) if name in kept else None
+        return next((hook for hook in given if hook is not None), fallback)
 
     return Hooks(*map(first, LASTING))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from memgym_envs.memory_spaces import scaffolds
 from memgym_envs.memory_spaces.files import MAX_FILES, clean_path
 from memgym_envs.memory_spaces.operations import FILE_OPERATIONS, READS, Refused
 from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_text
@@ -17,7 +18,6 @@ from memgym_envs.utils.validation import complaint
 FORMAT, VERSION = "memgym-scaffold", 1
 MAX_CHARACTERS = 1_000_000
 MAX_HOOK_CHARACTERS = 10_000
-_SHIPPED = Path(__file__).with_name("scaffolds")
 
 Lines = Annotated[int, Field(ge=0, strict=True)]
 
@@ -92,7 +92,7 @@ class Scaffold(_Section):
 
 def find_scaffold(name: StrPath, own: Mapping[str, StrPath] | None = None) -> Path:
     """`plain` and `tuned` are among a track's `own`, or the general one. All else is a path."""
-    known = {"plain": _SHIPPED / "plain.toml", **(own or {})}
+    known = {"plain": scaffolds.FOLDER / "plain.toml", **(own or {})}
     if (kind := str(name).lower()) == "tuned" and kind not in known:
         raise ValueError("No tuned scaffold comes with this track. Use plain, or a file's path.")
     return Path(known.get(kind, name))

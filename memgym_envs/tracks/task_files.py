@@ -114,3 +114,7 @@ class TaskFileWriter:
         self._output.write(files | {report_path(out).name: json.dumps(report, indent=1) + "\n"})
         self._output.finish(len(tasks))
         self._journal.path.unlink()
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{key} ({count})" for key, count in counts.items())

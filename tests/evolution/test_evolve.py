@@ -24,9 +24,9 @@ from memgym_envs.memory_spaces.scaffold import (
     read_scaffold,
     scaffold_text,
 )
+from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.models import ModelError
-from memgym_envs.track import shipped_scaffolds
 from memgym_envs.wrappers import Scaffolded, read_trajectories
 
 ECHO = "Test/Echo-v0"

@@ -12,7 +12,7 @@ from memgym_envs import LogPlanAgent, Outcome, Track, behaviour, compare, restor
 from memgym_envs.agents.player import FilePlayer, Note, Player
 from memgym_envs.harness.episodes import play
 from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold
-from memgym_envs.track import shipped_scaffolds
+from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ManagedMemory, RecordTrajectory, Scaffolded, read_trajectories
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from memgym_envs.cli import common
+from memgym_envs.tracks.task_files import tally
 from memgym_envs.utils.outputs import DefaultPath
 
 
@@ -32,7 +33,7 @@ def make(
     restart: common.Restart = False,
 ) -> None:
     """Make tasks of bugs injected into a repository, or of its real fixes. A killed run resumes."""
-    from memgym_envs.tracks.swe.generate import make_tasks, tally
+    from memgym_envs.tracks.swe.generate import make_tasks
     from memgym_envs.tracks.swe.history import DEFAULT_COMMITS, make_history_tasks
 
     counts = count or [20]

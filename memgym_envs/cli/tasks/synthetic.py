@@ -10,7 +10,7 @@ import typer
 from memgym_envs import models
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
-from memgym_envs.tracks.task_files import report_path
+from memgym_envs.tracks.task_files import report_path, tally
 from memgym_envs.utils.outputs import DefaultPath
 
 
@@ -75,8 +75,8 @@ def make(
             restart=restart,
         )
     out = Path(place)
-    tally = ", ".join(f"{fault} ({number})" for fault, number in report["rejected"].items())
-    rejected = f"Rejected: {tally or 'none'}. The report is in {report_path(out)}."
+    faults = tally(report["rejected"])
+    rejected = f"Rejected: {faults or 'none'}. The report is in {report_path(out)}."
     if not (tokens := report["tokens"]):
         raise RuntimeError(f"No task passed the model's checks. {rejected}")
     lines = [

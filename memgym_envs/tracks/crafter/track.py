@@ -4,7 +4,8 @@ import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.track import Outcome, Track, shipped_scaffolds
+from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
+from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.crafter import words
 from memgym_envs.utils.validation import known_split
 

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from memgym_envs.track import shipped_scaffolds
+from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
 from memgym_envs.tracks.nethack import boxoban
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS
 from memgym_envs.tracks.nethack.engine import NetHackGame, load

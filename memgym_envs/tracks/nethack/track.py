@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.track import Outcome, Track, shipped_scaffolds
+from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
+from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS, Offset, keys_for
 from memgym_envs.tracks.nethack.engine import NetHackGame, load
 from memgym_envs.tracks.nethack.progression import milestone

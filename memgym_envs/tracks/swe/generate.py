@@ -27,6 +27,7 @@ from memgym_envs.tracks.swe.workspace import (
     tests_that,
     with_bugs,
 )
+from memgym_envs.tracks.task_files import tally
 from memgym_envs.utils.journal import Journal
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import claim
@@ -292,10 +293,6 @@ def make_tasks(
         output.finish()
         journal.path.unlink()
     return tasks, rejected
-
-
-def tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{key} ({count})" for key, count in counts.items())
 
 
 def _row(task: SweTask, out: Path) -> str:

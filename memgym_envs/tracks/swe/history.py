@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs.sandbox import choose_backend
 from memgym_envs.sandbox.layout import canonical
-from memgym_envs.tracks.swe.generate import NoTasksError, tally
+from memgym_envs.tracks.swe.generate import NoTasksError
 from memgym_envs.tracks.swe.git import GitCommit, GitRepository, Listing
 from memgym_envs.tracks.swe.output import brief
 from memgym_envs.tracks.swe.sources import CONFIG_FILES, Files, describe, digest, shared_archive
@@ -26,6 +26,7 @@ from memgym_envs.tracks.swe.workspace import (
     run_tests,
     tests_that,
 )
+from memgym_envs.tracks.task_files import tally
 from memgym_envs.utils.journal import Journal, Progress
 from memgym_envs.utils.json_files import FormatError, StrPath
 from memgym_envs.utils.outputs import claim
