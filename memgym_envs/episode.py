@@ -13,7 +13,7 @@ from memgym_envs.memory_spaces.operations import Result
 from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.track import Outcome, ReplayDiverged, Track
 
-RESET_OPTIONS = ("task_id", "world_seed")
+RESET_OPTIONS = ("task_id", "world_seed", "difficulty")
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -36,6 +36,7 @@ def _forks_by_replay(track: Track) -> bool:
 class EpisodeProgress:
     task_id: str
     seed: int
+    difficulty: str | None = None
     task_steps: int = 0
     memory_steps: int = 0
     reward: float = 0.0  # of the latest step, like `observed` and `results`
@@ -98,6 +99,8 @@ class EpisodeProgress:
         return outcome.text
 
     def restore_world(self, track: Track, snapshot: Any) -> None:
+        if self.difficulty not in (None, track.difficulty):
+            track.set_difficulty(str(self.difficulty))
         if not _forks_by_replay(track):
             track.restore(self.task_id, self.seed, snapshot)
             return
@@ -112,15 +115,17 @@ class EpisodeProgress:
 
 def choose_task(track: Track, rng: np.random.Generator, options: dict[str, Any]) -> EpisodeProgress:
     """The task and the seed that `reset`'s options name, or else drawn ones."""
+    if unknown := [name for name in options if name not in RESET_OPTIONS]:
+        raise ValueError(f"Unknown reset option {unknown[0]!r}. Use {', '.join(RESET_OPTIONS)}.")
+    if (difficulty := options.get("difficulty")) is not None:
+        track.set_difficulty(difficulty)
     ids = track.task_ids
     drawn, seed = (int(rng.integers(below)) for below in (len(ids), 2**31))
     task_id = options.get("task_id")
     seed = whole_number("world_seed", options.get("world_seed", seed), 0)
-    if unknown := [name for name in options if name not in RESET_OPTIONS]:
-        raise ValueError(f"Unknown reset option {unknown[0]!r}. Use task_id or world_seed.")
     if task_id is not None and task_id not in ids:
         raise ValueError(
             f"There is no task {task_id!r} in the {track.split} split. "
             f"env.unwrapped.task_ids lists them, such as {ids[0]!r}."
         )
-    return EpisodeProgress(ids[drawn] if task_id is None else task_id, seed)
+    return EpisodeProgress(ids[drawn] if task_id is None else task_id, seed, track.difficulty)

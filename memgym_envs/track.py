@@ -40,6 +40,11 @@ class Track(ABC):
     """
 
     instructions = "Solve the task."
+    # For a model that writes its actions as text: something that the world might show, and a
+    # command that would follow it.
+    example: tuple[str, str] | None = None
+    difficulties: Sequence[str] = ()  # the presets of a generated world, the easiest first
+    difficulty: str | None = None  # the one in force
     summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
     submission: str | None = None  # what was handed in, where an outside grader is to have it
     takes_transcripts = False  # as its argument `transcripts`, for `bench --off-policy`
@@ -70,6 +75,14 @@ class Track(ABC):
     @abstractmethod
     def act(self, command: str) -> Outcome:
         """Run a command, and grade the task if that ends it."""
+
+    def set_difficulty(self, name: str) -> None:
+        """Choose the preset for `task_ids`, and for each `start` and `restore` from now on."""
+        if not self.difficulties:
+            raise ValueError(f"These tasks are not generated, so they have no difficulty {name!r}.")
+        if str(name).lower() not in self.difficulties:
+            raise ValueError(f"Unknown difficulty {name!r}. Use {', '.join(self.difficulties)}.")
+        self.difficulty = name.lower()
 
     def facts(self) -> Sequence[Fact]:
         """What the agent has yet to need. Never shown to it."""

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from memgym_envs.agents.notes import NOTES
 from memgym_envs.env import MemoryEnv
 from memgym_envs.memory_spaces.actions import world_text
 from memgym_envs.memory_spaces.facts import Fact
@@ -17,7 +18,6 @@ from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.extraction import choose, statements
 
-NOTES = "notes.md"
 _LEAST_PAGE = 100  # characters. A shorter step with nothing to note is left alone
 _EXCERPT_TOKENS = 80
 _FILLER = "so far things look broadly fine and nothing much stands out"

@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from memgym_envs.agents.log_plan import LogPlanAgent, log_plan_instructions
 from memgym_envs.agents.model import ModelReasoner, acts_in_text
+from memgym_envs.agents.notes import Finder, NoteTaker
 from memgym_envs.agents.phases import ScriptedPhases
 from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.agents.scribe import Scribe
@@ -51,6 +52,8 @@ def reasoner_for(
         return ScriptedPhases(keeper, env, models.writer) if named.phases else keeper
     if not named.is_self:
         return reasoner
+    if isinstance(reasoner, Finder):
+        return NoteTaker(reasoner)
     if not hasattr(reasoner, "with_memory"):
         raise ValueError("Under the strategy self a model manages its own memory: give --model.")
     return cast(Reasoner, reasoner.with_memory())
