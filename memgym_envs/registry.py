@@ -11,6 +11,7 @@ class TrackSpec(NamedTuple):
     reasoner: str | Callable[..., Any] | None
     labelling: Sequence[Mapping[str, Any]] = ()
     evolver: str | Callable[..., Any] | None = None
+    revision: int = 1
 
 
 ENTRIES: dict[str, TrackSpec] = {}
@@ -21,6 +22,7 @@ def register(
     env_id: str,
     track: str | Callable[..., Any],
     *,
+    revision: int = 1,
     summary: str = "",
     reasoner: str | Callable[..., Any] | None = None,
     labelling: Sequence[Mapping[str, Any]] = (),
@@ -34,6 +36,8 @@ def register(
     Args:
         env_id: A Gymnasium id, such as "Mine/Corridor-v0".
         track: A `Track` subclass, or a function of `split` and options that returns a track.
+        revision: Raise it when the tasks, prompts or defaults change. Results name it, and a run
+            is not resumed under another one.
         summary: Its line in `memgym list`.
         reasoner: Plays where no model is given. It is built from the track, and maps an
             observation to a command.
@@ -44,8 +48,10 @@ def register(
             the `EvolveSettings` and returns a ledger.
         **defaults: Arguments of `MemoryEnv` or of the track, such as `budget`.
     """
+    if type(revision) is not int or revision < 1:
+        raise ValueError(f"revision must be a whole number from 1 up, not {revision!r}.")
     gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
-    ENTRIES[env_id] = TrackSpec(summary, reasoner, labelling, evolver)
+    ENTRIES[env_id] = TrackSpec(summary, reasoner, labelling, evolver, revision)
 
 
 def env_ids() -> list[str]:
@@ -65,6 +71,7 @@ _BY_NEXT_ACTION = {"kind": "action", "share": 4, "methods": ("drop", "extract")}
 register(
     "MemGym/SWE-v0",
     "memgym_envs.tracks.swe.choice:swe_track",
+    revision=2,
     summary="Fix bugs in a real Python library, from a shell",
     reasoner="memgym_envs.agents.swe:follower",
     labelling=_played_with(
@@ -80,6 +87,7 @@ register(
 register(
     "MemGym/DR-v0",
     "memgym_envs.tracks.dr.track:DrTrack",
+    revision=2,
     summary="Follow a chain of facts through searches, reading each page once",
     reasoner="memgym_envs.agents.reader:Reader",
     labelling=[{"kind": "outcome", "share": 22, "methods": "all"}],
@@ -89,6 +97,7 @@ register(
 register(
     "MemGym/CodeQA-v0",
     "memgym_envs.tracks.codeqa.track:CodeQaTrack",
+    revision=2,
     summary="Read a repository and a debugging effort on it, then answer questions",
     reasoner="memgym_envs.agents.reader:Reader",
     labelling=[{"kind": "outcome", "share": 14, "methods": "all"}],
@@ -98,6 +107,7 @@ register(
 register(
     "MemGym/Tau2-v0",
     "memgym_envs.tracks.tau2.track:Tau2Track",
+    revision=2,
     summary="Serve customers under a policy, with tools, on tau2-bench's domains",
     reasoner="memgym_envs.agents.tau2:Tau2Follower",
     labelling=_played_with(
@@ -112,6 +122,7 @@ register(
 register(
     "MemGym/WebArena-v0",
     "memgym_envs.tracks.web.track:WebTrack",
+    revision=2,
     summary="Carry values across the pages of a web app, in a real browser",
     reasoner="memgym_envs.agents.web:WebFollower",
     labelling=_played_with(
@@ -126,6 +137,7 @@ register(
 register(
     "MemGym/Crafter-v0",
     "memgym_envs.tracks.crafter.track:CrafterTrack",
+    revision=2,
     summary="Survive, mine and craft in a world far larger than the view",
     reasoner="memgym_envs.agents.crafter.player:CrafterPlayer",
     labelling=_played_with({"max_steps": 200}, _BY_NEXT_ACTION),
@@ -136,6 +148,7 @@ register(
 register(
     "MemGym/MiniHack-v0",
     "memgym_envs.tracks.nethack.minihack:MiniHackTrack",
+    revision=2,
     summary="Solve mazes, corridors and small quests on the NetHack engine",
     reasoner="memgym_envs.agents.nethack.player:MiniHackPlayer",
     labelling=[_BY_NEXT_ACTION],
@@ -146,6 +159,7 @@ register(
 register(
     "MemGym/NetHack-v0",
     "memgym_envs.tracks.nethack.track:NetHackTrack",
+    revision=2,
     summary="Go as deep into NetHack's dungeon as you can",
     reasoner="memgym_envs.agents.nethack.player:NetHackPlayer",
     labelling=_played_with({"max_steps": 200}, _BY_NEXT_ACTION),
@@ -156,6 +170,7 @@ register(
 register(
     "MemGym/AMemGym-v0",
     "memgym_envs.tracks.amemgym.track:AMemGymTrack",
+    revision=2,
     summary="Talk with a user whose life changes, then answer questions that depend on it",
     reasoner="memgym_envs.agents.amemgym:AMemGymReader",
     labelling=_played_with(
@@ -171,6 +186,7 @@ register(
 register(  # one step and no events, so there is nothing to label
     "MemGym/MemCalib-v0",
     "memgym_envs.tracks.memcalib.track:MemCalibTrack",
+    revision=2,
     summary="Answer a question, using each memory neither too much nor too little",
     reasoner="memgym_envs.agents.memcalib:MemCalibReader",
     budget=8000,

@@ -49,6 +49,9 @@ def bench(
     fork: Annotated[
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
     ] = None,
+    restate: Annotated[
+        bool, typer.Option(help="The embedded reasoner repeats its findings in each reply.")
+    ] = False,
     restart: common.Restart = False,
     off_policy: Annotated[
         str | None, typer.Option(help="Rank again on this strategy's transcripts.")
@@ -98,6 +101,7 @@ def bench(
             budgets=budgets,
             noise=noise,
             fork=fork,
+            restate=restate,
             restart=restart,
             model=model,
             writer=writer,

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from memgym_envs.agents.log_plan import LogPlanAgent, log_plan_instructions
 from memgym_envs.agents.model import ModelReasoner, acts_in_text
-from memgym_envs.agents.notes import Finder, NoteTaker
+from memgym_envs.agents.notes import Finder, NoteTaker, Restater
 from memgym_envs.agents.phases import ScriptedPhases
 from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.agents.scribe import Scribe
@@ -34,6 +34,17 @@ def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
     return cast(Reasoner, resolve(maker)(bare(env).track))
 
 
+def restating(reasoner: Reasoner, env: gym.Env[Any, Any], tokens: int) -> Reasoner:
+    if not tokens:
+        return reasoner
+    if not isinstance(reasoner, Finder):
+        raise ValueError(
+            f"The embedded reasoner of {env.spec and env.spec.id} has no findings() to restate. "
+            "Leave out --restate."
+        )
+    return Restater(reasoner, bare(env), tokens)
+
+
 def reasoner_for(
     env_id: str, strategy: str, env: gym.Env[Any, Any], models: ModelRoles
 ) -> Reasoner:
@@ -51,7 +62,7 @@ def reasoner_for(
         )
         return ScriptedPhases(keeper, env, models.writer) if named.phases else keeper
     if not named.is_self:
-        return reasoner
+        return restating(reasoner, env, models.restate)
     if isinstance(reasoner, Finder):
         return NoteTaker(reasoner)
     if not hasattr(reasoner, "with_memory"):

@@ -63,6 +63,7 @@ class ModelRoles:
     writer: Client | None = None
     embedder: Any = None
     text_actions: bool = False
+    restate: int = 0  # the tokens of findings that the embedded reasoner repeats in a reply
     labels: tuple[object, ...] = ()
     brought: list[Client] = field(default_factory=list)  # the models that instances came with
     loader: _Loader = field(default_factory=_Loader)

@@ -132,6 +132,7 @@ def play_episode(
     return {
         **job._asdict(),
         "budget": None if job.is_full else bare(env).memory.budget,
+        "memory_budget": bare(env).memory.memory_budget,
         "reasoner": getattr(reasoner, "name", type(reasoner).__name__),
         **figures,
         "writer_tokens": models.writer_tokens,

@@ -1,16 +1,18 @@
 import csv
 import itertools
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
 from servers import Scripted, completion, echo_player, failure
-from worlds import Echo
+from worlds import Echo, EchoReader, prompt
 
 import memgym_envs
 from memgym_envs import Fact, Outcome, compare, models
+from memgym_envs.agents.notes import Finding
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness import runs
 from memgym_envs.harness.bench.scores import comparisons, paired_gain, pass_k, summarise
@@ -378,3 +380,42 @@ def test_a_tracks_failed_model_loses_the_episode(hosted, fails_at, tmp_path):
     host = Scripted(lambda asked: ModelError("Down.") if asked == fails_at else "Hi.")
     with pytest.raises(RuntimeError, match=r"All 2 episodes were lost.*Down\."):
         compare(hosted, [], 1, tmp_path, {"host": host}, noise=False)
+
+
+class CodeFinder(EchoReader):
+    def findings(self, obs):
+        return [Finding("code", code) for code in set(re.findall(r"ZX\d+Q", prompt(obs)))]
+
+    def queries(self, obs):
+        return ["code"] if "[step 14]" in prompt(obs) else []
+
+
+def test_the_embedded_reasoner_restates_or_takes_notes_and_is_named(tmp_path):
+    memgym_envs.register("Test/Found-v0", Echo, reasoner=CodeFinder, budget=1600)
+
+    def played(restate):
+        out = tmp_path / str(restate)
+        rows = compare("Test/Found-v0", ["self"], 1, out, restate=restate, noise=False)["rows"]
+        return [(row["reasoner"], row["score"]) for row in rows if row["strategy"] != "full"]
+
+    assert played(False) == [("reader", 0), ("note-taking reader", 1)]
+    assert played(True) == [("restating reader", 1), ("note-taking reader", 1)]
+    assert played(2)[0] == ("restating reader", 0)  # the code does not fit in two tokens
+    report = (tmp_path / "True/results.md").read_text()
+    assert "reasoner restating reader" in report and "note-taking reader for self" in report
+    with pytest.raises(ValueError, match="restate was 0 and is 1000"):
+        compare("Test/Found-v0", ["self"], 1, tmp_path / "False", restate=True, noise=False)
+    with pytest.raises(ValueError, match=r"Test/Echo-v0 has no findings"):
+        compare(ECHO, [], 1, tmp_path / "no", restate=True)
+    with pytest.raises(ValueError, match="Leave out it or --model"):
+        compare(ECHO, [], 1, tmp_path / "no", restate=True, model="m")
+
+
+@pytest.mark.parametrize(("limit", "is_over"), [(100, True), (9000, False)])
+def test_an_index_stands_beside_the_memory_budget(tmp_path, limit, is_over):
+    options = {"budget": 1200, "memory_budget": limit}
+    row = compare(ECHO, ["bm25"], 1, tmp_path, options, noise=False)["rows"][2]
+    assert (row["memory_budget"], row["index_tokens"] > limit) == (limit, is_over)
+    report = (tmp_path / "results.md").read_text()
+    assert f"| {row['index_tokens']:,.0f} | {limit:,} |" in report
+    assert ("The index of bm25 holds" in report) == is_over

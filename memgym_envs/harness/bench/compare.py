@@ -4,11 +4,12 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs import __version__
+from memgym_envs.agents.notes import REPLY_TOKENS
 from memgym_envs.harness.bench import scores
 from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.report import bench_report
@@ -46,6 +47,8 @@ class BenchSettings(RunSettings):
         noise: Play `none` a second time, to show the gain that chance alone gives.
         fork: Play `full` first, and let the others take its actions until their prompts differ.
             By default that is done if there is a `model`.
+        restate: The embedded reasoner repeats its findings in each reply, as chat models do: up to
+            1,000 tokens, or as many as this says.
         scorer: The MEMRM that gives each event its P(SAFE).
         record: Keep every trajectory in `out/episodes`.
         sample: Without `record`, keep those of this many episodes.
@@ -69,6 +72,7 @@ class BenchSettings(RunSettings):
     budgets: Sequence[int] = ()
     noise: bool = True
     fork: bool | None = None
+    restate: bool | int = False
     scorer: str = "lite"
     record: bool = False
     sample: int = 0
@@ -83,6 +87,13 @@ class BenchSettings(RunSettings):
         super().__post_init__()
         smallest = min(self.budgets, default=None)
         at_least(1, episodes=self.episodes, trials=self.trials, budgets=smallest)
+        at_least(0, restate=self.restate)
+        if self.restate and self.model is not None:
+            raise ValueError("--restate is for the embedded reasoner. Leave out it or --model.")
+
+    @property
+    def restated_tokens(self) -> int:
+        return REPLY_TOKENS if self.restate is True else int(self.restate)
 
     @property
     def envs(self) -> list[str]:
@@ -132,7 +143,8 @@ def compare(settings: BenchSettings) -> dict[str, Any]:
 
 def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dict[str, Any]:
     options, env_ids, record = dict(settings.options or {}), settings.envs, settings.record
-    named, models, tracks = settings.named(), settings.roles(settings.out), {}
+    named, tracks = settings.named(), {}
+    models = replace(settings.roles(settings.out), restate=settings.restated_tokens)
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
@@ -157,6 +169,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "budgets": list(settings.budgets),
             "noise": settings.noise,
             "fork": fork,
+            "restate": models.restate,
             "record": record,
             **models.settings(),
             "fingerprints": fingerprints(named, options),

@@ -11,9 +11,16 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from memgym_envs.agents.notes import Finder
 from memgym_envs.harness.bench.scores import total_usage
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare
-from memgym_envs.harness.factory import embedded_reasoner, make_env, name_for, reasoner_for
+from memgym_envs.harness.factory import (
+    embedded_reasoner,
+    make_env,
+    name_for,
+    reasoner_for,
+    restating,
+)
 from memgym_envs.harness.model_roles import EXTRACTIVE, ModelRoles
 from memgym_envs.harness.runs import NO_MODELS, EpisodeJob
 from memgym_envs.memory_spaces.actions import calls_in, checked_action, text_tool, written_calls
@@ -110,6 +117,7 @@ def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> di
         None if extracts else stand_in,
         _hashed_words,
         settings.text_actions,
+        settings.restated_tokens,
     )
     fork = has_reasoner if settings.fork is None else settings.fork
     reply_limit = longest if has_reasoner else None
@@ -167,9 +175,10 @@ def _program(job: EpisodeJob, name: str, env: gym.Env[Any, Any], models: ModelRo
     if parse_name(name).scaffold:
         return reasoner_for(job.env, "logplan", env, NO_MODELS)
     reasoner = embedded_reasoner(job.env, env)
-    if parse_name(name).is_self:
-        return getattr(reasoner, "with_memory", lambda: reasoner)()
-    return reasoner
+    if not parse_name(name).is_self:
+        return restating(reasoner, env, models.restate)
+    takes_notes = isinstance(reasoner, Finder) or hasattr(reasoner, "with_memory")
+    return reasoner_for(job.env, name, env, NO_MODELS) if takes_notes else reasoner
 
 
 def _play(

@@ -22,6 +22,7 @@ _DETAILS = {
     **_STRATEGY,
     **{name: (name, "{:.2f}") for name in FAILURES},
     "index_tokens": ("index", "{:,.0f}"),
+    "memory_budget": ("memory budget", "{:,}"),
     "writer_tokens": ("writer tokens", "{:,.0f}"),
 }
 _PAIRS = {**_STRATEGY, "baseline": ("over", "{}"), **_GAIN}
@@ -42,12 +43,7 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
         title += "".join(f", {name}={value}" for name, value in options.items())
         again = as_second_runs(noise)
         sections.append(table(title, _SCORES, rows + again, _notes(rows + again, settings)))
-        shown = {key: each for key, each in _DETAILS.items() if any(row[key] for row in rows)}
-        if len(shown) > 1:
-            shown |= {name: _DETAILS[name] for name in FAILURES if shown.keys() & FAILURES}
-            columns = {key: each for key, each in _DETAILS.items() if key in shown}
-            sections.append(table("Where the score went, and what memory took", columns, rows))
-        sections += _about_the_track(rows, settings["trials"])
+        sections += _details(rows) + _about_the_track(rows, settings["trials"])
         sections.append(table("Between any two", _PAIRS, pairs)._replace(brief=False))
     sections += about_usage(results["usage"])
     refused = Counter(
@@ -66,6 +62,25 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
         title = f"{len(errors)} episodes were lost to infrastructure and are not scored"
         sections.append(Section(title, notes=notes))
     return sections
+
+
+def _details(rows: Sequence[Mapping[str, Any]]) -> list[Section]:
+    groups = FAILURES, ("index_tokens",), ("writer_tokens",)
+    shown = {key for keys in groups if any(row[k] for row in rows for k in keys) for key in keys}
+    shown |= {"memory_budget"} if "index_tokens" in shown else set()
+    columns = _STRATEGY | {key: each for key, each in _DETAILS.items() if key in shown}
+    title = "Where the score went, and what memory took"
+    return [table(title, columns, rows, about_indexes(rows))] if shown else []
+
+
+def about_indexes(rows: Sequence[Mapping[str, Any]], place: str = "") -> list[str]:
+    return [
+        f"The index of {row['strategy']}{place} holds {row['index_tokens']:,.0f} tokens, which is "
+        f"over the memory budget of {row['memory_budget']:,}."
+        for row in rows
+        if row.get("memory_budget") is not None
+        and (row["index_tokens"] or 0) > row["memory_budget"]
+    ]
 
 
 def _about_the_track(rows: Sequence[Mapping[str, Any]], trials: int) -> list[Section]:
@@ -106,6 +121,11 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             f"The {first['reasoner']} is a program: this shows what information survives, not how "
             "a language model behaves."
         )
+    notes += [
+        f"The reasoner is the {row['reasoner']} for {row['strategy']}."
+        for row in rows
+        if row["reasoner"] != first["reasoner"]
+    ]
     if all(row["episodes"] and not row["gain_ci"] for row in rows):
         notes.append("Intervals are over tasks, and only one was played. So there is none.")
     elif not first["memory_binds"] and all(row["episodes"] for row in rows):

@@ -116,6 +116,7 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
             {
                 **_place(episodes),
                 "strategy": strategy,
+                "memory_budget": own[0].get("memory_budget"),
                 "reasoner": own[0]["reasoner"],
                 "writer": own[0].get("writer"),
                 "embedder": own[0].get("embedder"),
