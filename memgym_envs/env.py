@@ -39,8 +39,9 @@ from memgym_envs.utils.vector_envs import own_option
 _LIMITS = ("step_limit", "memory_step_limit")
 _MEMORY_ADVICE = (
     "When the context is full, its oldest steps are lost. Use the memory tool to keep what you "
-    "will need: its files last for the whole task."
+    "will need."
 )
+_FILES_ADVICE = "Your memory files last for the whole task, and hold up to {} tokens in all."
 
 
 def default_reserve(budget: int) -> int:
@@ -212,7 +213,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         try:
             statement = self.track.start(episode.task_id, episode.seed)
             describe = self._lasting.describe_tools
-            advice = _MEMORY_ADVICE if self.memory.strategy is None else ""
+            advice = self._memory_advice()
             parts = [self.track.instructions, advice, describe(self.tools) if describe else ""]
             messages = [
                 {"role": "system", "content": "\n\n".join(filter(None, parts))},
@@ -227,6 +228,12 @@ class MemoryEnv(gym.Env[Observation, Any]):
             raise
         self._episode = episode
         return self._observe(episode)
+
+    def _memory_advice(self) -> str:
+        strategy, files = self.memory.strategy, _FILES_ADVICE.format(self.memory.memory_budget)
+        if strategy is None:
+            return f"{_MEMORY_ADVICE} {files}"
+        return files if getattr(strategy, "leaves_files_to_policy", False) else ""
 
     def _started(self) -> EpisodeProgress:
         if self._episode is None:

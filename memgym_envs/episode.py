@@ -7,9 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from memgym_envs.memory_spaces.actions import Call, Exchange, ending_of, reworded
+from memgym_envs.memory_spaces.actions import (
+    Call,
+    Exchange,
+    ending_of,
+    placed_text,
+    reworded,
+    without_placed_text,
+)
 from memgym_envs.memory_spaces.off_record import OffRecordMemory
-from memgym_envs.memory_spaces.operations import Result
+from memgym_envs.memory_spaces.operations import MOVED, TOO_LONG, Result
 from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.track import Outcome, ReplayDiverged, Track
 
@@ -61,6 +68,12 @@ class EpisodeProgress:
             if "task" in call and (shown := track.shown_as(call["task"])) != call["task"]:
                 reply, calls[number] = reworded(reply, call, shown, track.tools)
             answers.append(self._answer(call, track, memory))
+            if (text := placed_text(call)) and not self.end_reason:
+                # It stands once: in its own message, or in the call if that was refused.
+                if self.results[-1]["ok"]:
+                    reply, calls[number] = without_placed_text(reply, call, MOVED)
+                elif memory.count(text) > memory.most_text:  # it would push the history out
+                    reply, calls[number] = without_placed_text(reply, call, TOO_LONG)
             if "task" in call:
                 self.observed.append(answers[-1])
                 # After a crossing, a command would answer a question that was never shown.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from memgym_envs.memory_spaces.messages import Message, step_mark, without_status
 from memgym_envs.memory_spaces.model import ModelError, RequestRefused
-from memgym_envs.memory_spaces.operations import OPERATIONS, Operation, Result, typed
+from memgym_envs.memory_spaces.operations import OPERATIONS, PLACED, Operation, Result, typed
 
 NOTHING_DONE = "Nothing was done."
 # A step's mark, and the lines of its operations' results.
@@ -18,6 +18,7 @@ _NOT_THE_WORLD = re.compile(
 # Under the LOG/PLAN agent, who speaks next stands at the end of each step.
 # ACT is the part of PLAN that falls to the task model, where there are two models.
 CUE = re.compile(r"\n?\[(LOG|PLAN|ACT) (\d+)/\d+\]\Z")
+_JSON_FIELD = re.compile(r'(?s)"(\w+)"\s*:\s*("[^"\\]*+(?:\\.[^"\\]*+)*+")')
 
 
 class Call(TypedDict, total=False):
@@ -115,21 +116,57 @@ def reworded(
     return (command if reply.strip() == call["task"].strip() else ""), new
 
 
+def placed_text(call: Call) -> str:
+    """The summary or the recall that the call asks to have placed in the context."""
+    operation = call.get("memory", {})
+    name = PLACED.get(operation.get("op", ""))
+    return str(operation.get(name, "")).strip() if name else ""
+
+
+def without_placed_text(reply: str, call: Call, mark: str) -> tuple[str, Call]:
+    """The reply and its call with a mark for that text. All else stays as it was sent."""
+    operation = call["memory"]
+    text = operation[name := PLACED[operation["op"]]]
+    new = call | {"memory": operation | {name: mark}}
+    if function := call.get("function"):
+        arguments = _marked(function["arguments"], name, text, mark)
+        return reply, new | {"function": function | {"arguments": arguments}}
+    if (shorter := _marked(reply, name, text, mark)) == reply and len(text) > len(mark):
+        # A format of the user's own. A shorter text could stand in the reply by chance.
+        written = text if text in reply else json.dumps(text, ensure_ascii=False)[1:-1]
+        shorter = mark.join(reply.rsplit(written, 1))
+    return shorter, new
+
+
+def _marked(written: str, name: str, text: str, mark: str) -> str:
+    """Whatever its escapes, and also where `arguments` is a string that holds JSON."""
+
+    def replaced(field: re.Match[str]) -> str:
+        try:
+            new = old = json.loads(field[2], strict=False)
+        except ValueError:
+            return field[0]
+        if field[1] == "arguments":
+            new = _marked(old, name, text, mark)
+        elif (field[1], old) == (name, text):
+            new = mark
+        value = field[2] if new == old else json.dumps(new, ensure_ascii=False)
+        return field[0].removesuffix(field[2]) + value
+
+    return _JSON_FIELD.sub(replaced, written)
+
+
 def _fenced(label: str, text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)))) if "`" in text else "```"
     return f"{fence}{label}\n{text}\n{fence}"
 
 
-def written_calls(calls: list[Call], label: str, is_brief: bool = True) -> str:
+def written_calls(calls: list[Call], label: str) -> str:
     """The calls in the text format that `ChatActions` reads."""
     parts = []
     for call in calls:
         if "memory" in call:
-            operation = call["memory"]
-            # These texts enter the context by themselves, and must be able to leave it.
-            shown = "text" if operation.get("op") == "recall" else "summary"
-            brief = operation | {shown: "..."} if is_brief and operation.get(shown) else operation
-            parts.append(_fenced("memory", json.dumps(brief, ensure_ascii=False)))
+            parts.append(_fenced("memory", json.dumps(call["memory"], ensure_ascii=False)))
         elif "task" in call:
             parts.append(_fenced(label, call["task"]))
     return "\n".join(parts) or "(no action)"

@@ -29,7 +29,7 @@ _CONTINUES = re.compile(rf"\s*(?:{_PRONOUN}|(?:That|This) (?:is|was)\b)")
 _POSSESSIVE = re.compile(r"\b(?:its|his|her|their)\b", re.IGNORECASE)
 # What the environment adds, and places in the episode, are no part of what is said.
 _MARKS = re.compile(
-    r"\[(?:step|summary of|recalled at|memory file|Page|Pause|\d+ pages|\d+/\d+ tokens|ref=)"
+    r"\[(?:step|summary of|recalled at|memory file|Page|Pause|\d+ pages|[\d/]+ tokens|ref=)"
     r"[^\]\n]{0,300}\]|\b(?:[Ss]teps?|[Pp]ages?) \d+(?:-\d+)?(?: of \d+)?"
 )
 _LINE_NUMBER = re.compile(r",? L(?=\d+\b)|(?<=\.py):(?=\d+\b)")

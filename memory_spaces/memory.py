@@ -24,11 +24,12 @@ from memgym_envs.memory_spaces.protocols import (
     Strategy,
     View,
 )
+from memgym_envs.memory_spaces.status import STATUS_TOKENS, file_listing, status_line
 from memgym_envs.memory_spaces.tokens import Count
-from memgym_envs.memory_spaces.truncation import cut_step, visible_results
+from memgym_envs.memory_spaces.truncation import cut_answers, cut_step, visible_results
 
-STATUS_TOKENS = 64  # the most that the counters and the file listing may take
-NEWEST_STEP_TOKENS = 96 + STATUS_TOKENS  # always kept free of pinned text
+LEAST_STEP_TOKENS = 96  # that are worth keeping of a step
+NEWEST_STEP_TOKENS = LEAST_STEP_TOKENS + STATUS_TOKENS  # always kept free of pinned text
 
 
 class BudgetTooSmall(ValueError):
@@ -72,7 +73,7 @@ class Memory:
         self.step = 0
         self.changes: list[Change] = []
         self.strategy_results: list[Result] = []
-        self._status: tuple[Files | None, str, int] = (None, "", 0)
+        self._status: tuple[Files | None, Any, str, int] = (None, None, "", 0)
 
     @property
     def state(self) -> State:
@@ -86,8 +87,10 @@ class Memory:
     def _capacity(self) -> int:
         return self.budget - self.reserve - self.tool_tokens
 
-    def _most_text(self, pinned_tokens: int) -> int:
-        return self._capacity - pinned_tokens - NEWEST_STEP_TOKENS
+    @property
+    def most_text(self) -> int:
+        """The tokens that one summary, recall or pin may take."""
+        return self._capacity - self.context.pinned_tokens - NEWEST_STEP_TOKENS
 
     def start(
         self, messages: list[Message], tool_tokens: int, files: Mapping[str, str] | None = None
@@ -202,7 +205,7 @@ class Memory:
             count=self.count,
             opening=blocks[0].messages,
             fields=self.fields,
-            most_text=self._most_text(pinned),
+            most_text=self.most_text,
             preview=lambda operations: self._preview(state, operations, newest),
         )
 
@@ -289,7 +292,7 @@ class Memory:
         return found
 
     def _check_room(self, tokens: int, what: str) -> None:
-        if tokens > (room := self._most_text(self.context.pinned_tokens)):
+        if tokens > (room := self.most_text):
             raise Refused(
                 f"{what} takes {tokens} tokens, which would leave no room for the newest step. "
                 f"At most {room} are free of pinned text."
@@ -368,15 +371,15 @@ class Memory:
         newest, room = self._newest_and_room()
         if (block := self.context.blocks[newest]).tokens > room:
             # Half the room at most, so that one flood does not also wipe out the history.
-            share = max(block.tokens - excess, room // 2, NEWEST_STEP_TOKENS - STATUS_TOKENS)
+            share = max(block.tokens - excess, room // 2, LEAST_STEP_TOKENS)
             self._rewrite("overflow", "cut", {newest: cut_step(block, share, self.count)})
 
     def evict_oldest(self) -> None:
-        """Over budget, the recall goes, and then the oldest unpinned steps."""
+        """Over budget, the recall goes, and then the oldest unpinned steps, or part of one."""
         if (excess := self._excess()) <= 0:
             return
         blocks, (newest, room) = self.context.blocks, self._newest_and_room()
-        evicted: dict[int, None] = {}
+        evicted: dict[int, Block | None] = {}
         recall = self.context.find_recall()
         is_new = recall is not None and recall > newest
         if recall is not None and not (
@@ -384,31 +387,34 @@ class Memory:
         ):
             evicted[recall] = None
             excess -= blocks[recall].tokens
-        wanted = excess + int(room * FREED_SHARE) if excess > 0 else 0
+        slack = int(room * FREED_SHARE)
+        wanted = excess + slack if excess > 0 else 0
         for place, block in enumerate(blocks[:newest]):
             if block.pinned or place in evicted:
                 continue
-            if excess <= 0 and block.tokens > wanted:  # never give up a large step just for slack
+            if block.tokens > wanted:  # never give up a large step just for slack
+                if excess > 0:
+                    left = block.tokens - excess - slack // 2
+                    evicted[place] = cut_answers(block, left, self.count, LEAST_STEP_TOKENS)
                 break
             evicted[place] = None
             excess, wanted = excess - block.tokens, wanted - block.tokens
         self._rewrite("overflow", "evict", evicted)
 
+    @property
+    def _shown_budget(self) -> int | None:
+        """Only to a policy that manages the context. So under any strategy the budget leaves no
+        trace in the prompt until something is forgotten."""
+        return self.budget if self.strategy is None else None
+
     def _listing(self) -> tuple[str, int]:
         """The files' part of the status line, and the most tokens that the line can take."""
-        if self._status_room and self._status[0] is not self.files:
-            entries = [f"{path} ({file.lines} lines)" for path, file in sorted(self.files.items())]
-            for shown in (8, 4, 2, 1, 0):
-                more = [f"{len(entries) - shown} more"] if len(entries) > shown else []
-                listing = f"; files: {', '.join(entries[:shown] + more)}" if entries else ""
-                tokens = self.count(self._status_line(self.budget, listing))
-                if tokens <= STATUS_TOKENS:
-                    break
-            self._status = (self.files, listing, tokens)
-        return self._status[1:]
-
-    def _status_line(self, used: int, listing: str) -> str:
-        return f"\n[{used}/{self.budget} tokens{listing}]"
+        form = len(str(self.used + STATUS_TOKENS)), self._shown_budget
+        if self._status_room and (self._status[0] is not self.files or self._status[1] != form):
+            listing = file_listing(self.files, self.memory_budget, self.count)
+            line = status_line(10 ** form[0] - 1, self._shown_budget, listing)
+            self._status = (self.files, form, listing, self.count(line))
+        return self._status[2:]
 
     def show_status(self) -> None:
         if not self._status_room:
@@ -416,7 +422,8 @@ class Memory:
         listing, tokens = self._listing()
         block = self.context.blocks[-1]
         *earlier, last = block.messages
-        last = last | {"content": last["content"] + self._status_line(self.used + tokens, listing)}
+        line = status_line(self.used + tokens, self._shown_budget, listing)
+        last = last | {"content": last["content"] + line}
         sizes = (*block.sizes[:-1], block.sizes[-1] + tokens)
         messages, total = (*earlier, last), block.tokens + tokens
         block = Block(

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 Message = dict[str, Any]
 Plain = TypeVar("Plain")
-_STATUS = re.compile(r"\n\[(\d+)/\d+ tokens.*\]\Z")
+STATUS = r"\[(\d+)(?:/\d+)? tokens(?:;.*)?\]"  # the token counter, with any file listing
+_STATUS = re.compile(rf"\n{STATUS}\Z")
 
 
 def as_text(value: object) -> str:

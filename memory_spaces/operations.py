@@ -39,6 +39,9 @@ OPERATIONS = FILE_OPERATIONS | {
     "pin": (("step",), ()),
     "unpin": (("step",), ()),
 }
+# The arguments that are placed in the context, and what their call then shows in their stead.
+PLACED = {"condense": "summary", "recall": "text"}
+MOVED, TOO_LONG = "(moved to its own message)", "(too long to show)"
 INTEGERS = ("insert_line", "lines", "first", "last", "step")
 ARGUMENTS = {
     name: "array" if name == "view_range" else "integer" if name in INTEGERS else "string"
@@ -92,6 +95,8 @@ def arguments_of(operation: Operation) -> dict[str, Any]:
     for key in arguments:
         if key not in required + optional:
             raise Refused(f"{key[:40]!r} is not an argument. Use {signature(name)}.")
+    if name in PLACED and arguments.get(PLACED[name]) in (MOVED, TOO_LONG):
+        raise Refused(f"Write the {PLACED[name]} itself, not the mark that earlier calls show.")
     return arguments
 
 

@@ -4,12 +4,20 @@ import json
 import re
 
 from memgym_envs.memory_spaces.context import Block
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, without_status
 from memgym_envs.memory_spaces.operations import Result
 from memgym_envs.memory_spaces.tokens import CALL_TOKENS, MESSAGE_TOKENS, Count
 
 CUT_MARK = "[... cut to fit the budget ...]"
-_HEADING = re.compile(r"\[step \d{1,12}\]\n")
+_HEADING = re.compile(r"\[(?:step|summary of steps?) [\d-]{1,25}\]\n")
+
+
+def _head(text: str, length: int) -> str:
+    """Up to the end of a line or a word, if one is near: half of a value would read as another."""
+    if length >= len(text):
+        return text
+    ends = (text.rfind(gap, length * 3 // 4, length + 1) for gap in "\n ")
+    return text[: next((end for end in ends if end >= 0), length)]
 
 
 def cut_text(text: str, limit: int, count: Count) -> str:
@@ -17,8 +25,10 @@ def cut_text(text: str, limit: int, count: Count) -> str:
     keep = min(len(text), 32 * max(limit, 0))
     if keep == len(text) and count(text) <= limit:
         return text
+    start, mark, end = text.partition(f"\n{CUT_MARK}\n")  # an earlier cut only widens
+    end = end if mark else text
     while True:
-        short = f"{text[: keep - keep // 2]}\n{CUT_MARK}\n{text[len(text) - keep // 2 :]}"
+        short = f"{_head(start, keep - keep // 2)}\n{CUT_MARK}\n{_head(end[::-1], keep // 2)[::-1]}"
         if (tokens := count(short)) <= limit or keep == 0:
             return short
         keep = int(keep * min(0.95, max(limit, 0) / tokens))
@@ -27,12 +37,9 @@ def cut_text(text: str, limit: int, count: Count) -> str:
 def _cut_message(message: Message, limit: int, count: Count) -> Message:
     limit -= MESSAGE_TOKENS
     if not (calls := message.get("tool_calls")):
-        heading = _HEADING.match(message["content"])
-        mark, text = (
-            (heading[0], message["content"][heading.end() :])
-            if heading
-            else ("", message["content"])
-        )
+        text = without_status(message["content"])
+        mark = heading[0] if (heading := _HEADING.match(text)) else ""
+        text = text.removeprefix(mark)
         return {**message, "content": mark + cut_text(text, limit - count(mark), count)}
     share = limit // (len(calls) + 1)
     kept = []
@@ -65,6 +72,19 @@ def cut_step(block: Block, room: int, count: Count) -> Block:
         {"role": "user", "content": block.observation},
     ]
     return _share_out(block.rewritten(plain, count), room, count)
+
+
+def cut_answers(block: Block, room: int, count: Count, least: int) -> Block | None:
+    """With the reply as it was sent. None if the answers would keep under `least` tokens."""
+    replies = int(block.messages[0]["role"] == "assistant")
+    if (left := room - sum(block.sizes[:replies])) < least:
+        return None
+    answers = _share_out(block.rewritten(block.messages[replies:], count), left, count)
+    if answers.tokens > left:
+        return None
+    sizes = block.sizes[:replies] + answers.sizes
+    messages = block.messages[:replies] + answers.messages
+    return block._replace(messages=messages, sizes=sizes, tokens=sum(sizes))
 
 
 def visible_results(results: list[Result], shown: str) -> list[Result]:

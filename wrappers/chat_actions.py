@@ -52,8 +52,7 @@ class ChatActions(MemoryWrapper):
         return obs, info
 
 
-def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) -> dict[str, Any]:
-    """The action in a model's text or assistant message."""
+def assistant_message(output: Any) -> Mapping[str, Any]:
     message = output.model_dump() if hasattr(output, "model_dump") else output
     if isinstance(message, str):
         message = {"content": message}
@@ -62,6 +61,12 @@ def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) ->
             "ChatActions takes text or an assistant message, such as "
             f"response.choices[0].message, not {str(output)[:80]}."
         )
+    return message
+
+
+def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) -> dict[str, Any]:
+    """The action in a model's text or assistant message."""
+    message = assistant_message(output)
     reply = as_text(message.get("content") or message.get("refusal"))
     calls = _native_calls(message, tools, step) or _written_calls(reply, tools, talk_tool)
     for call in calls[MAX_CALLS:]:

@@ -17,7 +17,7 @@ from memgym_envs.tracks.amemgym.track import MAY_ASK
 NOTES = "user.md"
 REPLY = "Happy to help with that."
 _STEP = re.compile(r"\[(?:step |summary of steps? )(\d+)")
-_SAYS_NOTHING = re.compile(r"\[(?:step \d+|\d+/\d+ tokens.*)\]|\([\d :-]+\)")
+_SAYS_NOTHING = re.compile(r"\[(?:step \d+|[\d/]+ tokens.*)\]|\([\d :-]+\)")
 _OPTIONS = re.compile(rf"(?m)^1\. .*\n(?:\d+\. .*\n)+{re.escape(PICK)}")
 _QUIZ = re.compile(rf"(?m)^\[Quiz\]\n(?:- .*\n)+{re.escape(RECALL)}")
 

@@ -73,7 +73,7 @@ def turns_in(episode: Trajectory) -> Iterator[PhaseTurn]:
             continue
         calls = action.get("calls", [])
         # The agent leaves out a reply that tried to act, and keeps its operations.
-        reply = action["reply"] or written_calls([c for c in calls if "memory" in c], "", False)
+        reply = action["reply"] or written_calls([c for c in calls if "memory" in c], "")
         if reply := cleaned(reply, tools):
             prompt = copy_messages(moment.messages)
             yield PhaseTurn(phase, prompt, reply, dict(moment.files), tools, episode.total_reward)

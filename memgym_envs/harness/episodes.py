@@ -14,7 +14,6 @@ from memgym_envs.harness.metrics.failure_attribution import Attribution
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.hooks import Hooks
-from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.protocols import (
     INFRASTRUCTURE_ENDINGS,
     Info,
@@ -33,10 +32,7 @@ def bare(env: gym.Env[Any, Any]) -> MemoryEnv:
 
 
 class SharedPrefix:
-    """Takes another episode's actions for as long as the prompts are the same as its were.
-
-    The token counters are left out of that comparison, since they name the budget.
-    """
+    """Takes another episode's actions for as long as the prompts are the same as its were."""
 
     def __init__(self, reasoner: Reasoner, parent: ActionTrace) -> None:
         self._reasoner, self._parent = reasoner, parent
@@ -44,8 +40,8 @@ class SharedPrefix:
         self.shared_steps = 0
 
     def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
-        prompt = [each | {"content": without_status(each["content"])} for each in obs["messages"]]
-        digest = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:20]
+        prompt = json.dumps(obs["messages"], sort_keys=True)
+        digest = hashlib.sha256(prompt.encode()).hexdigest()[:20]
         step = len(self.trace)
         if step == self.shared_steps < len(self._parent) and self._parent[step][0] == digest:
             self.shared_steps += 1

@@ -24,7 +24,7 @@ class ChatAction(server.Action):  # type: ignore[misc,name-defined]
 
 class ChatObservation(server.Observation):  # type: ignore[misc,name-defined]
     messages: list[dict[str, Any]] = Field(description="The whole prompt for the next reply")
-    rewritten: bool = Field(description="Whether it does not go on from the last prompt")
+    rewritten: bool = Field(description="Whether it does not go on from the last prompt and reply")
     truncated: bool = Field(description="Whether a limit or a failure ended the episode")
     end_reason: str | None
     condensations: list[dict[str, Any]] = Field(description="This step's memory events")

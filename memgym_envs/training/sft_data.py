@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool, written_calls
+from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.messages import Message, copy_messages
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.utils.manifest import HIDDEN
@@ -40,10 +40,7 @@ def _reply_of(step: dict[str, Any], label: str) -> Message | None:
     calls = calls_in(step["action"])
     if any("error" in call for call in calls) or not (calls or step["action"]["reply"]):
         return None
-    reply = step["action"]["reply"]
-    if not (reply or "id" in calls[0]):
-        reply = written_calls(calls, label, is_brief=False)
-    return step_messages(step["step"], reply, calls, [""] * len(calls), label)[0]
+    return step_messages(step["step"], step["action"]["reply"], calls, [""] * len(calls), label)[0]
 
 
 def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any]]:

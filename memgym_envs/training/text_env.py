@@ -13,11 +13,12 @@ from memgym_envs.forks import Snapshot, restore, snapshot
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Info, InfrastructureError, Observation
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.sandbox import Wrecked
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
+from memgym_envs.wrappers.chat_actions import assistant_message
 from memgym_envs.wrappers.shaping.episode import CAP, WEIGHT
 
 SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
@@ -87,7 +88,7 @@ class TextStep(NamedTuple):
     messages: list[Message]
     info: Info
     reward: float = 0.0
-    rewritten: bool = False  # the messages do not go on from the last ones
+    rewritten: bool = False  # the messages do not go on from the last ones and their reply
     truncated: bool = False
 
     @property
@@ -121,7 +122,10 @@ class TextEnv:
 
     def step(self, reply: Any) -> TextStep:
         obs, reward, _, truncated, info = self.env.step(reply)
-        return self._shown(obs, info, float(reward), truncated)
+        place, said = len(self._messages), text_of(assistant_message(reply))
+        shown = self._shown(obs, info, float(reward), truncated)
+        is_reworded = bool(said) and list(map(text_of, shown.messages[place:][:1])) != [said]
+        return shown._replace(rewritten=shown.rewritten or is_reworded)
 
     def keep(self) -> None:
         with contextlib.suppress(Wrecked):  # the policy's doing, so an earlier moment stands

@@ -1,6 +1,6 @@
 // An episode's prompt and files at any step, rebuilt from the changes that each step made.
 
-const STATUS = /\n\[\d+\/\d+ tokens.*\]$/;
+const STATUS = /\n\[\d+(\/\d+)? tokens(;.*)?\]$/;
 const CHECKPOINT = 200;
 
 class Timeline {

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.literals import COMMON_WORDS, VALUE_SHAPES, literals
-from memgym_envs.memory_spaces.messages import step_mark
+from memgym_envs.memory_spaces.messages import STATUS, step_mark
 from memgym_envs.memory_spaces.tokens import Count
 
 TROUBLE = re.compile(r"error|fail|exception", re.IGNORECASE)
 ACTION = re.compile(r"\[step \d+\] ")
 STATEMENT_LENGTH = 240
 _OWN_LINES = re.compile(
-    r"^(```\w*|\[step \d+\]( masked)?|\[\d+/\d+ tokens.*|\[summary of .*\])$\n?", re.MULTILINE
+    rf"^(```\w*|\[step \d+\]( masked)?|{STATUS}|\[summary of .*\])$\n?", re.MULTILINE
 )
 _BREAKS = ("\n", ". ", "}, ", ", ", " ")
 _SENTENCE_END = re.compile(r"\n|(?<=[^\s.]{2}[.!?]) +(?=[A-Z\"])")

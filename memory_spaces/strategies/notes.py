@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.files import split_lines
 from memgym_envs.memory_spaces.literals import literals
-from memgym_envs.memory_spaces.messages import step_mark
+from memgym_envs.memory_spaces.messages import STATUS, step_mark
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.base import HEADING_TOKENS, oldest, ranges
 from memgym_envs.memory_spaces.strategies.extraction import TROUBLE
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
-_OWN_LINES = re.compile(r"```\w*$|\[step \d+\]|\[\d+/\d+ tokens")
+_OWN_LINES = re.compile(rf"```\w*$|\[step \d+\]|{STATUS}")
 _REQUEST = (
     "Rewrite the notes so that they also hold what the agent will need from these steps, in at "
     "most {words} words, one fact to a line. Answer with the notes alone."

@@ -20,6 +20,8 @@ Hook = Callable[[str, Mapping[str, str]], list[Operation]]  # from an observatio
 class ScaffoldStrategy:
     """`acted` must be set before each step: whether it holds a task action."""
 
+    leaves_files_to_policy = True  # so the prompt states their limit
+
     def __init__(self, rules: MemoryRules, hook: Hook | None = None) -> None:
         self._rules, self._hook = rules, hook
         self.acted = False

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from memgym_envs.memory_spaces.literals import SHAPES, literals
-from memgym_envs.memory_spaces.messages import as_text, calls_of, text_of, used_in_calls
+from memgym_envs.memory_spaces.messages import STATUS, as_text, calls_of, text_of, used_in_calls
 from memgym_envs.rm.rows import MessageList
 
 KINDS = (*SHAPES, "text")
@@ -30,7 +30,7 @@ OF_MESSAGE = (
 _FORMS = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "0" * 10)
 # Counters that the environment adds say nothing about the task.
 _MARKS = re.compile(r"\A\[(?:step|summary of|recalled at|memory file) [^\]\n]*\]")
-_STATUS = re.compile(r"\[\d+/\d+ tokens(?:;.*)?\]")
+_STATUS = re.compile(STATUS)
 # Whether a dialogue is about to end or about to act. English only; elsewhere they stay off.
 _CLOSING = re.compile(r"thank|bye|that's all")
 _AGREEING = re.compile(r"\byes\b|go ahead|proceed|confirm")

@@ -1,10 +1,16 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from worlds import make_echo, prompt, run, say
 
+from memgym_envs.harness.factory import make_env
+from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.memory_spaces.operations import MOVED, memory_tool
 from memgym_envs.memory_spaces.truncation import CUT_MARK
-from memgym_envs.wrappers import ChatActions
+from memgym_envs.wrappers import ChatActions, ManagedMemory, Scaffolded
+from memgym_envs.wrappers.chat_actions import reply_action
 
 
 def test_condense_replaces_whole_steps_with_a_summary(env):
@@ -161,3 +167,91 @@ def test_what_was_just_recalled_is_shown_though_the_context_is_full(env):
     obs, *_, info = env.step({"memory": [{"op": "recall", "text": text}]})
     assert text in prompt(obs) and info["condensations"][0]["kind"] == "evict"
     assert text not in prompt(say(env, "big 600")[0])
+
+
+def test_a_large_page_gives_way_bit_by_bit_to_tiny_steps(env):
+    page = "\n".join(f"row {number} holds v{number}x" for number in range(10, 80))
+    obs, *_ = env.step({"task": page, "reply": "Reading."})  # most of the room
+    reply, sizes, events = obs["messages"][2], [], 0
+    while CUT_MARK not in prompt(obs):
+        obs, *_, info = say(env, "hi")
+    [event] = info["condensations"]
+    assert (event["kind"], event["forgotten"]) == ("evict", [3])
+    assert event["tokens_after"] > 0.85 * 1875
+    while "[step 1]" in prompt(obs):
+        assert obs["messages"][2] == reply
+        head, tail = obs["messages"][3]["content"].split(f"\n{CUT_MARK}\n")
+        assert head.startswith("[step 1]\nYou said: ROW 10 ") and head.endswith("X")
+        assert tail.startswith("ROW ") and page.upper().endswith(tail)
+        sizes.append(len(head + tail))
+        obs, *_, info = say(env, "hi")
+        events += len(info["condensations"])
+    assert sizes == sorted(sizes, reverse=True) and len(set(sizes)) > 1
+    assert len(sizes) >= 4 * events  # the prefix holds in between
+
+
+SUMMARY = 'The "code" is\nZX1Q, as the café said.'
+
+
+def manners(operation):
+    """An operation as a dict action, and as each kind of reply."""
+    arguments = {("command" if key == "op" else key): value for key, value in operation.items()}
+    call = {"name": "memory", "arguments": json.dumps(arguments)}
+    replies = [
+        f"Tidying.\n```memory\n{json.dumps(operation, indent=1)}\n```",
+        f"<tool_call>{json.dumps(call)}</tool_call>",
+        json.dumps(call | {"arguments": arguments}, ensure_ascii=False).replace("\\n", "\n"),
+    ]
+    native = {"content": "Tidying.", "tool_calls": [{"id": "a", "function": call}]}
+    own = [f"{operation['op']}: {SUMMARY}", f"run({json.dumps(SUMMARY, ensure_ascii=False)})"]
+    actions = [{"memory": [operation], "reply": reply} for reply in ["", *replies, *own]]
+    return [reply_action(each, [memory_tool()], 3, None) for each in [native, *replies]] + actions
+
+
+@pytest.mark.parametrize(
+    ("operation", "is_run"),
+    [
+        ({"op": "condense", "first": 1, "last": 2, "summary": SUMMARY}, True),
+        ({"op": "recall", "text": SUMMARY}, True),
+        ({"op": "condense", "first": 1, "last": 9, "summary": SUMMARY}, False),
+    ],
+)
+def test_a_summary_or_a_recall_stands_once_however_it_was_sent(env, operation, is_run):
+    for action in manners(operation):
+        env.reset(seed=0)
+        say(env, "big 40", "big 40")
+        obs, *_ = env.step(action)
+        shown = env.render()
+        assert obs["memory"]["results"][0]["ok"] == is_run
+        assert (shown.count("ZX1Q"), shown.count(MOVED)) == (1, is_run)
+        assert ("Tidying." in shown) == ("Tidying." in action["reply"])
+
+
+def test_a_copy_of_the_moved_mark_is_no_summary(env):
+    say(env, "big 40", "big 40")
+    result = run(env, "condense", first=1, last=2, summary=MOVED)
+    assert not result["ok"] and "Write the summary itself" in result["text"]
+
+
+@pytest.mark.parametrize("budget", [990, 2000])
+def test_full_and_none_show_one_prompt_until_something_is_forgotten(budget):
+    full, none = (
+        make_env("Test/Echo-v0", {"budget": budget}, name, ModelRoles())
+        for name in ("full", "none")
+    )
+    whole, (obs, info) = full.reset(seed=0)[0], none.reset(seed=0)
+    while not info["condensations"]:
+        assert whole["messages"] == obs["messages"]
+        whole, (obs, *_, info) = full.step("big 50")[0], none.step("big 50")
+    assert info["step"] > 5
+    assert whole["messages"][-1]["content"].endswith(f"\n[{whole['budget'][0]} tokens]")
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, Scaffolded])
+def test_the_prompt_gives_the_files_limit_and_their_use(wrap):
+    env = wrap(make_echo(memory_budget=777))
+    assert "777 tokens" in env.reset(seed=0)[0]["messages"][0]["content"]
+    obs, *_ = env.step({"memory": [{"op": "append", "path": "a", "text": "word " * 30}]})
+    used = sum(file["tokens"] for file in obs["memory"]["files"])
+    assert f"; files {used}/777 tokens: a (1 lines)" in obs["messages"][-1]["content"]
+    assert "777" not in prompt(ManagedMemory(make_echo(memory_budget=777), "none").reset()[0])

@@ -102,6 +102,7 @@ class Ledger:
             bookings += self._take_back(had)
         if evicted:
             self._hold(blocks)
+            self._shorten(evicted[0], blocks)
         overdue = set(filter(self._is_overdue, self._shown))
         for step in sorted(overdue - self._overdue):
             self._needs.keep(step, self._shown)
@@ -136,6 +137,14 @@ class Ledger:
         for entry in added:
             self._needs.read(entry, self._shown)
         return [Misstated(each.line[:_LONGEST_TEXT]) for each in added if each in self._needs.false]
+
+    def _shorten(self, before: Sequence[Block], after: Sequence[Block]) -> None:
+        """Overflow may have left a part of a large step."""
+        sizes = {each.first: each.tokens for each in before if each.kind == "step"}
+        for block in (each for each in after if each.kind == "step" and each.first in self._shown):
+            if block.tokens < sizes[block.first]:
+                self._shown[block.first] = block.observation
+                self._needs.shorten(block.first, block.observation)
 
     def _take_back(self, had: Sequence[Piece]) -> list[Booking]:
         """The advance on what this step threw away while it was still needed."""

@@ -71,6 +71,12 @@ class Needs(ABC):
                 if shown is exchange.answer or piece.fact.visible_in(shown):
                     piece.sources.add(exchange.step)
 
+    def shorten(self, step: int, shown: str) -> None:
+        """Take in that only this much of an earlier answer is still in sight."""
+        for piece in self.open.values():
+            if step in piece.sources and not piece.fact.visible_in(shown):
+                piece.sources.remove(step)
+
     def was_used(self, piece: Piece) -> bool:
         return self.is_sure and piece.key not in self.open
 

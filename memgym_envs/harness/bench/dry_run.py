@@ -195,7 +195,7 @@ def _play(
         action = program(obs)
         action = {"task": action} if isinstance(action, str) else action
         checked, label = checked_action(action), text_tool(core.track.tools)[0]
-        reply = checked["reply"] or written_calls(calls_in(checked), label, is_brief=False)
+        reply = checked["reply"] or written_calls(calls_in(checked), label)
         read, written = int(obs["budget"][0]), core.memory.count(reply)
         used.update(calls=1, prompt_tokens=read, completion_tokens=written)
         return action

@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_recorded_episode
+from memgym_envs.memory_spaces.actions import world_text
 from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.model import Model
@@ -62,13 +63,18 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     with bare(env).hooked(Hooks(watch=turns.append)):
         for number, record in enumerate(episode.recording.steps[:step], 1):
             is_chat = isinstance(env.action_space, AnyText)
-            obs, _, _, _, info = env.step(episode.steps[number][0] if is_chat else record["action"])
+            obs, _, _, _, info = env.step(episode.sent_at(number) if is_chat else record["action"])
             _check(number, turns.pop().whole[1:], episode.steps[number][1:])
     return obs, info
 
 
+def _said(messages: Sequence[Message]) -> list[str]:
+    """Without the results of memory operations, which depend on the budget."""
+    return [world_text(text_of(message)).rstrip("\n") for message in messages]
+
+
 def _check(step: int, now: Sequence[Message], recorded: Sequence[Message]) -> None:
-    if _texts(now) != _texts(recorded):
+    if _said(now) != _said(recorded):
         raise ReplayDiverged(
             f"At step {step} the world did not answer as it did in the recording. Make the "
             "environment with the same track and arguments."

@@ -89,11 +89,17 @@ class RecordedEpisode:
     def _is_off_record(self, step: int) -> bool:
         return bool(self._crossings.get(max((n for n in self._crossings if n <= step), default=0)))
 
+    def sent_at(self, step: int) -> Message:
+        """A recording's reply as the policy sent it, which the context may show otherwise."""
+        assert self.recording
+        action = self.recording.steps[step - 1]["action"]
+        calls = calls_in(action)
+        label = text_tool([each for each in self.tools if each["function"]["name"] != "memory"])[0]
+        return step_messages(step, action["reply"], calls, [""] * len(calls), label)[0]
+
     def action_after(self, step: int) -> Message | None:
         if self.recording and step + 1 in self._crossings and self._is_off_record(step):
-            action = self.recording.steps[step]["action"]  # it left no message
-            calls, label = calls_in(action), text_tool(self.tools[:1])[0]
-            return step_messages(step, action["reply"], calls, [""] * len(calls), label)[0]
+            return self.sent_at(step + 1)  # it left no message
         following = self.steps[step + 1] if step + 1 < len(self.steps) else []
         return following[0] if following and following[0]["role"] == "assistant" else None
 
