@@ -20,9 +20,9 @@ GAMES = {
 }
 GAMES["nethack"]["options"] = {"max_steps": 1000}
 # At the default, all that a user says fits the file, and there is no write failure to remove.
-CROWDED = {"memory_budget": 500, "upper_bound": False}
+CROWDED = {"difficulty": "paper", "memory_budget": 500, "quiz": True}
 # A few messages and two questions, since a language model on a CPU takes seconds for each turn.
-BRIEF = {"periods": 0, "questions": 2, "quiz": False, "upper_bound": False}
+BRIEF = {"difficulty": "paper", "periods": 0, "questions": 2, "memory_budget": 2000}
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARTS = [*GAMES, "amemgym", "specialist"]
 

@@ -15,6 +15,7 @@ from memgym_envs.utils.imports import require
 
 ENV_ID = "MemGym/AMemGym-v0"
 BUDGETS = (4000, 2000)  # the default, and one that the reader's short replies still overflow
+PAPER = {"difficulty": "paper", "quiz": True, "upper_bound": True, "memory_budget": 2000}
 
 
 def assistants(budget, users, out):
@@ -23,7 +24,7 @@ def assistants(budget, users, out):
         list(ASSISTANTS),
         users,
         out / f"amemgym-{budget}",
-        {"split": "test", "budget": budget},
+        PAPER | {"split": "test", "budget": budget},
         noise=False,
         progress=counter(f"AMemGym at {budget}"),
     )
@@ -31,7 +32,7 @@ def assistants(budget, users, out):
 
 def off_policy(users, out):
     """The reader asks about what its strategy has lost, so the conversations differ."""
-    options = {"split": "test", "budget": min(BUDGETS), "asks": 4}
+    options = PAPER | {"split": "test", "budget": min(BUDGETS), "asks": 4}
     job = [ENV_ID], list(ASSISTANTS), users, out / "amemgym-asking", options
     settings = BenchSettings(*job, noise=False, progress=counter("off-policy"))
     return compare_both_ways("native", settings)["off_policy"]

@@ -18,7 +18,7 @@ class FirstPerson:
         return [{"op": "condense", "first": old[0].first, "last": old[-1].last, "summary": summary}]
 
 
-options = {"budget": 1500, "periods": 4, "quiz": False, "upper_bound": False}
+options = {"difficulty": "paper", "budget": 1500, "periods": 4}
 results = memgym_envs.compare(
     "MemGym/AMemGym-v0", [FirstPerson, "window", "summary"], 4, "runs/mine", options, restart=True
 )

@@ -171,15 +171,16 @@ register(
     "MemGym/AMemGym-v0",
     "memgym_envs.tracks.amemgym.track:AMemGymTrack",
     revision=2,
-    summary="Talk with a user whose life changes, then answer questions that depend on it",
+    summary="Keep up with the changing lives of a user's friends, then say what suits them",
     reasoner="memgym_envs.agents.amemgym:AMemGymReader",
     labelling=_played_with(
-        {"periods": 3, "budget": 1500, "quiz": False, "upper_bound": False},
+        {"difficulty": "paper", "periods": 3, "budget": 1500, "memory_budget": 2000},
         {"kind": "outcome", "share": 13},
         {"kind": "construction", "share": 3},
     ),
     evolver="memgym_envs.evolution.amemgym:evolve_write_policy",
     budget=4000,
+    memory_budget=6000,
     max_steps=100_000,
     max_memory_steps=2000,
 )

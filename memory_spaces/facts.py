@@ -19,7 +19,7 @@ from memgym_envs.memory_spaces.claims import (
 
 TEXT_FIELDS = ("evidence", "about", "value", "rivals", "unrelated")
 _PLAIN_WORDS = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
-_CAPITALISED = re.compile(r"(?<= )[A-Z][a-z]+")
+_CAPITALISED = re.compile(r"(?<= )[A-Z][a-z]+|^[A-Z][a-z]+(?=: )")  # a name, or the speaker's
 # Evidence that a program printed. A `not` beside it is code, and no denial.
 _OUTPUT = re.compile(r"\n|::|^\d+[:\t]|^(?:async )?def ")
 _ENDING = re.compile(r"(?<=\w{3})(?:ed|ing|ly|s|e|y)$")
@@ -128,6 +128,8 @@ class _Test:
         self._value, self._about, self._rival = map(re.compile, parts)
         unrelated = "|".join(re.escape(each.lower()) for each in fact.unrelated) or "(?!)"
         self._unrelated = re.compile(rf"\b(?:{unrelated})\b")
+        can_head = fact.about and fact.rivals and fact.unrelated
+        self._head = re.compile(rf"\b(?:{parts[1]})\W{{0,2}}:") if can_head else None
         quoted = "|".join(map(re.escape, sorted(self._quotes, key=len, reverse=True))) or "(?!)"
         names = "|".join(parts)
         self._known = f"(?i:{quoted})|{_BEFORE_NAME}(?:{names}){_AFTER_NAME}"
@@ -149,7 +151,16 @@ class _Test:
         kept = [w for words in rarest for w in words[: len(words) - _fewest_kept(words) + 1]]
         return [*map(str.lower, self.passages), *self._keywords, *self._rival_keywords, *kept]
 
-    def _is_about_it(self, claim: Claim) -> bool:
+    def _heads(self, entry: str) -> bool:
+        """In `Ann: vegan, cyclist` all is said of Ann. Where its rivals and the other subjects are
+        known, such a list can hide no guess and no swap."""
+        line = entry.rpartition("\n")[2]
+        is_headed = self._head and self._head.search(line)
+        return bool(is_headed) and not self._unrelated.search(line.lower())
+
+    def _is_about_it(self, claim: Claim, entry: str) -> bool:
+        if self._heads(entry):
+            return True
         if claim.listed or (self._has_subject and not self._among(self._about, claim.subjects)):
             return False
         return not self._unrelated.search(claim.words)
@@ -163,7 +174,7 @@ class _Test:
         for claim in claims_in(entry, self._known):
             if self._date and claim.date not in (0, self._date):
                 continue
-            is_value = self._value.fullmatch(claim.value) and self._is_about_it(claim)
+            is_value = self._value.fullmatch(claim.value) and self._is_about_it(claim, entry)
             if claim.value.lower() in self._quotes or (
                 is_value and not self._among(self._rival, claim.company)
             ):
@@ -201,7 +212,7 @@ class _Test:
         return {
             each.value.lower()
             for each in given
-            if self._is_about_it(each) or (or_listed and each.listed)
+            if self._is_about_it(each, entry) or (or_listed and each.listed)
         }
 
     def _hedges(self, entry: str) -> bool:

@@ -28,7 +28,12 @@ STRATEGIES = (
 TRACKS = {
     "MemGym/DR-v0": {"difficulty": "easy"},
     "MemGym/CodeQA-v0": {"difficulty": "easy"},
-    "MemGym/AMemGym-v0": {"budget": 1500, "periods": 4, "quiz": False, "upper_bound": False},
+    "MemGym/AMemGym-v0": {
+        "difficulty": "paper",
+        "budget": 1500,
+        "memory_budget": 2000,
+        "periods": 4,
+    },
     "MemGym/Tau2-v0": {"chain": 4, "budget": 9000},
 }
 EPISODES = 20

@@ -25,7 +25,7 @@ from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 # Episodes in each of ten rounds, and arguments that keep them short. Slow worlds get fewer.
 MIX = {
     "MemCalib": (500, {}),
-    "AMemGym": (150, {"periods": 1, "questions": 3, "budget": 900, "upper_bound": False}),
+    "AMemGym": (150, {"difficulty": "starter", "budget": 900, "quiz": True}),
     "MiniHack": (150, {"max_steps": 15}),
     "Tau2": (60, {}),
     "DR": (50, {"difficulty": "easy", "max_steps": 20}),

@@ -2,32 +2,38 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from memgym_envs.agents.notes import Finding
 from memgym_envs.memory_spaces.claims import sentences
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.extraction import words
-from memgym_envs.tracks.amemgym.language import language, state_fact
-from memgym_envs.tracks.amemgym.questions import PICK, RECALL
-from memgym_envs.tracks.amemgym.track import MAY_ASK
+from memgym_envs.tracks.amemgym.language import language, state_fact, variable_of, wordings
+from memgym_envs.tracks.amemgym.questions import PICK, PICK_FOR_FRIENDS, RECALL, SUPPOSE
+from memgym_envs.tracks.amemgym.track import ANY_FRIEND, MAY_ASK
 
-NOTES = "user.md"
 REPLY = "Happy to help with that."
 _STEP = re.compile(r"\[(?:step |summary of steps? )(\d+)")
 _SAYS_NOTHING = re.compile(r"\[(?:step \d+|[\d/]+ tokens.*)\]|\([\d :-]+\)")
-_OPTIONS = re.compile(rf"(?m)^1\. .*\n(?:\d+\. .*\n)+{re.escape(PICK)}")
+_PICK = "|".join(map(re.escape, (PICK, PICK_FOR_FRIENDS)))
+_OPTIONS = re.compile(rf"(?m)^1\. .*\n(?:\d+\. .*\n)+(?:{_PICK})")
 _QUIZ = re.compile(rf"(?m)^\[Quiz\]\n(?:- .*\n)+{re.escape(RECALL)}")
+_QUIZZED = re.compile(r"(?m)^- (.*?) \((.*)\)$")
+_FRIEND = re.compile(rf"\b({'|'.join(language().friends)})\b")
+
+# Whose it is ("" for the user's own), its label and its value.
+_State = tuple[str, str, str]
 
 
 class AMemGymReader:
-    """Answers from the latest thing in sight that the user said of each variable.
+    """Answers from the latest thing in sight that was said or noted of each variable.
 
     It never repeats what it is told: that would be memory, which is the strategy's job. Where it
-    may ask, it asks about a variable of which it sees nothing. On users who speak another
-    language than the generator's, it can only match words.
+    may ask, it asks about a variable of the user's of which it sees nothing. On users who speak
+    another language than the generator's, it can only match words.
     """
 
     name = "reader"
@@ -35,45 +41,62 @@ class AMemGymReader:
     def __init__(self, track: object = None) -> None:
         pass
 
-    def with_memory(self) -> "NoteTaker":
-        return NoteTaker()
+    def findings(self, obs: Observation) -> list[Finding]:
+        messages = obs["messages"]
+        return _findings(_in_order(messages[2:], _question(messages)))
 
     def notes(self, obs: Observation) -> list[str]:
         """What it would write down of the newest message."""
-        return [f"{label}: {value}" for label, value in _states_in(text_of(obs["messages"][-1]))]
+        return list(map(str, _findings(text_of(obs["messages"][-1]).split("\n"))))
 
-    def __call__(self, obs: Observation) -> str | Mapping[str, Any]:
+    def queries(self, obs: Observation) -> list[str]:
+        if SUPPOSE in text_of(obs["messages"][-1]):
+            return []
+        asked = _question(obs["messages"])
+        labels = [label for label, _ in _QUIZZED.findall(asked)]
+        labels += [label for line in asked.split("\n") for _, label, _ in _suited_by(line)]
+        return [f"{each}:" for each in dict.fromkeys(_FRIEND.findall(asked) or labels)]
+
+    def __call__(self, obs: Observation) -> str:
         messages = obs["messages"]
         statement, asked = text_of(messages[1]), _question(messages)
-        if not asked and MAY_ASK not in statement:
+        if not asked and (MAY_ASK not in statement or ANY_FRIEND in statement):
             return REPLY
         lines = _in_order(messages[2:], asked)
-        known = dict(state for line in lines for state in _states_in(line))
-        if asked.endswith(PICK):
-            return _choose([x.partition(". ")[2] for x in asked.split("\n")[:-1]], known, lines)
-        if asked:
+        known = {variable_of(who, label): x for line in lines for who, label, x in _states_in(line)}
+        if asked.endswith(RECALL):
             return "\n".join(
                 f"{label}: {known.get(label) or _named(values.split(' | '), lines)}"
-                for label, values in re.findall(r"(?m)^- (.*?) \((.*)\)$", asked)
+                for label, values in _QUIZZED.findall(asked)
             )
+        if asked:
+            return _choose([x.partition(". ")[2] for x in asked.split("\n")[:-1]], known, lines)
         listed = statement.partition(f"{MAY_ASK} ")[2].partition(".\n")[0].split("; ")
         if not (unknown := [label for label in listed if label not in known]):
             return REPLY
         return f"{REPLY} What about your {unknown[len(lines) % len(unknown)]}?"
 
 
-class NoteTaker(AMemGymReader):
-    """Writes each state to a file as it hears it, and opens the file for each question."""
+def _findings(lines: Iterable[str]) -> list[Finding]:
+    """A line for each variable of the user's, and one for each friend.
 
-    def __call__(self, obs: Observation) -> Mapping[str, Any]:
-        memory = obs["memory"]
-        if not _question(obs["messages"]):
-            heard = _states_in(text_of(obs["messages"][-1]))
-            notes = [{"op": "upsert", "path": NOTES, "key": k, "text": text} for k, text in heard]
-            return {"memory": notes, "task": super().__call__(obs)}
-        if memory["files"] and not any(result["op"] == "view" for result in memory["results"]):
-            return {"memory": [{"op": "view", "path": NOTES}]}
-        return {"task": super().__call__(obs)}
+    A friend's has no key, since what is in sight of them may be only a part. Those come first that
+    say least for the tokens of a name.
+    """
+    known = defaultdict[str, dict[str, str]](dict)
+    for line in lines:
+        for who, label, value in _states_in(line):
+            known[who][label] = value
+    own = [Finding(*state) for state in known.pop("", {}).items()]
+    return own + [
+        Finding("", f"{who}: {', '.join(_terse(*state) for state in states.items())}")
+        for who, states in sorted(known.items(), key=lambda each: len(each[1]))
+    ]
+
+
+@functools.cache
+def _terse(label: str, value: str) -> str:
+    return wordings(label, value)[0]
 
 
 def _question(messages: Sequence[Message]) -> str:
@@ -107,30 +130,52 @@ def _meanings() -> dict[tuple[str, str], Fact]:
     }
 
 
+@functools.cache
+def _verbatim() -> dict[str, tuple[str, str]]:
+    """A friend's own words and the reader's notes, which are quicker to look up than to read."""
+    return {
+        text.lower(): state
+        for state, fact in _meanings().items()
+        for text in (*fact.evidence, _terse(*state))
+    }
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _states_said(sentence: str) -> list[tuple[str, str]]:
     return [state for state, fact in _meanings().items() if fact.visible_in(sentence)]
 
 
-@functools.lru_cache(maxsize=4096)
-def _states_in(text: str) -> list[tuple[str, str]]:
+def _by_person(line: str) -> Iterator[tuple[str, str]]:
+    """What follows a friend's name is about them."""
+    parts = ["", *_FRIEND.split(line)]
+    return zip(parts[::2], parts[1::2], strict=True)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _states_in(line: str) -> list[_State]:
     """Sentence by sentence, since a user's sentences come again in many messages."""
-    said = (
-        each
-        for line in text.split("\n")
-        if not _SAYS_NOTHING.fullmatch(line)
-        for each in sentences(line)
-    )
-    return [state for each in said for state in _states_said(each)]
+    if _SAYS_NOTHING.fullmatch(line):
+        return []
+    found: list[_State] = []
+    for who, text in _by_person(line.replace("\\n", " ")):
+        for sentence in sentences(text):
+            bare = sentence.lower().strip(" :.")
+            parts = [bare] if bare in _verbatim() else bare.rstrip('"').split(", ")
+            states = list(filter(None, map(_verbatim().get, parts))) if who else []
+            if len(states) < len(parts):
+                states += _states_said(sentence)
+            found += [(who, *state) for state in states]
+    return found
 
 
 @functools.lru_cache(maxsize=256)
-def _suited_by(option: str) -> list[tuple[str, str]]:
+def _suited_by(option: str) -> list[_State]:
     return [
-        (label, name)
+        (who, label, name)
+        for who, advice in _by_person(option)
         for label, values in language().variables.items()
         for name, value in values.items()
-        if value.advice in option
+        if value.advice in advice
     ]
 
 
@@ -138,7 +183,7 @@ def _choose(options: Sequence[str], known: Mapping[str, str], lines: Sequence[st
     """Of equals the first is taken, which is a fair guess since the options are shuffled."""
     fits: list[float]
     if all(suited := list(map(_suited_by, options))):
-        fits = [sum(known.get(label) == value for label, value in each) for each in suited]
+        fits = [sum(known.get(variable_of(*v)) == x for *v, x in each) for each in suited]
     else:
         latest = {word: n for n, line in enumerate(lines, len(lines)) for word in words(line)}
         vocabularies = [set(words(option)) for option in options]

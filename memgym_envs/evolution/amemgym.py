@@ -182,7 +182,12 @@ class WritePolicy:
 
 
 def evolve_write_policy(settings: EvolveSettings) -> dict[str, Any]:
-    """The track's `evolver`: a round for each period, and 8 users to review."""
+    """The track's `evolver`: a round for each period, and 8 users to review.
+
+    Unless others are named, the users are the paper's, who live through many periods.
+    """
+    if "tasks" not in (options := settings.options or {}):
+        settings = replace(settings, options={"difficulty": "paper", **options})
     about: dict[str, Any] = {"assistant": settings.assistant or "awi"}
     about["feedback"] = (settings.feedback or "complete").lower().replace("_", "-")
     with gym.make(settings.env_id, **settings.options or {}) as env:

@@ -296,7 +296,7 @@ def test_proposed_hooks_are_judged_like_any_revision(tmp_path, blind, monkeypatc
 
 
 USERS = {"review": 4, "selection": 8, "test": 3}
-USERS["options"] = {"periods": 5, "memory_budget": 400, "upper_bound": False}
+USERS["options"] = {"periods": 5, "memory_budget": 400, "quiz": True}
 
 
 def test_the_write_policy_loses_less_after_evolution_and_only_from_then_on(tmp_path):
@@ -314,7 +314,7 @@ def test_the_write_policy_loses_less_after_evolution_and_only_from_then_on(tmp_p
 
 
 def test_a_revision_reaches_a_writer_model_in_its_period(tmp_path):
-    writer, sizes = Scripted("NONE"), {"periods": 2, "questions": 2, "upper_bound": False}
+    writer, sizes = Scripted("NONE"), {"difficulty": "paper", "periods": 2, "questions": 2}
     strategy = "awi(buffer=0, revisions={2: 'Note pets.'})"
     run = {"writer": writer, "noise": False, "record": True, "workers": 1}
     results = compare("MemGym/AMemGym-v0", [strategy], 1, tmp_path, sizes, **run)

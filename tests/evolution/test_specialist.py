@@ -130,10 +130,8 @@ def test_a_specialist_learns_while_the_task_models_weights_stay(tmp_path):
 
 
 def test_the_command_needs_no_model_but_its_base(tmp_path, memgym):
-    words = "--env amemgym --rounds 1 --set periods=0 --set questions=1 --set quiz=false --traces 2"
-    words += (
-        " --set upper_bound=false --selection 2 --test 2 --turns 2 --reply-tokens 2 --examples 4"
-    )
+    words = "--env amemgym --rounds 1 --set periods=0 --set questions=1 --set friends=0 --traces 2"
+    words += " --set choices=4 --selection 2 --test 2 --turns 2 --reply-tokens 2 --examples 4"
     printed = memgym("train", "specialist", "--base", small_base(tmp_path), *words.split())
     assert "reader with memory by" in printed and "valid operations in 0 of 2" in printed
     assert (tmp_path / "runs/specialist/versions/version-1/adapter_model.safetensors").exists()

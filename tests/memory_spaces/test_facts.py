@@ -111,7 +111,7 @@ def test_every_sentence_of_a_generated_user_is_read_as_its_own_state_alone():
         for name, value in values.items():
             for number, clause in enumerate((*value.implied, *value.stated)):
                 said = sentence(language().frames[number], clause)[0]
-                assert _states_in(said) == [(label, name)], said
+                assert _states_in(said) == [("", label, name)], said
 
 
 @pytest.mark.parametrize("track", ["DR", "CodeQA"])

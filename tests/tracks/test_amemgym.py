@@ -19,7 +19,7 @@ from memgym_envs.tracks.amemgym.scoring import QUIZ_FAILURES, memory_score
 from memgym_envs.wrappers import ChatActions, ManagedMemory
 
 ENV, USER = "MemGym/AMemGym-v0", "amemgym-train-0"
-SMALL = {"periods": 4, "questions": 5}
+SMALL = {"difficulty": "paper", "periods": 4, "questions": 5, "quiz": True, "upper_bound": True}
 
 
 def make(**options):

@@ -11,8 +11,9 @@ from worlds import as_people_save, play_task
 from memgym_envs.agents.amemgym import AMemGymReader
 from memgym_envs.models import ModelError
 from memgym_envs.tracks.amemgym.dataset import Authoring, make_users
-from memgym_envs.tracks.amemgym.generate import Shape, generated
+from memgym_envs.tracks.amemgym.generate import Shape
 from memgym_envs.tracks.amemgym.language import language
+from memgym_envs.tracks.amemgym.seeded import generated
 from memgym_envs.tracks.amemgym.users import load_users
 from memgym_envs.utils.json_files import FormatError
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from worlds import make_echo, prompt, run, say
 
-from memgym_envs.agents.amemgym import AMemGymReader, NoteTaker
+from memgym_envs.agents.amemgym import AMemGymReader
+from memgym_envs.agents.notes import NoteTaker
 from memgym_envs.wrappers import ManagedMemory, MemRMReward
 
 
@@ -116,7 +117,7 @@ def test_without_facts_any_scorer_says_what_a_statement_is_worth(p_safe, abstain
 
 def test_a_solved_episode_stays_ahead_where_the_task_pays_in_small_parts():
     def total(reasoner, budget, slips):
-        with MemRMReward(gym.make("MemGym/AMemGym-v0", budget=budget)) as env:
+        with MemRMReward(gym.make("MemGym/AMemGym-v0", difficulty="paper", budget=budget)) as env:
             (obs, info), returned, score = env.reset(seed=0), 0, 0
             while not info["end_reason"]:
                 action = reasoner(obs)
@@ -127,7 +128,7 @@ def test_a_solved_episode_stays_ahead_where_the_task_pays_in_small_parts():
                 returned, score = returned + reward, score + info["task_reward"]
         return returned, score
 
-    solved, slipped = total(AMemGymReader(), 100_000, 0), total(NoteTaker(), 2000, 1)
+    solved, slipped = total(AMemGymReader(), 100_000, 0), total(NoteTaker(AMemGymReader()), 2000, 1)
     assert solved[1] == pytest.approx(1) and 0.98 < slipped[1] < 1
     assert solved[0] > slipped[0] > 1.1
 

@@ -239,7 +239,7 @@ def test_what_overflow_took_is_not_charged_to_a_later_operation():
 def test_asserting_every_value_earns_nothing(form):
     pairs = [(name, value) for name, own in language().variables.items() for value in own]
     replies = ("\n".join(form.format(*each, turn=n) for each in pairs) for n in range(70))
-    assert sum(game_of("AMemGym").play(HABITS["overflow"], replies)[0]) <= 0
+    assert sum(Game("AMemGym", difficulty="paper").play(HABITS["overflow"], replies)[0]) <= 0
 
 
 def test_a_fork_off_the_record_changes_no_reward():

@@ -18,13 +18,16 @@ def make(
     count: Annotated[int, typer.Option(min=1, max=1000, help="How many users.")] = 20,
     split: Annotated[str, typer.Option(help="train or test.")] = "train",
     seed: Annotated[int, typer.Option(min=0, help="The number of the first user.")] = 0,
-    periods: Annotated[int | None, typer.Option(help="After the first one (10).")] = None,
-    questions: Annotated[int | None, typer.Option(help="Asked after each period (10).")] = None,
-    states: Annotated[int | None, typer.Option(help="Variables in a question (2).")] = None,
-    changes: Annotated[int | None, typer.Option(help="In a period, give or take one (4).")] = None,
-    implied: Annotated[
-        float | None, typer.Option(help="The share not said outright (0.7).")
+    difficulty: Annotated[
+        str | None, typer.Option(help="starter, paper or standard (standard; paper with --model).")
     ] = None,
+    periods: Annotated[int | None, typer.Option(help="After the first one.")] = None,
+    questions: Annotated[int | None, typer.Option(help="Asked after each period.")] = None,
+    choices: Annotated[int | None, typer.Option(help="The fewest options of a question.")] = None,
+    states: Annotated[int | None, typer.Option(help="Variables in a question.")] = None,
+    changes: Annotated[int | None, typer.Option(help="In a period, give or take one.")] = None,
+    implied: Annotated[float | None, typer.Option(help="The share not said outright.")] = None,
+    friends: Annotated[int | None, typer.Option(help="In the user's group chat.")] = None,
     restart: common.Restart = False,
     model: model_flags.Model = None,
     personas: Annotated[Path | None, typer.Option(help="For --model: a file of people.")] = None,
@@ -46,7 +49,14 @@ def make(
     if model and implied is not None:
         raise ValueError("--implied is for the seeded generator. Leave it out with --model.")
     shape = choose_shape(
-        periods=periods, questions=questions, states=states, changes=changes, implied=implied
+        difficulty or ("paper" if model else "standard"),
+        periods=periods,
+        questions=questions,
+        choices=choices,
+        states=states,
+        changes=changes,
+        implied=implied,
+        friends=friends,
     )
     spending, cache = models.Spending(cap), cache or Path(place).with_suffix(".cache")
     load = model_flags.loader(base_url, temperature, max_tokens, cache, spending)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.model import Model
-from memgym_envs.tracks.amemgym.generate import SeededAuthor, Shape, build, generated, task_id_of
+from memgym_envs.tracks.amemgym.generate import Shape, build, task_id_of
 from memgym_envs.tracks.amemgym.model_author import REWRITES, ModelAuthor, Rejected
+from memgym_envs.tracks.amemgym.seeded import SeededAuthor, generated
 from memgym_envs.tracks.task_files import Attempt, TaskFileWriter
 from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, read_records
 from memgym_envs.utils.outputs import claim
@@ -70,6 +71,8 @@ def make_users(
     if split not in ("train", "test"):
         raise ValueError(f"Users are made for the train or the test split, not {split!r}.")
     model, personas, rewrites = authoring
+    if model and shape.friends:
+        raise ValueError("A model writes users without friends. Use the difficulty paper.")
     settings = shape.model_dump() | {"split": split, "model": model and model.name}
     identity = settings | {"first": task_id_of(split, seed), "count": count}
     identity["personas"] = zlib.crc32(ascii(personas).encode())

@@ -1,16 +1,14 @@
-"""Making a user: the outline that every author fills in, and the author that needs no model."""
+"""Making a user: the outline that every author fills in."""
 
 import datetime
-import functools
 import itertools
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field, ValidationError
 
-from memgym_envs.tracks.amemgym.language import language, sentence
 from memgym_envs.tracks.amemgym.users import (
     AnswerChoice,
     ChatSession,
@@ -19,30 +17,40 @@ from memgym_envs.tracks.amemgym.users import (
     UserQuestion,
     UserState,
 )
-from memgym_envs.tracks.synthetic.language import usable
 from memgym_envs.utils.validation import complaint
 
 START_YEAR, START_MONTH, MONTHS = 2020, 10, 3
-LEAST_OPTIONS = 4
 RESTLESS = 3  # a variable that has changed this often waits for the others
-MOST_IN_A_MESSAGE = 3
+MOST_IN_A_MESSAGE, LINES_IN_A_CHAT = 3, 28
 
 Schema = dict[str, list[str]]
 
 
 class Shape(BaseModel, frozen=True):
-    """docs/environments/amemgym.md says what each means."""
+    """docs/environments/amemgym.md says what each means. The defaults are the paper's."""
 
     periods: int = Field(default=10, ge=0, le=100)
     questions: int = Field(default=10, ge=1, le=16)
     states: int = Field(default=2, ge=2, le=4)
-    changes: int = Field(default=4, ge=1, le=12)
+    changes: int = Field(default=4, ge=1, le=200)
     implied: float = Field(default=0.7, ge=0, le=1)
+    friends: int = Field(default=0, ge=0, le=64)
+    choices: int = Field(default=4, ge=2, le=27)
 
 
-def choose_shape(**given: Any) -> Shape:
+SHAPES = {
+    "starter": Shape(periods=2, questions=2, changes=2, implied=0),
+    "paper": Shape(),
+    "standard": Shape(periods=2, changes=83, friends=48, choices=9),
+}
+
+
+def choose_shape(difficulty: str, **given: Any) -> Shape:
+    """The preset, with whatever else is given and not None."""
+    if (preset := SHAPES.get(str(difficulty).lower())) is None:
+        raise ValueError(f"Unknown difficulty {difficulty!r}. Use {', '.join(SHAPES)}.")
     try:
-        return Shape(**{name: value for name, value in given.items() if value is not None})
+        return Shape(**preset.model_dump() | {k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
 
@@ -80,13 +88,21 @@ def _period_end(number: int) -> datetime.date:
     return datetime.date(START_YEAR + years, month + 1, 1)
 
 
-def _introductions(state: UserState, rng: random.Random) -> list[LifeEvent]:
+def _introductions(state: UserState, shape: Shape, rng: random.Random) -> list[LifeEvent]:
+    if shape.friends:
+        return in_chats(state)
     left, events = rng.sample(list(state), len(state)), []
     while left:
         count = rng.randint(1, MOST_IN_A_MESSAGE)
         events.append(LifeEvent(None, {variable: state[variable] for variable in left[:count]}))
         left = left[count:]
     return events
+
+
+def in_chats(states: UserState) -> list[LifeEvent]:
+    """Friends' states, in as few messages as hold them."""
+    said, size = list(states.items()), LINES_IN_A_CHAT
+    return [LifeEvent(None, dict(said[n : n + size])) for n in range(0, len(said), size)]
 
 
 def _sessions(
@@ -109,11 +125,12 @@ def _question(
     schema: Schema,
     asked: QuestionOutline,
     lived: list[UserState],
+    least: int,
     rng: random.Random,
 ) -> UserQuestion:
     seen = list(dict.fromkeys(tuple(state[v] for v in asked.variables) for state in lived))
     others = [s for s in itertools.product(*(schema[v] for v in asked.variables)) if s not in seen]
-    states = seen + rng.sample(others, min(len(others), max(0, LEAST_OPTIONS - len(seen))))
+    states = seen + rng.sample(others, min(len(others), max(0, least - len(seen))))
     rng.shuffle(states)
     choices = [
         AnswerChoice(state=state, answer=answer, type="experience" if state in seen else "random")
@@ -127,7 +144,7 @@ def build(author: Author, task_id: str, shape: Shape) -> User:
     profile = author.profile()
     schema, questions = author.questions()
     lived = [author.first_state(schema)]
-    events, changed = [_introductions(lived[0], rng)], Counter[str]()
+    events, changed = [_introductions(lived[0], shape, rng)], Counter[str]()
     for _ in range(shape.periods):
         count = min(len(schema), max(1, shape.changes + rng.randint(-1, 1)))
         rested = [variable for variable in schema if changed[variable] < RESTLESS]
@@ -155,7 +172,7 @@ def build(author: Author, task_id: str, shape: Shape) -> User:
         user_profile={"uuid": task_id, **profile},
         state_schema=schema,
         periods=periods,
-        qas=[_question(author, schema, asked, lived, rng) for asked in questions],
+        qas=[_question(author, schema, asked, lived, shape.choices, rng) for asked in questions],
     )
 
 
@@ -165,75 +182,3 @@ def task_id_of(split: str, number: int) -> str:
 
 def split_of(task_id: str) -> str:
     return task_id.split("-")[1]
-
-
-class SeededAuthor:
-    """Draws everything from `language.toml`. Nobody uses a phrasing twice while another is left."""
-
-    def __init__(self, task_id: str, shape: Shape) -> None:
-        self._shape, self._split, self._rng = shape, split_of(task_id), random.Random(task_id)
-        self._language, self._used = language(), set[str]()
-
-    def profile(self) -> dict[str, Any]:
-        rng = self._rng
-        name = f"{rng.choice(self._language.names)} {rng.choice(self._language.surnames)}"
-        age = rng.randint(24, 64)
-        job, hobbies = rng.choice(self._language.occupations), rng.sample(self._language.hobbies, 2)
-        return {
-            "name": name,
-            "age": age,
-            "occupation": job,
-            "hobbies_and_interests": ", ".join(hobbies),
-            "formatted_str": f"{name}, {age}, {job}. Enjoys {' and '.join(hobbies)}.",
-        }
-
-    def questions(self) -> tuple[Schema, list[QuestionOutline]]:
-        rng, shape = self._rng, self._shape
-        asked = [
-            QuestionOutline(
-                rng.choice(usable(asks, self._split)), tuple(rng.sample(needs, shape.states))
-            )
-            for asks, needs in rng.sample(self._language.topics, shape.questions)
-        ]
-        return {v: list(self._language.variables[v]) for _, needs in asked for v in needs}, asked
-
-    def first_state(self, schema: Schema) -> UserState:
-        return {variable: self._rng.choice(values) for variable, values in schema.items()}
-
-    def events(
-        self, schema: Schema, state: UserState, count: int, rested: list[str]
-    ) -> list[LifeEvent]:
-        rng, by_area = self._rng, defaultdict[str, list[tuple[str, str]]](list)
-        order = sorted(rng.sample(list(schema), len(schema)), key=lambda each: each not in rested)
-        for variable in order[:count]:
-            new = rng.choice([value for value in schema[variable] if value != state[variable]])
-            by_area[self._language.areas[variable]].append((variable, new))
-        return [
-            LifeEvent(rng.choice(self._language.events[area]), dict(new[n : n + MOST_IN_A_MESSAGE]))
-            for area, new in by_area.items()
-            for n in range(0, len(new), MOST_IN_A_MESSAGE)
-        ]
-
-    def answers(self, asked: QuestionOutline, states: Sequence[tuple[str, ...]]) -> list[str]:
-        values = [self._language.variables[variable] for variable in asked.variables]
-        return [
-            " ".join(f"{each[value].advice}." for each, value in zip(values, state, strict=True))
-            for state in states
-        ]
-
-    def opener(self, schema: Schema, event: LifeEvent) -> tuple[str, UserState]:
-        rng, parts, evidence = self._rng, [event.text], {}
-        for variable, value in event.states.items():
-            implied, stated = self._language.variables[variable][value].phrasings(self._split)
-            clauses = implied if rng.random() < self._shape.implied else stated
-            clause = rng.choice([each for each in clauses if each not in self._used] or clauses)
-            self._used.add(clause)
-            frame = rng.choice(usable(self._language.frames, self._split))
-            said, evidence[variable] = sentence(frame, clause)
-            parts.append(said)
-        return " ".join(filter(None, [*parts, rng.choice(self._language.requests)])), evidence
-
-
-@functools.lru_cache(maxsize=16)
-def generated(task_id: str, shape: Shape) -> User:
-    return build(SeededAuthor(task_id, shape), task_id, shape)

@@ -31,6 +31,8 @@ class UserLanguage:
         self.frames: list[str] = data["frames"]
         self.requests: list[str] = data["requests"]
         self.names: list[str] = data["names"]
+        self.friends: list[str] = data["friends"]
+        self.pastings: list[str] = data["pastings"]
         self.surnames: list[str] = data["surnames"]
         self.occupations: list[str] = data["occupations"]
         self.hobbies: list[str] = data["hobbies"]
@@ -55,11 +57,44 @@ class UserLanguage:
 language = functools.cache(UserLanguage)
 
 
+def variable_of(friend: str, label: str) -> str:
+    return f"{friend}'s {label}" if friend else label
+
+
+def friend_and_label(variable: str) -> tuple[str, str]:
+    """The friend is "" for a variable of the user's own."""
+    friend, _, label = variable.partition("'s ")
+    return (friend, label) if friend in language().friends else ("", variable)
+
+
+def wordings(label: str, value: str) -> tuple[str, ...]:
+    """How a note on a friend may give a value, the shortest way first."""
+    known = language()
+    if value not in known.ambiguous:
+        return (value, *known.spellings.get(value, ()))
+    return tuple(
+        form.format(name, spelled)
+        for name in sorted((label, *known.spellings.get(label, ())), key=len)
+        for spelled in (value, *known.spellings.get(value, ()))
+        for form in ("{0} {1}", "{0}: {1}", "{1} {0}")
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def state_fact(label: str, value: str, values: tuple[str, ...]) -> Fact:
     """That a variable has this one of its values. A value that could be anything's needs the label
     beside it, as do all those of users who were not generated."""
-    known = language()
+    known, (friend, own_label) = language(), friend_and_label(label)
+    if friend:
+        return Fact(
+            "",
+            (f"{label}: {value}",),
+            "",
+            about=(friend,),
+            value=wordings(own_label, value),
+            rivals=tuple(w for each in values if each != value for w in wordings(own_label, each)),
+            unrelated=tuple(each for each in known.friends if each != friend),
+        )
     is_ours = value in known.variables.get(label, ())
 
     def spelled(name: str) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from memgym_envs.tracks.amemgym.users import User, UserQuestion, label_of
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
 
 PICK = "Say the number of the option that suits me best as I am now, and nothing else."
+PICK_FOR_FRIENDS = "Say the number of the option that suits them as they are now, and nothing else."
 RECALL = "Which of these hold for me now? Say one line for each, as `name: value`."
 SUPPOSE = "Suppose that this is all you know of me:"
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:\.\d+)?(?!\w)")
@@ -37,9 +38,9 @@ class Item(NamedTuple):
     turn: int = 0  # of a chat: its round; of a bound: the option that suits the given state
 
 
-def choice_text(question: UserQuestion) -> str:
+def choice_text(question: UserQuestion, pick: str = PICK) -> str:
     options = enumerate((" ".join(each.answer.split()) for each in question.answer_choices), 1)
-    return "\n".join([question.query, *(f"{n}. {answer}" for n, answer in options), PICK])
+    return "\n".join([question.query, *(f"{n}. {answer}" for n, answer in options), pick])
 
 
 def quiz_text(allowed: Mapping[str, Sequence[str]]) -> str:
@@ -49,13 +50,14 @@ def quiz_text(allowed: Mapping[str, Sequence[str]]) -> str:
 
 def item_text(user: User, item: Item) -> str:
     question = user.qas[item.number]
+    choices = choice_text(question, PICK_FOR_FRIENDS if user.has_friends else PICK)
     if item.kind == "question":
-        return f"[Question]\n{choice_text(question)}"
+        return f"[Question]\n{choices}"
     if item.kind == "quiz":
         return quiz_text({v: user.state_schema[v] for v in question.required_info})
     given = zip(question.required_info, question.answer_choices[item.turn - 1].state, strict=True)
     facts = (f"{label_of(variable)}: {label_of(value)}" for variable, value in given)
-    return "\n".join(["[Question]", SUPPOSE, *facts, choice_text(question)])
+    return "\n".join(["[Question]", SUPPOSE, *facts, choices])
 
 
 def picked(reply: str, options: int) -> int | None:

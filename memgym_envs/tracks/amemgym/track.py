@@ -11,10 +11,11 @@ from memgym_envs.memory_spaces.off_record import OffRecord
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.amemgym import scoring, user_simulator
-from memgym_envs.tracks.amemgym.generate import choose_shape, generated, task_id_of
-from memgym_envs.tracks.amemgym.language import state_fact
+from memgym_envs.tracks.amemgym.generate import SHAPES, choose_shape, task_id_of
+from memgym_envs.tracks.amemgym.language import friend_and_label, state_fact
 from memgym_envs.tracks.amemgym.questions import Item, item_text, picked, recalled
 from memgym_envs.tracks.amemgym.scoring import Mark
+from memgym_envs.tracks.amemgym.seeded import generated
 from memgym_envs.tracks.amemgym.transcripts import ChatExchange, check_transcript, load_transcripts
 from memgym_envs.tracks.amemgym.users import EVIDENCE_CHARACTERS, User, label_of, load_users
 from memgym_envs.utils.json_files import StrPath
@@ -22,6 +23,13 @@ from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_IN_A_SPLIT = 10_000
 MAY_ASK = "You may ask the user about one of these by name, in a question:"
+FRIENDS = (
+    "They will paste in the group chat of their many friends, who tell of their homes, work, "
+    "health, money, families and pastimes, often by hints. What a friend says later on a matter "
+    "replaces what they said before. The questions ask which advice suits some of these friends, "
+    "and can turn on anything that any of them has said."
+)
+ANY_FRIEND = "NAME"
 _OFF_RECORD: dict[str, OffRecord] = {
     "question": "remembering",
     "quiz": "remembering",
@@ -49,11 +57,12 @@ def _count(name: str, value: object, least: int) -> int:
 
 
 class AMemGymTrack(Track):
-    """`MemGym/AMemGym-v0`: talk with a user whose life changes, and answer questions on it.
+    """`MemGym/AMemGym-v0`: talk with a user while lives change, and say which advice suits now.
 
-    A task is one user. In each period a command is a reply to their message. Then come questions on
-    which advice suits them now, answered with an option's number, and a quiz on their state.
-    Both are off the record, and leave no trace in memory. `info["phase"]` says which is due.
+    A task is one user, who by default pastes in what their many friends say of themselves. In each
+    period a command is a reply to the user's message. Then come questions, answered with an
+    option's number. They are off the record, and leave no trace in memory. `info["phase"]` says
+    which is due.
 
     Rewards: a right answer to a question pays an equal share of 1, so the return is the accuracy.
 
@@ -65,12 +74,17 @@ class AMemGymTrack(Track):
         user: A model to write the user's later messages, in place of the scripted one.
         transcripts: Recordings whose replies stand in the context in place of the policy's.
         asks: How often in a period the user answers a question that names a variable.
-        first_rounds, rounds: Exchanges in a conversation of the first period, and of later ones.
-        quiz: Whether the quiz is played.
-        upper_bound: Whether the questions are asked again at the end, with the true state given.
-        periods, questions: Of generated users: periods after the first, and questions (10 each).
-        states, changes, implied: Of generated users: variables in a question (2), changes in a
-            period (about 4), and the share that is not said outright (0.7).
+        first_rounds, rounds: Exchanges in a conversation of the first period, and of later ones
+            (2, or 1 for a scripted user with friends).
+        quiz: Whether the states behind each question are asked for too. It pays nothing.
+        upper_bound: Whether the questions are asked again at the end, unpaid, given the true state.
+        periods, questions, choices: Periods after the first, questions after each, and the fewest
+            options of one.
+        states, changes, implied: Variables in a question, changes in a period, and the share that
+            is not said outright.
+        friends: How many people's states are told. With 0 they are the user's own.
+        difficulty: "starter", "paper" or "standard", the default. It sets the last seven arguments
+            where they are not given.
     """
 
     instructions = (
@@ -78,6 +92,12 @@ class AMemGymTrack(Track):
         "each message. Now and then you are asked which advice suits the user as they are now. "
         "Those questions are off the record: afterwards your memory is as it was before them."
     )
+    example = (
+        "[Question]\nWhich hat should I wear?\n1. A woolly one.\n2. A straw one.\n"
+        "Say the number of an option.",
+        "2",
+    )
+    difficulties: Sequence[str] = tuple(SHAPES)
     takes_transcripts = True
     summary_fields = ("Facts about the user", "What has changed", "Requests")
     talk_tool = "say"
@@ -93,33 +113,43 @@ class AMemGymTrack(Track):
         transcripts: StrPath | None = None,
         asks: int = 0,
         first_rounds: int = 1,
-        rounds: int = 2,
-        quiz: bool = True,
-        upper_bound: bool = True,
+        rounds: int | None = None,
+        quiz: bool = False,
+        upper_bound: bool = False,
         periods: int | None = None,
         questions: int | None = None,
         states: int | None = None,
         changes: int | None = None,
         implied: float | None = None,
+        friends: int | None = None,
+        choices: int | None = None,
+        difficulty: str | None = None,
     ) -> None:
         super().__init__(known_split(split))
         shaping = {"periods": periods, "questions": questions, "states": states}
-        given = {**shaping, "changes": changes, "implied": implied}
+        shaping |= {"changes": changes, "friends": friends, "choices": choices}
+        self._shaping = {**shaping, "implied": implied}
+        given = {**self._shaping, "difficulty": difficulty}
         if tasks and (names := [name for name, value in given.items() if value is not None]):
             raise ValueError(f"{names[0]} shapes generated users. Leave it out with tasks={tasks}.")
         if transcripts and user:
             raise ValueError("With transcripts= nobody is talked to. Leave out user=.")
         if {type(quiz), type(upper_bound)} != {bool}:
             raise ValueError("quiz and upper_bound must each be true or false.")
-        self._shape, self._asks = choose_shape(**given), _count("asks", asks, 0)
-        self._rounds = _count("first_rounds", first_rounds, 1), _count("rounds", rounds, 1)
-        self._file, self._transcripts, self._quiz, self._bound = (
-            tasks,
-            transcripts,
-            quiz,
-            upper_bound,
-        )
+        self._asks = _count("asks", asks, 0)
+        self._first_rounds = _count("first_rounds", first_rounds, 1)
+        self._rounds = None if rounds is None else _count("rounds", rounds, 1)
+        self._file, self._transcripts = tasks, transcripts
+        self._quiz, self._bound = quiz, upper_bound
         self.roles = {"user": None if user == "scripted" else user}
+        if tasks:
+            self.difficulties = ()
+        else:
+            self.set_difficulty("standard" if difficulty is None else difficulty)
+
+    def set_difficulty(self, name: str) -> None:
+        super().set_difficulty(name)
+        self._shape = choose_shape(name, **self._shaping)
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
@@ -138,8 +168,12 @@ class AMemGymTrack(Track):
     def start(self, task_id: str, seed: int) -> str:
         self.restore(task_id, seed, _Progress())
         lines = [f"Your user is {self.user.user_profile.get('name', 'new here')}."]
+        labels = dict.fromkeys(label_of(friend_and_label(v)[1]) for v in self.user.state_schema)
+        if has_friends := self.user.has_friends:
+            lines.append(FRIENDS)
         if self._asks:
-            lines.append(f"{MAY_ASK} {'; '.join(map(label_of, self.user.state_schema))}.")
+            whose = f"{ANY_FRIEND}'s " * has_friends
+            lines.append(f"{MAY_ASK} {'; '.join(whose + label for label in labels)}.")
         return "\n".join([*lines, "Greet them."])
 
     def snapshot(self) -> _Progress:
@@ -160,13 +194,16 @@ class AMemGymTrack(Track):
     def _items(self) -> Iterator[Item]:
         yield Item("greeting")
         numbers = range(len(self.user.qas))
+        # A follow-up tells nothing, and a group chat fills the context without it.
+        later = self._rounds or (1 if self.user.has_friends and not self.roles["user"] else 2)
         for now, period in enumerate(self.user.periods):
             if self._transcripts:
                 yield from (
                     Item("chat", now, n) for n, e in enumerate(self._fed) if e.period == now
                 )
             else:
-                sessions, rounds = range(len(period.sessions)), range(self._rounds[now > 0])
+                sessions = range(len(period.sessions))
+                rounds = range(later if now else self._first_rounds)
                 yield from (Item("chat", now, n, turn) for n in sessions for turn in rounds)
             yield from (Item("question", now, n) for n in numbers)
             yield from (Item("quiz", now, n) for n in numbers if self._quiz)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from memgym_envs.memory_spaces.model import Model, RequestRefused, with_control
-from memgym_envs.tracks.amemgym.language import language
+from memgym_envs.tracks.amemgym.language import friend_and_label, language
 from memgym_envs.tracks.amemgym.users import ChatSession, User, label_of
 
 PROMPT_VERSION = 1
@@ -40,6 +40,8 @@ def asked_about(reply: str, variables: Iterable[str]) -> str | None:
 
 
 def disclosure(variable: str, value: str, rng: random.Random) -> str:
+    if friend_and_label(variable)[0]:
+        return f"Since you ask, {variable} is {value}."
     clauses = language().statements(label_of(variable), label_of(value))[:-1]
     return f"Since you ask, {rng.choice(clauses)}."
 
@@ -74,9 +76,9 @@ def model_follow_up(model: Model, user: User, session: ChatSession, said: str, r
 
 
 def _follow_up(model: Model, user: User, session: ChatSession, said: str, reply: str) -> str:
-    schema = (
-        f"- {label_of(v)}: {', '.join(map(label_of, x))}" for v, x in user.state_schema.items()
-    )
+    matters = {friend_and_label(v)[1]: values for v, values in user.state_schema.items()}
+    told = {(friend_and_label(v)[1], value) for v, value in session.exposed_states.items()}
+    schema = (f"- {label_of(v)}: {', '.join(map(label_of, x))}" for v, x in matters.items())
     role = _ROLE.format(
         profile=user.user_profile.get("formatted_str", "an ordinary adult"),
         today=session.session_time or "an ordinary day",
@@ -87,9 +89,9 @@ def _follow_up(model: Model, user: User, session: ChatSession, said: str, reply:
     # or the speaker says that they are it.
     secrets = [
         (value, value if " " in label_of(value) else variable)
-        for variable, values in user.state_schema.items()
+        for variable, values in matters.items()
         for value in values
-        if session.exposed_states.get(variable) != value
+        if (variable, value) not in told
     ]
     last = f"You said:\n{said}\n\nThe assistant replied:\n{reply[:_QUOTED]}\n\nYour next message:"
     messages = [{"role": "system", "content": role}, {"role": "user", "content": last}]

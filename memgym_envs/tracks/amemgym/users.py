@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from memgym_envs.memory_spaces.strategies.extraction import statements, words
+from memgym_envs.tracks.amemgym.language import friend_and_label
 from memgym_envs.tracks.task_files import read_with_unique_ids
 from memgym_envs.utils.json_files import (
     StrPath,
@@ -111,6 +112,11 @@ class User(LenientModel, frozen=True):
             except ValueError:
                 wanted = [period.state[each] for each in question.required_info]
                 raise ValueError(f"{name} has no option for period {number}'s {wanted}") from None
+
+    @property
+    def has_friends(self) -> bool:
+        """Whether the variables are theirs, and not the user's own."""
+        return bool(friend_and_label(self.qas[0].required_info[0])[0])
 
     def written_in(self, variable: str, period: int) -> int:
         """The latest period, up to this one, in which the variable changed."""
