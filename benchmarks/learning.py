@@ -30,6 +30,9 @@ import learn_memory  # isort: skip
 
 # The tracks on which memory counts at the defaults and an episode is quick, with a run's episodes.
 EPISODES = {"DR": 320, "CodeQA": 160, "AMemGym": 128}
+OPTIONS = {
+    "AMemGym": {"difficulty": "paper", "quiz": True, "upper_bound": True, "memory_budget": 2000},
+}
 LEARNERS = {
     "group baseline": learn_memory.learn,
     "PPO": partial(learning_ppo.learn, first_logits=learn_memory.FIRST_LOGITS),
@@ -43,10 +46,14 @@ REWARDS = {
 CHECKPOINTS, TEST_TASKS = 8, 20
 
 
-def held_out(env_id, policies):
+def made(track, **options):
+    return gym.make(f"MemGym/{track}-v0", **OPTIONS.get(track, {}), **options)
+
+
+def held_out(track, policies):
     """Each one's mean score on the first test tasks. They take turns, so a task is made once."""
     players = [(policy, np.random.default_rng(0)) for policy in policies]
-    with learn_memory.Pages(gym.make(env_id, split="test")) as env:
+    with learn_memory.Pages(made(track, split="test")) as env:
         scores = [
             [
                 learn_memory.play(env, *each, seed=0, options={"task_id": task})[1]
@@ -60,15 +67,15 @@ def held_out(env_id, policies):
 def learnt(track, learner, reward, seed):
     """The held-out score at each checkpoint, and the last policy."""
     torch.set_num_threads(1)
-    env_id, episodes = f"MemGym/{track}-v0", EPISODES[track]
+    episodes = EPISODES[track]
     history = [(0, learn_memory.softmax(np.array([learn_memory.FIRST_LOGITS] * 2)))]
     # No reward depends on an event's own P(SAFE), and scoring those would take half the time.
     unscored = mock.patch.object(Change, "pair", lambda _: ([], []))
-    with unscored, learn_memory.Pages(REWARDS[reward](gym.make(env_id))) as env:
+    with unscored, learn_memory.Pages(REWARDS[reward](made(track))) as env:
         history += LEARNERS[learner](env, episodes, seed)
     marks = np.linspace(0, episodes, CHECKPOINTS + 1)[1:]
     policies = [[policy for done, policy in history if done <= mark][-1] for mark in marks]
-    curve = held_out(env_id, policies)
+    curve = held_out(track, policies)
     return {"curve": curve, "policy": policies[-1].round(3).tolist()}
 
 
@@ -80,7 +87,7 @@ def fixed_scores(track):
     }
     policies["untrained"] = learn_memory.softmax(np.array(learn_memory.FIRST_LOGITS))
     tables = [np.array([row] * 2) for row in policies.values()]
-    return dict(zip(policies, held_out(f"MemGym/{track}-v0", tables), strict=True))
+    return dict(zip(policies, held_out(track, tables), strict=True))
 
 
 def episodes_to(level, along, curve):
