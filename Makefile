@@ -4,7 +4,7 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --di
 CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.py \
 	tests/test_formats.py tests/test_project.py
 
-.PHONY: demo test-quick test lint gpu-check
+.PHONY: demo test-quick test lint digests gpu-check
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,mask,summary \
@@ -18,6 +18,10 @@ test-quick: .venv/test
 
 test: .venv/dev
 	$(PYTEST)
+
+# After raising a track's revision.
+digests: .venv/dev
+	$(BIN)/python tests/support/revisions.py
 
 gpu-check: .venv/dev
 	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest tests/test_gpu.py

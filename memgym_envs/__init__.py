@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from memgym_envs.evolution.run import evolve
     from memgym_envs.forks import Snapshot, VectorSnapshot, restore, snapshot
     from memgym_envs.harness.bench.compare import compare
+    from memgym_envs.harness.bench.suite import run_suite
     from memgym_envs.harness.metrics.behaviour import behaviour
     from memgym_envs.harness.paper_api import (
         AgentAction,
@@ -57,6 +58,7 @@ __all__ = [
     "register",
     "replay",
     "restore",
+    "run_suite",
     "snapshot",
 ]
 
@@ -72,6 +74,7 @@ _LAZY = {
     "evolution.run": ("evolve",),
     "harness.metrics.behaviour": ("behaviour",),
     "harness.bench.compare": ("compare",),
+    "harness.bench.suite": ("run_suite",),
     "harness.replay.divergence": ("ObservationReplayRunner",),
     "harness.replay.go_live": ("compute_auto_fork_step", "fork"),
     "harness.paper_api": ("AgentAction", "BaseAgent", "BaseMemoryEnvironment", "BaseRunner"),

@@ -59,6 +59,14 @@ def env_ids() -> list[str]:
     return list(ENTRIES)
 
 
+def _registration(env_id: str) -> tuple[Any, ...]:
+    return ENTRIES[env_id], dict(gym.spec(env_id).kwargs)
+
+
+def is_as_shipped(env_id: str) -> bool:
+    return _registration(env_id) == _SHIPPED[env_id]
+
+
 def _played_with(options: Mapping[str, Any], *recipes: dict[str, Any]) -> list[dict[str, Any]]:
     return [each | {"options": options} for each in recipes]
 
@@ -194,3 +202,19 @@ register(  # one step and no events, so there is nothing to label
     memory_budget=4000,
     max_steps=20,
 )
+
+_SHIPPED = {env_id: _registration(env_id) for env_id in ENTRIES}
+
+# How many test tasks each suite takes of a track. Their scores run up to 1, and memory decides
+# them. That leaves out the games, and MemCalib, in whose one step no strategy acts.
+SUITES: Mapping[str, Mapping[str, int]] = {
+    "standard": {
+        "MemGym/SWE-v0": 10,
+        "MemGym/DR-v0": 20,
+        "MemGym/CodeQA-v0": 20,
+        "MemGym/Tau2-v0": 10,
+        "MemGym/WebArena-v0": 20,
+        "MemGym/AMemGym-v0": 10,
+    },
+    "quick": {"MemGym/DR-v0": 3, "MemGym/CodeQA-v0": 3, "MemGym/AMemGym-v0": 3},
+}

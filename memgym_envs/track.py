@@ -93,6 +93,17 @@ class Track(ABC):
         """Whether `facts` covers the running task. Where it does not, MEMRM estimates them."""
         return type(self).facts is not Track.facts
 
+    def task_contents(self) -> Any:
+        """Asked just after `start`: the whole task as plain data, later pages and answers included.
+
+        Results and recordings keep its digest, so it must hold no path and no time.
+        """
+        return list(self.facts())
+
+    def guess_score(self) -> float:
+        """The score that blind guesses earn on the running task, which a suite counts as 0."""
+        return 0.0
+
     def shown_as(self, command: str) -> str:
         """Asked just before `act`: what the context will show in place of the command."""
         return command

@@ -13,6 +13,7 @@ from memgym_envs.memory_spaces.context import Context
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
+from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
@@ -97,6 +98,8 @@ class RecordTrajectory(MemoryWrapper):
             "tools": self._core.tools,
             "step": info["step"],
         }
+        if not info["step"]:
+            header["contents_digest"] = data_digest(self._core.track.task_contents())
         self._write(header | self._changes(self._core.memory.state))
 
     def step(self, action: Any) -> StepReturn:

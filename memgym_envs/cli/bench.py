@@ -1,7 +1,7 @@
 """`memgym bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,17 +10,39 @@ from memgym_envs.cli.view import name_report
 from memgym_envs.harness.bench.compare import BenchSettings, run_bench
 from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.dry_run_report import dry_run_report
+from memgym_envs.harness.bench.headline import suite_report
 from memgym_envs.harness.bench.off_policy import compare_both_ways, on_policy_run, report_both_ways
+from memgym_envs.harness.bench.suite import play_suite, suite_settings
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.models import Spending
 from memgym_envs.registry import DEFAULT_ENV
 from memgym_envs.utils.outputs import DefaultPath
 
+_FIXED_BY_A_SUITE = {
+    "env": "--env",
+    "episodes": "--episodes",
+    "trials": "--trials",
+    "budget": "--budget",
+    "split": "--split",
+    "settings": "--set",
+    "seed": "--seed",
+    "off_policy": "--off-policy",
+}
+
 
 def bench(
+    context: typer.Context,
+    suite: Annotated[
+        str | None, typer.Option(help="Fixed tasks across the tracks: standard or quick.")
+    ] = None,
     env: Annotated[str, typer.Option(help="Ids, with commas between.")] = DEFAULT_ENV,
     strategy: Annotated[
-        str, typer.Option(help="Names or module:Class, with commas. none and full always run.")
+        str,
+        typer.Option(
+            "--strategy",
+            "--strategies",
+            help="Names or module:Class, with commas. none and full always run.",
+        ),
     ] = "none,full,window,mask,notes",
     episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
     trials: Annotated[
@@ -44,8 +66,8 @@ def bench(
     sample: Annotated[int, typer.Option(min=0, help="Or keep this many, for the report.")] = 2,
     pictures: Annotated[bool, typer.Option(help="Record game frames and screenshots.")] = False,
     noise: Annotated[
-        bool, typer.Option(help="Run none twice, to show the noise.")
-    ] = BenchSettings.noise,
+        bool | None, typer.Option(help="Run none twice, to show the noise. On, except in a suite.")
+    ] = None,
     fork: Annotated[
         bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
     ] = None,
@@ -70,6 +92,8 @@ def bench(
     cache: model_flags.Cache = None,
 ) -> None:
     """Compare memory strategies on the same tasks. A killed run resumes."""
+    if suite is not None:
+        _check_flags(context)
     env_ids = [common.find_env(name) for name in split_names(env, ",") or [env]]
     budgets = _budgets(budget)
     options = common.env_options(
@@ -79,37 +103,38 @@ def bench(
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
     )
+    local = workers or common.DEFAULT_WORKERS  # a dry run uses no cluster
     with common.progress_bar(transient=dry_run) as update:
-        run = BenchSettings(
-            env_ids,
-            split_names(strategy, ","),
-            episodes,
-            place,
-            options,
-            seed=seed,
-            workers=1 if dry_run else common.count_workers(workers, ray, cap),
-            processes=True,
-            ray=ray,
-            scorer=scorer,
-            record=record,
-            sample=sample,
-            pictures=pictures,
-            progress=lambda done, total: update("episodes", done, total),
-            embedder=embedder,
-            text_actions=text_actions,
-            trials=trials,
-            budgets=budgets,
-            noise=noise,
-            fork=fork,
-            restate=restate,
-            restart=restart,
-            model=model,
-            writer=writer,
-            load=load,
-        )
+        how: dict[str, Any] = {
+            "workers": local if dry_run else common.count_workers(workers, ray, cap),
+            "processes": True,
+            "ray": ray,
+            "scorer": scorer,
+            "record": record,
+            "sample": sample,
+            "pictures": pictures,
+            "progress": lambda done, total: update("episodes", done, total),
+            "embedder": embedder,
+            "text_actions": text_actions,
+            "noise": suite is None if noise is None else noise,
+            "fork": fork,
+            "restate": restate,
+            "restart": restart,
+            "model": model,
+            "writer": writer,
+            "load": load,
+        }
+        names = split_names(strategy, ",")
+        if suite is None:
+            how |= {"seed": seed, "trials": trials, "budgets": budgets}
+            run = BenchSettings(env_ids, names, episodes, place, options, **how)
+        else:
+            run = suite_settings(suite, names, place, **how)
         if dry_run:
             first = on_policy_run(off_policy, run)[0] if off_policy else run
             results = estimate_run(first, max_tokens)
+        elif suite:
+            results = play_suite(suite, run)
         else:
             results = compare_both_ways(off_policy, run) if off_policy else run_bench(run)
     if dry_run:
@@ -117,9 +142,17 @@ def bench(
         if off_policy:
             common.console.print("The second run of --off-policy is not counted.")
         return
-    common.print_report(report_both_ways(results), Path(place))
+    common.print_report((suite_report if suite else report_both_ways)(results), Path(place))
     model_flags.report_spending(spending)
     name_report(Path(place))
+
+
+def _check_flags(context: typer.Context) -> None:
+    sources = {flag: context.get_parameter_source(name) for name, flag in _FIXED_BY_A_SUITE.items()}
+    if given := [flag for flag, source in sources.items() if source and source.name != "DEFAULT"]:
+        raise ValueError(
+            f"A suite's tasks are fixed, so leave out {', '.join(given)}, or leave out --suite."
+        )
 
 
 def _budgets(text: str) -> list[int]:

@@ -21,7 +21,7 @@ from memgym_envs.evolution.specialist import ExampleLimits, Specialist
 from memgym_envs.evolution.task_splits import STAGES, TaskSplits
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, reasoner_for
-from memgym_envs.harness.provenance import fingerprints, named_strategies, scaffolds_in
+from memgym_envs.harness.provenance import fingerprints, named_strategies, revisions, scaffolds_in
 from memgym_envs.harness.settings import takes
 from memgym_envs.memory_spaces.scaffold import find_scaffold, read_scaffold
 from memgym_envs.models.cache import Cache
@@ -59,7 +59,7 @@ def run_loop(
     if program is at_random and not isinstance(subject, Scaffolds):
         raise ValueError("The random reviewer edits only scaffolds.")
     stored = {"env": env_id, "options": options, "seed": seed, **counts, **about}
-    stored |= roles.settings()
+    stored |= roles.settings() | {"revisions": revisions([env_id])}
     stored |= {"reviewer": client.settings() if client else reviewer, "start": subject.start}
     stored = as_stored(stored | {"fingerprints": fingerprints({}, options)})
     given_models = settings.model, settings.writer, reviewer

@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs import __version__
+from memgym_envs.env import MemoryEnv
+from memgym_envs.memory_spaces.messages import without_status
 from memgym_envs.memory_spaces.strategies.parser import parse, parse_name, split_names
 from memgym_envs.models import Client
+from memgym_envs.registry import ENTRIES
 from memgym_envs.utils.credentials import redacted
+from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.stored_settings import described
 
 _LIBRARIES = ("gymnasium", "numpy", "openai", "torch", "transformers", "sentence_transformers")
@@ -40,6 +44,18 @@ def versions() -> dict[str, str]:
     used = (name for name in _LIBRARIES if name in sys.modules)
     found = {name: metadata.version(name) for name in used}
     return {"memgym": __version__, "python": platform.python_version(), **found}
+
+
+def revisions(env_ids: Iterable[str]) -> dict[str, int]:
+    """For a run's settings, so that it is not resumed on other tasks."""
+    return {each: ENTRIES[each].revision if each in ENTRIES else 1 for each in env_ids}
+
+
+def episode_digests(env: MemoryEnv) -> dict[str, str]:
+    """Just after a reset. The task's is the same under any strategy, budget and model."""
+    system, statement = (without_status(m["content"]) for m in env.memory.context.messages[:2])
+    task = [env.world_seed, statement, env.track.task_contents(), env.track.files(), env.max_steps]
+    return {"task_digest": data_digest(task), "prompt_digest": data_digest([system, env.tools])}
 
 
 def fingerprints(strategies: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, str]:

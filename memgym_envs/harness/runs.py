@@ -17,6 +17,7 @@ from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.provenance import episode_digests
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
@@ -127,7 +128,8 @@ def play_episode(
         else:
             if record and record.manifest and recorder and recorder.path:
                 record.manifest.note(recorder.path)
-            figures = play(env, sharing or reasoner, *start)
+            figures = {**episode_digests(bare(env)), "chance": bare(env).track.guess_score()}
+            figures |= play(env, sharing or reasoner, *start)
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
     return {
         **job._asdict(),
@@ -177,7 +179,10 @@ def run_jobs(
     """
     count, processes, ray = workers
     keeps_all = record is not None and record.seeds is None
-    settings = json.dumps([options, keeps_all, scorer], sort_keys=True, default=described)
+    restated = [models.restate] if models.restate else []  # stored journals lack it
+    settings = json.dumps(
+        [options, keeps_all, scorer, *restated], sort_keys=True, default=described
+    )
     keys = {job: hashlib.sha256(f"{job.key}{settings}".encode()).hexdigest() for job in jobs}
     played = {job: journal.done[key] for job, key in keys.items() if key in journal.done}
     finished = iter(range(len(played), len(jobs) + 1))

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.provenance import fingerprints
+from memgym_envs.harness.provenance import fingerprints, revisions
 from memgym_envs.harness.workers import in_parallel
 from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.registry import DEFAULT_ENV
@@ -60,7 +60,8 @@ def check_tasks(
         return result
 
     chosen, done = list(dict.fromkeys(ids or known)), itertools.count(1)
-    with claim(out, "tasks check", settings | {"ids": sorted(set(ids))}, restart=restart) as output:
+    identity = settings | {"ids": sorted(set(ids)), "revisions": revisions([env_id])}
+    with claim(out, "tasks check", identity, restart=restart) as output:
         work = partial(check, output.journal)
         results = in_parallel(work, chosen, workers, lambda: progress(next(done), len(chosen)))
         graded = sum(bool(result["reference"]) for result in results)

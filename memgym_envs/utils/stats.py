@@ -1,5 +1,6 @@
 """The few statistics that the standard library and numpy lack."""
 
+import functools
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
@@ -21,6 +22,7 @@ def mean_ranks(values: NDArray[Any]) -> NDArray[Any]:
     return ranks
 
 
+@functools.cache
 def t_quantile(probability: float, degrees: int) -> float:
     """Student's t, whose density is a power of a cosine when t is written as a tangent."""
     edges = np.linspace(0, np.pi / 2, 20_001)

@@ -25,9 +25,20 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changes(earlier: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    """In words, or nothing. A setting that the earlier run did not know of is no change."""
-    return "; ".join(
+    """In words, or nothing. A setting that the earlier run did not know of is no change.
+
+    The exception is the tracks' `revisions`, which were all 1 before they were stored.
+    """
+    earlier = as_stored(earlier)
+    revisions = earlier.pop("revisions", {})
+    revised = [
+        f"the tasks of {env_id} were at revision {revisions.get(env_id, 1)} and are at {revision}"
+        for env_id, revision in settings.get("revisions", {}).items()
+        if revisions.get(env_id, 1) != revision and (env_id in revisions or not revisions)
+    ]
+    others = [
         f"{name} was {value!s:.200} and is {settings.get(name)!s:.200}"
-        for name, value in as_stored(earlier).items()
+        for name, value in earlier.items()
         if value != settings.get(name)
-    )
+    ]
+    return "; ".join(revised + others)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs import rm
 from memgym_envs.evolution import ledger
+from memgym_envs.harness.bench.headline import suite_report
 from memgym_envs.harness.bench.off_policy import report_both_ways
 from memgym_envs.harness.logs.reader import stored_format
 from memgym_envs.harness.replay import timeline
@@ -122,6 +123,8 @@ def _chosen(candidates: Sequence[_Candidate], tasks: int) -> list[tuple[int, _Ca
 def _sections(results: Mapping[str, Any]) -> list[Section]:
     if results["settings"].get("command") == "replay":
         return replay_report(results)
+    if "suite" in results:
+        return suite_report(results)
     if "comparisons" in results and all("figures" in row for row in results["rows"]):
         return report_both_ways(results)
     return [table("Results", _EARLY_COLUMNS, results["rows"])]  # as the first releases wrote them

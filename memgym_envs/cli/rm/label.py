@@ -19,6 +19,7 @@ from memgym_envs.harness.labelling.recipes import (
 from memgym_envs.harness.labelling.run import RowRecord, label_logs, label_tracks, write_rows
 from memgym_envs.harness.logs.reader import log_files, stored_format
 from memgym_envs.harness.model_roles import EXTRACTIVE, load_roles
+from memgym_envs.harness.provenance import revisions
 from memgym_envs.memory_spaces.strategies.parser import split_names
 from memgym_envs.rm.rows import FORMAT
 from memgym_envs.utils.outputs import DefaultPath, claim
@@ -124,6 +125,7 @@ def label(
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "seed": seed}
     chosen |= {"test_tasks": test_tasks, "rows": rows, **roles.settings()}
+    chosen["revisions"] = revisions(recipe.env for recipe in recipes if rows)
     inputs = [
         file for each in logs or () for file in log_files(each) if stored_format(file) != FORMAT
     ]

@@ -26,6 +26,7 @@ from memgym_envs.cli.train.shared import (
     choose_settings,
     train_and_report,
 )
+from memgym_envs.harness.provenance import revisions
 from memgym_envs.training.grpo_batches import GrpoBatches
 from memgym_envs.training.text_env import Setup
 from memgym_envs.utils.outputs import DefaultPath
@@ -61,7 +62,7 @@ def grpo(
     shaping = weight, cap, facts, gate, scorer_device, abstain
     setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
     about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
-    about |= setup.shaping() | {"one_decision": one_decision}
+    about |= setup.shaping() | {"one_decision": one_decision, "revisions": revisions([setup.env])}
     with contextlib.closing(GrpoBatches(setup, chosen, one_decision, ray)) as source:
         test = partial(bench_command, env, settings, budget, "self" if seat == "both" else seat)
         place = out or DefaultPath("runs/grpo")

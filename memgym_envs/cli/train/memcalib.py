@@ -17,6 +17,7 @@ from memgym_envs.cli.train.shared import (
     choose_settings,
     train_and_report,
 )
+from memgym_envs.harness.provenance import revisions
 from memgym_envs.training.memcalib import ETA
 from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.utils.outputs import DefaultPath
@@ -39,6 +40,7 @@ def memcalib(
     options = common.env_options(settings)
     source = MemCalibBatches(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
+    about["revisions"] = revisions([common.find_env("memcalib")])
     test = partial(bench_command, "memcalib", settings, None, "none")
     place = out or DefaultPath("runs/memcalib")
     train_and_report(

@@ -18,6 +18,7 @@ from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.provenance import (
     fingerprints,
     named_strategies,
+    revisions,
     scaffolds_in,
     versions,
 )
@@ -38,7 +39,8 @@ class BenchSettings(RunSettings):
     Args:
         env_ids: One registered id, or several.
         strategies: Names, classes or instances, in a list or in a dict that names them.
-        episodes: For each strategy. Tasks repeat only once all have been used.
+        episodes: For each strategy, or a dict of that by id. Tasks repeat only once all have been
+            used.
         out: The folder for the results.
         options: Arguments of `gym.make`.
         seed: Orders the tasks, and is the first episode's seed.
@@ -63,7 +65,7 @@ class BenchSettings(RunSettings):
 
     env_ids: Sequence[str] | str
     strategies: Iterable[Any] | Mapping[str, Any]
-    episodes: int
+    episodes: int | Mapping[str, int]
     out: StrPath
     options: Mapping[str, Any] | None = None
     _: KW_ONLY
@@ -86,7 +88,8 @@ class BenchSettings(RunSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         smallest = min(self.budgets, default=None)
-        at_least(1, episodes=self.episodes, trials=self.trials, budgets=smallest)
+        fewest = min(map(self.episodes_of, self.envs), default=None)
+        at_least(1, episodes=fewest, trials=self.trials, budgets=smallest)
         at_least(0, restate=self.restate)
         if self.restate and self.model is not None:
             raise ValueError("--restate is for the embedded reasoner. Leave out it or --model.")
@@ -104,6 +107,10 @@ class BenchSettings(RunSettings):
     def sweep(self) -> list[int | None]:
         return list(dict.fromkeys(self.budgets)) or [None]
 
+    def episodes_of(self, env_id: str) -> int:
+        given = self.episodes
+        return given.get(env_id, 0) if isinstance(given, Mapping) else given
+
     def named(self) -> dict[str, Any]:
         """Every strategy that plays, by its name."""
         return (
@@ -111,11 +118,11 @@ class BenchSettings(RunSettings):
         )
 
     def jobs(self, names: Sequence[str]) -> list[EpisodeJob]:
-        options = self.options or {}
+        options, seed, trials = self.options or {}, self.seed, self.trials
         return [
             job
             for env_id in self.envs
-            for planned in plan(env_id, names, self.episodes, self.seed, options, self.trials)
+            for planned in plan(env_id, names, self.episodes_of(env_id), seed, options, trials)
             for job in _variants(planned, self.sweep, self.noise)
         ]
 
@@ -163,6 +170,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "scorer": settings.scorer,
             "options": options,
             "envs": env_ids,
+            "revisions": revisions(env_ids),
             "strategies": list(named),
             "episodes": episodes,
             "trials": settings.trials,
@@ -175,7 +183,8 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "fingerprints": fingerprints(named, options),
         }
     )
-    seeds = None if record else range(seed, seed + min(settings.sample, episodes))
+    sampled = min([settings.sample, *map(settings.episodes_of, env_ids)])
+    seeds = None if record else range(seed, seed + sampled)
     identity = stored | {"sequel": follow_up and follow_up.settings}
     identity |= {"pictures": True} if settings.pictures else {}
     inputs = options, settings.model, settings.writer, scaffolds_in(named.values())
@@ -205,7 +214,11 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "version": 1,
             "settings": stored,
             "versions": versions(),
-            "rows": [row for group in groups for row in scores.summarise(group)],
+            "rows": [
+                row | {"revision": stored["revisions"][row["env"]]}
+                for group in groups
+                for row in scores.summarise(group)
+            ],
             "noise": [row for group in groups for row in scores.summarise(group, again=True)],
             "comparisons": [pair for group in groups for pair in scores.comparisons(group)],
             "usage": scores.total_usage(played),

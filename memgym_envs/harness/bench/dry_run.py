@@ -1,5 +1,6 @@
 """What a comparison would cost, from a few episodes in which programs stand in for the models."""
 
+import itertools
 import re
 import time
 import zlib
@@ -23,6 +24,7 @@ from memgym_envs.harness.factory import (
 )
 from memgym_envs.harness.model_roles import EXTRACTIVE, ModelRoles
 from memgym_envs.harness.runs import NO_MODELS, EpisodeJob
+from memgym_envs.harness.workers import in_parallel
 from memgym_envs.memory_spaces.actions import calls_in, checked_action, text_tool, written_calls
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import Reply
@@ -43,7 +45,7 @@ from memgym_envs.models.backend import ChatRequest
 if TYPE_CHECKING:
     from memgym_envs.harness.bench.compare import BenchSettings
 
-# An environment's sample grows to this many tasks, or until this time is up.
+# An environment's sample grows to this many tasks, while another fits its share of this time.
 SAMPLE_TASKS, SAMPLE_SECONDS = 10, 10.0
 SAMPLE_STEPS = 1000  # a game could go on for minutes
 COUNTS = ("calls", "prompt_tokens", "completion_tokens")
@@ -150,20 +152,28 @@ def _samples(
     fork: bool,
 ) -> dict[tuple[str, int | None], list[_Sample]]:
     """The plan's first tasks under each strategy and budget. A second run costs as the first."""
-    seeds = list(dict.fromkeys(job.seed for job in jobs))[: min(SAMPLE_TASKS, settings.episodes)]
+    size = min(SAMPLE_TASKS, settings.episodes_of(jobs[0].env))
+    seeds = list(dict.fromkeys(job.seed for job in jobs))[:size]
     due = [job for job in jobs if job.seed in seeds and not job.again]
     samples: dict[tuple[str, int | None], list[_Sample]] = defaultdict(list)
-    deadline = time.monotonic() + SAMPLE_SECONDS
-    for seed in seeds:
-        parent: ActionTrace | None = () if fork else None
-        for job in sorted((j for j in due if j.seed == seed), key=lambda job: not job.is_full):
-            settings.progress(sum(map(len, samples.values())), len(due))
-            sample = _play(
-                job, settings.options or {}, models.branch(), named[job.strategy], parent
-            )
-            samples[job.strategy, job.budget].append(sample)
-            parent = sample.trace if fork and job.is_full else parent
-        if sample.problem or time.monotonic() > deadline:
+    start, done = time.monotonic(), itertools.count(1)
+
+    def play(job: EpisodeJob) -> _Sample:
+        parent = (() if job.is_full else samples["full", None][-1].trace) if fork else None
+        return _play(job, settings.options or {}, models.branch(), named[job.strategy], parent)
+
+    def tick() -> None:
+        settings.progress(next(done), len(due))
+
+    settings.progress(0, len(due))
+    for count, seed in enumerate(seeds, 1):
+        for is_first in (True, False):
+            batch = [j for j in due if j.seed == seed and (fork and j.is_full) == is_first]
+            played = in_parallel(play, batch, settings.workers, tick)
+            for job, sample in zip(batch, played, strict=True):
+                samples[job.strategy, job.budget].append(sample)
+        with_another = (time.monotonic() - start) * (count + 1) / count
+        if played[-1].problem or with_another > SAMPLE_SECONDS / len(settings.envs):
             break
     return samples
 

@@ -8,11 +8,11 @@ from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.tables import Section, about_strategies, about_usage, as_second_runs, table
 
 _STRATEGY = {"strategy": ("strategy", "{}")}
-_GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
+GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
 _SCORES = {
     **_STRATEGY,
     "score": ("score", "{:.2f}"),
-    **_GAIN,
+    **GAIN,
     "memory_score": ("memory score", "{:.2f}"),
     "steps": ("steps", "{:.1f}"),
     "cost": ("tokens", "{:,.0f}"),
@@ -25,10 +25,11 @@ _DETAILS = {
     "memory_budget": ("memory budget", "{:,}"),
     "writer_tokens": ("writer tokens", "{:,.0f}"),
 }
-_PAIRS = {**_STRATEGY, "baseline": ("over", "{}"), **_GAIN}
+_PAIRS = {**_STRATEGY, "baseline": ("over", "{}"), **GAIN}
 
 
-def bench_report(results: Mapping[str, Any]) -> list[Section]:
+def bench_report(results: Mapping[str, Any], brief: bool = True) -> list[Section]:
+    """Without `brief`, each environment's tables are kept out of the terminal."""
     settings, sections = results["settings"], []
     for env, budget in dict.fromkeys((row["env"], row["budget"]) for row in results["rows"]):
         rows, noise, pairs = (
@@ -37,14 +38,14 @@ def bench_report(results: Mapping[str, Any]) -> list[Section]:
         )
         options = {**settings["options"], "budget": budget}
         trials = f" x {settings['trials']} trials" if settings["trials"] > 1 else ""
-        title = (
-            f"{env}: reasoner {rows[0]['reasoner']}, {settings['episodes']} episodes{trials} each"
-        )
+        count = counts[env] if isinstance(counts := settings["episodes"], Mapping) else counts
+        title = f"{env}: reasoner {rows[0]['reasoner']}, {count} episodes{trials} each"
         title += "".join(f", {name}={value}" for name, value in options.items())
         again = as_second_runs(noise)
         sections.append(table(title, _SCORES, rows + again, _notes(rows + again, settings)))
         sections += _details(rows) + _about_the_track(rows, settings["trials"])
         sections.append(table("Between any two", _PAIRS, pairs)._replace(brief=False))
+    sections = [each._replace(brief=each.brief and brief) for each in sections]
     sections += about_usage(results["usage"])
     refused = Counter(
         e["strategy"] for e in results["episodes"] if e.get("end_reason") == "model_refused"
@@ -116,16 +117,7 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
         low, high = f"{min(detectable):.2f}", f"{max(detectable):.2f}"
         span = low if low == high else f"{low} to {high}, by strategy"
         notes.append(f"The smallest gain that this run would detect 4 times in 5 is {span}.")
-    if not settings["model"]:
-        notes.append(
-            f"The {first['reasoner']} is a program: this shows what information survives, not how "
-            "a language model behaves."
-        )
-    notes += [
-        f"The reasoner is the {row['reasoner']} for {row['strategy']}."
-        for row in rows
-        if row["reasoner"] != first["reasoner"]
-    ]
+    notes += about_reasoners(rows, settings)
     if all(row["episodes"] and not row["gain_ci"] for row in rows):
         notes.append("Intervals are over tasks, and only one was played. So there is none.")
     elif not first["memory_binds"] and all(row["episodes"] for row in rows):
@@ -133,6 +125,36 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             "Memory does not bind here (the interval for full includes zero), so there is no "
             "memory score. Try a smaller --budget or more --episodes."
         )
+    if first.get("task_digest"):
+        notes.append(
+            f"The tasks are at revision {first['revision']}, with the digest "
+            f"{first['task_digest']}. That of the prompts is {first['prompt_digest']}."
+        )
+    return notes + about_mishaps(rows, settings) + about_strategies(rows)
+
+
+def about_reasoners(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> list[str]:
+    def reasoners(strategy: str) -> str:
+        names = (row["reasoner"] for row in rows if row["strategy"] == strategy)
+        return ", the ".join(dict.fromkeys(names))
+
+    usual = reasoners(rows[0]["strategy"])
+    if settings["model"]:
+        notes = [f"The reasoner is {usual}."]
+    else:
+        notes = [
+            f"A program played: the {usual}. This shows what information survives, not how a "
+            "language model behaves."
+        ]
+    return notes + [
+        f"The reasoner is the {own} for {strategy}."
+        for strategy in dict.fromkeys(row["strategy"] for row in rows)
+        if (own := reasoners(strategy)) != usual
+    ]
+
+
+def about_mishaps(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> list[str]:
+    notes = []
     if stalled := sum(row["stalled"] for row in rows):
         notes.append(f"{stalled} episodes ended because too many replies held no action.")
         if "://" in (settings["model"] or {}).get("address", "") and not settings["text_actions"]:
@@ -142,4 +164,4 @@ def _notes(rows: Sequence[Mapping[str, Any]], settings: Mapping[str, Any]) -> li
             f"{overflows} prompts were too long for the model, and were sent without their oldest "
             "steps. Where that befell full, it is no true ceiling."
         )
-    return notes + about_strategies(rows)
+    return notes

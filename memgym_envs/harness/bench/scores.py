@@ -13,6 +13,7 @@ from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.stats import mean, t_quantile
 
 BOOTSTRAPS = 4000
@@ -120,6 +121,7 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
                 "reasoner": own[0]["reasoner"],
                 "writer": own[0].get("writer"),
                 "embedder": own[0].get("embedder"),
+                **{name: _digest(own, name) for name in ("task_digest", "prompt_digest")},
                 "episodes": len(kept),
                 "lost_episodes": len(own) - len(kept),
                 "score": mean(episode["score"] for episode in kept),
@@ -133,6 +135,11 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
             }
         )
     return rows
+
+
+def _digest(episodes: Sequence[Episode], name: str) -> str | None:
+    digests = [episode.get(name) for episode in episodes]
+    return data_digest(digests) if all(digests) else None
 
 
 def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:

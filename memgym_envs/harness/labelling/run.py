@@ -19,6 +19,7 @@ from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.logged_episodes import with_summaries
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
 from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.provenance import revisions
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.registry import ENTRIES
@@ -85,6 +86,7 @@ def label_tracks(
 
     def key(job: LabelJob) -> str:
         settings = [job.recipe._replace(share=0), job.number, seed, trials, models.settings()]
+        settings.append(revisions([job.recipe.env]))
         return hashlib.sha256(json.dumps(settings, default=described).encode()).hexdigest()
 
     def keep(job: LabelJob, record: RowRecord) -> None:

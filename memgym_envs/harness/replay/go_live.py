@@ -6,8 +6,9 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.provenance import revisions
 from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_recorded_episode
-from memgym_envs.memory_spaces.actions import world_text
+from memgym_envs.memory_spaces.actions import calls_in, world_text
 from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.model import Model
@@ -15,7 +16,14 @@ from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.memory_spaces.spaces import AnyText
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.tokens import token_counter
-from memgym_envs.track import ReplayDiverged
+from memgym_envs.track import ReplayDiverged, Track
+from memgym_envs.utils.digests import data_digest
+from memgym_envs.wrappers.recording.trajectory import Trajectory
+
+_ADVICE = (
+    "Make the environment with the same track and arguments. If an earlier MemGym made the "
+    "recording, the changelog has the arguments that give its tasks, or else record it again."
+)
 
 
 def _texts(messages: Sequence[Message]) -> list[str]:
@@ -49,7 +57,7 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     """Reset, and take the recording's first `step` actions again, so that no policy is asked.
 
     The environment's own strategy and budget apply. Raises `ReplayDiverged` where the world
-    answers otherwise than it did.
+    answers otherwise than it did, or the task is another one.
     """
     episode = as_recorded_episode(recording)
     if not episode.recording or (header := episode.recording.header)["step"] != 0:
@@ -57,7 +65,15 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
     if step is None or not 0 <= step < len(episode.steps):
         raise ValueError(f"The recording has steps 0 to {len(episode.steps) - 1}, not {step}.")
     options: Info = {name: header[name] for name in ("task_id", "world_seed") if name in header}
+    track = bare(env).track
+    if header["task_id"] not in track.task_ids:
+        raise ValueError(
+            f"There is no task {header['task_id']!r} in the {track.split} split. {_ADVICE}"
+        )
+    if "contents_digest" not in header and revisions([episode.source])[episode.source] > 1:
+        _check_whole(track, episode.recording, episode.steps)
     obs, info = env.reset(seed=header["seed"], options=options)
+    digest = data_digest(track.task_contents())
     _check(0, obs["messages"][1:], episode.steps[0][1:])
     turns: list[Transition] = []
     with bare(env).hooked(Hooks(watch=turns.append)):
@@ -65,6 +81,8 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
             is_chat = isinstance(env.action_space, AnyText)
             obs, _, _, _, info = env.step(episode.sent_at(number) if is_chat else record["action"])
             _check(number, turns.pop().whole[1:], episode.steps[number][1:])
+    if header.get("contents_digest", digest) != digest:
+        raise ReplayDiverged(f"The task starts as recorded, but differs later on. {_ADVICE}")
     return obs, info
 
 
@@ -75,7 +93,24 @@ def _said(messages: Sequence[Message]) -> list[str]:
 
 def _check(step: int, now: Sequence[Message], recorded: Sequence[Message]) -> None:
     if _said(now) != _said(recorded):
-        raise ReplayDiverged(
-            f"At step {step} the world did not answer as it did in the recording. Make the "
-            "environment with the same track and arguments."
-        )
+        raise _diverged(step)
+
+
+def _check_whole(track: Track, recording: Trajectory, steps: Sequence[Sequence[Message]]) -> None:
+    """With no digest, only the later steps can show that a task which starts alike is another."""
+    if track.runs_code:  # its output need not repeat, and its statement tells the task
+        return
+    if track.start(recording.task_id, recording.header["world_seed"]) not in _texts(steps[0])[1]:
+        raise _diverged(0)
+    for number, record in enumerate(recording.steps, 1):
+        shown = "\n".join(_texts(steps[number][1:]))
+        commands = [call["task"] for call in calls_in(record["action"]) if "task" in call]
+        for command in commands[: max(len(commands) - shown.count("Not run: "), 0)]:
+            if track.act(command).text not in shown:
+                raise _diverged(number)
+
+
+def _diverged(step: int) -> ReplayDiverged:
+    return ReplayDiverged(
+        f"At step {step} the world did not answer as it did in the recording. {_ADVICE}"
+    )

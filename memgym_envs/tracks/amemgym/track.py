@@ -3,6 +3,7 @@
 import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.facts import Fact
@@ -175,6 +176,13 @@ class AMemGymTrack(Track):
             whose = f"{ANY_FRIEND}'s " * has_friends
             lines.append(f"{MAY_ASK} {'; '.join(whose + label for label in labels)}.")
         return "\n".join([*lines, "Greet them."])
+
+    def task_contents(self) -> Any:
+        asked = [item_text(self.user, item) for item in self._schedule if item.kind in _OFF_RECORD]
+        return self.user, self._schedule, asked, self._fed
+
+    def guess_score(self) -> float:
+        return fmean(1 / len(question.answer_choices) for question in self.user.qas)
 
     def snapshot(self) -> _Progress:
         return self._progress

@@ -113,6 +113,9 @@ class MemCalibTrack(Track):
             return f"{IN_FILES}\n\n{self.row.asking}"
         return self.row.prompt()
 
+    def task_contents(self) -> Any:
+        return self.row
+
     def snapshot(self) -> _Progress:
         return self._progress
 

@@ -12,7 +12,7 @@ from memgym_envs.tracks.swe.evidence import BugEvidence, evidence_for, faulty_li
 from memgym_envs.tracks.swe.grading import clean_copy, edited_paths, grade
 from memgym_envs.tracks.swe.shell_track import SUBMIT_ADVICE, ShellTrack
 from memgym_envs.tracks.swe.sources import Files
-from memgym_envs.tracks.swe.tasks import Bug, SweTask, load_tasks
+from memgym_envs.tracks.swe.tasks import Bug, SweTask, load_tasks, task_line
 from memgym_envs.tracks.swe.verdicts import unless_idle
 from memgym_envs.tracks.swe.workspace import fixed_files, given_files, open_workspace
 from memgym_envs.utils.json_files import StrPath
@@ -97,6 +97,9 @@ class SweTrack(ShellTrack[Sandbox]):
         self._enter(sandbox, state[1])
         sandbox.share("bin/submit", SUBMIT_ADVICE)
         self._faults = [(bug, faulty_line(task, bug), evidence_for(task, bug)) for bug in task.bugs]
+
+    def task_contents(self) -> str:
+        return task_line(self._task, None)
 
     def snapshot(self) -> tuple[SandboxState, str]:
         return self._running().snapshot(), self._long_output

@@ -100,6 +100,9 @@ class SyntheticTrack(Track):
         self.restore(task_id, seed, _Progress())
         return self.instance.statement
 
+    def task_contents(self) -> Any:
+        return self._steps
+
     def snapshot(self) -> _Progress:
         return self._progress
 

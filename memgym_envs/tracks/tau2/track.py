@@ -164,6 +164,11 @@ class Tau2Track(Track):
             return f"{self._length} calls are waiting. Call {DONE} to take the first."
         return f"Case {case_of(task_id)}.\n{self._open_call()}"
 
+    def task_contents(self) -> Any:
+        tasks = (self.tasks.tasks[name] for name in self._chain.task_ids)
+        timed = {"initial_state": {"message_history"}}  # tau2 stamps messages as it loads them
+        return self._chain, [(task.model_dump(exclude=timed), history_of(task)) for task in tasks]
+
     def snapshot(self) -> _Progress:
         return copy.deepcopy(self._progress)
 

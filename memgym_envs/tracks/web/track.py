@@ -96,6 +96,9 @@ class WebTrack(Track):
         page = self._screen.show(sight, min(self._characters, OPENING_CHARACTERS))
         return f"Task {task_id}\n{self._task.instruction}\n\n{page}"
 
+    def task_contents(self) -> Any:
+        return sorted(self._task.files.items()), self._task.solution, self._characters
+
     def _open(self) -> PageState:
         """The app as the task starts, in another browser if this one is broken."""
         try:

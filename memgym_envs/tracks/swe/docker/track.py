@@ -165,6 +165,9 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         self._prepared = instance.instance_id, made
         return made
 
+    def task_contents(self) -> SweInstance:
+        return self.instance
+
     def snapshot(self) -> _Saved:
         container = self._running().snapshot(self._own_images() if self._snapshots_all else None)
         return _Saved(container, self._workspace, self._long_output, self.submission or "")
