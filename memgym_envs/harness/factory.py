@@ -65,9 +65,9 @@ def reasoner_for(
         return restating(reasoner, env, models.restate)
     if isinstance(reasoner, Finder):
         return NoteTaker(reasoner)
-    if not hasattr(reasoner, "with_memory"):
+    if not (with_memory := getattr(reasoner, "with_memory", None)):
         raise ValueError("Under the strategy self a model manages its own memory: give --model.")
-    return cast(Reasoner, reasoner.with_memory())
+    return cast(Reasoner, with_memory())
 
 
 def make_env(
