@@ -101,9 +101,12 @@ def write_results(
         json.loads(earlier.read_bytes())
     ):
         output.supersede()
+    suite = results.get("suite", {})
+    rows = [*results["rows"], *as_second_runs(results.get("noise", ()))]
+    rows += ({"env": f"{suite['name']} suite", **r, "tracks": {}} for r in suite.get("rows", ()))
     texts = {
         "results.json": json.dumps(results, indent=1) + "\n",
-        "results.csv": as_csv([*results["rows"], *as_second_runs(results.get("noise", ()))]),
+        "results.csv": as_csv(rows),
         "results.md": markdown(report),
     }
     output.write({**texts, **more}, last=earlier.name)

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -65,6 +66,8 @@ def test_tracks_weigh_the_same_and_a_guess_counts_for_nothing(tiny, tmp_path):
     assert [(each["revision"], each["episodes"]) for each in suite["tracks"]] == [(4, 2), (1, 3)]
     assert re.search(r"notes +1\.00 +0\.\d\d to 1\.00 +\+0\.50 +\S+ to \S+ +1\.00 +1\.00", text)
     assert text.count("strategy ") == 1
+    *_, last = csv.DictReader((tmp_path / "out/results.csv").open(encoding="utf-8-sig"))
+    assert (last["env"], last["strategy"], last["gain"]) == ("tiny suite", "notes", "0.5")
     title = f"The tiny suite, digest {suite['digest']}"
     assert all(title in (tmp_path / "out" / f).read_text() for f in ("results.md", "report.html"))
 
