@@ -30,7 +30,7 @@ from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.registry import ENTRIES
 
 SEED = 7
-STEPS = 16
+STEPS, DIFFICULTY_STEPS = 16, 3
 IDLE_STEPS, IDLE_TASKS, OVERSIZED_CHARACTERS = 400, 3, 200_000
 _IN_A_CHECK = "MEMGYM_IN_A_CHECK"
 _UNICODE = "é 记忆 🙂 \x00 \ud800"
@@ -136,6 +136,23 @@ def forks_exactly(env_id: str, **options: Any) -> None:
             _same(list(map(target.step, actions[at:])), steps[at:], f"The steps after step {at}")
 
 
+def plays_every_difficulty(env_id: str, **options: Any) -> None:
+    """Each gives one episode, whether `gym.make`, `reset` or a snapshot chose it."""
+    with gym.make(env_id, **options) as env:
+        for name in bare(env).track.difficulties:
+            with gym.make(env_id, **options | {"difficulty": name}) as made:
+                episode: list[Any] = [made.reset(seed=SEED)]
+                snap, actions = snapshot(made), list[ActionDict]()
+                made.action_space.seed(SEED)
+                while len(actions) < DIFFICULTY_STEPS and not bare(made).end_reason:
+                    actions.append(made.action_space.sample())
+                    episode.append(made.step(actions[-1]))
+            forked = [restore(env, snap), *map(env.step, actions)]
+            _same(forked, episode, f"The forked and original episodes at {name}")
+            chosen = [env.reset(seed=SEED, options={"difficulty": name}), *map(env.step, actions)]
+            _same(chosen, episode, f"The episodes at {name} by reset and by gym.make")
+
+
 def _random_steps(env: Env, count: int) -> Iterator[tuple[Any, ...]]:
     env.action_space.seed(SEED)
     yield env.reset(seed=SEED)
@@ -233,6 +250,7 @@ CHECKS: tuple[Callable[..., None], ...] = (
     agrees_with_vectors,
     repeats_in_another_process,
     forks_exactly,
+    plays_every_difficulty,
     survives_random_actions,
     never_changes_what_it_returned,
     pays_nothing_for_no_work,

@@ -9,7 +9,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from memgym_envs.episode import RESET_OPTIONS, EpisodeProgress, choose_task, whole_number
+from memgym_envs.episode import (
+    RESET_OPTIONS,
+    EpisodeProgress,
+    choose_task,
+    return_to_difficulty,
+    whole_number,
+)
 from memgym_envs.memory_spaces import spaces
 from memgym_envs.memory_spaces.actions import (
     calls_in,
@@ -68,6 +74,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
     Action: A dict of `memory` (operations on the context and the files), `task` (the track's
         command) and `reply` (the model's raw output). A missing key is empty.
     Reward: The track's.
+    Reset options: `task_id`, `world_seed`, and on a generated track `difficulty`, which lasts.
     Endings: `info["end_reason"]` names one. The track's own endings and `model_refused` terminate.
         The two step limits and failures of infrastructure truncate.
 
@@ -209,8 +216,9 @@ class MemoryEnv(gym.Env[Observation, Any]):
         own = {
             name: own_option(self, name, options[name]) for name in RESET_OPTIONS if name in options
         }
-        episode = choose_task(self.track, self.np_random, options | own)
+        difficulty = self.track.difficulty
         try:
+            episode = choose_task(self.track, self.np_random, options | own)
             statement = self.track.start(episode.task_id, episode.seed)
             describe = self._lasting.describe_tools
             advice = self._memory_advice()
@@ -225,6 +233,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             self.memory.start(messages, self.memory.count(tools), {**kept, **self.track.files()})
         except BaseException:
             self.track.close()
+            return_to_difficulty(self.track, difficulty)
             raise
         self._episode = episode
         return self._observe(episode)
@@ -319,6 +328,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
             **self.track.info(),
             "step": memory.step,
             "task_id": episode.task_id,
+            **({"difficulty": episode.difficulty} if self.track.difficulties else {}),
             "task_reward": episode.reward,
             "condensations": [{**event, "forgotten": event["forgotten"][:]} for event in events],
             "end_reason": episode.end_reason,

@@ -39,6 +39,11 @@ def _forks_by_replay(track: Track) -> bool:
     return type(track).snapshot is Track.snapshot
 
 
+def return_to_difficulty(track: Track, earlier: str | None) -> None:
+    if earlier is not None and earlier != track.difficulty:
+        track.set_difficulty(earlier)
+
+
 @dataclass
 class EpisodeProgress:
     task_id: str
@@ -112,8 +117,7 @@ class EpisodeProgress:
         return outcome.text
 
     def restore_world(self, track: Track, snapshot: Any) -> None:
-        if self.difficulty not in (None, track.difficulty):
-            track.set_difficulty(str(self.difficulty))
+        return_to_difficulty(track, self.difficulty)
         if not _forks_by_replay(track):
             track.restore(self.task_id, self.seed, snapshot)
             return
@@ -130,7 +134,8 @@ def choose_task(track: Track, rng: np.random.Generator, options: dict[str, Any])
     """The task and the seed that `reset`'s options name, or else drawn ones."""
     if unknown := [name for name in options if name not in RESET_OPTIONS]:
         raise ValueError(f"Unknown reset option {unknown[0]!r}. Use {', '.join(RESET_OPTIONS)}.")
-    if (difficulty := options.get("difficulty")) is not None:
+    difficulty = options.get("difficulty")
+    if difficulty is not None and not (track.difficulties and difficulty == track.difficulty):
         track.set_difficulty(difficulty)
     ids = track.task_ids
     drawn, seed = (int(rng.integers(below)) for below in (len(ids), 2**31))

@@ -3,6 +3,7 @@
 from memgym_envs.memory_spaces.events import Event
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.message_memory import MessageMemory
+from memgym_envs.memory_spaces.messages import with_example_turns
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import Reasoner, Strategy, View
@@ -30,4 +31,5 @@ __all__ = [
     "estimate_tokens",
     "function_tool",
     "make_strategy",
+    "with_example_turns",
 ]

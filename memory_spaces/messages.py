@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 Message = dict[str, Any]
 Plain = TypeVar("Plain")
-STATUS = r"\[(\d+)(?:/\d+)? tokens(?:;.*)?\]"  # the token counter, with any file listing
+STATUS = r"\[(\d+)(?:/\d+)? tokens(?:;.{0,2000})?\]"  # the counter, with any file listing
+EXAMPLE_MARK = "[example]"  # where a step has its own
 _STATUS = re.compile(rf"\n{STATUS}\Z")
 
 
@@ -89,3 +90,20 @@ def is_recall(message: Message) -> bool:
 
 def transcript(messages: list[Message]) -> str:
     return "\n\n".join(f"--- {message['role']} ---\n{text_of(message)}" for message in messages)
+
+
+def with_example_turns(messages: Sequence[Message]) -> list[Message]:
+    """The worked example that ends the system message, if one does, as turns before the task.
+
+    Small models copy earlier turns, and pass over descriptions. The observation has it in the
+    system message, so that the task is always `messages[1]`.
+    """
+    first = messages[0] if messages else {}
+    text = as_text(first.get("content")) if first.get("role") == "system" else ""
+    system, _, example = text.partition(f"\n\n--- user ---\n{EXAMPLE_MARK}")
+    shown, found, reply = example.partition("\n\n--- assistant ---\n")
+    if not found:
+        return list(messages)
+    turns = [("user", EXAMPLE_MARK + shown), ("assistant", reply)]
+    spoken = ({"role": role, "content": content} for role, content in turns)
+    return [first | {"content": system}, *spoken, *messages[1:]]

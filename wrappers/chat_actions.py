@@ -13,21 +13,29 @@ from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.spaces import AnyText
 from memgym_envs.wrappers.base import Env, MemoryWrapper, ResetReturn, StepReturn
-from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls, tool_call
+from memgym_envs.wrappers.tool_calls import (
+    MAX_CALLS,
+    bare_command,
+    format_advice,
+    text_calls,
+    tool_call,
+    without_copied_marks,
+)
 from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 
 class ChatActions(MemoryWrapper):
     """Takes a chat model's output as the action: raw text, or an OpenAI assistant message.
 
-    Its text and calls are kept verbatim, and the calls run in order as one step. A reply with no
-    call goes to the track's `talk_tool`, if it has one. Malformed output costs a memory-only step
-    and gets advice. Rewards and endings are unchanged. Send `tools` with each request.
+    The calls run in order as one step. A reply with no call goes to the track's `talk_tool`, if it
+    has one, or is taken as a command if it is one line and no prose. Malformed output costs a
+    memory-only step and gets advice. Rewards and endings are unchanged. Send `tools` with each
+    request.
 
     Args:
         env: A MemGym environment that takes dict actions.
-        tools_in_prompt: Describes the tools in the system message, for a model whose template
-            ignores them. Then do not send `tools`.
+        tools_in_prompt: Describes the tools in the system message, with a worked example, for a
+            model whose template ignores them. Then do not send `tools`.
     """
 
     def __init__(self, env: Env, tools_in_prompt: bool = False) -> None:
@@ -35,11 +43,14 @@ class ChatActions(MemoryWrapper):
         if not isinstance(env.action_space, gym.spaces.Dict):
             raise TypeError("ChatActions needs dict actions inside it. Is it applied twice?")
         self.action_space = AnyText()
-        self._hooks = Hooks(describe_tools=describe_tools if tools_in_prompt else None)
+        self._in_prompt = tools_in_prompt
         self._tools = self.tools
 
+    def _described(self, tools: Tools) -> str:
+        return describe_tools(tools, self._core.track, self._tools)
+
     def hooks(self) -> Hooks:
-        return self._hooks
+        return Hooks(describe_tools=self._described if self._in_prompt else None)
 
     def step(self, action: Any) -> StepReturn:
         step, talk_tool = self._core.memory.step + 1, self._core.track.talk_tool
@@ -80,12 +91,13 @@ def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) ->
 
 def _written_calls(reply: str, tools: Tools, talk_tool: str | None) -> list[Call]:
     """Where there is a tool for talking, a reply that tries no call is said."""
-    calls = text_calls(reply, tools)
+    calls = text_calls(reply := without_copied_marks(reply), tools)
     can_speak = any(tool["function"]["name"] == talk_tool for tool in tools)
     is_data = reply.lstrip().startswith("{") and not re.search(r'"(name|op)"|```|<tool', reply)
-    if can_speak and (is_data or not calls) and (said := Reply({"content": reply}).text):
-        return [{"task": said}]
-    return calls
+    said = Reply({"content": reply}).text
+    if can_speak:
+        return [{"task": said}] if said and (is_data or not calls) else calls
+    return [{"task": command}] if not calls and (command := bare_command(said, tools)) else calls
 
 
 def _native_calls(message: Mapping[str, Any], tools: Tools, step: int) -> list[Call]:

@@ -93,6 +93,7 @@ class RecordTrajectory(MemoryWrapper):
             "task_id": info["task_id"],
             "seed": seed,
             "world_seed": self._core.world_seed,
+            "difficulty": info.get("difficulty"),
             "summary_fields": self._core.memory.fields,
             "settings": self._core.settings(),
             "tools": self._core.tools,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memgym_envs.memory_spaces.actions import Call, text_tool
+from memgym_envs.memory_spaces.messages import EXAMPLE_MARK, STATUS
 from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.operations import INTEGERS, typed
 
@@ -13,6 +14,8 @@ MAX_CALLS = 64
 _OPENING = re.compile(r"<think>|<tool_call>|^[ \t]*(`{3,})([\w-]*)[ \t]*\r?\n", re.MULTILINE)
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"]?([A-Za-z_]\w{0,40})""")
 _SHELL_LABELS = ("bash", "sh", "shell")
+_COPIED_MARKS = re.compile(rf"\A\s*(?:\[step \d+\]|{re.escape(EXAMPLE_MARK)})\s*|{STATUS}\s*\Z")
+_LONGEST_BARE_COMMAND = 200
 
 
 class _Malformed(Exception):
@@ -28,7 +31,7 @@ def _decode(text: Any) -> Any:
         raise _Malformed(f"That is not valid JSON ({str(error)[:80]}).") from None
 
 
-def _task_tools(tools: Tools) -> Tools:
+def task_tools(tools: Tools) -> Tools:
     return [tool for tool in tools if tool["function"]["name"] != "memory"]
 
 
@@ -51,7 +54,7 @@ def _call(name: object, arguments: Any, tools: Tools) -> Call:
         raise _Malformed(f"The arguments of {name} must be a JSON object.")
     if name == "memory":
         return _memory_call(arguments)
-    if not (argument := text_tool(_task_tools(tools))[1]):
+    if not (argument := text_tool(task_tools(tools))[1]):
         return {"task": json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)}
     if not isinstance(command := arguments.get(argument), str) or not command.strip():
         raise _Malformed(f'{name} needs {{"{argument}": "..."}}, with some text.')
@@ -69,7 +72,7 @@ def _json_calls(text: str, tools: Tools, is_memory: bool) -> list[Call]:
     try:
         value = _decode(text)
     except _Malformed as error:
-        return [{"error": f"Not run. {error} {format_advice(tools)}"}]
+        return [{"error": f"Not run. {error}" + f" {format_advice(tools)}" * (not is_memory)}]
     calls = []
     for item in value if isinstance(value, list) else [value]:
         if is_memory or (isinstance(item, dict) and "op" in item):
@@ -118,7 +121,7 @@ def call_ends(text: str, tools: Tools) -> Iterator[tuple[int, list[Call]]]:
     if text.lstrip().startswith(("{", "[{")) and not _OPENING.search(text.partition("\n")[2]):
         yield len(text), _json_calls(text, tools, is_memory=False)
         return
-    name, argument = text_tool(_task_tools(tools))
+    name, argument = text_tool(task_tools(tools))
     command_labels = _SHELL_LABELS if name == "bash" else (name,)
     thought, ended, answer = text.partition("</think>")
     is_alone = thought.endswith("\n") or answer[:1] in "\r\n" or not _OPENING.search(thought)
@@ -131,7 +134,8 @@ def call_ends(text: str, tools: Tools) -> Iterator[tuple[int, list[Call]]]:
         if body is None:
             calls = [{"error": "Not run. The last call is not closed: the reply was cut off."}]
         elif label in command_labels and argument:
-            calls = [tool_call(name, {argument: body.replace("\r\n", "\n").strip("\n")}, tools)]
+            command = without_copied_marks(body.replace("\r\n", "\n")).strip("\n")
+            calls = [tool_call(name, {argument: command}, tools)]
         else:
             found = _json_calls(body, tools, is_memory=label == "memory")
             # Any JSON may stand in a `json` fence, so one that is no call is no mistake.
@@ -149,7 +153,34 @@ def text_calls(text: str, tools: Tools) -> list[Call]:
     return calls
 
 
+def without_copied_marks(text: str) -> str:
+    """A small model may copy the step's mark and the token counter around what it writes."""
+    return _COPIED_MARKS.sub("", text)
+
+
+def bare_command(text: str, tools: Tools) -> str:
+    """The command in a reply that is one line and no prose, or else "".
+
+    It may stand in backticks, in a fence of the wrong kind, or after the tool's name.
+    """
+    name, argument = text_tool(task_tools(tools))
+    if not argument or len(text := text.strip()) > _LONGEST_BARE_COMMAND:
+        return ""
+    labels = "|".join(map(re.escape, (name, argument, *_SHELL_LABELS, "text", "plaintext")))
+    marked = (
+        rf"```(?:(?:{labels})\s)?\s*([^`\n]+?)\s*```",
+        r"`([^`\n]+)`",
+        rf"(?:{labels}):\s*`?([^`\n]+)`?",
+    )
+    for form in marked:
+        if found := re.fullmatch(form, text, re.IGNORECASE):
+            return found[1].strip()
+    is_plain = re.fullmatch(r"[a-z][^`\n]*(?<![^\s.][.?!:])|\w+", text)  # unlike a sentence
+    return text if is_plain else ""
+
+
 def format_advice(tools: Tools) -> str:
-    name, argument = text_tool(_task_tools(tools))
-    advice = 'Call a tool as <tool_call>{"name": NAME, "arguments": {...}}</tool_call>'
-    return f"{advice}, or put a {argument} in a ```{name} block." if argument else f"{advice}."
+    name, argument = text_tool(task_tools(tools))
+    if argument:
+        return f"Put the {argument} in a ```{name} block."
+    return 'Call a tool as <tool_call>{"name": NAME, "arguments": {...}}</tool_call>.'

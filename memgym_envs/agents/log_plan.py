@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from memgym_envs.agents.model import chat_within_window, with_instructions
-from memgym_envs.memory_spaces.actions import CUE, Call, text_tool
+from memgym_envs.memory_spaces.actions import CUE, Call
 from memgym_envs.memory_spaces.messages import Message, as_text, without_status
 from memgym_envs.memory_spaces.model import Model, Tools
 from memgym_envs.memory_spaces.operations import READS, memory_tool, signature
 from memgym_envs.memory_spaces.protocols import Observation
+from memgym_envs.track import Track
 from memgym_envs.wrappers.base import Core, Env
 from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls
+from memgym_envs.wrappers.tools_in_prompt import worked_example
 
 if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
@@ -93,12 +95,11 @@ class LogPlanAgent:
 
     def instructions(self, tools: Tools) -> str:
         """What the models are told of the files, the phases and the tools."""
-        return log_plan_instructions(self._scaffold, tools)
+        return log_plan_instructions(self._scaffold, self._core.track, tools)
 
 
-def log_plan_instructions(scaffold: "Scaffold", tools: Tools) -> str:
+def log_plan_instructions(scaffold: "Scaffold", track: Track, tools: Tools) -> str:
     rules = scaffold.memory
-    name, argument = text_tool(tools)
     example = {"op": "search", "query": "..."}
     if rules.files and (first := rules.files[0]).write in rules.operations:
         key = {"key": "..."} if first.write == "upsert" else {}
@@ -107,7 +108,7 @@ def log_plan_instructions(scaffold: "Scaffold", tools: Tools) -> str:
         f"- {file.path}: {file.holds}" + " Write it with upsert." * (file.write == "upsert")
         for file in rules.files
     )
-    acting = f"Act like this:\n```{name}\n{argument}\n```" if argument else format_advice(tools)
+    shown, reply = worked_example(tools, track)
     parts = [
         "Earlier steps leave your context, and only your files last.",
         *files,
@@ -115,7 +116,9 @@ def log_plan_instructions(scaffold: "Scaffold", tools: Tools) -> str:
         f"```memory\n{json.dumps(example)}\n```",
         "Each step ends with the phase that you are in.",
         f"LOG: {rules.log} Take no action. End with a line that says DONE.",
-        f"PLAN or ACT: {rules.plan} You may read files, but not write. {acting}",
+        f"PLAN or ACT: {rules.plan} You may read files, but not write.",
+        f"For example, on seeing {json.dumps(shown, ensure_ascii=False)} you could act so:",
+        reply,
         *(json.dumps(tool["function"]) for tool in tools),
         scaffold.play.advice,
     ]

@@ -79,7 +79,7 @@ class ModelReasoner:
     def __call__(self, obs: Observation) -> dict[str, Any]:
         core, messages, tools = self._core, obs["messages"], self._core.tools
         if self._in_text and not core.tools_in_prompt:
-            messages = with_instructions(messages, describe_tools(tools))
+            messages = with_instructions(messages, describe_tools(tools, core.track))
         sent = () if self._in_text or core.tools_in_prompt else tools
         reply, shortened = chat_within_window(self.model, messages, sent)
         self.overflows += shortened

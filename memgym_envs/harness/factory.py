@@ -84,7 +84,8 @@ def make_env(
         scaffolded = Scaffolded(env, named.scaffold, named.hooks)
         if not (models.reasoner or named.phases):
             return scaffolded
-        return ToolsInPrompt(scaffolded, partial(log_plan_instructions, scaffolded.scaffold))
+        describe = partial(log_plan_instructions, scaffolded.scaffold, bare(env).track)
+        return ToolsInPrompt(scaffolded, describe)
     if not named.is_self:
         env = ManagedMemory(env, models.strategy(named.strategy if strategy is None else strategy))
     in_text = models.reasoner and acts_in_text(models.reasoner, models.text_actions)

@@ -9,7 +9,14 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of, well_formed
+from memgym_envs.memory_spaces.messages import (
+    Message,
+    as_text,
+    native_calls,
+    text_of,
+    well_formed,
+    with_example_turns,
+)
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
     ModelError,
@@ -123,7 +130,7 @@ class Endpoint:
         return reply
 
     def _body(self, request: ChatRequest) -> dict[str, Any]:
-        messages = list(map(with_sound_calls, request.messages))
+        messages = list(map(with_sound_calls, with_example_turns(request.messages)))
         if "messages" in self._refused:
             messages = alternating(messages)
         body: dict[str, Any] = {"model": self.name, "messages": messages}

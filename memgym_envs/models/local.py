@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, with_example_turns
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.models.backend import ChatRequest, alternating, calls_as_text, with_sound_calls
@@ -39,8 +39,9 @@ class LocalModel:
         return _loaded, (self.name,)
 
     def _render(self, messages: Sequence[Message], tools: Any) -> str:
+        turns = alternating(with_example_turns(messages))
         text: str = self._tokenizer.apply_chat_template(
-            alternating(messages), tools=tools or None, add_generation_prompt=True, tokenize=False
+            turns, tools=tools or None, add_generation_prompt=True, tokenize=False
         )
         return text.encode(errors="replace").decode()  # a lone surrogate would raise
 

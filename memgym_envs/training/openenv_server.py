@@ -57,10 +57,14 @@ class OpenEnvSession(server.Environment):  # type: ignore[misc,name-defined]
         )
 
     def reset(
-        self, seed: int | None = None, episode_id: str | None = None, task_id: str | None = None
+        self,
+        seed: int | None = None,
+        episode_id: str | None = None,
+        task_id: str | None = None,
+        difficulty: str | None = None,
     ) -> ChatObservation:
         self._state = server.State(episode_id=episode_id or str(uuid.uuid4()))
-        start = Start(secrets.randbits(31) if seed is None else seed, task_id)
+        start = Start(secrets.randbits(31) if seed is None else seed, task_id, difficulty)
         return self._prompt(self._seat.begin(start))
 
     def step(self, action: ChatAction, timeout_s: float | None = None) -> ChatObservation:

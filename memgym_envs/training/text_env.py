@@ -78,10 +78,12 @@ class Setup:
 
 
 class Start(NamedTuple):
-    """Equal starts give the same episode. Without a `task_id`, the seed draws one."""
+    """Equal starts give the same episode. Without a `task_id`, the seed draws one, and without a
+    `difficulty` it is the setup's."""
 
     seed: int
     task_id: str | None = None
+    difficulty: str | None = None
 
 
 class TextStep(NamedTuple):
@@ -100,6 +102,8 @@ class TextStep(NamedTuple):
 class TextEnv:
     def __init__(self, setup: Setup) -> None:
         self.env = setup.make()
+        track = bare(self.env).track
+        self._difficulty = track.difficulty if track.difficulties else None
         self._messages: list[Message] = []
         self._kept: Snapshot | None = None
 
@@ -115,7 +119,8 @@ class TextEnv:
         try:
             if isinstance(start, Snapshot):
                 return self._shown(*restore(self.env, start))
-            return self._shown(*self.env.reset(seed=start.seed, options={"task_id": start.task_id}))
+            options = {"task_id": start.task_id, "difficulty": start.difficulty or self._difficulty}
+            return self._shown(*self.env.reset(seed=start.seed, options=options))
         except InfrastructureError as error:
             info = {"end_reason": error.unscored_ending, "error": str(error)}
             return TextStep([], info, truncated=True)

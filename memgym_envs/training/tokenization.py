@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from memgym_envs.memory_spaces.messages import with_example_turns
 from memgym_envs.models.backend import alternating
 from memgym_envs.training.rollouts import Completion, Rollout, Sample
 from memgym_envs.training.text_env import TextStep
@@ -24,7 +25,8 @@ class Dialogue:
 
     def prompt(self, messages: Any) -> list[int]:
         options = {"add_generation_prompt": True, "tokenize": False, **self._template}
-        text = self._tokenizer.apply_chat_template(alternating(messages), **options)
+        turns = alternating(with_example_turns(messages))
+        text = self._tokenizer.apply_chat_template(turns, **options)
         text = text.encode(errors="replace").decode()  # a lone surrogate would raise
         if not text.startswith(self._text):
             self._text, self._ids = "", []

@@ -26,7 +26,7 @@ def _plain(config: Any) -> dict[str, Any]:
 
 
 class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
-    """A row's `extra_info` may give a `task_id` and a `seed`. The seed's default is its `index`."""
+    """A row's `extra_info` may give `task_id`, `difficulty` and `seed` (by default `index`)."""
 
     def __init__(
         self,
@@ -106,4 +106,4 @@ def _start_of(row: Mapping[str, Any]) -> Start:
     """The same for every member of a group."""
     given = {k: v for k, v in (row.get("extra_info") or {}).items() if v is not None}
     seed = given.get("seed", given.get("index", zlib.crc32(str(row.get("uid")).encode())))
-    return Start(int(seed), given.get("task_id"))
+    return Start(int(seed), given.get("task_id"), given.get("difficulty"))

@@ -1,5 +1,6 @@
 """Linked notes, after A-Mem (Xu et al. 2025)."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -32,6 +33,7 @@ class AMem(Retrieval, WritingStrategy):
         share: The most of the room that they take.
         embedder: A sentence-transformers name or model, or a function from texts to vectors.
             Without one, nearness is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
     """
 
     links: int = 3
@@ -63,7 +65,7 @@ class AMem(Retrieval, WritingStrategy):
 
     def _described(self, view: View, block: Block) -> tuple[str, list[int] | None]:
         record = as_record([block])
-        near = best(self._index.scores(record), _CANDIDATES)
+        near = best(self._scores(record, block.first), _CANDIDATES)
         notes = "\n".join(f"{n}. {self._entries[other].text}" for n, other in enumerate(near, 1))
         answer = self.ask(view, record, _REQUEST.format(notes=notes or "none"), 160)
         description, *links = re.split(r"(?i)links\W*:", answer, maxsplit=1)
@@ -76,4 +78,5 @@ class AMem(Retrieval, WritingStrategy):
     def _found(self, view: View) -> Iterator[int]:
         for number in super()._found(view):
             yield number
-            yield from self._links.get(number, [])[: self.links]
+            linked = (each for each in self._links.get(number, ()) if each not in self._deleted)
+            yield from itertools.islice(linked, self.links)

@@ -132,6 +132,7 @@ class ChatRag(Buffered, Retrieval):
     Args:
         top: How many passages are recalled.
         embedder: Measures nearness. Without one it is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
         batch: The messages, two to a step, that are written to memory at once.
         buffer: The newest messages, which wait in the context.
         share: The most of the room that what is shown of memory takes.
@@ -163,6 +164,7 @@ class Awe(ChatRag, Mem0, Instructed):
         top: How many facts are recalled.
         model: Extracts the facts and reconciles them. Without one, they are the user's sentences.
         embedder: Measures nearness. Without one it is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
         batch: The messages, two to a step, that are written to memory at once.
         buffer: The newest messages, which wait in the context.
         share: The most of the room that what is shown of memory takes.

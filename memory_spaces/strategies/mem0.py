@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements, words
-from memgym_envs.memory_spaces.strategies.indexes import Scores
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
@@ -51,23 +50,15 @@ class Mem0(Retrieval, WritingStrategy):
         share: The most of the room that they take.
         embedder: A sentence-transformers name or model, or a function from texts to vectors.
             Without one, nearness is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
     """
 
     top: int = 20
 
     def reset(self) -> None:
         super().reset()
-        self._deleted: set[int] = set()
         self._by_wording: dict[tuple[str, ...], int] = {}
         self._by_subject: dict[str, list[int]] = defaultdict(list)
-
-    def _live(self) -> list[int]:
-        return [number for number in super()._live() if number not in self._deleted]
-
-    def _scores(self, query: str, step: int) -> Scores:
-        scores = super()._scores(query, step)
-        scores[list(self._deleted)] = 0
-        return scores
 
     def _store(self, view: View, block: Block) -> None:
         if written := self.ask(view, as_record([block]), self._request(view), 400):

@@ -22,8 +22,11 @@ from memgym_envs.memory_spaces.strategies.trimming import Mask, Window
 from memgym_envs.utils.imports import resolve
 
 
-def _bm25(top: int = Retrieval.top, share: float = Retrieval.share) -> Retrieval:
-    return Retrieval(top, share)  # takes no embedder, so that the name stays true
+def _bm25(
+    top: int = Retrieval.top, share: float = Retrieval.share, *, limit_index: bool = False
+) -> Retrieval:
+    # It takes no embedder, so that the name stays true.
+    return Retrieval(top, share, limit_index=limit_index)
 
 
 STRATEGIES: dict[str, Callable[..., Strategy]] = {

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memgym_envs.memory_spaces.context import Block
+from memgym_envs.memory_spaces.files import total_tokens
 from memgym_envs.memory_spaces.messages import step_mark
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
@@ -55,18 +56,18 @@ def best(scores: Scores, top: int) -> list[int]:
 class Retrieval(Passive):
     """Indexes the steps that leave the context as passages, and recalls the nearest at each step.
 
-    The index does not count against `memory_budget`.
-
     Args:
         top: How many are recalled for the task, and as many for the newest step.
         share: The most of the room that they take.
         embedder: A sentence-transformers name or model, or a function from texts to vectors.
             Without one, nearness is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
     """
 
     top: int = 10
     share: float = 0.3
     embedder: Any = field(default=None, kw_only=True)
+    limit_index: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         check_share(self.share)
@@ -80,13 +81,15 @@ class Retrieval(Passive):
         super().reset()
         self._index = Vectors(self.embedder) if self.embedder else Bm25()
         self._entries: list[Passage] = []
+        self._deleted: set[int] = set()
+        self._sizes: dict[int, int] = {}  # under a limit, the least recently used first
         self._in_sight: dict[int, Block] = {}  # as they came, before any cut
 
     def stored(self) -> str:
         return "\n".join(self._entries[number].text for number in self._live())
 
     def _live(self) -> Sequence[int]:
-        return range(len(self._entries))
+        return [number for number in range(len(self._entries)) if number not in self._deleted]
 
     def manage(self, view: View) -> list[Operation]:
         self._store_departed(view, view.steps)
@@ -114,7 +117,9 @@ class Retrieval(Passive):
         self._index.add([f"{text}\n{description}" for text in texts])
 
     def _scores(self, query: str, step: int) -> Scores:
-        return self._index.scores(query)
+        scores = self._index.scores(query)
+        scores[list(self._deleted)] = 0
+        return scores
 
     def _found(self, view: View) -> Iterator[int]:
         """The two queries take turns, so that a long observation cannot drown out the task."""
@@ -132,11 +137,28 @@ class Retrieval(Passive):
                 chosen[entry.text] = number
                 left -= size
         self._note_use(chosen.values(), view.time(view.newest.last))
+        if self.limit_index:
+            self._limit(view, chosen.values())
         # In the order that they were seen, so that a correction follows what it corrects.
         return fitted((str(self._entries[n]) for n in sorted(chosen.values())), tokens, view.count)
 
     def _note_use(self, numbers: Iterable[int], step: int) -> None:
         pass
+
+    def _limit(self, view: View, recalled: Iterable[int]) -> None:
+        """The index shares `memory_budget` with any files. To be stored or recalled is a use."""
+        sizes = {n: size for n, size in self._sizes.items() if n not in self._deleted}
+        new = [number for number in self._live() if number not in sizes]
+        sizes |= {number: view.count(f"{self._entries[number].text}\n") for number in new}
+        for number in reversed(list(recalled)):  # the best match goes last
+            sizes[number] = sizes.pop(number)
+        excess = sum(sizes.values()) + total_tokens(view.files) - view.memory_budget
+        for number in list(sizes):
+            if excess <= 0:
+                break
+            excess -= sizes.pop(number)
+            self._deleted.add(number)
+        self._sizes = sizes
 
 
 @dataclass
@@ -148,6 +170,7 @@ class Rag(Retrieval):
         share: The most of the room that they take.
         embedder: A sentence-transformers name or model, or a function from texts to vectors.
             By default all-MiniLM-L6-v2.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
     """
 
     embedder: Any = field(default=DEFAULT_EMBEDDER, kw_only=True)
@@ -165,6 +188,7 @@ class MemoryBank(Retrieval):
         share: The most of the room that they take.
         embedder: A sentence-transformers name or model, or a function from texts to vectors.
             Without one, nearness is BM25.
+        limit_index: Holds the index to `memory_budget`, by dropping what was least recently used.
     """
 
     span: float = 24.0

@@ -1,8 +1,9 @@
+import functools
 import os
 import subprocess
 
 import pytest
-from worlds import Echo, EchoReader
+from worlds import Echo, EchoReader, Graded
 
 import memgym_envs
 from memgym_envs import Outcome, conformance
@@ -49,6 +50,13 @@ class ForgetsItsState(Echo):
         self.start(task_id, seed)
 
 
+class KeepsItsFirstTasks(Graded):
+    task_ids = functools.cached_property(Graded.task_ids.fget)
+
+    def start(self, task_id, seed):
+        return f"One of {len(self.task_ids)} tasks."
+
+
 class PaysForQuitting(Echo):
     quit_commands = ("leave",)
 
@@ -81,6 +89,7 @@ class LeaksAProcess(Echo):
         (TellsItsProcess, conformance.agrees_with_vectors),
         (GradesByItsProcess, conformance.repeats_in_another_process),
         (ForgetsItsState, conformance.forks_exactly),
+        (KeepsItsFirstTasks, conformance.plays_every_difficulty),
         (PaysForQuitting, conformance.pays_nothing_for_no_work),
         (PaysForWaiting, conformance.pays_nothing_for_no_work),
         (BreaksOnLongCommands, conformance.pays_nothing_for_no_work),

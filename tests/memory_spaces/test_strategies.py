@@ -12,6 +12,7 @@ import memgym_envs
 from memgym_envs.harness.episodes import play
 from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
 from memgym_envs.memory_spaces.strategies import STRATEGIES
+from memgym_envs.memory_spaces.strategies.base import stored_by
 from memgym_envs.memory_spaces.strategies.extraction import choose, passages, words
 from memgym_envs.memory_spaces.strategies.indexes import Bm25
 from memgym_envs.models import ContextOverflow, ModelError, Reply
@@ -254,3 +255,32 @@ def test_passages_lose_no_text(text, length):
 def test_a_wrong_name_says_how_to_write_it(name, complaint):
     with pytest.raises((ValueError, TypeError), match=complaint):
         make_strategy(name)
+
+
+@pytest.mark.parametrize("name", ["bm25", "rag", "memorybank", "amem", "mem0", "chat_rag", "awe"])
+def test_a_limited_index_fits_the_memory_budget_and_cannot_recall_what_it_dropped(name):
+    def crates(texts):
+        return [[f"K{n}X" in text.upper() for n in range(30)] for text in texts]
+
+    def filled(arguments):
+        env = make_echo(budget=700, memory_budget=150)
+        env = ManagedMemory(env, name + arguments, embedder=crates if name == "rag" else None)
+        env.reset(seed=0)
+        for n in range(30):
+            env.step({"task": f"so i keep crate K{n}X{n} by the dock", "reply": "Hm."})
+        return env
+
+    free, limited = filled(""), filled("(limit_index=True)")
+    kept = stored_by(limited.strategy)
+    assert 0 < estimate_tokens(kept) <= 150 < estimate_tokens(stored_by(free.strategy))
+    dropped = next(f"K{n}X{n}" for n in range(5, 20) if f"K{n}X" not in kept)
+    assert f"CRATE {dropped}" in prompt(free.step(dropped)[0])
+    assert f"CRATE {dropped}" not in prompt(limited.step(dropped)[0])
+
+
+def test_a_limited_index_keeps_what_it_goes_on_recalling():
+    memory = MessageMemory("bm25(top=1, limit_index=True)", 300, memory_budget=200)
+    turns = ["The vault code is QX77.", *(f"{n} {FILLER[0]}" for n in range(20))]
+    assert "QX77" in recalled(memory(chat(*turns, task="Find the vault code.")))
+    memory(chat(*turns))
+    assert "QX77" not in stored_by(memory.strategy)

@@ -157,6 +157,7 @@ def test_a_model_plays_by_native_calls_or_by_text(server, text_actions):
         (False, "user") if text_actions else (True, "tool")
     )
     assert ("Tools:" in last["messages"][0]["content"]) == text_actions
+    assert last["messages"][1]["content"].startswith("[example]" if text_actions else "[step 0]")
 
 
 def test_a_prompt_too_long_for_the_model_loses_its_oldest_steps(server):

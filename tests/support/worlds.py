@@ -48,6 +48,24 @@ class Echo(Track):
         return [Fact("code", (self.code,), "the answer")]
 
 
+class Graded(Echo):
+    """Has a task for each letter of its difficulty's name, and says that name in every answer."""
+
+    difficulties = ("starter", "standard")
+
+    def __init__(self, split, difficulty="standard"):
+        super().__init__(split)
+        self.set_difficulty(difficulty)
+
+    @property
+    def task_ids(self):
+        return [f"task-{number}" for number in range(len(self.difficulty))]
+
+    def act(self, command):
+        outcome = super().act(command)
+        return outcome._replace(text=f"{self.difficulty}: {outcome.text}")
+
+
 class Deadly(Echo):
     """The first process to reach the fifth command with the file `fuse` in place is killed."""
 
@@ -114,6 +132,7 @@ class Chatter(Track):
 if "Test/Echo-v0" not in memgym_envs.env_ids():
     memgym_envs.register("Test/Echo-v0", "worlds:Echo", reasoner="worlds:EchoReader", budget=2000)
     memgym_envs.register("Test/Chatter-v0", "worlds:Chatter", budget=500, max_steps=5)
+    memgym_envs.register("Test/Graded-v0", "worlds:Graded", budget=2000)
     memgym_envs.register("Test/Endless-v0", "worlds:Echo", reasoner="worlds:roller")
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from worlds import EchoReader, make_echo, say
 
 from memgym_envs.harness.episodes import bare
+from memgym_envs.memory_spaces import with_example_turns
 from memgym_envs.training import (
     Collector,
     Completion,
@@ -119,11 +120,25 @@ def test_in_a_real_episode_the_tokens_are_the_environments_prompt(tokenizer, rep
     shown, rewrites = seat.begin(Start(0)), 0
     for sample, reply in zip(rollout.samples, script, strict=True):
         options = {"tokenize": False, "add_generation_prompt": True}
-        expected = tokenizer.apply_chat_template(shown.messages, **options)
+        expected = tokenizer.apply_chat_template(with_example_turns(shown.messages), **options)
         assert tokenizer.decode(sample.prompt_ids) == expected
         rewrites, shown = rewrites + shown.rewritten, seat.step(reply)
     assert len(found) > rewrites
     assert hides or "" in replies or len(found) == rewrites + 1
+
+
+def test_a_reply_whose_text_was_moved_starts_a_new_segment(tokenizer):
+    recall = '```memory\n{"op": "recall", "text": "The code is ZX1Q."}\n```'
+    setup, script = Setup("Test/Echo-v0"), [act("look"), recall, act("answer no")]
+    left = iter(script)
+    with Collector(setup, tokenizer) as collector:
+        [rollout] = collector.collect([Start(0)], speaker(tokenizer, lambda _: next(left)))
+    first, second = found = segments(rollout)
+    assert trained(found) == sampled(rollout)
+    assert recall in tokenizer.decode(first.completion_ids)
+    assert tokenizer.decode(second.prompt_ids).count("ZX1Q") == 1
+    (seat := TextEnv(setup)).begin(Start(0))
+    assert [seat.step(reply).rewritten for reply in script] == [False, True, False]
 
 
 def test_sampled_ids_are_kept_where_tokenising_again_would_give_others(tokenizer):

@@ -3,8 +3,11 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from worlds import EchoReader, make_echo, prompt
+from worlds import Chatter, Echo, EchoReader, make_echo, prompt
 
+from memgym_envs import MemoryEnv
+from memgym_envs.memory_spaces import function_tool, with_example_turns
+from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
 from memgym_envs.tracks.swe.track import SweTrack
 from memgym_envs.wrappers import ChatActions, FixedReasoner, ManagedMemory
 from memgym_envs.wrappers.tool_calls import text_calls
@@ -35,6 +38,10 @@ def request(name, arguments, call_id=None):
         json.dumps({"name": "action", "arguments": json.dumps({"command": "hi"})}),
         "<think>\n```action\nno\n```\n</think>\n```action\nhi\n```",
         "```python\nprint(1)\n```\n```action\nhi\n```",
+        *("hi", "Hi", "`hi`", "Action: hi", "```\nhi\n```", "```bash\nhi\n```", "```action hi```"),
+        "[step 1]\nhi\n[412/2000 tokens]",
+        f"[step 1] {CALL}",
+        "```action\n[step 1]\nhi\n[412 tokens]\n```",
     ],
 )
 def test_text_formats(chat, reply):
@@ -82,6 +89,10 @@ def test_a_client_librarys_message_object_and_repeated_ids(chat):
     [
         ("I would look around.", "```action block"),
         ("", "No action was found"),
+        ("let me think about it.", "No action was found"),
+        ("look\nanswer no", "No action was found"),
+        ("```python\nlook\n```", "No action was found"),
+        ("[step 1]\n[412/2000 tokens]", "No action was found"),
         ("<tool_call>{'name': 1}</tool_call>", "not valid JSON"),
         ('<tool_call>{"name": "action"', "cut off"),
         ('<tool_call>{"arguments": {}}</tool_call>', "names no tool"),
@@ -131,7 +142,52 @@ def test_tools_in_the_prompt_are_counted_once(chat):
     sent_apart = chat.reset(seed=0)[0]
     assert "upsert" in prompt(described)
     assert "upsert" not in prompt(sent_apart)
-    assert abs(described["budget"][0] - sent_apart["budget"][0]) < 60
+    sizes = (message_tokens(each, estimate_tokens) for each in described["messages"])
+    assert 0 <= described["budget"][0] - sum(sizes) <= 2
+    assert described["budget"][0] < sent_apart["budget"][0]
+
+
+class Shown(Echo):
+    example = ("A lamp.\nThe switch is on the left.", "press left")
+
+
+class ManyTools(Echo):
+    tools = (function_tool("stop", "Stop.", {}, []), *Chatter.tools)
+
+
+class Talks(ManyTools):
+    example, talk_tool = ("Hello?", "Good day."), "say"
+
+
+@pytest.mark.parametrize(
+    ("track", "command"),
+    [
+        (Shown, "press left"),
+        (Echo, "hello"),
+        (ManyTools, '{"name": "stop", "arguments": {}}'),
+        (Talks, '{"name": "say", "arguments": {"message": "Good day."}}'),
+    ],
+)
+@pytest.mark.parametrize(
+    ("seat", "kinds"),
+    [
+        (lambda env: env, ["memory", "task"]),
+        (lambda env: ManagedMemory(env, "none"), ["task"]),
+        (lambda env: FixedReasoner(env, EchoReader()), ["memory"]),
+    ],
+)
+def test_the_worked_example_is_a_reply_that_the_policy_could_send(track, command, seat, kinds):
+    env = ChatActions(seat(MemoryEnv(track)), tools_in_prompt=True)
+    messages = env.reset(seed=0)[0]["messages"]
+    system, shown, reply, task = with_example_turns(messages)
+    assert [messages[1], shown["role"], reply["role"]] == [task, "user", "assistant"]
+    assert "find the booking code" in task["content"] and "[example]" not in system["content"]
+    assert (track.example or [""])[0] in shown["content"]
+    calls = text_calls(reply["content"], env.tools)
+    assert [kind for call in calls for kind in call] == kinds
+    assert calls[-1].get("task", command) == command
+    results = env.step(reply)[0]["memory"]["results"]
+    assert [result["ok"] for result in results] == [True] * kinds.count("memory")
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,7 @@ class Header(_Change):
     env: str | None = None
     seed: int | None = None
     world_seed: int | None = None
+    difficulty: str | None = None
     settings: _Settings
     tools: list[_Tool]
     summary_fields: list[str] = []

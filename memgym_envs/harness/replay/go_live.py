@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from memgym_envs.episode import RESET_OPTIONS
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import revisions
 from memgym_envs.harness.replay.recorded_episodes import DEFAULT_BUDGET, as_recorded_episode
@@ -64,9 +65,9 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
         raise ValueError("A live fork needs an episode that RecordTrajectory saw from its reset.")
     if step is None or not 0 <= step < len(episode.steps):
         raise ValueError(f"The recording has steps 0 to {len(episode.steps) - 1}, not {step}.")
-    options: Info = {name: header[name] for name in ("task_id", "world_seed") if name in header}
+    options: Info = {name: header[name] for name in RESET_OPTIONS if name in header}
     track = bare(env).track
-    if header["task_id"] not in track.task_ids:
+    if not header.get("difficulty") and header["task_id"] not in track.task_ids:
         raise ValueError(
             f"There is no task {header['task_id']!r} in the {track.split} split. {_ADVICE}"
         )
