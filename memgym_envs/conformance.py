@@ -140,7 +140,8 @@ def plays_every_difficulty(env_id: str, **options: Any) -> None:
     """Each gives one episode, whether `gym.make`, `reset` or a snapshot chose it."""
     with gym.make(env_id, **options) as env:
         for name in bare(env).track.difficulties:
-            with gym.make(env_id, **options | {"difficulty": name}) as made:
+            options["difficulty"] = name
+            with gym.make(env_id, **options) as made:
                 episode: list[Any] = [made.reset(seed=SEED)]
                 snap, actions = snapshot(made), list[ActionDict]()
                 made.action_space.seed(SEED)

@@ -51,8 +51,8 @@ def worked_example(tools: Tools, track: Any = None) -> tuple[str, str]:
         return shown, written_calls([{"task": command}], label)
     shown, command = given or ("", "")
     if not command.startswith("{"):  # words for the talking tool, or nothing
-        functions = {tool["function"]["name"]: tool["function"] for tool in tools}
-        function = functions.get(getattr(track, "talk_tool", None), tools[0]["function"])
+        functions, talks = [tool["function"] for tool in tools], getattr(track, "talk_tool", None)
+        function = next((each for each in functions if each["name"] == talks), functions[0])
         required = function.get("parameters", {}).get("required", ())
         arguments = dict.fromkeys(required, command or "hello")
         command = json.dumps({"name": function["name"], "arguments": arguments}, ensure_ascii=False)
