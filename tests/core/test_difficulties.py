@@ -61,9 +61,10 @@ def test_a_recording_goes_live_at_its_difficulty_and_with_its_summary(tmp_path):
     condense = '```memory\n{"op": "condense", "first": 1, "last": 1, "summary": "Words."}\n```'
     with RecordTrajectory(ChatActions(gym.make(GRADED)), tmp_path) as env:
         env.reset(seed=0, options=EASY)
-        *_, (obs, *_) = map(env.step, ["big 50", condense, "look"])
+        *_, (obs, *_) = map(env.step, ["big 50", condense, "I wonder.", "look"])
     [recording] = read_trajectories(tmp_path)
-    live, info = fork(ChatActions(gym.make(GRADED)), recording, 3)
+    recording.steps[2]["added"][1][1]["content"] = "[step 3]\nAdvice in an earlier release's words."
+    live, info = fork(ChatActions(gym.make(GRADED)), recording, 4)
     assert (live["messages"], info["difficulty"]) == (obs["messages"], "starter")
 
 

@@ -81,7 +81,9 @@ def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation
         for number, record in enumerate(episode.recording.steps[:step], 1):
             is_chat = isinstance(env.action_space, AnyText)
             obs, _, _, _, info = env.step(episode.sent_at(number) if is_chat else record["action"])
-            _check(number, turns.pop().whole[1:], episode.steps[number][1:])
+            turn = turns.pop()
+            if turn.observed or any("task" in call for call in calls_in(record["action"])):
+                _check(number, turn.whole[1:], episode.steps[number][1:])
     if header.get("contents_digest", digest) != digest:
         raise ReplayDiverged(f"The task starts as recorded, but differs later on. {_ADVICE}")
     return obs, info
