@@ -130,6 +130,16 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return notes
 
 
+def about_indexes(rows: Sequence[Mapping[str, Any]], place: str = "") -> list[str]:
+    return [
+        f"The index of {row['strategy']}{place} holds {row['index_tokens']:,.0f} tokens, which is "
+        f"over the memory budget of {row['memory_budget']:,}. limit_index=True holds it to that."
+        for row in rows
+        if row.get("memory_budget") is not None
+        and (row["index_tokens"] or 0) > row["memory_budget"]
+    ]
+
+
 def about_usage(usage: Mapping[str, Mapping[str, int]]) -> list[Section]:
     counted = ("calls", "prompt_tokens", "completion_tokens", "empty", "cut_off")
     columns = {"role": ("role", "{}")} | {key: (key.replace("_", " "), "{:,}") for key in counted}

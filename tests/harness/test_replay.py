@@ -318,3 +318,10 @@ def test_the_real_logs(logs):
     assert (full["episodes"], full["evidence_visible"]) == (120, 1)
     assert replay(logs, "full,none,summary", 3000, workers=2) == results
     assert 0.5 < none["evidence_visible"] < summary["evidence_visible"] < 1
+
+
+def test_an_index_over_the_memory_budget_is_named(tmp_path):
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": booking(chatter=40)}])
+    [row] = replay(log, ["bm25"], 450, tmp_path / "out")["rows"]
+    assert row["index_tokens"] > row["memory_budget"] == 2000
+    assert "over the memory budget of 2,000" in (tmp_path / "out/results.md").read_text()

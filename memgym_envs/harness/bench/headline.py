@@ -7,14 +7,13 @@ from typing import Any
 
 from memgym_envs.harness.bench.report import (
     GAIN,
-    about_indexes,
     about_mishaps,
     about_reasoners,
     bench_report,
 )
 from memgym_envs.harness.bench.scores import Gain, Pairs, paired_gain
 from memgym_envs.harness.runs import Episode
-from memgym_envs.harness.tables import Section, table
+from memgym_envs.harness.tables import Section, about_indexes, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.utils.digests import data_digest
 

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
-from memgym_envs.harness.tables import Section, about_strategies, about_usage, as_second_runs, table
+from memgym_envs.harness.tables import (
+    Section,
+    about_indexes,
+    about_strategies,
+    about_usage,
+    as_second_runs,
+    table,
+)
 
 _STRATEGY = {"strategy": ("strategy", "{}")}
 GAIN = {"gain": ("gain", "{:+.2f}"), "gain_ci": ("95% interval", "{0[0]:+.2f} to {0[1]:+.2f}")}
@@ -72,16 +79,6 @@ def _details(rows: Sequence[Mapping[str, Any]]) -> list[Section]:
     columns = _STRATEGY | {key: each for key, each in _DETAILS.items() if key in shown}
     title = "Where the score went, and what memory took"
     return [table(title, columns, rows, about_indexes(rows))] if shown else []
-
-
-def about_indexes(rows: Sequence[Mapping[str, Any]], place: str = "") -> list[str]:
-    return [
-        f"The index of {row['strategy']}{place} holds {row['index_tokens']:,.0f} tokens, which is "
-        f"over the memory budget of {row['memory_budget']:,}."
-        for row in rows
-        if row.get("memory_budget") is not None
-        and (row["index_tokens"] or 0) > row["memory_budget"]
-    ]
 
 
 def _about_the_track(rows: Sequence[Mapping[str, Any]], trials: int) -> list[Section]:

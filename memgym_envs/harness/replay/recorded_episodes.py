@@ -70,6 +70,10 @@ class RecordedEpisode:
     def settings(self) -> Mapping[str, Any]:
         return self.recording.header.get("settings", {}) if self.recording else {}
 
+    @property
+    def memory_budget(self) -> int:
+        return int(self.settings.get("memory_budget", _MEMORY_BUDGET))
+
     @functools.cached_property
     def talk_tool(self) -> str | None:
         """That of the track which it was played on, if that is registered."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.harness.tables import Section, about_strategies, about_usage, table
+from memgym_envs.harness.tables import Section, about_indexes, about_strategies, about_usage, table
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -62,7 +62,7 @@ def _notes(rows: Rows) -> list[str]:
         f"Later actions used {first['evidence_used']:,} earlier values or facts. An episode is "
         "intact if all were in sight. Compression counts the writer's tokens."
     )
-    return [evidence, repeats, *about_strategies(rows)]
+    return [evidence, repeats, *about_strategies(rows), *about_indexes(rows)]
 
 
 def _name(episode: Mapping[str, Any]) -> str:

@@ -173,6 +173,7 @@ class _Replayer:
             "full_tokens": sum(whole),
             "writer_tokens": models.writer_tokens,
             "index_tokens": count(stored_by(strategy)),
+            "memory_budget": recorded.memory_budget,
             **report_of(strategy),
             **tally.figures(),
             "events": events,
@@ -301,6 +302,7 @@ def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
     return {
         **{name: first.get(name) for name in ("env", "strategy", "writer", "embedder")},
         "budget": None if first["strategy"] in ("full", "recorded") else budget,
+        "memory_budget": max(episode["memory_budget"] for episode in episodes),
         "episodes": len(episodes),
         **{name: total(name) / len(episodes) for name in sizes},
         "compression": total("full_tokens") / (total("tokens") + total("writer_tokens")),
