@@ -84,7 +84,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         memory_budget: Tokens for all memory files.
         reserve: Tokens kept free for the reply. By default a 16th of the budget, up to 1024.
         tokenizer: A Hub id, a folder, a tokenizer or a counting function. By default an estimate.
-        max_steps: The most steps with a task action.
+        max_steps: The most steps with a task action. By default the track's.
         max_memory_steps: The most steps without one. By default `max_steps`.
         split: Which of the track's tasks are played.
         render_mode: "ansi", "human", or "rgb_array" on a track with pictures.
@@ -102,7 +102,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         memory_budget: int = 2000,
         reserve: int | None = None,
         tokenizer: Any = None,
-        max_steps: int = 100,
+        max_steps: int | None = None,
         max_memory_steps: int | None = None,
         split: str = "train",
         render_mode: str | None = None,
@@ -115,14 +115,15 @@ class MemoryEnv(gym.Env[Observation, Any]):
         )
         if reserve >= budget:
             raise ValueError(f"reserve={reserve} is part of budget={budget}: it must be smaller.")
-        self.max_steps = whole_number("max_steps", max_steps, 1)
-        self._max_memory_steps = whole_number(
-            "max_memory_steps", max_steps if max_memory_steps is None else max_memory_steps, 0
-        )
         memory_budget = whole_number("memory_budget", memory_budget, 0)
         self.memory = OffRecordMemory(budget, memory_budget, reserve, token_counter(tokenizer))
         self._tokenizer_name = tokenizer_name(tokenizer)
         self.track = make_track(resolve(track), split, options)
+        max_steps = self.track.max_steps if max_steps is None else max_steps
+        self.max_steps = whole_number("max_steps", max_steps, 1)
+        self._max_memory_steps = whole_number(
+            "max_memory_steps", max_steps if max_memory_steps is None else max_memory_steps, 0
+        )
         self.memory.fields = self.track.summary_fields
         self._has_pictures = type(self.track).picture is not Track.picture
         modes = ["ansi", "human", *["rgb_array"] * self._has_pictures]

@@ -80,17 +80,17 @@ register(
     "MemGym/SWE-v0",
     "memgym_envs.tracks.swe.choice:swe_track",
     revision=2,
-    summary="Fix bugs in a real Python library, from a shell",
-    reasoner="memgym_envs.agents.swe:follower",
+    summary="Work through tickets on a real Python library, and remember what the team said",
+    reasoner="memgym_envs.agents.swe:SweFollower",
     labelling=_played_with(
-        {"budget": 1500, "max_steps": 15},
+        {"tickets": 1, "budget": 1500, "max_steps": 15},
         {"kind": "evidence", "share": 7, "moments": 14},
         {"kind": "action", "share": 2, "moments": 14},
         {"kind": "effect", "share": 0.2, **_FEW_FORKS},
         {"kind": "outcome", "share": 0.1, **_FEW_FORKS},
     ),
     budget=4000,
-    max_steps=50,
+    memory_budget=4000,
 )
 register(
     "MemGym/DR-v0",

@@ -49,6 +49,7 @@ class Track(ABC):
     submission: str | None = None  # what was handed in, where an outside grader is to have it
     takes_transcripts = False  # as its argument `transcripts`, for `bench --off-policy`
     one_command_a_step = False  # where the step limit is part of the score
+    max_steps = 100  # unless `gym.make` or `register` gives a limit
     runs_code = False  # so a policy can make the world print whatever it likes
     # What ends an episode with no work done. The conformance suite sends them all in turn.
     quit_commands: Sequence[str] = ("submit", "done", "quit", "answer unknown")

@@ -45,7 +45,11 @@ class Finder(Protocol):
 
 
 class Restater:
-    """Repeats its findings before each command, as chat models do unasked, and uses no memory."""
+    """Repeats its findings before each command, as chat models do unasked, and uses no memory.
+
+    A reasoner's `work_in_hand(obs)`, if it has one, gives lines that matter only for the next few
+    steps. They are restated first, and never filed.
+    """
 
     def __init__(self, reasoner: Finder, env: MemoryEnv, limit: int = REPLY_TOKENS) -> None:
         self._reasoner, self._limit, self.name = reasoner, limit, f"restating {reasoner.name}"
@@ -54,7 +58,8 @@ class Restater:
     def __call__(self, obs: Observation) -> dict[str, str]:
         command, room = self._reasoner(obs), self._limit
         lines = [written_calls([{"task": command}], self._label)]
-        for line in map(str, reversed(self._reasoner.findings(obs))):
+        in_hand = getattr(self._reasoner, "work_in_hand", lambda _: ())(obs)
+        for line in map(str, reversed([*self._reasoner.findings(obs), *in_hand])):
             if (room := room - self._count(f"{line}\n")) < 0:
                 break
             lines.append(line)

@@ -24,7 +24,9 @@ Box = TypeVar("Box", Sandbox, DockerSandbox)
 
 
 class ShellTrack(Track, Generic[Box]):
-    runs_code = True
+    runs_code, max_steps = True, 50
+    folder: str  # of the workspace
+    example = ("This test fails:\n- tests/test_demo.py::test_greet", "grep -rn 'def greet' .")
     summary_fields = ("Facts", "Files and code", "Tests and errors", "Actions so far")
     tools = (
         function_tool(
@@ -42,6 +44,9 @@ class ShellTrack(Track, Generic[Box]):
         self._timeout, self._grade_timeout = timeout, grade_timeout
         self._sandbox: Box | None = None
         self._long_output = ""
+
+    @abstractmethod
+    def statement(self, task_id: str) -> str: ...
 
     @abstractmethod
     def _submit(self, sandbox: Box) -> Outcome: ...
@@ -103,6 +108,10 @@ class ShellTrack(Track, Generic[Box]):
         sandbox.share("output.txt", text.encode())
 
     def close(self) -> None:
+        self.leave()
+
+    def leave(self) -> None:
+        """End the open task, and keep what makes the next one quick to start."""
         if self._sandbox is not None:
             self._sandbox.close()
             self._sandbox = None

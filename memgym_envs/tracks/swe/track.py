@@ -19,7 +19,7 @@ from memgym_envs.utils.json_files import StrPath
 
 
 class SweTrack(ShellTrack[Sandbox]):
-    """`MemGym/SWE-v0`: fix one to three bugs in a real Python library, from a sandboxed shell.
+    """`MemGym/SWE-v0` with `tickets=1`: fix one to three bugs in a real Python library.
 
     The task names the failing tests and their messages. A command is a line for bash, answered with
     its output, or `submit` on its own, which runs the tests on a clean copy with the changed code.
@@ -40,6 +40,7 @@ class SweTrack(ShellTrack[Sandbox]):
         memory_limit, process_limit, disk_limit, file_limit: What the sandbox may use.
     """
 
+    folder = "/workspace"
     instructions = (
         "You are fixing bugs in the Python repository at /workspace. Each action is a command for "
         "one bash shell, with no network. Fix the code, since changes to tests are discarded. "
@@ -80,16 +81,22 @@ class SweTrack(ShellTrack[Sandbox]):
             raise ValueError(f"No task has split={self.split!r}. Use {splits} or all.")
         return ids
 
+    def task(self, task_id: str) -> SweTask:
+        if task_id not in self.tasks:
+            raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
+        return self.tasks[task_id]
+
+    def statement(self, task_id: str) -> str:
+        return self.task(task_id).problem_statement
+
     def start(self, task_id: str, seed: int) -> str:
         self.restore(task_id, seed, (None, ""))
-        return f"Task {task_id}\n{self.tasks[task_id].problem_statement}"
+        return f"Task {task_id}\n{self.statement(task_id)}"
 
     def restore(self, task_id: str, seed: int, state: tuple[SandboxState | None, str]) -> None:
         self.close()
-        if task_id not in self.tasks:
-            raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
-        self._task = task = self.tasks[task_id]
-        self._is_from_history = task.fix is not None
+        self._task = task = self.task(task_id)
+        self._is_from_history = bool(task.source.shared)
         files = given_files(task)
         sandbox = open_workspace(
             task.source, files, self._backend, commit=True, state=state[0], limits=self._limits
@@ -123,7 +130,7 @@ class SweTrack(ShellTrack[Sandbox]):
         )
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
-        task = self.tasks[task_id]
+        task = self.task(task_id)
         return self._grade(task, fixed_files(task) if fixed else given_files(task))
 
     @property

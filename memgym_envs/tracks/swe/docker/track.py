@@ -55,6 +55,8 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
         memory_limit, process_limit, disk_limit, file_limit: What the sandbox may use.
     """
 
+    folder = patches.FOLDER
+
     def __init__(
         self,
         split: str,
@@ -107,12 +109,15 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             raise ValueError(f"No task has split={split!r}. Use {', '.join(splits)} or all.")
         return splits[split]
 
-    def start(self, task_id: str, seed: int) -> str:
-        self.restore(task_id, seed, _Saved())
-        text, limit = _statement(self.instance), self._statement_limit
+    def statement(self, task_id: str) -> str:
+        text, limit = _statement(self.tasks[task_id]), self._statement_limit
         if limit is not None and len(text) > limit:
             text = f"{text[:limit]}\n[The whole statement is in /opt/task.txt]"
-        return f"Task {task_id}\n{text}"
+        return text
+
+    def start(self, task_id: str, seed: int) -> str:
+        self.restore(task_id, seed, _Saved())
+        return f"Task {task_id}\n{self.statement(task_id)}"
 
     def restore(self, task_id: str, seed: int, state: _Saved) -> None:
         if task_id not in self.tasks:
@@ -180,6 +185,9 @@ class DockerSweTrack(ShellTrack[DockerSandbox]):
             with closing(Container(self._workspace, self._limits)) as untouched:
                 patches.extract(untouched)  # if this fails too, the agent was not the cause
             return Outcome(f"No patch can be made of the workspace: {error}", 0.0, "patch_failed")
+        return self._graded(patch)
+
+    def _graded(self, patch: str) -> Outcome:
         self.submission = patches.without(patch, specs.supplied_by_grading(self.instance))
         return self.grade(self.instance.instance_id, self.submission)
 

@@ -1,22 +1,21 @@
-"""The SWE followers. They know each task's fix, but may act only on evidence that it can see."""
+"""How the follower mends a fault: it knows the fix, but acts only on evidence in sight."""
 
 import difflib
 import functools
 import re
 import shlex
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.memory_spaces.protocols import Observation, Reasoner
+from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.tracks.swe.docker.instances import SweInstance
 from memgym_envs.tracks.swe.docker.patches import FOLDER, by_file
 from memgym_envs.tracks.swe.docker.track import DockerSweTrack
 from memgym_envs.tracks.swe.evidence import evidence_for
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import pristine_files
 from memgym_envs.tracks.swe.tasks import Bug, SweTask, file_of, function_of
-from memgym_envs.tracks.swe.track import SweTrack
 from memgym_envs.tracks.swe.workspace import fixed_files, given_files
 
 PAGE_LINES = 40
@@ -24,49 +23,53 @@ _HUNK = re.compile(r"(?ms)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@[^\n]*\n(.*
 _LOOKUP_TOKENS = 400  # about what running a test and reading it add
 
 
-class SweFollower:
-    """Fixes one bug at a time: run the failing test, read it, find the function, read that, edit.
+def next_command(track: Any, task_id: str, work: Sequence[Message], budget: Sequence[int]) -> str:
+    """Given the messages in sight since the task began, from which its progress is read too."""
+    if isinstance(track, DockerSweTrack):
+        return _next_of_patch(track.tasks[task_id], work)
+    task, visible = track.task(task_id), "\n".join(map(text_of, work))
+    actions = [text_of(message) for message in work if message["role"] == "assistant"]
+    check = f"pytest -q --tb=line {shlex.join(task.test_files)}"
+    if check in visible:
+        return "submit"
+    if task.fix:
+        return _next_passage(task, visible, bool(actions)) or check
+    if (bug := _current_bug(task, visible)) is None:
+        return check
+    used, limit = budget
+    crowded = used + _LOOKUP_TOKENS > limit - limit // 16
+    return _next_step(task, bug, visible, actions[-1] if actions else "", crowded)
 
-    An edit needs the failure, the test, the path and the faulty line in sight together. Whatever
-    is missing costs steps to find again, by the shortest way that the rest allows. Its progress
-    is read from the prompt too. A real commit's fix is made a passage at a time, each once the
-    lines that it replaces are in sight.
-    """
 
-    name = "follower"
+def progress_notes(track: Any, task_id: str, visible: str) -> list[str]:
+    """The evidence in sight for the bug in hand, and what shows that earlier ones are mended."""
+    if isinstance(track, DockerSweTrack) or not (task := track.task(task_id)).bugs:
+        return []
+    bug = _current_bug(task, visible)
+    done = task.bugs[: task.bugs.index(bug)] if bug else task.bugs
+    found = (fact.wording_in(visible) for fact in (evidence_for(task, bug) if bug else ()))
+    return [*(f"PASSED {each.witness}" for each in done[-1:]), *filter(None, found)]
 
-    def __init__(self, track: SweTrack) -> None:
-        self._track = track
 
-    def __call__(self, obs: Observation) -> str:
-        messages = obs["messages"]
-        task = self._track.tasks[messages[1]["content"].split("\n")[1].removeprefix("Task ")]
-        visible = "\n".join(map(text_of, messages))
-        actions = [text_of(message) for message in messages if message["role"] == "assistant"]
-        check = f"pytest -q --tb=line {shlex.join(task.test_files)}"
-        if check in visible:
-            return "submit"
-        if task.fix:
-            return _next_passage(task, visible, bool(actions)) or check
-        # Bugs are fixed in order, so work on one shows that those before it are done.
-        current = 0
-        for number, bug in enumerate(task.bugs):
-            if _edit(task, bug) in visible or f"PASSED {bug.witness}" in visible:
-                current = number + 1
-            elif _pages(bug, visible) or any(
-                command in visible for command in (_read_test(bug), _run_test(bug, ""))
-            ):
-                current = number
-        if current == len(task.bugs):
-            return check
-        used, limit = obs["budget"]
-        crowded = used + _LOOKUP_TOKENS > limit - limit // 16
-        return _next_step(
-            task, task.bugs[current], visible, actions[-1] if actions else "", crowded
-        )
+def _current_bug(task: SweTask, visible: str) -> Bug | None:
+    """Bugs are fixed in order, so work on one shows that those before it are done."""
+    current = 0
+    for number, bug in enumerate(task.bugs):
+        if _edit(task, bug) in visible or f"PASSED {bug.witness}" in visible:
+            current = number + 1
+        elif _pages(bug, visible) or any(
+            command in visible for command in (_read_test(bug), _run_test(bug, ""))
+        ):
+            current = number
+    return task.bugs[current] if current < len(task.bugs) else None
 
 
 def _next_step(task: SweTask, bug: Bug, visible: str, last_action: str, crowded: bool) -> str:
+    """Run the failing test, read it, find the function, read that, edit.
+
+    An edit needs the failure, the test, the path and the faulty line in sight together. Whatever
+    is missing costs steps to find again, by the shortest way that the rest allows.
+    """
     evidence = evidence_for(task, bug)
     has_failure, has_test = evidence.failure.visible_in(visible), evidence.test.visible_in(visible)
     has_line = evidence.line.visible_in(visible) and evidence.path.visible_in(visible)
@@ -94,7 +97,7 @@ def _read_test(bug: Bug) -> str:
 
 def _edit(task: SweTask, bug: Bug) -> str:
     fixed = bug.original_line(pristine_files(task.source)[bug.path]).decode()
-    script = f"{bug.line}s/.*/" + re.sub(r"([\\/&])", r"\\\1", fixed) + "/"
+    script = f"{bug.line}s/.*/" + re.sub(r"([\\/&])", r"\\\1", fixed).replace("\n", "\\n") + "/"
     return f"sed -i {shlex.quote(script)} {shlex.quote(bug.path)}"
 
 
@@ -149,6 +152,7 @@ class _Passage(NamedTuple):
 
 
 def _next_passage(task: SweTask, visible: str, has_acted: bool) -> str | None:
+    """A real commit's fix is made a passage at a time, each once its old lines are in sight."""
     passages = _passages(task)
     edited = map(int, re.findall(r"Made edit (\d{1,9})\.", visible))
     reached = (n for n, passage in enumerate(passages) if passage.read and passage.read in visible)
@@ -205,35 +209,23 @@ def _python(*lines: str) -> str:
     return "\n".join(("python - <<'END'", "from pathlib import Path", *lines, "END"))
 
 
-class PatchFollower:
-    """For a dataset's instances. It edits a file once all that the patch changes is in sight."""
-
-    name = "follower"
-
-    def __init__(self, track: DockerSweTrack) -> None:
-        self._track = track
-
-    def __call__(self, obs: Observation) -> str:
-        messages = obs["messages"]
-        instance = self._track.tasks[messages[1]["content"].split("\n")[1].removeprefix("Task ")]
-        seen = "\n".join(text_of(each) for each in messages[2:] if each["role"] != "assistant")
-        files = list(by_file(instance.patch).items())
-        done = max(
-            (n for n, (path, _) in enumerate(files, 1) if f"\nEdited {path}." in seen), default=0
-        )
-        if done == len(files):
-            return "submit"
-        path, patch = files[done]
-        reverse = instance.is_smith
-        for hunk in _HUNK.finditer(patch):
-            first, length = hunk.group(3, 4) if reverse else hunk.group(1, 2)
-            old = (line[1:] for line in hunk[5].split("\n") if line[:1] in (" ", "-+"[reverse]))
-            if normalise(max(old, key=len, default="")).strip() not in seen:
-                last = int(first) + int(length or 1) - 1
-                return f"sed -n {first},{last}p {shlex.quote(f'{FOLDER}/{path}')}"
-        edit = f"git -C {FOLDER} apply{' -R' * reverse} 2>/dev/null"
-        return f"printf %s {shlex.quote(patch)} | {edit}; echo {shlex.quote(f'Edited {path}.')}"
-
-
-def follower(track: Any) -> Reasoner:
-    return PatchFollower(track) if isinstance(track, DockerSweTrack) else SweFollower(track)
+def _next_of_patch(instance: SweInstance, work: Sequence[Message]) -> str:
+    """A dataset's instance: it edits a file once all that the patch changes there is in sight."""
+    steps = (text_of(each) for each in work if each["role"] not in ("assistant", "system"))
+    seen = "\n".join(text for text in steps if not text.startswith("[step 0]"))
+    files = list(by_file(instance.patch).items())
+    done = max(
+        (n for n, (path, _) in enumerate(files, 1) if f"\nEdited {path}." in seen), default=0
+    )
+    if done == len(files):
+        return "submit"
+    path, patch = files[done]
+    reverse = instance.is_smith
+    for hunk in _HUNK.finditer(patch):
+        first, length = hunk.group(3, 4) if reverse else hunk.group(1, 2)
+        old = (line[1:] for line in hunk[5].split("\n") if line[:1] in (" ", "-+"[reverse]))
+        if normalise(max(old, key=len, default="")).strip() not in seen:
+            last = int(first) + int(length or 1) - 1
+            return f"sed -n {first},{last}p {shlex.quote(f'{FOLDER}/{path}')}"
+    edit = f"git -C {FOLDER} apply{' -R' * reverse} 2>/dev/null"
+    return f"printf %s {shlex.quote(patch)} | {edit}; echo {shlex.quote(f'Edited {path}.')}"

@@ -1,0 +1,1 @@
+"""A queue of tickets on one repository, with messages between them that are shown once."""
