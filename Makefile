@@ -8,7 +8,7 @@ CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.p
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,mask,summary \
-		--episodes 8 --budget 1500 --set max_steps=15 --no-noise --out runs/demo
+		--episodes 8 --budget 1500 --set tickets=1 --set max_steps=15 --no-noise --out runs/demo
 	$(BIN)/memgym bench --env MemGym/DR-v0 --strategy none,full,window,summary,bm25,mem0 \
 		--episodes 6 --no-noise --out runs/demo-dr
 

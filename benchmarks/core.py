@@ -1,4 +1,4 @@
-"""The speed of the memory layer, the recorder, `lite`, the import and a SWE reset."""
+"""The speed of the memory layer, the recorder, `lite` and the import."""
 
 import copy
 import random
@@ -119,29 +119,14 @@ def importing():
     return {"import_ms": ours * 1e3, "import_over_gymnasium": ours / theirs}
 
 
-def resets():
-    times = []
-    with gym.make("MemGym/SWE-v0") as env:
-        for seed in range(21):
-            start = time.perf_counter()
-            env.reset(seed=seed)
-            times.append(time.perf_counter() - start)
-    return {
-        "swe_first_reset_s": times[0],
-        "swe_warm_reset_s": statistics.median(times[1:]),
-        "swe_slowest_warm_reset_s": max(times[1:]),
-    }
-
-
 if __name__ == "__main__":
     options = arguments(__doc__).parse_args()
-    figures = steps() | recording() | lite() | importing() | resets()
+    figures = steps() | recording() | lite() | importing()
     targets = {
         "a step adds at most 200 us": figures["step_us"] <= 200,
         "step 10,000 costs at most 1.5x step 100": figures["step_10000_over_step_100"] <= 1.5,
         "a recording grows linearly": figures["recording_last_over_first_1000"] <= 1.1,
         "lite scores 1,000 events a second": figures["lite_events_per_s"] >= 1000,
         "the import adds under 100 ms": figures["import_ms"] < 100,
-        "a warm SWE reset takes under 1 s": figures["swe_slowest_warm_reset_s"] < 1,
     }
     finish(figures, targets, options.json)

@@ -1,11 +1,11 @@
-"""One whole SWE episode: the follower acts, `notes` manages its memory, and MEMRM judges that."""
+"""One SWE task: the follower acts, `notes` manages its memory, and MEMRM judges that."""
 
 import gymnasium as gym
 
 from memgym_envs.agents.swe import SweFollower
 from memgym_envs.wrappers import ManagedMemory, MemRMReward, RecordTrajectory
 
-env = ManagedMemory(gym.make("MemGym/SWE-v0", budget=2000), "notes")
+env = ManagedMemory(gym.make("MemGym/SWE-v0", tickets=1, budget=2000), "notes")
 follower = SweFollower(env.unwrapped.track)
 
 with RecordTrajectory(MemRMReward(env), "runs/follower") as env:

@@ -32,7 +32,7 @@ MIX = {
     "CodeQA": (30, {"difficulty": "easy", "max_steps": 20}),
     "NetHack": (25, {"max_steps": 25}),
     "Crafter": (25, {"max_steps": 40}),
-    "SWE": (5, {"max_steps": 6, "budget": 1500}),
+    "SWE": (5, {"max_steps": 6, "budget": 2500}),
     "WebArena": (5, {"max_steps": 6}),
 }
 FORKED = {
@@ -40,7 +40,7 @@ FORKED = {
     "NetHack": {"max_steps": 150},
     "WebArena": {"budget": 2500},
 }
-FORKED |= {"SWE": {"budget": 1500, "max_steps": 12}, "Tau2": {"chain": 3, "budget": 9000}}
+FORKED |= {"SWE": {"budget": 2500, "max_steps": 12}, "Tau2": {"chain": 3, "budget": 9000}}
 ROUNDS, FORKS = 10, 100
 STRATEGIES = ("none", "summary", "bm25", "mask", "notes")
 FORKS_IN_AN_EPISODE, STEPS_AFTER = 10, 5

@@ -18,7 +18,7 @@ def test_from_a_repository_to_a_comparison(memgym, tmp_path):
     assert "Wrote 2 tasks" in memgym("tasks", "swe", "--repo", "shop", "--count", 2)
     table = memgym(
         *("bench", "--env", "swe", "--strategy", "Notes", "--episodes", 2, "--out", "run"),
-        *("--split", "all", "--set", "tasks=swe-tasks.jsonl"),
+        *("--split", "all", "--set", "tasks=swe-tasks.jsonl", "--set", "tickets=1"),
     )
     assert "reasoner follower" in table
     assert "Memory does not bind here" in table

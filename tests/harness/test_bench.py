@@ -212,7 +212,13 @@ def without_sharing(results):
 def test_forking_changes_no_result(env, tmp_path, shop_tasks):
     options = {"budget": 1200}
     if env != ECHO:
-        options = {"budget": 900, "tasks": shop_tasks, "split": "all", "max_steps": 12}
+        options = {
+            "budget": 900,
+            "tasks": shop_tasks,
+            "split": "all",
+            "max_steps": 12,
+            "tickets": 2,
+        }
     forked, whole = (
         compare(
             env,

@@ -11,7 +11,7 @@ import pytest
 from images import build, shop_row
 from worlds import say, shell
 
-from memgym_envs.agents.swe import _edit
+from memgym_envs.agents.swe.repairs import _edit
 from memgym_envs.sandbox import BACKENDS, Sandbox, SandboxLimits, container, probe
 from memgym_envs.sandbox.limits import Written, surplus
 from memgym_envs.tracks.swe.tasks import load_tasks
@@ -163,7 +163,7 @@ def test_a_bad_limit_is_named(option):
 @pytest.fixture
 def start(request, shop_tasks):
     def start(tasks=shop_tasks, **options):
-        env = gym.make("MemGym/SWE-v0", split="all", tasks=tasks, **options)
+        env = gym.make("MemGym/SWE-v0", split="all", tickets=1, tasks=tasks, **options)
         request.addfinalizer(env.close)
         return env, env.reset(seed=0)[1]["task_id"]
 

@@ -21,7 +21,8 @@ TASKS = 2  # of each track. What all its tasks are made from is in the digest to
 
 def data_files(track):
     """Its task files and word lists, without their comments and line endings."""
-    folder = Path(inspect.getfile(type(track))).parent
+    above = Path(inspect.getfile(type(track))).parents
+    folder = next((each for each in above if each.parent.name == "tracks"), above[0])
     return [
         [tomllib.loads(file.read_text("utf-8")) for file in sorted(folder.glob("*.toml"))],
         [file.read_text("utf-8").splitlines() for file in sorted(folder.glob("*.jsonl"))],

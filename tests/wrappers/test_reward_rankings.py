@@ -82,7 +82,8 @@ class Earnings(gym.Wrapper):
 class Game:
     def __init__(self, track, **options):
         self.id, self.quit = f"MemGym/{track}-v0", QUITTING[track]
-        self.options = options
+        # A queue's later tickets cannot be reached without a reward, and it has a test of its own.
+        self.options = {"tickets": 1} | options if track == "SWE" else options
 
     @functools.cached_property
     def commands(self):

@@ -7,7 +7,8 @@ import networkx
 import pytest
 from worlds import play_out, prompt, say, shell
 
-from memgym_envs.agents.swe import SweFollower, _edit
+from memgym_envs.agents.swe import SweFollower
+from memgym_envs.agents.swe.repairs import _edit
 from memgym_envs.sandbox.tree import remove
 from memgym_envs.tracks.swe.output import normalise
 from memgym_envs.tracks.swe.sources import pristine_files
@@ -24,7 +25,7 @@ def first_task(library, bugs):
 @pytest.fixture
 def start(request):
     def start(task, **options):
-        env = gym.make("MemGym/SWE-v0", split="all", **options)
+        env = gym.make("MemGym/SWE-v0", split="all", tickets=1, **options)
         request.addfinalizer(env.close)
         return env, env.reset(seed=0, options={"task_id": task.instance_id})[0]
 

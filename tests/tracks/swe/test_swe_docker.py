@@ -14,7 +14,7 @@ from images import COMMIT, FILES, FIX, build, diff, shop_row, smith_row
 from worlds import play_out, say, shell
 
 import memgym_envs
-from memgym_envs.agents.swe import follower
+from memgym_envs.agents.swe import SweFollower
 from memgym_envs.conformance import CHECKS
 from memgym_envs.harness.task_checks import check_tasks
 from memgym_envs.sandbox import engine
@@ -61,7 +61,7 @@ def test_a_real_instance_with_its_fix_without_it_and_from_a_fork(logs):
     with gym.make("MemGym/SWE-v0", **options) as env, gym.make("MemGym/SWE-v0", **options) as other:
         env.reset(options=task)
         obs = say(env, "cd tests; echo note > untracked; export SUITE=sitemaps_tests.test_http")[0]
-        unfixed, reasoner = memgym_envs.snapshot(env), follower(env.unwrapped.track)
+        unfixed, reasoner = memgym_envs.snapshot(env), SweFollower(env.unwrapped.track)
         while (command := reasoner(obs)) != "submit":
             obs = say(env, command)[0]
         fixed = memgym_envs.snapshot(env)
@@ -136,7 +136,7 @@ def test_swe_smith_rows_get_their_bug_and_hide_its_fix(started, repo):
     found = shell(env, "ls tests; grep -rl 'min' shop /tmp; git log --oneline | wc -l")
     assert found.startswith("[step 1]\ntest_stock.py\n1\n")
     track = env.unwrapped.track
-    assert play_out(env, follower(track), say(env, "true")[0])[1]["end_reason"] == "solved"
+    assert play_out(env, SweFollower(track), say(env, "true")[0])[1]["end_reason"] == "solved"
     assert [track.grade_reference(track.task_ids[0], f).reward for f in (True, False)] == [1, 0]
 
 
@@ -224,3 +224,18 @@ def test_the_official_harness_agrees_on_the_predictions_of_a_run(rows, tmp_path,
         theirs[spec.instance_id] = done["resolved"]
     assert ours == theirs
     assert sorted(ours.values()) == [False, True]
+
+
+def test_a_queue_takes_the_instances_of_one_repository(rows):
+    names = ("Shop__shop-10", "Shop__shop-9", "Shop__shop-8")
+    foreign = shop_row(instance_id="Shop__till-1", repo="psf/requests")
+    file = rows(*(shop_row(instance_id=name) for name in names), foreign)
+    with gym.make("MemGym/SWE-v0", tasks=file, tickets=4) as env:
+        obs, _ = env.reset(seed=0, options={"task_id": "Shop__shop-9"})
+        track = env.unwrapped.track
+        assert [each.repair for each in track.queue] == ["Shop__shop-9", "Shop__shop-10", "", ""]
+        follower = SweFollower(track)
+        while "Ticket 3 is closed" not in obs["messages"][-1]["content"]:
+            obs, *_, info = say(env, follower(obs))
+        assert info["tickets_solved"] == 3
+        assert submit(env, "echo '# nothing' >> shop/prices.py") == (0, "wrong_answer")

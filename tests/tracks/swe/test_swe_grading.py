@@ -39,7 +39,9 @@ def submit(tmp_path_factory):
             PASS_TO_PASS=PASSING,
         )
         (folder / "task.json").write_text(task.model_dump_json())
-        with gym.make("MemGym/SWE-v0", tasks=folder / "task.json", partial_credit=True) as env:
+        with gym.make(
+            "MemGym/SWE-v0", tasks=folder / "task.json", tickets=1, partial_credit=True
+        ) as env:
             env.reset(seed=0)
             _, reward, *_, info = say(env, *commands, "submit")
             env.unwrapped.facts()

@@ -8,7 +8,8 @@ import pytest
 from worlds import begin, play_out, say, shell
 
 from memgym_envs import forks
-from memgym_envs.agents.swe import SweFollower, _passages
+from memgym_envs.agents.swe import SweFollower
+from memgym_envs.agents.swe.repairs import _passages
 from memgym_envs.tracks.swe import history
 from memgym_envs.tracks.swe.generate import NoTasksError
 from memgym_envs.tracks.swe.git import GitRepository
@@ -69,7 +70,7 @@ def mined(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def env(mined):
-    with gym.make("MemGym/SWE-v0", tasks=mined[1], split="all") as env:
+    with gym.make("MemGym/SWE-v0", tasks=mined[1], split="all", tickets=1) as env:
         yield env
 
 
@@ -202,3 +203,12 @@ def test_the_command_prints_the_yield(mined, memgym):
     said = memgym("tasks", "swe", "--repo", mined[0], "--from-history", "--commits", 2)
     assert "2 commits, 1 candidates, 1 tasks\n  Not candidates: changes no test file (1)" in said
     assert "1 of 1 tasks are sound" in memgym("tasks", "check", "swe-tasks.jsonl")
+
+
+def test_a_queue_starts_from_a_real_fix(mined):
+    first = min(load_tasks(mined[1]).values(), key=lambda task: task.fix.date)
+    with gym.make("MemGym/SWE-v0", tasks=mined[1], split="all", tickets=3) as env:
+        obs, _ = env.reset(seed=0, options={"task_id": first.instance_id})
+        queue = env.unwrapped.track.queue
+        assert [bool(each.change) for each in queue] == [False, True, True]
+        assert play_out(env, SweFollower(env.unwrapped.track), obs)[1]["end_reason"] == "solved"

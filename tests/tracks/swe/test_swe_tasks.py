@@ -51,7 +51,7 @@ def test_tasks_outlive_their_repository_and_can_be_moved(shop_tasks, tmp_path):
     with pytest.raises(FormatError, match="is missing"):
         gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl").reset()
     shutil.copytree(shop_tasks.with_suffix(".sources"), tmp_path / "tasks.sources")
-    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl", tickets=1) as env:
         assert len(env.unwrapped.task_ids) == 4
         for task_id in env.unwrapped.task_ids:
             obs, _ = env.reset(options={"task_id": task_id})
@@ -82,7 +82,7 @@ def test_a_repository_saved_on_windows_with_its_own_dependency(tmp_path):
     repo = write_repo(tmp_path / "my shop", files)
     [task], _ = generate.make_tasks({str(repo): 1}, tmp_path / "tasks.jsonl")
     assert task.source.packages == ("toolz",)
-    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl", tickets=1) as env:
         assert play_out(env, SweFollower(env.unwrapped.track), env.reset()[0])[0] == 1.0
 
 
@@ -172,7 +172,7 @@ LAYOUTS = {
 def test_repository_layouts(tmp_path, layout):
     repo = write_repo(tmp_path / "calc", LAYOUTS[layout])
     generate.make_tasks({str(repo): 1}, tmp_path / "tasks.jsonl")
-    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl", tickets=1) as env:
         assert play_out(env, SweFollower(env.unwrapped.track), env.reset()[0])[0] == 1.0
 
 
@@ -181,7 +181,7 @@ def test_helpers_and_data_beside_the_tests_do_not_count(tmp_path):
     helper = "def check(x):\n    assert str(x) == open('want.txt').read()\n"
     files = CALC | {"qa/test_it.py": test, "qa/helper.py": helper, "want.txt": "10"}
     generate.make_tasks({str(write_repo(tmp_path / "calc", files)): 1}, tmp_path / "tasks.jsonl")
-    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl") as env:
+    with gym.make("MemGym/SWE-v0", tasks=tmp_path / "tasks.jsonl", tickets=1) as env:
         env.reset()
         say(env, "echo 'def check(x): pass' > qa/helper.py")
         say(env, "python -c 'from calc.core import *; print(double(5), end=str())' > want.txt")

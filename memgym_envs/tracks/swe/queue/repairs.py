@@ -40,7 +40,7 @@ def _removed_body(source: bytes, bug: Bug) -> RemovedBody | None:
         return None
     indent = source.splitlines()[node.body[0].lineno - 1][: node.body[0].col_offset].decode()
     fields = {"kind": "removed_body", "line": first, "text": f"{indent}raise NotImplementedError"}
-    return RemovedBody(**bug.model_dump() | fields, last_line=last)
+    return RemovedBody.model_validate(bug.model_dump() | fields | {"last_line": last})
 
 
 def _is_far(task: SweTask, bug: Bug) -> bool:

@@ -105,6 +105,11 @@ class QueueTrack(Track):
             f"unsolved after {self._settings.ticket_steps} commands. Start with: ticket"
         )
 
+    def task_contents(self) -> Any:
+        texts = [each.repair and self.workspaces.statement(each.repair) for each in self.queue]
+        requests = [each.change and each.change.request for each in self.queue]
+        return [self.queue, texts, requests, self.workspaces.task_contents()]
+
     def snapshot(self) -> tuple[_Progress, Any]:
         return self._progress, self.workspaces.snapshot() if self._progress.is_open else None
 
