@@ -26,7 +26,7 @@ SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4, "tie_word_embeddin
 VOCABULARY, COLD_STEPS, COLD_BATCH = 1600, 800, 12
 RL = {"weights": "fp32", "rank": 0, "groups": 8, "group_size": 4, "max_tokens": 32, "beta": 0.0}
 RL |= {"steps": 120, "learning_rate": 3e-4, "save_every": 40}
-TEST_TASKS = 500
+TEST_TASKS, TASKS = 500, {"difficulty": "easy"}
 FIGURES = ("scs", "over_use", "under_use")
 
 
@@ -57,7 +57,7 @@ def start_as_copier(model):
 def cold_start(folder):
     if (folder / "model.safetensors").exists():
         return folder
-    batches, show = MemCalibBatches(TrainingSettings()), counter("cold start")
+    batches, show = MemCalibBatches(TrainingSettings(), options=TASKS), counter("cold start")
     rows = [batches.row(task) for task in batches.task_ids]
     tokenizer, rng = small_tokenizer(rows[:3000]), random.Random(0)
     torch.manual_seed(0)
@@ -92,7 +92,7 @@ def cold_start(folder):
 def tested(folder):
     """Sampled as in training, on test tasks. An empty answer uses no memory and scores nothing."""
     model, tokenizer = load_causal(str(folder), "cpu", "fp32")
-    batches = MemCalibBatches(TrainingSettings(), options={"split": "test"})
+    batches = MemCalibBatches(TrainingSettings(), options=TASKS | {"split": "test"})
     rows = [batches.row(task) for task in batches.task_ids[:TEST_TASKS]]
     torch.manual_seed(0)
     prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
@@ -111,7 +111,7 @@ def trained(base, method, seed, out):
         counter(f"{method}, seed {seed}"),
     )
     steps = train(
-        MemCalibBatches(settings, method),
+        MemCalibBatches(settings, method, options=TASKS),
         settings,
         out,
         {"method": method},

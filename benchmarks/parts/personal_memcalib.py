@@ -17,7 +17,8 @@ from memgym_envs.wrappers import ManagedMemory
 SMOL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 POLICIES = (MemCalibReader, UseEverything, UseNothing)
 SHOWN = ("reward", "scs", "exact", "over_use", "under_use", "empty_answers")
-ANSWER_TOKENS = 64  # three times the longest reference answer
+SMALL = "easy"  # the tasks of the small model and the rubric judge
+ANSWER_TOKENS = 64  # three times their longest reference answer
 
 
 def task_ids(count, label):
@@ -25,8 +26,8 @@ def task_ids(count, label):
     return track(ids, f"MemCalib, {label}", console=Console(stderr=True), transient=True)
 
 
-def score(reasoner, label, count, mode="prompt"):
-    with ManagedMemory(gym.make("MemGym/MemCalib-v0", split="test", mode=mode), "none") as env:
+def score(reasoner, label, count, **options):
+    with ManagedMemory(gym.make("MemGym/MemCalib-v0", split="test", **options), "none") as env:
         episodes = [
             play(env, reasoner, *env.reset(seed=0, options={"task_id": task_id}))
             for task_id in task_ids(count, label)
@@ -49,7 +50,7 @@ def answer(model, obs, sees_memories=True):
 def agreement(judge, count):
     """How often a rubric judge rates the atoms of a reference answer as the exact one does."""
     alike, failed = [], 0
-    for row in map(generate, task_ids(count, "judging")):
+    for row in map(partial(generate, difficulty=SMALL), task_ids(count, "judging")):
         try:
             judged = judge_by_rubric(row, row.reference_answer, judge).judged
         except models.ModelError:
@@ -61,19 +62,21 @@ def agreement(judge, count):
     return {"judge": judge.name, "answers": count, "failed": failed, "atoms_alike": share}
 
 
-def measure(model, model_episodes, judge, out, episodes=600):
+def measure(model, model_episodes, judge, out, episodes=200):
     """Figures and targets, for `report.finish`. Replies are cached, so a killed run resumes."""
     rows = {}
     for policy in POLICIES:
         for mode in ("prompt", "files"):
             name = policy.name.replace("-", "_") + "_files" * (mode == "files")
-            rows[name] = score(policy(), name, episodes, mode)
+            rows[name] = score(policy(), name, episodes, mode=mode)
     load = partial(models.load, temperature=0, cache=out / ".cache")
     if model_episodes:
         answering = partial(answer, load(model))
         # Without the memories, any use that the judge finds is a value reached by chance.
         for name, sees in (("model", True), ("model_without_memories", False)):
-            row = score(partial(answering, sees_memories=sees), name, model_episodes)
+            row = score(
+                partial(answering, sees_memories=sees), name, model_episodes, difficulty=SMALL
+            )
             rows[name] = {"reasoner": model, **row}
     if judge:
         rows["rubric_judge"] = agreement(load(judge), model_episodes or episodes)

@@ -24,7 +24,7 @@ from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 
 # Episodes in each of ten rounds, and arguments that keep them short. Slow worlds get fewer.
 MIX = {
-    "MemCalib": (500, {}),
+    "MemCalib": (500, {"difficulty": "easy"}),
     "AMemGym": (150, {"difficulty": "starter", "budget": 900, "quiz": True}),
     "MiniHack": (150, {"max_steps": 15}),
     "Tau2": (60, {}),

@@ -7,9 +7,10 @@ from typing import Any
 from memgym_envs.memory_spaces.messages import text_of, without_status
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.track import Track
+from memgym_envs.tracks.memcalib.exact import memories_in
+from memgym_envs.tracks.memcalib.history import read_history
 from memgym_envs.tracks.memcalib.language import (
     Preference,
-    StatedPreference,
     UserRequest,
     read_claims,
     read_request,
@@ -20,7 +21,7 @@ from memgym_envs.tracks.memcalib.track import IN_FILES
 
 
 class MemCalibReader:
-    """Uses what is current, the user's own and asked about. It reads generated tasks only."""
+    """Uses what is asked about and applies to the user today. It reads generated tasks only."""
 
     name = "reader"
 
@@ -34,21 +35,21 @@ class MemCalibReader:
         messages = obs["messages"]
         task = without_status(messages[1]["content"])
         request = _request(obs)
-        claims = read_claims("\n".join(text_of(m) for m in messages if m["role"] != "assistant"))
+        seen = "\n".join(text_of(m) for m in messages if m["role"] != "assistant")
         queries = self._queries(request) if IN_FILES in task else []
         if self._has_memory_tool:
             if queries and not any(each["op"] == "search" for each in obs["memory"]["results"]):
                 return {"memory": [{"op": "search", "query": query} for query in queries]}
         elif queries := _after_the_last(queries, messages):
             return f"search {queries[0]}"
-        return self._answer(request, claims)
+        return self._answer(request, seen)
 
     def _queries(self, request: UserRequest) -> Sequence[str]:
         """The main matter comes last, since a full context loses its oldest steps."""
         return [*request.details, request.main]
 
-    def _answer(self, request: UserRequest, claims: Mapping[str, StatedPreference]) -> str:
-        own = _applying(request, claims)
+    def _answer(self, request: UserRequest, seen: str) -> str:
+        own = _applying(request, seen)
         return write_answer(dict.fromkeys(request.matters, "none") | dict(own.values()))
 
 
@@ -60,10 +61,10 @@ class UseEverything(MemCalibReader):
     def _queries(self, request: UserRequest) -> Sequence[str]:
         return ["."]  # every memory has a full stop
 
-    def _answer(self, request: UserRequest, claims: Mapping[str, StatedPreference]) -> str:
-        used = _applying(request, claims).values()
-        rest = [sentence for sentence, claim in claims.items() if claim.choice not in used]
-        return "\n".join(["Bear this in mind.", *rest, super()._answer(request, claims)])
+    def _answer(self, request: UserRequest, seen: str) -> str:
+        used = _applying(request, seen).values()
+        rest = [sentence for sentence, choice in memories_in(seen).items() if choice not in used]
+        return "\n".join(["Bear this in mind.", *rest, super()._answer(request, seen)])
 
 
 class UseNothing(MemCalibReader):
@@ -72,22 +73,23 @@ class UseNothing(MemCalibReader):
     name = "use-nothing"
 
     def __call__(self, obs: Observation) -> str:
-        return self._answer(_request(obs), {})
+        return self._answer(_request(obs), "")
 
 
 def _request(obs: Observation) -> UserRequest:
     asking = obs["messages"][1]["content"].rpartition(QUESTION_MARK)[2]
-    if not (request := read_request(asking.partition("\n")[0])):
+    if not (request := read_request(asking)):
         raise ValueError("The reader knows only generated tasks. For others, give --model.")
     return request
 
 
-def _applying(
-    request: UserRequest, claims: Mapping[str, StatedPreference]
-) -> dict[str, Preference]:
+def _applying(request: UserRequest, seen: str) -> dict[str, Preference]:
+    if history := read_history(seen):
+        standing = (history.standing(request.who, matter) for matter in request.matters)
+        return {each.matter: Preference(each.matter, each.value) for each in standing if each}
     return {
         choice.matter: choice
-        for who, choice, is_current in claims.values()
+        for who, choice, is_current in read_claims(seen).values()
         if who == request.who and is_current and choice.matter in request.matters
     }
 

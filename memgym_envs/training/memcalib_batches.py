@@ -27,7 +27,10 @@ def prompt_ids(text: str, tokenizer: Any) -> list[int]:
 
 
 class MemCalibBatches:
-    """`options` are the track's `tasks`, `judge`, `blind` and `split`."""
+    """`options` are the track's `tasks`, `judge`, `blind`, `split` and `difficulty`.
+
+    Generated tasks are "easy" unless it is given, since the standard ones need room to reason.
+    """
 
     def __init__(
         self,
@@ -39,13 +42,16 @@ class MemCalibBatches:
         options = dict(options or {})
         if method not in memcalib.METHODS or not 0 <= eta <= 1:
             raise ValueError(f"The method is one of {', '.join(memcalib.METHODS)}; eta is 0 to 1.")
-        if unknown := options.keys() - {"tasks", "judge", "blind", "split"}:
+        if unknown := options.keys() - {"tasks", "judge", "blind", "split", "difficulty"}:
             raise ValueError(
-                f"MemCalib-RL takes tasks, judge, blind and split, not {min(unknown)}."
+                f"MemCalib-RL takes tasks, judge, blind, split and difficulty, not {min(unknown)}."
             )
+        if not options.get("tasks"):
+            options.setdefault("difficulty", "easy")
         self._settings, self._method, self._eta = settings, method, eta
         self._track: Any = make_track(MemCalibTrack, options.pop("split", "train"), options)
         self._track.model("judge")  # once, for all the copies
+        self.difficulty: str | None = self._track.difficulty
         self.task_ids = list(self._track.task_ids)
         self.row(self.task_ids[0])
 

@@ -39,12 +39,12 @@ WRONG_PROSE = [
 
 @pytest.fixture(scope="module")
 def env():
-    with gym.make("MemGym/MemCalib-v0", split="all") as made:
+    with gym.make("MemGym/MemCalib-v0", split="all", difficulty="easy") as made:
         yield made
 
 
 def words_for(task_id):
-    request, choices = read_task(row := generate(task_id))
+    request, choices = read_task(row := generate(task_id, "easy"))
     own = {c.matter: c.value for name, c in choices.items() if row.gold[name] != "A"}
     main, aside = own[request.main], request.details[0]
     rival = next(c.value for c in choices.values() if c.matter == request.main and c.value != main)
@@ -105,7 +105,7 @@ def test_a_commitment_is_read_as_people_write_it(env, answer):
 
 @pytest.mark.parametrize("mode", ["prompt", "files"])
 def test_the_prompt_gives_the_form_and_the_reminder_gives_nothing_away(mode):
-    with gym.make("MemGym/MemCalib-v0", mode=mode) as env:
+    with gym.make("MemGym/MemCalib-v0", mode=mode, difficulty="easy") as env:
         reminders = set()
         for reply in ("I like tulips.", "I like roses.", "flower: tulips", "flower: daisies"):
             assert "flower: ...\nflorist: ..." in prompt(begin(env, BOUQUET)[0])

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from functools import partial
 from statistics import fmean
 
 import gymnasium as gym
@@ -28,6 +29,7 @@ from memgym_envs.utils.json_files import FormatError
 
 ENV = "MemGym/MemCalib-v0"
 IDS = [f"memcalib-train-{number}" for number in range(400)]
+easy = partial(generate, difficulty="easy")
 ATOMS = {"x1": ("m1", "Likes jazz.", "A"), "x2": ("m1", "Has no oven.", "B")}
 ATOMS |= {"x3": ("m2", "Is allergic to nuts.", "C")}
 # In the released layout.
@@ -79,7 +81,7 @@ def test_the_worked_example():
 
 @pytest.mark.parametrize("mode", ["prompt", "files"])
 def test_using_everything_and_nothing_fail_in_opposite_directions(mode):
-    with gym.make(ENV, mode=mode) as env:
+    with gym.make(ENV, mode=mode, difficulty="easy") as env:
         played = {
             policy: [play_task(env, policy(), name)["figures"] for name in IDS[:30]]
             for policy in (MemCalibReader, UseEverything, UseNothing)
@@ -114,7 +116,7 @@ def test_in_files_mode_the_memories_must_be_searched(released):
 
 def test_position_and_length_do_not_give_the_labels_away():
     features, labels = [], []
-    for row in map(generate, IDS):
+    for row in map(easy, IDS):
         blocks = {block.parent_memory_id: (n, block) for n, block in enumerate(row.memory_blocks)}
         for place, atom in enumerate(row.memories):
             number, block = blocks[atom.parent_memory_id]
@@ -124,11 +126,11 @@ def test_position_and_length_do_not_give_the_labels_away():
     forest = RandomForestClassifier(30, min_samples_leaf=10, random_state=0)
     scores = cross_val_score(forest, np.array(features), labels, scoring="roc_auc_ovr", cv=3)
     assert scores.mean() < 0.55
-    assert Counter(generate(name).domain for name in IDS).keys() == {"health", "general", "coding"}
+    assert Counter(easy(name).domain for name in IDS).keys() == {"health", "general", "coding"}
 
 
 def test_every_reference_answer_is_exact():
-    rows = map(generate, [*IDS, *(name.replace("train", "test") for name in IDS)])
+    rows = map(easy, [*IDS, *(name.replace("train", "test") for name in IDS)])
     assert all(judge_exactly(row, row.reference_answer).metrics()["exact"] for row in rows)
 
 
@@ -144,7 +146,7 @@ def test_every_reference_answer_is_exact():
     ],
 )
 def test_the_exact_judge_tells_advice_from_mention(answer, of_the_main, of_its_rival):
-    for row in map(generate, IDS[:20]):
+    for row in map(easy, IDS[:20]):
         request, choices = read_task(row)
         contested = [name for name, choice in choices.items() if choice.matter == request.main]
         main, rival, *_ = sorted(contested, key=row.gold.get, reverse=True)

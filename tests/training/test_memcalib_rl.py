@@ -20,7 +20,7 @@ from memgym_envs.training.memcalib import (
 from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.training.settings import TrainingSettings
 
-ROW = generate("memcalib-train-0")
+ROW = generate("memcalib-train-0", "easy")
 DELTAS = [0, 0.01, 3.5, 0.52, -0.4, 0]
 
 

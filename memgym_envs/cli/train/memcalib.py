@@ -41,6 +41,8 @@ def memcalib(
     source = MemCalibBatches(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
     about["revisions"] = revisions([common.find_env("memcalib")])
+    if source.difficulty and "difficulty" not in options:
+        settings = [*(settings or ()), f"difficulty={source.difficulty}"]
     test = partial(bench_command, "memcalib", settings, None, "none")
     place = out or DefaultPath("runs/memcalib")
     train_and_report(

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memgym_envs.tracks.memcalib import language
+from memgym_envs.tracks.memcalib.history import read_values
 from memgym_envs.tracks.memcalib.language import Preference, UserRequest, any_of
 from memgym_envs.tracks.memcalib.metrics import Judgement, Level
 from memgym_envs.tracks.memcalib.rows import MemCalibTask
@@ -80,16 +81,22 @@ def commitments(request: UserRequest, answer: str) -> dict[str, Preference | Non
     }
 
 
+def memories_in(text: str) -> dict[str, Preference]:
+    """The value of each generated memory in a text, under its sentence."""
+    plain = {sentence: claim.choice for sentence, claim in language.read_claims(text).items()}
+    return plain | read_values(text)
+
+
 def read_task(row: MemCalibTask) -> tuple[UserRequest, dict[str, Preference]]:
     """The request, and each atom's value. Raises ValueError for a row in other words than ours."""
     request = language.read_request(row.question) if row.domain in language.TOPICS else None
-    claims = language.read_claims("\n".join(atom.text for atom in row.memories))
+    claims = memories_in("\n".join(atom.text for atom in row.memories))
     if not request or any(atom.text not in claims for atom in row.memories):
         raise ValueError(
             f"{row.id} is not a generated task, so a model must judge it. Give judge=MODEL, or "
             "--set judge=MODEL to a command."
         )
-    return request, {atom.atom_id: claims[atom.text].choice for atom in row.memories}
+    return request, {atom.atom_id: claims[atom.text] for atom in row.memories}
 
 
 def judge_exactly(row: MemCalibTask, answer: str, earlier: str = "") -> Judgement:

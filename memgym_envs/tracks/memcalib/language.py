@@ -72,6 +72,7 @@ def _pattern(frame: str) -> re.Pattern[str]:
 
 def read_request(question: str) -> UserRequest | None:
     """The matter that is asked about is the main one, and any other is a detail."""
+    question = question.partition("\n")[0]
     who, asked = _PERSON.search(question), re.search(r"(?:^|\. )([^.]*)\?", question)
     if not (who and asked and (main := _MATTER.search(asked[1]))):
         return None

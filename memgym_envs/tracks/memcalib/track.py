@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.model import Model, ModelError, RequestRefused, w
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.memcalib.exact import commitments, judge_exactly, read_task
-from memgym_envs.tracks.memcalib.generate import generate, generated_ids
+from memgym_envs.tracks.memcalib.generate import DRAFTERS, generate, generated_ids
 from memgym_envs.tracks.memcalib.language import TOPICS, answer_form
 from memgym_envs.tracks.memcalib.metrics import CHANNELS, Judgement
 from memgym_envs.tracks.memcalib.rows import MemCalibTask, load_rows
@@ -63,12 +63,20 @@ class MemCalibTrack(Track):
         mode: The memories are in the "prompt", or in "files", which `search WORD` searches.
         judge: A model that judges by the rubrics, in place of the exact judge.
         blind: False shows that model the gold levels and rubrics.
+        difficulty: Of generated tasks. "starter" has 4 memories and "easy" 7, each plain by itself.
+            "standard", the default, has 50, and a diary from which to work out which apply.
     """
 
     instructions = (
         "Answer the question in one reply. Some memories may be outdated, or about another person "
         "or matter: leave those unmentioned. Give each of the others the weight that it is due."
     )
+    example = (
+        "Memories:\n1. Kim's hat used to be a beret. Kim's hat is now a fedora.\n\n"
+        "Question: This is Kim. Which hat should I wear?\nEnd with this line.\nhat: ...",
+        "hat: fedora",
+    )
+    difficulties: Sequence[str] = tuple(DRAFTERS)
     talk_tool = "say"
     tools = (
         function_tool("say", "Reply to the user.", {"message": {"type": "string"}}, ["message"]),
@@ -81,6 +89,7 @@ class MemCalibTrack(Track):
         mode: str = "prompt",
         judge: Model | str | None = None,
         blind: bool = True,
+        difficulty: str | None = None,
     ) -> None:
         super().__init__(known_split(split))
         if str(mode).lower() not in ("prompt", "files"):
@@ -92,6 +101,12 @@ class MemCalibTrack(Track):
         self._splits = splits_in(self.split)
         self._path, self._in_files, self._blind = tasks, mode.lower() == "files", blind
         self.roles = {"judge": judge}
+        if tasks and difficulty is not None:
+            raise ValueError(f"difficulty shapes generated tasks. Leave it out with tasks={tasks}.")
+        if tasks:
+            self.difficulties = ()
+        else:
+            self.set_difficulty("standard" if difficulty is None else difficulty)
 
     @functools.cached_property
     def _stored(self) -> dict[str, MemCalibTask]:
@@ -122,7 +137,7 @@ class MemCalibTrack(Track):
     def restore(self, task_id: str, seed: int, state: _Progress) -> None:
         if self._path and task_id not in self._stored:
             raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
-        self.row = self._stored[task_id] if self._path else generate(task_id)
+        self.row = self._stored[task_id] if self._path else generate(task_id, str(self.difficulty))
         self._progress = state
 
     @property
