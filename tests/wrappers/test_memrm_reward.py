@@ -66,6 +66,21 @@ def test_a_fact_earns_an_advance_when_its_source_goes_and_info_says_why():
     assert say(env, f"answer {code}")[1] == 1
 
 
+@pytest.mark.parametrize(("before", "is_noted"), [(0, False), (550, True)])
+def test_of_a_shortened_page_a_note_earns_and_what_overflow_spared_does_not(before, is_noted):
+    env = shaped()
+    commands = f"big {before}", "look", f"big {1100 - before}"
+    env.step({"calls": [{"task": command} for command in commands], "reply": "Reading."})
+    code = env.unwrapped.track.code
+    paid = earned(env, note(FACTS.format(code=code))) if is_noted else 0
+    for _ in range(7):
+        obs, reward, *_ = say(env, "big 20")
+        paid += reward
+    page = obs["messages"][3]["content"]
+    assert page.startswith("[step 1]") and (code in page) != is_noted
+    assert (paid > 0) == is_noted
+
+
 def test_the_advance_is_taken_back_from_a_note_that_is_thrown_away():
     env, save = looked()
     paid = earned(env, save, forget(1, 1))

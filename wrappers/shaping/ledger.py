@@ -142,7 +142,8 @@ class Ledger:
         """Overflow may have left a part of a large step."""
         sizes = {each.first: each.tokens for each in before if each.kind == "step"}
         for block in (each for each in after if each.kind == "step" and each.first in self._shown):
-            if block.tokens < sizes[block.first]:
+            if (gone := sizes[block.first] - block.tokens) > 0:
+                self._arrivals[block.first] += gone  # what is left may stay that much longer
                 self._shown[block.first] = block.observation
                 self._needs.shorten(block.first, block.observation)
 
