@@ -69,6 +69,8 @@ def test_truncation_is_a_field_and_a_bad_call_loses_nothing(url):
             env.step(act("look"))
         with pytest.raises(RuntimeError, match="no task 'task-99'"):
             env.reset(task_id="task-99")
+        with pytest.raises(RuntimeError, match="no difficulty 'starter'"):
+            env.reset(difficulty="starter")
         assert env.reset(task_id="task-3").observation["info"]["task_id"] == "task-3"
         with pytest.raises(RuntimeError):
             env.step({"reply": 5})
