@@ -112,7 +112,7 @@ class GroupChatAuthor(SeededAuthor):
                 labels[friend].append(label)
             whom = f"This time it has to suit {' and '.join(chosen)}."
             asked.append(QuestionOutline(f"{query} {whom}", tuple(map(variable_of, owners, needs))))
-        schema = {}
+        schema: Schema = {}
         for friend, needed in labels.items():
             own = list(dict.fromkeys([*needed, *rng.sample(list(variables), len(variables))]))
             own = own[: max(VARIABLES_OF_A_FRIEND, len(set(needed)))]
