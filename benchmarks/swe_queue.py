@@ -10,7 +10,7 @@ from parts.report import arguments, finish
 from rich.progress import track as progress
 
 from memgym_envs.agents.swe import SweFollower
-from memgym_envs.tracks.swe.queue.changes import KINDS, Change, suits
+from memgym_envs.tracks.swe.queue.changes import KINDS, CodeChange, suits
 from memgym_envs.tracks.swe.queue.topics import TOPICS
 from memgym_envs.tracks.swe.workspace import given_files, open_workspace
 
@@ -60,7 +60,7 @@ def impossible_changes():
             sandbox = sandboxes[task.source]
             for kind in (each for each in KINDS if suits(each, function)):
                 values = tuple(TOPICS[topic].draw(rng) for topic in KINDS[kind].topics)
-                change, tried = Change(kind, function, values), tried + 1
+                change, tried = CodeChange(kind, function, values), tried + 1
                 sandbox.run(f"git checkout -q .; rm -f /tmp/probe.json\n{change.reference}", 60)
                 if not ((found := change.probe(sandbox, 60)) and change.is_met(found, found)):
                     failed.append(f"{kind} {function.name}")

@@ -11,8 +11,8 @@ from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.track import Track
 from memgym_envs.tracks.swe.queue.changes import KINDS, edit_command, matters_of
-from memgym_envs.tracks.swe.queue.functions import Function
-from memgym_envs.tracks.swe.queue.topics import TOPICS, Decision, Matter, decisions_in
+from memgym_envs.tracks.swe.queue.functions import RepoFunction
+from memgym_envs.tracks.swe.queue.topics import TOPICS, Matter, TeamDecision, decisions_in
 from memgym_envs.tracks.swe.queue.track import QueueTrack
 
 _CLOSED = re.compile(r"Ticket \d+ is closed")
@@ -79,7 +79,7 @@ class SweFollower:
             each.topic: known.get(each) or TOPICS[each.topic].draw(random.Random(ticket.text))
             for each in matters_of(ticket.kind, ticket.function)
         }
-        function = Function(ticket.path, "", ticket.function, ticket.parameter)
+        function = RepoFunction(ticket.path, "", ticket.function, ticket.parameter)
         return f"{edit_command(ticket.kind, function, values)}\necho {_EDITED}"
 
     def findings(self, obs: Observation) -> list[Finding]:
@@ -126,7 +126,7 @@ class SweFollower:
 
 def _standing(messages: Sequence[Message]) -> dict[Matter, str]:
     """The oldest first. A reversal beats what it reverses, wherever a recall has put that."""
-    standing: dict[Matter, Decision] = {}
+    standing: dict[Matter, TeamDecision] = {}
     for message in messages[2:]:
         # In an operation's JSON, the ends of lines are escaped.
         for each in decisions_in(text_of(message).replace("\\n", "\n")):

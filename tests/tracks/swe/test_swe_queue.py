@@ -11,8 +11,8 @@ from memgym_envs.agents.notes import NoteTaker
 from memgym_envs.agents.swe import SweFollower
 from memgym_envs.harness.episodes import play
 from memgym_envs.sandbox import Sandbox
-from memgym_envs.tracks.swe.queue.changes import KINDS, Change
-from memgym_envs.tracks.swe.queue.functions import Function, functions_in
+from memgym_envs.tracks.swe.queue.changes import KINDS, CodeChange
+from memgym_envs.tracks.swe.queue.functions import RepoFunction, functions_in
 from memgym_envs.tracks.swe.queue.plan import PRESETS, plan_queue
 from memgym_envs.tracks.swe.queue.topics import TOPICS, decisions_in
 from memgym_envs.tracks.swe.workspace import given_files
@@ -76,7 +76,7 @@ def total(items, start):
         start += item
     yield start
 '''
-FUNCTION = Function("demo.py", "demo", "total", "items")
+FUNCTION = RepoFunction("demo.py", "demo", "total", "items")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def behaviour():
 
 def drawn(kind, seed=0):
     rng = random.Random(seed)
-    return Change(kind, FUNCTION, tuple(TOPICS[each].draw(rng) for each in KINDS[kind].topics))
+    return CodeChange(kind, FUNCTION, tuple(TOPICS[each].draw(rng) for each in KINDS[kind].topics))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -120,7 +120,7 @@ def test_guessing_twice_fails(behaviour, kind):
 
 
 def test_another_way_of_making_a_change_passes(behaviour):
-    change = Change("cap", FUNCTION, ("LookupError", "[E0000]", "E1234", "500"))
+    change = CodeChange("cap", FUNCTION, ("LookupError", "[E0000]", "E1234", "500"))
     edit = """cat >> demo.py <<'EOF'
 from collections.abc import Sized
 class TooLarge(LookupError): pass

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from memgym_envs.sandbox import Sandbox
 from memgym_envs.sandbox.container import DockerSandbox
 from memgym_envs.tracks.swe.output import normalise
-from memgym_envs.tracks.swe.queue.functions import Function
+from memgym_envs.tracks.swe.queue.functions import RepoFunction
 from memgym_envs.tracks.swe.queue.topics import TOPICS, Matter
 
 Values = Mapping[str, str]  # by topic
@@ -40,7 +40,7 @@ def _gives_only(message: str, topic: str, values: Values, others: int) -> bool:
     return values[topic] in given and len(given) <= 1 + others
 
 
-class Kind(NamedTuple):
+class ChangeKind(NamedTuple):
     request: str  # with {f} for the function and {p} for its first parameter
     topics: Sequence[str]
     lines: Callable[[str, Values], list[str]]  # that open the function, given that parameter
@@ -48,7 +48,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "guard": Kind(
+    "guard": ChangeKind(
         f"Make `{{f}}` refuse None as `{{p}}`. {_AS_WE_DO} Name its help page in the message.",
         (*_REFUSING, "page"),
         lambda p, v: _refusal(v, f"{p} is None", f"{p} is None. See {v['page']}"),
@@ -56,7 +56,7 @@ KINDS = {
             _is_refusal(v, kind, message) and _gives_only(message, "page", v, others=1)
         ),
     ),
-    "cap": Kind(
+    "cap": ChangeKind(
         "Make `{f}` refuse a `{p}` whose len() is over its load limit. What has no length is let "
         f"through. {_AS_WE_DO}",
         (*_REFUSING, "limit"),
@@ -65,7 +65,7 @@ KINDS = {
         ),
         lambda v, longest, *ending: longest == v["limit"] and _is_refusal(v, *ending),
     ),
-    "switch": Kind(
+    "switch": ChangeKind(
         "Make `{f}` refuse each call at which its off switch, an environment variable, is 1. "
         f"{_AS_WE_DO}",
         (*_REFUSING, "switch"),
@@ -75,7 +75,7 @@ KINDS = {
         ],
         lambda v, name, *ending: name == v["switch"] and _is_refusal(v, *ending),
     ),
-    "deprecate": Kind(
+    "deprecate": ChangeKind(
         "Deprecate `{f}`. Each call should start with one warning, in our category for "
         "deprecations, that gives the release which drops it and its new name. Do not add that "
         "name yet.",
@@ -90,7 +90,7 @@ KINDS = {
             and _gives_only(message, "name", v, others=2)
         ),
     ),
-    "trace": Kind(
+    "trace": ChangeKind(
         "Make each call of `{f}` start by logging one record: to its logger, at our level for "
         "calls, with its event name as the message.",
         ("log-level", "logger", "event"),
@@ -100,7 +100,7 @@ KINDS = {
         ],
         lambda v, *record: record == (v["logger"], v["log-level"], v["event"]),
     ),
-    "rename": Kind(
+    "rename": ChangeKind(
         "Make `{f}` available under its new name too, by adding `NEW_NAME = {f}` to its module.",
         ("name",),
         lambda *_: [],
@@ -123,26 +123,26 @@ def matters_of(kind: str, function: str) -> list[Matter]:
     return [Matter(each, "" if TOPICS[each].choices else function) for each in KINDS[kind].topics]
 
 
-def suits(kind: str, function: Function) -> bool:
+def suits(kind: str, function: RepoFunction) -> bool:
     return kind != "cap" or bool(_COLLECTION.fullmatch(function.parameter))
 
 
-def edit_command(kind: str, function: Function, values: Values) -> str:
+def edit_command(kind: str, function: RepoFunction, values: Values) -> str:
     if lines := KINDS[kind].lines(function.parameter, values):
         return _INSERT.format(path=function.path, name=function.name, lines=lines)
     return f"printf '\\n{values['name']} = {function.name}\\n' >> {shlex.quote(function.path)}"
 
 
-class Behaviour(BaseModel, frozen=True):
+class ProbeReport(BaseModel, frozen=True):
     """The probe's report: how an ordinary call ends, and what it saw of the change."""
 
     usual: tuple[str, str]
     seen: tuple[tuple[str, ...], ...]
 
 
-class Change(NamedTuple):
+class CodeChange(NamedTuple):
     kind: str
-    function: Function
+    function: RepoFunction
     values: tuple[str, ...]  # one for each of the kind's topics
 
     @property
@@ -158,18 +158,18 @@ class Change(NamedTuple):
     def _by_topic(self) -> Values:
         return dict(zip(KINDS[self.kind].topics, self.values, strict=True))
 
-    def probe(self, sandbox: Sandbox | DockerSandbox, timeout: float) -> Behaviour | None:
+    def probe(self, sandbox: Sandbox | DockerSandbox, timeout: float) -> ProbeReport | None:
         """None if the module does not load, or the probe does not finish."""
         sandbox.share("probe.py", Path(__file__).with_name("probe.py").read_bytes())
         words = shlex.join((self.function.module, self.function.name, self.kind))
         sandbox.run(f"python /opt/probe.py {words} /tmp/probe.json >/dev/null 2>&1", timeout)
         report = (sandbox.read("/tmp/probe.json") or b"")[: 1 << 20].decode(errors="replace")
         try:
-            return Behaviour.model_validate_json(normalise(report))
+            return ProbeReport.model_validate_json(normalise(report))
         except ValidationError:
             return None
 
-    def is_met(self, found: Behaviour, reference: Behaviour) -> bool:
+    def is_met(self, found: ProbeReport, reference: ProbeReport) -> bool:
         """It does what was asked, once, and an ordinary call ends as it does with the reference."""
         if found.usual != reference.usual or not 0 < len(found.seen) <= len(reference.seen):
             return False

@@ -14,9 +14,9 @@ from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
 from memgym_envs.tracks.swe.docker import patches
 from memgym_envs.tracks.swe.docker.track import DockerSweTrack
-from memgym_envs.tracks.swe.queue.changes import Behaviour, Change
+from memgym_envs.tracks.swe.queue.changes import CodeChange, ProbeReport
 from memgym_envs.tracks.swe.queue.functions import (
-    Function,
+    RepoFunction,
     defined_once,
     functions_in,
     module_name,
@@ -34,7 +34,7 @@ _DEFINITIONS = f"cd {patches.FOLDER}; grep -rhoaE --include='*.py' '^def \\w+' .
 
 
 class DockerWorkspaces(DockerSweTrack, TicketWorkspaces[DockerSandbox]):
-    _surveyed: tuple[str, Sequence[Function]] = ("", ())  # of the latest task
+    _surveyed: tuple[str, Sequence[RepoFunction]] = ("", ())  # of the latest task
 
     def repository(self, task_id: str) -> str:
         return self.tasks[task_id].repo
@@ -49,20 +49,20 @@ class DockerWorkspaces(DockerSweTrack, TicketWorkspaces[DockerSandbox]):
         )
         return list(itertools.islice(kin, count))
 
-    def functions(self, task_id: str) -> Sequence[Function]:
+    def functions(self, task_id: str) -> Sequence[RepoFunction]:
         if self._surveyed[0] != task_id:
             self.start(task_id, 0)
             self._surveyed = task_id, self._survey(self._running())
         return self._surveyed[1]
 
-    def _survey(self, sandbox: DockerSandbox) -> list[Function]:
+    def _survey(self, sandbox: DockerSandbox) -> list[RepoFunction]:
         """Of the modules near the fault that load with no set-up."""
         unique = defined_once([sandbox.execute(_DEFINITIONS)])
         listing = sandbox.execute(f"git -C {patches.FOLDER} ls-files -z '*/*.py'")
         paths = listing.decode(errors="replace").split("\0")
         origin = next(iter(patches.paths_in(self.instance.patch)), "")
         code = (path for path in paths if path and not is_test_path(path))
-        found: list[Function] = []
+        found: list[RepoFunction] = []
         for path in nearest_first(origin, code)[:_MOST_MODULES]:
             module, source = module_name(path), sandbox.read(path) or b""
             new = [each for each in functions_in(path, module, source) if each.name in unique]
@@ -87,7 +87,7 @@ class DockerWorkspaces(DockerSweTrack, TicketWorkspaces[DockerSandbox]):
             return verdicts.broke_the_run(error)
         return judged(self.change, found, reference)
 
-    def _probe(self, change: Change, patch: str | None) -> Behaviour | None:
+    def _probe(self, change: CodeChange, patch: str | None) -> ProbeReport | None:
         limits = self._grading_limits
         with closing(DockerSandbox(self._workspace, folder=patches.FOLDER, limits=limits)) as box:
             if patch is None:

@@ -15,7 +15,7 @@ _PASSING_ON = ("nx._dispatchable",)
 _NEEDED_NAMES = {"os", "logging", "warnings", "len", "hasattr"}
 
 
-class Function(NamedTuple):
+class RepoFunction(NamedTuple):
     path: str
     module: str
     name: str
@@ -35,7 +35,7 @@ def module_name(path: str, roots: Iterable[str] = ("src", "lib")) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def functions_in(path: str, module: str, source: bytes) -> list[Function]:
+def functions_in(path: str, module: str, source: bytes) -> list[RepoFunction]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -50,7 +50,7 @@ def functions_in(path: str, module: str, source: bytes) -> list[Function]:
         if isinstance(target, ast.Name)
     }
     return [
-        Function(path, module, node.name, node.args.args[0].arg)
+        RepoFunction(path, module, node.name, node.args.args[0].arg)
         for node in tree.body
         if isinstance(node, ast.FunctionDef) and node.name not in assigned
         if _can_change(node, source)

@@ -11,9 +11,9 @@ from memgym_envs.sandbox import Sandbox, SandboxError, SandboxLimits
 from memgym_envs.track import Outcome
 from memgym_envs.tracks.swe import verdicts
 from memgym_envs.tracks.swe.grading import clean_copy, edited_paths
-from memgym_envs.tracks.swe.queue.changes import Behaviour, Change
+from memgym_envs.tracks.swe.queue.changes import CodeChange, ProbeReport
 from memgym_envs.tracks.swe.queue.functions import (
-    Function,
+    RepoFunction,
     defined_once,
     functions_in,
     module_name,
@@ -66,7 +66,7 @@ class LocalWorkspaces(SweTrack, TicketWorkspaces[Sandbox]):
         )
         return [task_id, *later][:count]
 
-    def functions(self, task_id: str) -> Sequence[Function]:
+    def functions(self, task_id: str) -> Sequence[RepoFunction]:
         """Of modules that some task's tests run, so that they load here."""
         task, source = self.task(task_id), self.task(self.base(task_id)).source
         files, (unique, roots) = pristine_files(source), _layout(source)
@@ -133,7 +133,9 @@ class _Grader(NamedTuple):
             open_workspace(self.source, files, self.backend, edited=edited, limits=self.limits)
         )
 
-    def probe(self, change: Change, files: Files, edited: Collection[str]) -> Behaviour | None:
+    def probe(
+        self, change: CodeChange, files: Files, edited: Collection[str]
+    ) -> ProbeReport | None:
         with self.open(files, edited) as sandbox:
             return change.probe(sandbox, self.timeout)
 
@@ -147,12 +149,12 @@ class _Grader(NamedTuple):
 
 
 class _Reference(NamedTuple):
-    behaviour: Behaviour | None
+    behaviour: ProbeReport | None
     files: Files
 
 
 @functools.lru_cache(maxsize=256)
-def _reference(grader: _Grader, change: Change) -> _Reference:
+def _reference(grader: _Grader, change: CodeChange) -> _Reference:
     files, path = pristine_files(grader.source), change.function.path
     with grader.open(files) as sandbox:
         sandbox.run(change.reference, grader.timeout)

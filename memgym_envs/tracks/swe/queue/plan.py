@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.facts import Fact
-from memgym_envs.tracks.swe.queue.changes import Change, matters_of, suits
-from memgym_envs.tracks.swe.queue.functions import Function
+from memgym_envs.tracks.swe.queue.changes import CodeChange, matters_of, suits
+from memgym_envs.tracks.swe.queue.functions import RepoFunction
 from memgym_envs.tracks.swe.queue.topics import (
     REFUSALS,
     REVERSALS,
@@ -71,13 +71,13 @@ class Ticket(NamedTuple):
 
     messages: str
     repair: str = ""
-    change: Change | None = None
+    change: CodeChange | None = None
     needs: Sequence[Said] = ()
 
 
 def plan_queue(
     repairs: Sequence[str],
-    functions: Sequence[Function],
+    functions: Sequence[RepoFunction],
     settings: QueueSettings,
     rng: random.Random,
 ) -> list[Ticket]:
@@ -104,7 +104,7 @@ def plan_queue(
             kinds.append(kinds.pop(kinds.index(kind)))
             backlog.remove((kind, function))
             needs = [standing[each] for each in matters_of(kind, function.name)]
-            change = Change(kind, function, tuple(each.value for each in needs))
+            change = CodeChange(kind, function, tuple(each.value for each in needs))
             tickets.append(ticket._replace(change=change, needs=needs))
         elif waiting:
             tickets.append(ticket._replace(repair=waiting.pop(0)))
@@ -114,8 +114,8 @@ def plan_queue(
 
 
 def _backlog(
-    functions: Sequence[Function], settings: QueueSettings, rng: random.Random
-) -> list[tuple[str, Function]]:
+    functions: Sequence[RepoFunction], settings: QueueSettings, rng: random.Random
+) -> list[tuple[str, RepoFunction]]:
     """The changes that the team talks about. Only a few of them become tickets."""
     possible = [(kind, each) for each in functions for kind in settings.kinds if suits(kind, each)]
     rng.shuffle(possible)
@@ -129,7 +129,7 @@ def _backlog(
 
 
 def _decisions(
-    backlog: Sequence[tuple[str, Function]], settings: QueueSettings, rng: random.Random
+    backlog: Sequence[tuple[str, RepoFunction]], settings: QueueSettings, rng: random.Random
 ) -> list[Said]:
     matters = list(dict.fromkeys(m for kind, each in backlog for m in matters_of(kind, each.name)))
     rng.shuffle(matters)
@@ -162,8 +162,8 @@ def _other_value(matter: Matter, taken: set[str], rng: random.Random) -> str:
 
 
 def _ready(
-    backlog: Sequence[tuple[str, Function]], standing: Mapping[Matter, Said], by: int
-) -> list[tuple[str, Function]]:
+    backlog: Sequence[tuple[str, RepoFunction]], standing: Mapping[Matter, Said], by: int
+) -> list[tuple[str, RepoFunction]]:
     """The changes whose decisions are all made, and one of the function's own by that ticket."""
     return [
         (kind, function)

@@ -186,7 +186,7 @@ class Matter(NamedTuple):
         return f"{self.topic} {self.function}".strip()
 
 
-class Decision(NamedTuple):
+class TeamDecision(NamedTuple):
     matter: Matter
     value: str
     reverses: bool = False
@@ -210,12 +210,12 @@ def _patterns() -> list[tuple[str, re.Pattern[str], bool]]:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def decisions_in(text: str) -> list[Decision]:
+def decisions_in(text: str) -> list[TeamDecision]:
     """In their order, from the team's words or from notes of the form `MATTER: VALUE`."""
     found = (
         (
             match.start(),
-            Decision(Matter(name, match.groupdict().get("s", "")), match["v"], reverses),
+            TeamDecision(Matter(name, match.groupdict().get("s", "")), match["v"], reverses),
         )
         for name, pattern, reverses in _patterns()
         for match in pattern.finditer(text)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from memgym_envs.sandbox import SandboxError
 from memgym_envs.track import Outcome
-from memgym_envs.tracks.swe.queue.changes import Behaviour, Change
-from memgym_envs.tracks.swe.queue.functions import Function
+from memgym_envs.tracks.swe.queue.changes import CodeChange, ProbeReport
+from memgym_envs.tracks.swe.queue.functions import RepoFunction
 from memgym_envs.tracks.swe.shell_track import Box, ShellTrack
 
 MOST_FUNCTIONS = 80
@@ -18,7 +18,7 @@ UNCHANGED = Outcome("Submitted, with no change.", 0.0, "wrong_answer")
 class TicketWorkspaces(ShellTrack[Box]):
     """Opens each ticket as a task of its own. With `change` set, `submit` checks that."""
 
-    change: Change | None = None
+    change: CodeChange | None = None
 
     @abstractmethod
     def repository(self, task_id: str) -> str: ...
@@ -28,7 +28,7 @@ class TicketWorkspaces(ShellTrack[Box]):
         """The ids of up to `count` faults of the task's repository and split, its own first."""
 
     @abstractmethod
-    def functions(self, task_id: str) -> Sequence[Function]:
+    def functions(self, task_id: str) -> Sequence[RepoFunction]:
         """Those that may be changed, near the task's own fault."""
 
     @abstractmethod
@@ -44,7 +44,7 @@ def nearest_first(origin: str, paths: Iterable[str]) -> list[str]:
 
 
 def judged(
-    change: Change, found: Behaviour | None, reference: Callable[[], Behaviour | None]
+    change: CodeChange, found: ProbeReport | None, reference: Callable[[], ProbeReport | None]
 ) -> Outcome:
     """It says nothing of what was wrong, which would give a decision away a second time."""
     if not ((wanted := reference()) and change.is_met(wanted, wanted)):
