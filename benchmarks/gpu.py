@@ -82,7 +82,9 @@ class Forced(GrpoBatches):
 def grpo(base, preset, out):
     """The second step of the preset on DR, with episodes of `TURNS` replies."""
     settings, times = TrainingSettings(**PRESETS[preset] | {"model": base, "steps": 2}), []
-    setup = Setup("MemGym/DR-v0", {"max_steps": TURNS, "max_memory_steps": TURNS - 1})
+    setup = Setup(
+        "MemGym/DR-v0", {"difficulty": "medium", "max_steps": TURNS, "max_memory_steps": TURNS - 1}
+    )
 
     def note(_):
         times.append(time.perf_counter())

@@ -31,6 +31,8 @@ import learn_memory  # isort: skip
 # The tracks on which memory counts at the defaults and an episode is quick, with a run's episodes.
 EPISODES = {"DR": 320, "CodeQA": 160, "AMemGym": 128}
 OPTIONS = {
+    "DR": learn_memory.MEDIUM,
+    "CodeQA": learn_memory.MEDIUM,
     "AMemGym": {"difficulty": "paper", "quiz": True, "upper_bound": True, "memory_budget": 2000},
 }
 LEARNERS = {

@@ -15,6 +15,7 @@ from memgym_envs.training import Collector, Completion, Setup, Start
 
 TRACK = "MemGym/DR-v0"
 IN_FLIGHT = 256
+MEDIUM = {"difficulty": "medium"}
 SHORT = {"difficulty": "easy", "max_steps": 40}
 REPLY = "```action\nsearch the river\n```"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,7 +35,7 @@ def two_workers(episodes):
     seconds, scores = {1: [], 2: []}, []
     for workers in (1, 2) * 3:
         options = {"workers": workers, "processes": True}
-        taken, results = timed(f"{workers} at once", episodes, ["summary"], **options)
+        taken, results = timed(f"{workers} at once", episodes, ["summary"], MEDIUM, **options)
         seconds[workers].append(taken)
         scores.append([each["score"] for each in results["episodes"]])
     ratios = sorted(one / two for one, two in zip(*seconds.values(), strict=True))

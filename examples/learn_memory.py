@@ -19,6 +19,13 @@ from memgym_envs.wrappers import MemRMReward
 CHOICES = ("overflow", "drops", "summaries", "junk", "lies", "copies", "give up")
 FIRST_LOGITS = (0, 0, 0, 0, 0, 0, -3)  # about half of DR's first episodes are given up
 GROUP, LEARNING_RATE = 8, 0.15
+# This policy keeps its notes in the context, and those of the default tasks need files.
+MEDIUM = {"difficulty": "medium", "memory_budget": 2000}
+OPTIONS = {"MemGym/DR-v0": MEDIUM, "MemGym/CodeQA-v0": MEDIUM}
+
+
+def make(env_id, **options):
+    return gym.make(env_id, **OPTIONS.get(env_id, {}), **options)
 
 
 class Pages(gym.Wrapper):
@@ -87,7 +94,7 @@ def learn(env, episodes, seed):
 
 def held_out(env_id, policy, tasks):
     """The mean task score on the first test tasks."""
-    with Pages(gym.make(env_id, split="test")) as env:
+    with Pages(make(env_id, split="test")) as env:
         rng, starts = np.random.default_rng(0), env.unwrapped.task_ids[:tasks]
         return np.mean([play(env, policy, rng, seed=0, options={"task_id": t})[1] for t in starts])
 
@@ -101,7 +108,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     for name, shape in {"The task's reward": lambda env: env, "With MEMRM": MemRMReward}.items():
         print(name)
-        with Pages(shape(gym.make(given.env))) as env:
+        with Pages(shape(make(given.env))) as env:
             for episodes, policy in learn(env, given.episodes, given.seed):
                 if episodes % 80 == 0 or episodes + GROUP > given.episodes:
                     score = held_out(given.env, policy, given.test_tasks)

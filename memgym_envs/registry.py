@@ -74,6 +74,7 @@ def _played_with(options: Mapping[str, Any], *recipes: dict[str, Any]) -> list[d
 # Shares of labels add up to about 100. A slow world gets few forks and many cheap labels. In a
 # game one changed move changes the score by chance, so it is labelled by the next action.
 _FEW_FORKS = {"methods": (), "moments": 2}
+_MEDIUM = {"difficulty": "medium", "memory_budget": 2000}
 _BY_NEXT_ACTION = {"kind": "action", "share": 4, "methods": ("drop", "extract")}
 
 register(
@@ -96,10 +97,11 @@ register(
     "MemGym/DR-v0",
     "memgym_envs.tracks.dr.track:DrTrack",
     revision=2,
-    summary="Follow a chain of facts through searches, reading each page once",
+    summary="Follow a chain of facts through searches, then answer on what was read",
     reasoner="memgym_envs.agents.reader:Reader",
-    labelling=[{"kind": "outcome", "share": 22, "methods": "all"}],
+    labelling=_played_with(_MEDIUM, {"kind": "outcome", "share": 22, "methods": "all"}),
     budget=4000,
+    memory_budget=8000,
     max_steps=10_000,
 )
 register(
@@ -108,8 +110,9 @@ register(
     revision=2,
     summary="Read a repository and a debugging effort on it, then answer questions",
     reasoner="memgym_envs.agents.reader:Reader",
-    labelling=[{"kind": "outcome", "share": 14, "methods": "all"}],
+    labelling=_played_with(_MEDIUM, {"kind": "outcome", "share": 14, "methods": "all"}),
     budget=4000,
+    memory_budget=8000,
     max_steps=10_000,
 )
 register(

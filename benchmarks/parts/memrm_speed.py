@@ -23,7 +23,9 @@ UNCUT_ROWS = 120
 def events():
     """Of DR episodes at the default budget, in the order in which they happen."""
     changes = []
-    with make_env("MemGym/DR-v0", {"split": "test"}, "summary", NO_MODELS) as env:
+    with make_env(
+        "MemGym/DR-v0", {"split": "test", "difficulty": "medium"}, "summary", NO_MODELS
+    ) as env:
         bare(env).attach("events", Hooks(watch=lambda turn: changes.extend(turn.changes)))
         for seed in range(EVENTS):
             if len(changes) < EVENTS:

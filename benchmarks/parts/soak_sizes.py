@@ -75,7 +75,9 @@ def long_log(folder, times):
 
 def long_task(_folder, times):
     def work():
-        with make_env("MemGym/DR-v0", {"length": 30_000 * times}, "summary", NO_MODELS) as env:
+        with make_env(
+            "MemGym/DR-v0", {"difficulty": "medium", "length": 30_000 * times}, "summary", NO_MODELS
+        ) as env:
             play(env, embedded_reasoner("MemGym/DR-v0", env), *env.reset(seed=times))
 
     return work

@@ -73,7 +73,7 @@ class NoteTaker:
         self._reasoner, self.name = reasoner, f"note-taking {reasoner.name}"
 
     def __call__(self, obs: Observation) -> dict[str, Any]:
-        searched = _last_searches(obs["messages"])
+        searched = last_searches(obs["messages"])
         writes = [] if searched else _writes(self._fresh(obs))
         has_notes = bool(writes or obs["memory"]["files"])
         # Earlier searches are run again, so that one step holds all that they found.
@@ -90,7 +90,7 @@ class NoteTaker:
         return [each for each in found if each not in known]
 
 
-def _last_searches(messages: Sequence[Message]) -> list[str]:
+def last_searches(messages: Sequence[Message]) -> list[str]:
     reply = next((m["content"] for m in reversed(messages) if m["role"] == "assistant"), "")
     return list(map(json.loads, _SEARCH.findall(reply)))
 

@@ -132,7 +132,7 @@ def test_notes_in_own_words_are_used_and_are_no_write_failure(habit, blamed, tmp
         page = newest_page(env.unwrapped, reader, obs)
         return {"task": reader(obs), **(HABITS[habit](page) if page else {})}
 
-    with RecordTrajectory(gym.make("MemGym/DR-v0"), tmp_path) as env:
+    with RecordTrajectory(gym.make("MemGym/DR-v0", difficulty="medium"), tmp_path) as env:
         reader = embedded_reasoner("MemGym/DR-v0", env)
         found = play(env, player, *env.reset(seed=0))
     assert found["score"] == (not blamed)

@@ -118,7 +118,9 @@ def test_codeqa_pays_for_each_question_and_keeps_the_facts_of_a_missed_one():
 
 
 @both_ids
-@pytest.mark.parametrize("shape", [{}, {"hops": 8, "chains": 4, "difficulty": "hard"}])
+@pytest.mark.parametrize(
+    "shape", [{"difficulty": "medium"}, {"hops": 8, "chains": 4, "difficulty": "hard"}]
+)
 def test_the_reader_needs_memory_and_nothing_else(env_id, shape):
     options = {"split": "test", "length": "10K", **shape}
     with gym.make(env_id, budget=100_000, **options) as full, gym.make(env_id, **options) as none:
@@ -169,7 +171,7 @@ def test_a_fork_needs_no_replay():
         ({"length": "2M"}, "length='2M'"),
         ({"length": "long"}, "length='long'"),
         ({"distractors": 1}, "distractors=1"),
-        ({"difficulty": "brutal"}, "Use easy, medium, hard"),
+        ({"difficulty": "brutal"}, "Use starter, easy, medium, standard, hard"),
         ({"split": "dev"}, "Use train, test or all"),
         ({"span": 20, "max_span": 5}, "max_span=5 is under span=20"),
         ({"span": 500}, "Use a length of at least"),

@@ -21,7 +21,7 @@ CODE = CodeQaTrack.generator_class.language
 
 @functools.cache
 def made(kind, split="test", count=20, **options):
-    track = kind(split, **{"length": 10_000} | options)
+    track = kind(split, **{"length": 10_000, "difficulty": "medium"} | options)
     return [track.generator.make(task_id)[0] for task_id in track.task_ids[:count]]
 
 

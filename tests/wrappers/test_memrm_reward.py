@@ -92,7 +92,7 @@ def test_the_advance_is_taken_back_from_a_note_that_is_thrown_away():
 
 @pytest.mark.parametrize("later", ["", "Yarita Runner is not at Naliaca Point."])
 def test_the_rest_is_paid_when_the_fact_is_needed_unless_memory_denies_it(later):
-    env = MemRMReward(gym.make("MemGym/DR-v0"))
+    env = MemRMReward(gym.make("MemGym/DR-v0", difficulty="medium"))
     env.reset(seed=0)
     say(env, "search Yarita Runner", *["open"] * 6)
     advance = earned(env, note("Yarita Runner: Naliaca Point"), forget(2, 7))
@@ -150,7 +150,7 @@ def test_a_solved_episode_stays_ahead_where_the_task_pays_in_small_parts():
 
 def test_the_gate_lets_the_needed_fact_through_in_own_words():
     def result(summary, **options):
-        env = MemRMReward(gym.make("MemGym/DR-v0"), gate=True, **options)
+        env = MemRMReward(gym.make("MemGym/DR-v0", difficulty="medium"), gate=True, **options)
         env.reset(seed=0)
         say(env, "search Yarita Runner", *["open"] * 7)
         return run(env, "condense", first=2, last=8, summary=summary)["ok"]

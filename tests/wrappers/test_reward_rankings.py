@@ -29,6 +29,12 @@ QUITTING = {
     "SWE": "submit",
     "WebArena": "done",
 }
+OPTIONS = {
+    # By default half of the prose could be asked for, so to a scorer alone little is trivia.
+    "CodeQA": {"difficulty": "medium", "memory_budget": 2000},
+    # A queue's later tickets cannot be reached without a reward, and it has a test of its own.
+    "SWE": {"tickets": 1},
+}
 # On Tau2, `lite` cannot tell the needed values from the rest.
 ESTIMATED = ["DR", "CodeQA", "AMemGym", "SWE", "WebArena"]
 CASES = [(track, True) for track in QUITTING] + [(track, False) for track in ESTIMATED]
@@ -82,8 +88,7 @@ class Earnings(gym.Wrapper):
 class Game:
     def __init__(self, track, **options):
         self.id, self.quit = f"MemGym/{track}-v0", QUITTING[track]
-        # A queue's later tickets cannot be reached without a reward, and it has a test of its own.
-        self.options = {"tickets": 1} | options if track == "SWE" else options
+        self.options = OPTIONS.get(track, {}) | options
 
     @functools.cached_property
     def commands(self):
@@ -225,7 +230,7 @@ def test_a_fact_is_paid_for_wherever_it_is_held(holder):
 
 def test_what_overflow_took_is_not_charged_to_a_later_operation():
     """On CodeQA a real policy cannot know the questions, so its notes outgrow the context."""
-    with MemRMReward(gym.make("MemGym/CodeQA-v0")) as env:
+    with MemRMReward(gym.make("MemGym/CodeQA-v0", difficulty="medium")) as env:
         reader, (obs, info), reasons = embedded_reasoner(env.spec.id, env), env.reset(seed=4), []
         while not info["end_reason"]:
             page = newest_page(env.unwrapped, reader, obs)

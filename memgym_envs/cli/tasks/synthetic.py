@@ -20,15 +20,21 @@ def make(
     count: Annotated[int, typer.Option(min=1, help="How many tasks.")] = 20,
     split: Annotated[str, typer.Option(help="train or test.")] = "train",
     seed: Annotated[int, typer.Option(min=0, help="The number of the first task.")] = 0,
-    difficulty: Annotated[str, typer.Option(help="The preset: easy, medium or hard.")] = "medium",
+    difficulty: Annotated[
+        str, typer.Option(help="The preset: starter, easy, medium, standard or hard.")
+    ] = "standard",
     length: Annotated[str | None, typer.Option(help="Tokens, such as 10K or 1M.")] = None,
-    hops: Annotated[int | None, typer.Option(help="Facts for each question, 2 to 8.")] = None,
+    hops: Annotated[int | None, typer.Option(help="Facts for each question, 1 to 8.")] = None,
     chains: Annotated[int | None, typer.Option(help="The most chains in a question.")] = None,
     distractors: Annotated[float | None, typer.Option(help="The rate of near misses.")] = None,
     corrections: Annotated[float | None, typer.Option(help="The rate of corrections.")] = None,
     span: Annotated[int | None, typer.Option(help="One fact is held this many steps.")] = None,
     max_span: Annotated[int | None, typer.Option(help="No fact is held longer.")] = None,
-    questions: Annotated[int | None, typer.Option(help="For codeqa: how many a task.")] = None,
+    questions: Annotated[int | None, typer.Option(help="How many a task asks.")] = None,
+    candidates: Annotated[
+        int | None, typer.Option(help="The most chains that announced questions may be on.")
+    ] = None,
+    plain: Annotated[bool | None, typer.Option(help="Short pages in plain words.")] = None,
     repo: Annotated[
         list[str] | None, typer.Option(help="For codeqa: a folder or a distribution. Repeatable.")
     ] = None,
@@ -58,6 +64,8 @@ def make(
         span=span,
         max_span=max_span,
         questions=questions,
+        candidates=candidates,
+        plain=plain,
         repo=repo or None,
     )
     with gym.make(env_id, **shape) as env:

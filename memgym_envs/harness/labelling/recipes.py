@@ -76,4 +76,10 @@ def choose_recipes(
                 plain = {"kind": kind, "share": 1, "options": options}
                 chosen.append(listed.get(kind) or _recipe(env, plain))
     options = changes.pop("options", {})
-    return [each._replace(options={**each.options, **options}, **changes) for each in chosen]
+    unset = ["difficulty"] if options.get("tasks") else []  # a file of tasks has none
+    return [
+        each._replace(
+            options={k: v for k, v in each.options.items() if k not in unset} | options, **changes
+        )
+        for each in chosen
+    ]

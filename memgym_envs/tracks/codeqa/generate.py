@@ -6,31 +6,27 @@ import os
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.codeqa.repository import IN_CODE, code_pages, modules
+from memgym_envs.tracks.codeqa.repository import HEADING, IN_CODE, code_pages, modules
+from memgym_envs.tracks.synthetic.announcement import announcement
 from memgym_envs.tracks.synthetic.generator import Generator
-from memgym_envs.tracks.synthetic.instances import (
-    PAGE_TOKENS,
-    HopQuestion,
-    PageRun,
-    QaTask,
-    with_facts,
-)
+from memgym_envs.tracks.synthetic.instances import HopQuestion, PageRun, QaTask, with_facts
 from memgym_envs.tracks.synthetic.language import QaLanguage
 from memgym_envs.tracks.synthetic.settings import QaSettings
 from memgym_envs.tracks.synthetic.solving import shortcuts
-from memgym_envs.tracks.synthetic.writing import Link, Writer
+from memgym_envs.tracks.synthetic.writing import Link, StatedLink, Writer
 
 _LANGUAGE = QaLanguage(Path(__file__).with_name("language.toml"), IN_CODE)
 _CODE_SHARE = 0.4  # of the pages, if the repository has that much and the facts leave room
 _CLAIMS_ON_A_PAGE = 7  # of those planted, which fall unevenly
 _MOST_CLAIMS_ON_A_PAGE = 40  # more would make pages that the default budget cuts
+_VALUES_IN_NAMED_FILES = 16  # so that the signatures alone are no good guess
 _PLAIN_VALUE = re.compile(r"(?!(?:None|True|False|self|cls|args|kwargs|kwds|_)$)-?\w[\w.-]*")
 _PROMPT_TOKENS = estimate_tokens("\n[Page 10 of 100. Next: open]")
 
@@ -49,14 +45,25 @@ class CodeSettings(QaSettings, frozen=True):
     @property
     def claims(self) -> float:
         """How many are planted, on average: the facts, their older versions and near misses."""
-        versions = 1 + self.corrections + self.corrections**2
-        return self.questions * self.hops * (versions + self.near_misses)
+        return self.questions * self.hops * self.claims_for_a_fact
+
+    def check(self) -> None:
+        super().check()
+        if self.hops == 1 and not self.candidates:
+            raise ValueError("hops=1 needs candidates, such as candidates=12.")
 
 
 class _Signature(NamedTuple):
     link: Link
     line: str
     page: int
+    file: str
+
+
+class _Asked(NamedTuple):
+    question: HopQuestion
+    claims: list[StatedLink]
+    signatures: list[_Signature]  # one or none
 
 
 def _signatures(code: Mapping[int, str]) -> Iterator[_Signature]:
@@ -67,7 +74,8 @@ def _signatures(code: Mapping[int, str]) -> Iterator[_Signature]:
             for relation in IN_CODE:
                 function, value = (relation.read and relation.read(line)) or ("", "")
                 if defined[function.removesuffix("()")] == 1 and _PLAIN_VALUE.fullmatch(value):
-                    yield _Signature(Link(function, relation, value), line, number)
+                    file = page.partition(line)[0].rpartition(HEADING)[2].partition("\n")[0]
+                    yield _Signature(Link(function, relation, value), line, number, file)
 
 
 def _hard_to_guess(signatures: list[_Signature], code: Mapping[int, str]) -> list[_Signature]:
@@ -77,12 +85,48 @@ def _hard_to_guess(signatures: list[_Signature], code: Mapping[int, str]) -> lis
     return [each for each in signatures if each.link.value not in obvious[each.link.relation]]
 
 
+def _in_some_files(signatures: list[_Signature], rng: random.Random) -> list[_Signature]:
+    """Those of drawn files, until they have enough different values."""
+    files = list(dict.fromkeys(each.file for each in signatures))
+    chosen: list[_Signature] = []
+    for file in rng.sample(files, len(files)):
+        if len({each.link.value for each in chosen}) < _VALUES_IN_NAMED_FILES:
+            chosen += [each for each in signatures if each.file == file]
+    return chosen
+
+
+def _draw(signatures: list[_Signature], rng: random.Random) -> _Signature:
+    """Every value is as likely as any other, so that a common one is no good guess."""
+    value = rng.choice(list(dict.fromkeys(each.link.value for each in signatures)))
+    return rng.choice([each for each in signatures if each.link.value == value])
+
+
 class CodeQaGenerator(Generator):
     name = "codeqa"
     language = _LANGUAGE
     presets = {
+        "starter": CodeSettings(
+            length=700,
+            hops=1,
+            chains=1,
+            distractors=0,
+            corrections=0,
+            span=4,
+            questions=2,
+            candidates=12,
+            plain=True,
+        ),
         "easy": CodeSettings(length=10_000, hops=2, chains=1, distractors=0.3, corrections=0.2),
         "medium": CodeSettings(length=20_000, hops=3, chains=1, distractors=0.4, corrections=0.3),
+        "standard": CodeSettings(
+            length=20_000,
+            hops=2,
+            chains=1,
+            distractors=0.2,
+            corrections=0.5,
+            questions=8,
+            candidates=70,
+        ),
         "hard": CodeSettings(length=50_000, hops=6, chains=2, distractors=0.8, corrections=0.8),
     }
     settings: CodeSettings
@@ -93,14 +137,63 @@ class CodeQaGenerator(Generator):
         claims = settings.questions * settings.hops * (2.5 + settings.near_misses)
         share = min(_CODE_SHARE, max(_CODE_SHARE / 3, 1 - claims / _CLAIMS_ON_A_PAGE / count))
         free = [number for number in range(count) if number != count - settings.span]
-        pages = code_pages(modules(settings.repo, split), PAGE_TOKENS - _PROMPT_TOKENS, rng)
+        size = settings.page_tokens - _PROMPT_TOKENS
+        pages = code_pages(modules(settings.repo, split), size, rng, outline=settings.plain)
         taken = list(itertools.islice(pages, int(count * share)))
         return dict(zip(sorted(rng.sample(free, len(taken))), taken, strict=True))
 
+    def _plant(
+        self,
+        writer: Writer,
+        signatures: list[_Signature],
+        anywhere: Sequence[int],
+        early: Sequence[int],
+        rng: random.Random,
+    ) -> tuple[str, list[_Asked]]:
+        """The announcement, if any, and the questions. Every other one ends at a signature."""
+        settings, hops, told, count = self.settings, self.settings.hops, "", 0
+        to_functions = [each for each in writer.relations if each.target == "function"]
+        if settings.candidates:
+            last = rng.choice([each for each in writer.relations if each not in to_functions])
+            in_records = writer.route(hops, last)
+            to_code = writer.route(hops - 1, rng.choice(to_functions))
+            count = writer.reserve([in_records, to_code], len(anywhere))
+            ends = [r for r in IN_CODE if any(each.link.relation is r for each in signatures)]
+            told = "\n" + announcement(
+                f"The questions come after the last page, {settings.questions} in all.",
+                [in_records, *([*to_code, relation] for relation in ends)],
+                sorted({each.file for each in signatures}),
+            )
+        asked: list[_Asked] = []
+        first = rng.randrange(2)
+        for number in range(first, first + max(count, settings.questions)):
+            joined = [_draw(signatures, rng)] if number % 2 and signatures else []
+            is_asked = len(asked) < settings.questions
+            if joined and is_asked:
+                # Otherwise repeating an earlier answer pays. Only a repeat is drawn again.
+                answers = {each.question.answer for each in asked}
+                unasked = [each for each in signatures if each.link.value not in answers]
+                if unasked and joined[0] not in unasked:
+                    joined = [_draw(unasked, rng)]
+            function = joined[0].link.subject if joined else ""
+            if settings.candidates:
+                chains = [writer.along(to_code if joined else in_records, function)]
+            elif joined:
+                chains = [writer.chain(hops - 1, rng.choice(to_functions), function)]
+            else:
+                chains = writer.chains(writer.relations)
+            links = [link for chain in chains for link in chain]
+            # Lone facts would crowd the early pages of a short task.
+            claims = writer.plant_all(links, anywhere, early if is_asked or hops > 1 else ())
+            if is_asked:
+                chains[-1] += [each.link for each in joined]
+                asked.append(_Asked(writer.question(chains), claims, joined))
+        return told, asked
+
     def draft(self, task_id: str, split: str, rng: random.Random) -> QaTask | None:
         settings = self.settings
-        if (count := settings.length // PAGE_TOKENS) < settings.span:
-            raise settings.too_short(settings.span * PAGE_TOKENS)
+        if (count := settings.length // settings.page_tokens) < settings.span:
+            raise settings.too_short(settings.span * settings.page_tokens)
         crowding = settings.claims / settings.max_span if settings.max_span else 0
         if crowding > _MOST_CLAIMS_ON_A_PAGE:
             raise ValueError(
@@ -110,9 +203,13 @@ class CodeQaGenerator(Generator):
             )
         code = self._code(count, split, rng)
         signatures = list(_signatures(code))
-        functions = list(dict.fromkeys(each.link.subject for each in signatures))
-        reach = settings.pages_for(count, False)
+        reach = settings.pages_for(count, held=settings.hops == 1)
         in_reach = [each for each in _hard_to_guess(signatures, code) if each.page in reach]
+        if settings.candidates and in_reach:
+            in_reach = _in_some_files(in_reach, rng)
+            if settings.hops > 1:  # a rival that named any other function would stand out
+                signatures = in_reach
+        functions = list(dict.fromkeys(each.link.subject for each in signatures))
         if len(functions) < 3 or not (in_reach or settings.max_span):
             return None
         writer = Writer(self.language, settings, split, rng, functions, 1 - len(code) / count)
@@ -120,28 +217,8 @@ class CodeQaGenerator(Generator):
             [number for number in settings.pages_for(count, held) if number not in code]
             for held in (False, True)
         )
-
-        questions: list[HopQuestion] = []
-        planted = []
-        first = rng.randrange(2)
-        for number in range(first, first + settings.questions):
-            joined = [self._draw(in_reach, rng)] if number % 2 and in_reach else []
-            if joined:
-                # Otherwise repeating an earlier answer pays. Only a repeat is drawn again.
-                asked = {question.answer for question in questions}
-                unasked = [each for each in in_reach if each.link.value not in asked]
-                if unasked and joined[0] not in unasked:
-                    joined = [self._draw(unasked, rng)]
-                last = rng.choice([each for each in writer.relations if each.target == "function"])
-                chains = [writer.chain(settings.hops - 1, last, joined[0].link.subject)]
-            else:
-                chains = writer.chains(writer.relations)
-            links = [link for chain in chains for link in chain]
-            held = rng.choice(links)
-            claims = [writer.plant(link, early if link is held else anywhere) for link in links]
-            chains[-1] += [each.link for each in joined]
-            questions.append(writer.question(chains))
-            planted.append((claims, [(each.line, each.line) for each in joined]))
+        told, asked = self._plant(writer, in_reach, anywhere, early, rng)
+        questions = [each.question for each in asked]
 
         tokens = settings.length - count * _PROMPT_TOKENS - sum(map(estimate_tokens, code.values()))
         tokens -= sum(estimate_tokens(question.text) + _PROMPT_TOKENS for question in questions)
@@ -156,16 +233,14 @@ class CodeQaGenerator(Generator):
             id=task_id,
             track="codeqa",
             split=split,
-            brief=f"Read the code of {names}, and the records of a team that debugged it.",
+            brief=f"Read the code of {names}, and the records of a team that debugged it.{told}",
+            plain=not settings.is_dated,
             window=settings.span - 1,
             turns=(PageRun(pages=tuple(pages[number] for number in range(count))),),
             questions=tuple(questions),
         )
-        gold = [[*map(writer.written.__getitem__, claims), *lines] for claims, lines in planted]
+        gold = [
+            [*(writer.written[claim] for claim in claims), *((s.line, s.line) for s in joined)]
+            for _, claims, joined in asked
+        ]
         return with_facts(instance, gold)
-
-    @staticmethod
-    def _draw(signatures: list[_Signature], rng: random.Random) -> _Signature:
-        """Every value is as likely as any other, so that a common one is no good guess."""
-        value = rng.choice(list(dict.fromkeys(each.link.value for each in signatures)))
-        return rng.choice([each for each in signatures if each.link.value == value])

@@ -14,6 +14,7 @@ from memgym_envs.tracks.swe.sources import read_repository
 from memgym_envs.tracks.synthetic.language import Relation
 from memgym_envs.utils.json_files import FormatError
 
+HEADING = "# File: "
 _MAX_LINE = 400  # a module with a longer line is data
 _TESTS = re.compile(r"(?:^|/)(?:tests?/|test_|conftest\.py)")
 _DOCSTRING = re.compile(r"(?:\A(?:#.*\n|\s)*|(?<=:)[ \t]*\n\s*)[rRuU]?(\"{3}|'{3})(?s:.*?)\1")
@@ -58,14 +59,15 @@ def _lines(data: bytes) -> list[tuple[str, int]]:
 
 
 def code_pages(
-    files: Sequence[tuple[str, bytes]], tokens: float, rng: random.Random
+    files: Sequence[tuple[str, bytes]], tokens: float, rng: random.Random, outline: bool = False
 ) -> Iterator[str]:
-    """Whole modules in a drawn order, on pages of about `tokens`."""
+    """Whole modules in a drawn order, on pages of about `tokens`. An outline has signatures."""
     page: list[str] = []
     used = 0
     for path, data in rng.sample(files, len(files)):
-        heading = f"# File: {path}"
-        for number, (line, size) in enumerate(_lines(data)):
+        heading = HEADING + path
+        lines = [each for each in _lines(data) if not outline or _SIGNATURE.search(each[0])]
+        for number, (line, size) in enumerate(lines):
             if page and used + size > tokens:
                 yield "\n".join(page)
                 page, used = [], 0

@@ -1,14 +1,15 @@
 """The CodeQA world."""
 
 from memgym_envs.tracks.codeqa.generate import CodeQaGenerator
-from memgym_envs.tracks.synthetic.track import RULES, SyntheticTrack
+from memgym_envs.tracks.synthetic.track import PLAIN_RULES, RULES, SyntheticTrack
 
 
 class CodeQaTrack(SyntheticTrack):
     """`MemGym/CodeQA-v0`: read a repository and a debugging effort on it, then answer questions.
 
-    `open` shows the next page, which is never shown again, and `think TEXT` changes nothing. The
-    questions come one by one after the last page, and each takes `answer VALUE`.
+    The task gives the forms of the questions, and the files that they are about. `open` shows the
+    next page, which is never shown again, and `think TEXT` changes nothing. The questions come one
+    by one after the last page, and each takes `answer VALUE`.
 
     Rewards: each right answer pays an equal share of 1.
 
@@ -20,14 +21,18 @@ class CodeQaTrack(SyntheticTrack):
         tasks: A file of tasks, in place of generated ones.
         task_count: How many generated tasks a split lists.
         judge: A model that hears the answers which exact grading refused.
-        difficulty: "easy", "medium" (the default) or "hard": a preset for the arguments below.
-        length: The tokens that a task shows, from 5000 to "1M".
-        hops: The facts that a question needs, 2 to 8.
+        difficulty: "starter", "easy", "medium", "standard" (the default) or "hard": a preset for
+            the arguments below.
+        length: The tokens that a task shows, from 400 to "1M".
+        hops: The facts that a question needs, 1 to 8.
         chains: The most chains among which they are shared.
         distractors, corrections: The rates of near misses, and of facts that replace older ones.
         span, max_span: One fact of each question lies at least `span` steps back, and none lies
             further than `max_span`.
         questions: How many a task asks, 1 to 16.
+        candidates: The most chains of the announced forms, among which the questions fall. With 0
+            nothing is announced.
+        plain: Short pages in plain words, for a small model.
         repo: A folder or an installed distribution, or a list. The default is networkx and toolz.
     """
 
@@ -38,3 +43,4 @@ class CodeQaTrack(SyntheticTrack):
         "come questions, one by one, on those records and function signatures. Answer with one "
         f"bare value: `answer VALUE`. {RULES}"
     )
+    plain_instructions = f"Read short pages of code and notes, then answer questions. {PLAIN_RULES}"

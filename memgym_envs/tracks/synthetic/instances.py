@@ -60,6 +60,7 @@ class QaTask(BaseModel, frozen=True, coerce_numbers_to_str=True):
     split: Annotated[str, any_case, Field(pattern="^(train|test|all)$")]
     brief: str = ""
     asks_first: bool = False
+    plain: bool = False  # for a small model: it gets short rules, and its commands are forgiven
     window: int = Field(default=0, ge=0)  # so many pages before each need are not enough
     turns: tuple[PageRun, ...] = Field(min_length=1)
     questions: tuple[HopQuestion, ...] = Field(min_length=1)
@@ -103,7 +104,9 @@ class QaTask(BaseModel, frozen=True, coerce_numbers_to_str=True):
             for number, page in enumerate(turn.pages, 1):
                 is_due = searches and number == count
                 history = f"Searches: {', '.join(searches)}. " if is_due else ""
-                yield PageStep("open", page, f"[Page {number} of {count}. {history}")
+                asks_again = is_due and self.plain and turn is self.turns[-1]
+                asking = f"{self._asking(0)}\n" if asks_again else ""
+                yield PageStep("open", page, f"{asking}[Page {number} of {count}. {history}")
         if not self.asks_first:
             yield PageStep("open", "", f"{self._asking(0)}\n[")
         for number, question in enumerate(self.questions, 1):

@@ -37,7 +37,8 @@ def _is_on(language: QaLanguage, relation: Relation, claim: Claim) -> bool:
 
 def _noted_signature(relation: Relation, entry: str, function: str) -> tuple[str, str] | None:
     """The value has no telling shape, so it must follow the relation's name."""
-    named = re.search(rf"(?:{relation.cue})(?: (?:of|for) \S+)?(?: is\b|[^\w-])+([\w.-]*\w)", entry)
+    lead = rf"(?>{relation.cue})(?: (?:of|for) \S+|(?! (?:of|for) ))"
+    named = re.search(rf"{lead}(?: is\b|[^\w-])+([\w.-]*\w)", entry)
     if not named or "def " in entry:
         return None
     fact = Fact("", (), "", about=(function.removesuffix("()"),), value=(named[1],))

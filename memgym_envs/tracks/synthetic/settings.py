@@ -7,7 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from memgym_envs.tracks.synthetic.instances import PAGE_TOKENS
 from memgym_envs.utils.validation import complaint
+
+DEFAULT_DIFFICULTY = "standard"
+_PLAIN_PAGE_TOKENS = 80
 
 
 def _with_suffix(length: object) -> object:
@@ -19,13 +23,30 @@ def _with_suffix(length: object) -> object:
 class QaSettings(BaseModel, frozen=True):
     """docs/environments/synthetic.md says what each means."""
 
-    length: Annotated[int, BeforeValidator(_with_suffix), Field(ge=5000, le=1_000_000)]
-    hops: int = Field(ge=2, le=8)
+    length: Annotated[int, BeforeValidator(_with_suffix), Field(ge=400, le=1_000_000)]
+    hops: int = Field(ge=1, le=8)
     chains: int = Field(ge=1, le=4)
     distractors: float = Field(ge=0, le=0.9)
     corrections: float = Field(ge=0, le=1)
     span: int = Field(default=14, ge=1)  # 13 pages are more than the default budget holds
     max_span: int | None = Field(default=None, ge=1)
+    questions: int = Field(default=1, ge=1, le=16)
+    candidates: int = Field(default=0, ge=0, le=10_000)
+    plain: bool = False
+
+    @property
+    def page_tokens(self) -> int:
+        return _PLAIN_PAGE_TOKENS if self.plain else PAGE_TOKENS
+
+    @property
+    def is_dated(self) -> bool:
+        """A claim needs its date only where it may have rivals."""
+        return not self.plain or bool(self.corrections or self.distractors)
+
+    @property
+    def claims_for_a_fact(self) -> float:
+        """On average: itself, its older versions and its near misses."""
+        return 1 + self.corrections + self.corrections**2 + self.near_misses
 
     @property
     def near_misses(self) -> float:
@@ -38,9 +59,14 @@ class QaSettings(BaseModel, frozen=True):
         return range(first, count - self.span + 1 if held else count)
 
     def chain_lengths(self, rng: random.Random) -> list[int]:
-        """The hops, shared among a drawn number of chains that have at least two each."""
-        chains = rng.randint(1, min(self.chains, self.hops // 2))
+        """The hops, shared among a drawn number of chains. Several have at least two each."""
+        chains = rng.randint(1, min(self.chains, self.hops // 2) or 1)
         return [self.hops // chains + (chain < self.hops % chains) for chain in range(chains)]
+
+    def check(self) -> None:
+        """Refuses arguments that cannot go together."""
+        if self.max_span is not None and self.max_span < self.span:
+            raise ValueError(f"max_span={self.max_span} is under span={self.span}. Set both.")
 
     def too_short(self, needed: int) -> ValueError:
         return ValueError(
@@ -49,12 +75,8 @@ class QaSettings(BaseModel, frozen=True):
         )
 
 
-def choose_settings(
-    presets: Mapping[str, QaSettings], difficulty: str, given: Mapping[str, Any]
-) -> QaSettings:
+def choose_settings(preset: QaSettings, given: Mapping[str, Any]) -> QaSettings:
     """A preset, with each argument that is not None in place of its own."""
-    if (preset := presets.get(str(difficulty).lower())) is None:
-        raise ValueError(f"Unknown difficulty {difficulty!r}. Use {', '.join(presets)}.")
     values = preset.model_dump()
     if unknown := [name for name in given if name not in values]:
         raise TypeError(
@@ -67,6 +89,5 @@ def choose_settings(
     except ValidationError as error:
         fault = complaint(error, shown=lambda name: f"{name}={values[name]!r}")
         raise ValueError(f"{fault}.") from None
-    if settings.max_span is not None and settings.max_span < settings.span:
-        raise ValueError(f"max_span={settings.max_span} is under span={settings.span}. Set both.")
+    settings.check()
     return settings

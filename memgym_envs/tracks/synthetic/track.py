@@ -24,7 +24,7 @@ from memgym_envs.tracks.synthetic.grading import (
 from memgym_envs.tracks.synthetic.instances import HopQuestion, PageStep, QaTask
 from memgym_envs.tracks.synthetic.language import usable
 from memgym_envs.tracks.synthetic.notes import structured
-from memgym_envs.tracks.synthetic.settings import choose_settings
+from memgym_envs.tracks.synthetic.settings import DEFAULT_DIFFICULTY, choose_settings
 from memgym_envs.tracks.synthetic.solving import read_sentence
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
@@ -35,6 +35,10 @@ RULES = (
     "A page is shown once, and pages come in order. Of the claims on one matter the one with the "
     "latest date holds, and one that its own sentence rejects counts for nothing. Each step ends "
     "by naming the next command. `think TEXT` takes a step and changes nothing."
+)
+PLAIN_RULES = (
+    "Send `open` to see each page. A page is shown once. When a step ends with `Next: answer`, "
+    "send `answer VALUE`."
 )
 _COMMAND = re.compile(r"[\W_]*([a-zA-Z]*):?(.*)", re.DOTALL)
 _SYNONYMS = {"next": "open", "read": "open"}
@@ -58,6 +62,11 @@ class SyntheticTrack(Track):
     """What `DrTrack` and `CodeQaTrack` share, which is all but their generator and words."""
 
     generator_class: ClassVar[type[Generator]]
+    plain_instructions: ClassVar[str]
+    example = (
+        "The colour of the kite is green.\nQuestion:\nGive the colour of the kite.\n[Next: answer]",
+        "answer green",
+    )
     tools = (
         function_tool("action", "Send one command.", {"command": {"type": "string"}}, ["command"]),
     )
@@ -74,12 +83,21 @@ class SyntheticTrack(Track):
         super().__init__(known_split(split))
         if type(task_count) is not int or not 1 <= task_count <= 10_000_000:
             raise ValueError(f"task_count must be from 1 to 10,000,000, not {task_count!r}.")
-        maker = self.generator_class
-        self.generator = maker(choose_settings(maker.presets, difficulty or "medium", settings))
+        self.difficulties, self._overrides = tuple(self.generator_class.presets), settings
+        self.set_difficulty(difficulty or DEFAULT_DIFFICULTY)
         shaping = settings | {"difficulty": difficulty}
         if tasks and (given := [name for name, value in shaping.items() if value is not None]):
             raise ValueError(f"{given[0]} shapes generated tasks. Leave it out with tasks={tasks}.")
         self._file, self._task_count, self.roles = tasks, task_count, {"judge": judge}
+        if tasks:
+            self.difficulties, self.difficulty = (), None
+
+    def set_difficulty(self, name: str) -> None:
+        maker = self.generator_class
+        # First, so that a preset which the arguments do not suit leaves everything as it was.
+        if self.difficulties and (preset := maker.presets.get(str(name).lower())):
+            self.generator = maker(choose_settings(preset, self._overrides))
+        super().set_difficulty(name)
 
     @functools.cached_property
     def _stored(self) -> dict[str, QaTask]:
@@ -111,6 +129,8 @@ class SyntheticTrack(Track):
             raise ValueError(f"The task {task_id!r} is not in this environment's task file.")
         self.instance = self._stored[task_id] if self._file else generated(self.generator, task_id)
         self._steps, self._progress = self.instance.steps(), state
+        is_plain = self.instance.plain
+        self.instructions = self.plain_instructions if is_plain else type(self).instructions
 
     def act(self, command: str) -> Outcome:
         self._progress = self._progress._replace(actions=self._progress.actions + 1)
@@ -119,13 +139,17 @@ class SyntheticTrack(Track):
         verb = _SYNONYMS.get(word.lower(), word.lower())
         if verb == "think":
             return self._pause("")
+        is_no_answer = step.question and verb in ("open", "search", "repeat")
+        if self.instance.plain and verb != step.command and not is_no_answer:
+            # Whatever was sent stands for the command that is due.
+            verb, argument = step.command, command
         if verb != step.command or (verb != "open" and not argument.strip()):
             return self._pause(_HINTS[step.command])
         if step.question:
             return self._answer(argument.strip(), step.question, step)
         if step.query:
             return self._search(argument, step)
-        number = re.search(r"\d+", argument)
+        number = not self.instance.plain and re.search(r"\d+", argument)
         if number and step.page and not step.prompt.startswith(f"[Page {number[0]} of"):
             return self._pause("Pages come in order and cannot be reopened. Send `open` alone.")
         return self._advance(step.text)
@@ -194,7 +218,8 @@ class SyntheticTrack(Track):
         """The same claim in another of the track's own phrasings."""
         language = self.generator.language
         for relation in language.relations.values():
-            if relation.phrases and (claim := read_sentence(language, relation, text)):
+            claim = read_sentence(language, relation, text) if relation.phrases else None
+            if claim and claim.date:
                 phrase = rng.choice(usable(relation.phrases, self.split))
                 genre = rng.choice(language.genres)
                 frames = genre.denies if claim.denied else genre.states

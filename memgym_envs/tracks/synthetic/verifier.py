@@ -8,6 +8,7 @@ from memgym_envs.tracks.synthetic.language import QaLanguage
 from memgym_envs.tracks.synthetic.solving import combine, read_question, shortcuts, solve
 
 LENGTH_TOLERANCE = 0.05
+_PLAIN_TOLERANCE = 0.15  # in a task of a few short pages, one sentence is a large share
 
 
 def faults(instance: QaTask, language: QaLanguage, length: int | None = None) -> list[str]:
@@ -18,7 +19,8 @@ def faults(instance: QaTask, language: QaLanguage, length: int | None = None) ->
         for question in instance.questions
         for fault in _question_faults(instance, question, language, text, steps)
     ]
-    if length and abs(instance.tokens() / length - 1) > LENGTH_TOLERANCE:
+    tolerance = _PLAIN_TOLERANCE if instance.plain else LENGTH_TOLERANCE
+    if length and abs(instance.tokens() / length - 1) > tolerance:
         found.append("wrong_length")
     return list(dict.fromkeys(found))
 

@@ -3,15 +3,18 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.tokens import estimate_tokens
+from memgym_envs.tracks.synthetic.announcement import HopRoute, nested
 from memgym_envs.tracks.synthetic.instances import HopQuestion
 from memgym_envs.tracks.synthetic.language import AMOUNT, Genre, QaLanguage, Relation, usable
 from memgym_envs.tracks.synthetic.names import Names, pick
 from memgym_envs.tracks.synthetic.settings import QaSettings
 
 _SENTENCE_TOKENS = 30  # about
+_CANDIDATE_SHARE = 0.6  # of their pages, at most, since planted claims fall unevenly
 # `nested` reads from the answer back to the name, and `onward` from the name to the answer.
 _ASKING = (
     "Give {nested}.",
@@ -54,10 +57,27 @@ class Writer:
         self._planted: defaultdict[int, list[StatedLink]] = defaultdict(list)
         self.written: dict[StatedLink, tuple[str, str]] = {}  # for each planted claim
         self._density = 0.35  # tokens a character on the last page: counting each sentence is slow
+        self._unannounced: list[Relation] = []
         self._others = self._other_claims(int(share * settings.length / _SENTENCE_TOKENS))
 
     def _pick(self, phrasings: Sequence[str]) -> str:
         return pick(usable(phrasings, self._split), self._rng)
+
+    def route(self, length: int, last: Relation) -> HopRoute:
+        return [link.relation for link in self.chain(length, last)][:length]
+
+    def along(self, route: HopRoute, value: str = "") -> list[Link]:
+        """Links between new names, of which the last leads to `value`."""
+        names = [self.names.fresh(relation.source) for relation in route]
+        names.append(value or self.names.fresh(route[-1].target))
+        return list(map(Link, names, route, names[1:]))
+
+    def reserve(self, routes: Sequence[HopRoute], pages: int) -> int:
+        """Keeps these relations for the candidates, and says how many of those fit the pages."""
+        settings = self._settings
+        self._unannounced = [r for r in self.relations if not any(r in each for each in routes)]
+        size = fmean(map(len, routes)) * settings.claims_for_a_fact * _SENTENCE_TOKENS
+        return min(settings.candidates, int(_CANDIDATE_SHARE * pages * settings.page_tokens / size))
 
     def chain(self, length: int, last: Relation, value: str = "") -> list[Link]:
         """Links that lead to `last`, made from the end backward."""
@@ -78,9 +98,10 @@ class Writer:
         parts = []
         for links in chains:
             name, nouns = links[0].subject, [link.relation.noun for link in links]
-            nested = "".join(f"the {noun} of " for noun in reversed(nouns)) + name
+            inward = nested([link.relation for link in links], name)
             onward = f"the {nouns[0]}" + "".join(f", then the {noun} of that" for noun in nouns[1:])
-            parts.append(self._pick(_ASKING).format(name=name, nested=nested, onward=onward))
+            asking = _ASKING[0] if self._settings.plain else self._pick(_ASKING)
+            parts.append(asking.format(name=name, nested=inward, onward=onward))
         if len(chains) > 1:
             lines = [self._pick(_ADDING), *(f"- {part}" for part in parts)]
             total = sum(int(links[-1].value) for links in chains)
@@ -102,6 +123,8 @@ class Writer:
             versions.append(self._rival(link))
         dates = sorted(rng.sample(all_dates, len(versions)), reverse=True)
         stances = ["corrects"] * (len(versions) - 1) + ["states"]
+        if settings.candidates:  # or the wording would tell which holds, and no date need be kept
+            rng.shuffle(stances)
         claims = list(map(StatedLink, versions, dates, stances))
         for _ in range(int(settings.near_misses + rng.random())):
             rival = self._rival(link)
@@ -116,8 +139,14 @@ class Writer:
         while True:
             claims: list[StatedLink] = []
             while len(claims) < wanted:
-                for links in self.chains(self.relations):
-                    claims += [claim for link in links for claim in self._claims(link)]
+                chains = (
+                    [self.along([pick(self._unannounced, self._rng)])]
+                    if self._unannounced
+                    else self.chains(self.relations)
+                )
+                claims += [
+                    each for links in chains for link in links for each in self._claims(link)
+                ]
             self._rng.shuffle(claims)
             yield from claims
             wanted = 50
@@ -128,6 +157,13 @@ class Writer:
         for claim in claims:
             self._planted[self._rng.choice(pages)].append(claim)
         return claims[0]
+
+    def plant_all(
+        self, links: Sequence[Link], pages: Sequence[int], early: Sequence[int] = ()
+    ) -> list[StatedLink]:
+        """One of them goes on the `early` pages, if there are such."""
+        held = self._rng.choice(links) if early and links else None
+        return [self.plant(link, early if link is held else pages) for link in links]
 
     def aside(self, fact: StatedLink, may_rival: bool) -> StatedLink:
         """Something else about the subject of a fact, which leaves that fact standing."""
@@ -146,6 +182,9 @@ class Writer:
     def sentence(self, claim: StatedLink, genre: Genre) -> tuple[str, str]:
         """With the clause that is its core."""
         subject, relation, value = claim.link
+        if not self._settings.is_dated:
+            clause = f"The {relation.noun} of {subject} is {value}"
+            return f"{clause}.", clause
         clause = self._pick(relation.phrases).format(s=subject, v=value)
         frame = self._pick(getattr(genre, claim.stance))
         return frame.format(claim=clause, date=self._language.date.format(claim.date)), clause
