@@ -12,6 +12,7 @@ from memgym_envs.harness.provenance import episode_digests
 from memgym_envs.harness.runs import plan
 from memgym_envs.registry import ENTRIES, SUITES
 from memgym_envs.utils.digests import data_digest
+from memgym_envs.utils.imports import resolve
 from memgym_envs.wrappers import ToolsInPrompt
 
 # For each id, a digest for each revision from 1. The first release stored none.
@@ -19,13 +20,13 @@ STORED = Path(__file__).parents[1] / "digests.json"
 TASKS = 2  # of each track. What all its tasks are made from is in the digest too
 
 
-def data_files(track):
+def data_files(env_id):
     """Its task files and word lists, without their comments and line endings."""
-    above = Path(inspect.getfile(type(track))).parents
+    above = Path(inspect.getfile(resolve(gym.spec(env_id).kwargs["track"]))).parents
     folder = next((each for each in above if each.parent.name == "tracks"), above[0])
     return [
-        [tomllib.loads(file.read_text("utf-8")) for file in sorted(folder.glob("*.toml"))],
-        [file.read_text("utf-8").splitlines() for file in sorted(folder.glob("*.jsonl"))],
+        [tomllib.loads(file.read_text("utf-8")) for file in sorted(folder.rglob("*.toml"))],
+        [file.read_text("utf-8").splitlines() for file in sorted(folder.rglob("*.jsonl"))],
     ]
 
 
@@ -38,7 +39,7 @@ def track_digest(env_id):
             episodes.append([episode_digests(core), core.track.guess_score()])
         limits = core.memory.budget, core.memory.memory_budget, core.max_memory_steps
         sizes = {name: tasks[env_id] for name, tasks in SUITES.items() if env_id in tasks}
-        return data_digest([episodes, core.task_ids, data_files(core.track), limits, sizes])
+        return data_digest([episodes, core.task_ids, data_files(env_id), limits, sizes])
 
 
 def problem(env_id, stored):
