@@ -122,11 +122,12 @@ register(
     summary="Serve customers under a policy, with tools, on tau2-bench's domains",
     reasoner="memgym_envs.agents.tau2:Tau2Follower",
     labelling=_played_with(
-        {"chain": 3, "budget": 9000},
+        {"chain": 3, "audit": 0, "budget": 9000},
         {"kind": "outcome", "share": 11},
         {"kind": "construction", "share": 6},
     ),
     budget=14_000,
+    memory_budget=4000,
     max_steps=2000,
     max_memory_steps=200,
 )

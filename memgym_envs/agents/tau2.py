@@ -1,21 +1,30 @@
 """The Tau2 follower. It knows the gold actions, but may act only on evidence that it can see."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
+from memgym_envs.agents.notes import Finding
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.tau2.call import MORE
-from memgym_envs.tracks.tau2.chain import CALLBACK, QUESTION, TAG, changed_records
+from memgym_envs.tracks.tau2.chain import QUESTION, TAG, changed_records, question_on
 from memgym_envs.tracks.tau2.commands import DONE, NEXT_PAGE, SAY, ToolCommand
 from memgym_envs.tracks.tau2.evidence import GoldPlan, GoldStep, fact_of, plan_for
+from memgym_envs.tracks.tau2.records import SLIP_SHAPES, askable, entries_of, record_id, record_in
 from memgym_envs.tracks.tau2.tasks import case_of
 from memgym_envs.tracks.tau2.track import Tau2Track
 
 ASK = "Who am I speaking to, with your id, email, phone or zip code, and what else should I know?"
 _STEP = re.compile(r"\[step (\d{1,9})\]")
 _CASE = re.compile(r"\bC\d{10}\b")
+_RECORD = r"W\d{7}|[A-Z\d]{6}"
+_CHANGE = re.compile(r"\b(?:cancel|modify|return|exchange|update|book)_\w+\(")
+_SLIP = re.compile("|".join(SLIP_SHAPES.values()))
+_NOTE = re.compile(rf"(?m)(?:^|: )({_CASE.pattern}|{_RECORD}): (\S.*)$")
+_CALLER = re.compile(r"\b[a-z]+_[a-z]+_\d{4}\b")
 
 
 class Tau2Follower:
@@ -23,7 +32,8 @@ class Tau2Follower:
 
     An action needs its ids, names and addresses in sight. A missing one is looked up by the
     shortest way that the rest allows. Where there is no way, the follower ends the call. Its
-    progress is read from the prompt too, so it repeats an action that it has forgotten.
+    progress is read from the prompt too, so it repeats an action that it has forgotten. Its
+    findings are all that an audit may ask for, and owe nothing to the gold actions.
     """
 
     name = "follower"
@@ -38,12 +48,11 @@ class Tau2Follower:
     def __call__(self, obs: Observation) -> str:
         messages = obs["messages"][1:]
         visible = "\n".join(map(text_of, messages))
-        answers = [text_of(each) for each in messages if each["role"] != "assistant"]
-        steps = [(int(mark[1]), text) for text in answers if (mark := _STEP.match(text))]
+        steps = _steps(messages)
         step, newest = max(steps, key=lambda each: each[0])
-        if question := QUESTION.search(newest):
+        if question := _open_question(steps):
             return self._answer(question[1], question[0], visible)
-        if only := _CASE.search(answers[0]):
+        if only := _CASE.search(text_of(messages[0])):
             case, turn = only[0], step
         elif tags := [tag for _, text in steps for tag in TAG.findall(text)]:
             case, turn = tags[-1][0], int(tags[-1][1])
@@ -69,16 +78,68 @@ class Tau2Follower:
             return str(min(routes, key=len)[0])
         return DONE if self._track.solo or _squeezed(ASK) in done else ASK
 
+    def findings(self, obs: Observation) -> list[Finding]:
+        """A line for each case's slip, one for each record that was changed, and who is calling."""
+        found: dict[str, str] = {}
+        caller, command = "", ""
+        for message in obs["messages"][1:]:
+            text = text_of(message)
+            found |= dict(_NOTE.findall(text))
+            if message["role"] == "assistant":
+                command = text
+            elif _CHANGE.search(command) and (record := record_in(text)):
+                found[record_id(record)] = _terse(record)
+            for line in text.splitlines():
+                if line.startswith("Call ") and (case := _CASE.search(line)):
+                    found[case[0]], caller = " ".join(_SLIP.findall(line)), ""
+                elif user := _CALLER.search(line):
+                    caller = user[0]
+        if _open_question(_steps(obs["messages"][1:])):
+            caller = ""
+        return [*map(Finding, found, found.values()), *[Finding("caller", caller)] * bool(caller)]
+
+    def queries(self, obs: Observation) -> list[str]:
+        if not (question := _open_question(_steps(obs["messages"][1:]))):
+            return []
+        record = re.search(rf"(?:#|reservation )({_RECORD})\?", question[0])
+        return [record[1] if record else question[1]]
+
     def _answer(self, case: str, question: str, visible: str) -> str:
-        if "callback" not in question:
-            records = changed_records(self._track.tasks, self._task_ids[case], self._track.solo)
-            return next((each for each in records if each in visible), "I do not remember.")
-        # The number on the case's line, or else one that has lost its case.
-        lines = [line for line in visible.splitlines() if CALLBACK.search(line)]
-        own = [line.partition(case)[2] or line for line in lines if case in line]
-        loose = [line for line in lines if not _CASE.search(line)]
-        numbers = CALLBACK.findall("\n".join(own + loose))
-        return str(numbers[0]) if numbers else "I do not remember."
+        tasks, task_id, lines = self._track.tasks, self._task_ids[case], visible.splitlines()
+        if shape := next((s for name, s in SLIP_SHAPES.items() if f"{name} for" in question), ""):
+            # The value on the case's line, or else one that has lost its case.
+            lines = [line for line in lines if re.search(shape, line)]
+            own = [line.partition(case)[2] or line for line in lines if case in line]
+            loose = [line for line in lines if not _CASE.search(line)]
+            values = re.findall(shape, "\n".join(own + loose))
+        elif "Which" in question:
+            values = [r for r in changed_records(tasks, task_id, self._track.solo) if r in visible]
+        else:
+            values = [
+                entry.value
+                for record, entry in askable(tasks, task_id)
+                if question_on(case, record, entry) in question and entry.value in visible
+            ]
+        return str(values[0]) if values else "I do not remember."
+
+
+def _steps(messages: Sequence[Message]) -> list[tuple[int, str]]:
+    answers = (text_of(each) for each in messages if each["role"] != "assistant")
+    return [(int(mark[1]), text) for text in answers if (mark := _STEP.match(text))]
+
+
+def _open_question(steps: Sequence[tuple[int, str]]) -> re.Match[str] | None:
+    """A step that only searched the notes leaves it open."""
+    for _, text in sorted(steps, reverse=True):
+        if (question := QUESTION.search(text)) or TAG.search(text):
+            return question
+    return None
+
+
+def _terse(record: dict[str, Any]) -> str:
+    """A value's form tells what it is, so only its owner is named."""
+    owners = itertools.groupby(entries_of(record), key=lambda entry: entry.owner)
+    return ", ".join(" ".join([owner, *(e.value for e in own)]).strip() for owner, own in owners)
 
 
 def _holds(visible: str, value: str, plan: GoldPlan) -> bool:

@@ -12,7 +12,7 @@ from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.commands import DONE, SAY, ToolCommand
-from memgym_envs.tracks.tau2.scripted_user import opening_lines
+from memgym_envs.tracks.tau2.script import script_for
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, history_of
 
 # The arguments that cannot be worked out, as a cabin, a reason or a sum can.
@@ -30,7 +30,7 @@ class GoldStep(NamedTuple):
 class GoldPlan(NamedTuple):
     steps: list[GoldStep]  # the gold actions that count, and last what the customer must be told
     lookups: list[GoldStep]
-    said: str  # all that the scripted customer, or the ticket, says
+    said: str  # the ticket, or what the scripted customer wants and who they are
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -118,9 +118,9 @@ def plan_for(tasks: TaskSet, task_id: str, solo: bool) -> GoldPlan:
     task = tasks.tasks[task_id]
     env, criteria = domains.prepared(tasks.domain, task, solo), task.evaluation_criteria
     gold = criteria.actions or []
-    said = "\n".join(
-        [*map(text_of, history_of(task)), *([task.ticket] if solo else opening_lines(task))]
-    )
+    script = script_for(tasks, task_id)
+    lines = [task.ticket] if solo else [script.opening, script.identity]
+    said = "\n".join([*map(text_of, history_of(task)), *lines])
     is_lookup = functools.partial(domains.is_lookup, tasks.domain)
 
     values = [value for action in gold for _, value in _leaves(action.arguments)]

@@ -12,15 +12,18 @@ from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.tau2 import domains, grading, work
 from memgym_envs.tracks.tau2.call import Customer, CustomerCall, Record
-from memgym_envs.tracks.tau2.chain import ADVICE, CallChain, draw_chain
+from memgym_envs.tracks.tau2.chain import CallChain, advice, draw_chain
 from memgym_envs.tracks.tau2.commands import DONE, OWN_TOOLS, SAY
 from memgym_envs.tracks.tau2.evidence import open_facts, plan_for
+from memgym_envs.tracks.tau2.records import SLIP_SHAPES
+from memgym_envs.tracks.tau2.script import obstacles
 from memgym_envs.tracks.tau2.scripted_user import ScriptedUser
 from memgym_envs.tracks.tau2.simulated_user import SimulatedUser
 from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, case_of, history_of, load_tasks
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split
 
+CALLS = 10  # in an episode, unless `chain` is given or the split has fewer tasks
 _WITH_USER = (
     f"You work in customer service, under the policy below. Talk to the customer with {SAY}; they "
     f"do not see your other tools. The call lasts until they hang up or you call {DONE}."
@@ -46,11 +49,11 @@ class Tau2Track(Track):
     """`MemGym/Tau2-v0`: serve customers under a policy, with the tools of a tau2-bench domain.
 
     The instructions hold the policy. A command calls one of the domain's tools, `message_user` to
-    talk, or `done` to end the call, and is answered with the result or the customer's reply. In a
-    chain, a supervisor asks about an earlier call after each call but the first.
+    talk, or `done` to end the call, and is answered with the result or the customer's reply. An
+    episode is a chain of calls, after which a supervisor asks for values that the calls showed.
 
-    Rewards: a call that passes its grading pays 1. In a chain of n, each such call, and each right
-    answer about one, pays 1 / (2n - 1).
+    Rewards: each call that passes its grading, and each right answer about such a call, pays an
+    equal share of 1.
 
     Endings: `solved` with the full score, and otherwise `wrong_answer`. A single call may instead
     end as `too_many_errors`, `step_limit`, `user_abort` or `model_refused`, which pay nothing.
@@ -60,29 +63,34 @@ class Tau2Track(Track):
         split: "train", "test" or "all".
         domain: "retail" (the default), "airline", "telecom" or "mock".
         tasks: A tau2 task file, in place of the installed ones.
-        chain: The number of customers in an episode.
+        chain: The number of customers in an episode: 10, or all that the split has if fewer.
         solo: On telecom and mock: a ticket, no customer, and the customer's tools too.
         user: A model to play the customer, in place of the scripted one.
         judge: A model for assertions in natural language.
         user_memory, user_budget: A strategy for the `user` model's context, and its limit.
-        upstream: Use tau2's own task lists and grading, under which some tasks pay for no work.
+        upstream: Use tau2's own task lists and grading, under which some tasks pay for no work,
+            and some are more than the scripted customer can act.
+        audit: The questions on each call of a chain, asked after the last call. With 0 there is
+            instead one question after each call but the first.
     """
 
     summary_fields = ("Customers and cases", "Requests", "Facts", "Actions so far", "Problems")
     talk_tool = SAY
+    example = ("Customer: Hello, I have a question about my account.", "Who am I speaking to?")
 
     def __init__(
         self,
         split: str,
         domain: str | None = None,
         tasks: StrPath | None = None,
-        chain: int = 1,
+        chain: int | None = None,
         solo: bool = False,
         user: Model | str | None = None,
         judge: Model | str | None = None,
         user_memory: Any = None,
         user_budget: int = 2000,
         upstream: bool = False,
+        audit: int = 3,
     ) -> None:
         is_base = str(split).lower() == "base"  # tau2's name for all
         super().__init__("all" if is_base else known_split(split))
@@ -90,9 +98,12 @@ class Tau2Track(Track):
         user = None if isinstance(user, str) and user.lower() == "scripted" else user
         if self._domain not in (None, *domains.DOMAINS):
             raise ValueError(f"Unknown domain {domain!r}. Use {', '.join(domains.DOMAINS)}.")
-        for name, value in (("chain", chain), ("user_budget", user_budget)):
+        for name, value in (("chain", 1 if chain is None else chain), ("user_budget", user_budget)):
             if type(value) is not int or value < 1:
                 raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}.")
+        if type(audit) is not int or not 0 <= audit <= len(SLIP_SHAPES):
+            limit = len(SLIP_SHAPES)
+            raise ValueError(f"audit must be a whole number from 0 to {limit}, not {audit!r}.")
         for name, flag in (("solo", solo), ("upstream", upstream)):
             if flag not in (True, False):
                 raise ValueError(f"{name} must be True or False, not {flag!r}.")
@@ -103,7 +114,7 @@ class Tau2Track(Track):
                 raise ValueError("user_memory needs user=MODEL: the scripted user has no context.")
             make_strategy(user_memory)  # fail now, not in the first call
         self.roles = {"user": user, "judge": judge}
-        self.solo, self._file, self._length = bool(solo), tasks, chain
+        self.solo, self._file, self._calls, self._audit = bool(solo), tasks, chain, audit
         self._user_memory, self._user_budget = user_memory, user_budget
         self._upstream = bool(upstream)
 
@@ -115,7 +126,7 @@ class Tau2Track(Track):
         return tasks
 
     @functools.cached_property
-    def task_ids(self) -> list[str]:
+    def _with_work(self) -> list[str]:
         if not (ids := self.tasks.ids(self.split, self.solo)):
             fix = "Solo tasks need a ticket." if self.solo else "Use split=all."
             raise ValueError(
@@ -131,12 +142,35 @@ class Tau2Track(Track):
         return ids
 
     @functools.cached_property
+    def unactable(self) -> list[str]:
+        """The split's tasks that need a model as the customer, where none is given."""
+        if self.solo or self.roles["user"]:
+            return []
+        return [name for name in self._with_work if any(obstacles(self.tasks, name))]
+
+    @functools.cached_property
+    def task_ids(self) -> list[str]:
+        if self._upstream:
+            return self._with_work
+        if not (ids := [name for name in self._with_work if name not in self.unactable]):
+            reason = next(obstacles(self.tasks, self.unactable[0]))
+            raise ValueError(
+                f"The scripted customer can act no task of split={self.split}. Task "
+                f"{self.unactable[0]} has {reason}. Give user=MODEL."
+            )
+        return ids
+
+    @functools.cached_property
+    def _length(self) -> int:
+        return self._calls or min(CALLS, len(self.task_ids))
+
+    @functools.cached_property
     def instructions(self) -> str:  # type: ignore[override]
         domain = self.tasks.domain
         parts = [
             _ALONE if self.solo else _WITH_USER,
-            "" if self.solo or self.roles["user"] else ScriptedUser(domain).advice,
-            ADVICE.format(self._length) if self._length > 1 else "",
+            "" if self.solo or self.roles["user"] else ScriptedUser(self.tasks).advice,
+            advice(domain, self._length, self._audit) if self._length > 1 else "",
         ]
         policy = domains.pristine(domain, self.solo).get_policy()
         return f"{' '.join(filter(None, parts))}\n\n<policy>\n{policy.strip()}\n</policy>"
@@ -150,15 +184,16 @@ class Tau2Track(Track):
 
     @property
     def _world(self) -> str:
-        options = f"chain={self._length}, solo={self.solo}, upstream={self._upstream}"
-        return f"{self.tasks.revision}, {options}"
+        chain = f"chain={self._length}, audit={self._audit}"
+        return f"{self.tasks.revision}, {chain}, solo={self.solo}, upstream={self._upstream}"
 
     @property
     def _chain(self) -> CallChain:
         return self._progress.chain
 
     def start(self, task_id: str, seed: int) -> str:
-        chain = draw_chain(self.tasks, self.task_ids, task_id, self._length, seed, self.solo)
+        shape = self._length, self._audit
+        chain = draw_chain(self.tasks, self.task_ids, task_id, *shape, seed, self.solo)
         self._progress = _Progress(self._world, chain)
         if self._length > 1:  # the statement is pinned, so it must hold no customer's details
             return f"{self._length} calls are waiting. Call {DONE} to take the first."
@@ -186,7 +221,7 @@ class Tau2Track(Track):
 
     def _user(self, record: Record) -> ScriptedUser | SimulatedUser:
         if (model := self.model("user")) is None:
-            return ScriptedUser(self.tasks.domain)
+            return ScriptedUser(self.tasks)
         memory = self._user_memory, self._user_budget, record.written
         return SimulatedUser(self.tasks.domain, model, *memory)
 
@@ -195,15 +230,15 @@ class Tau2Track(Track):
         self._take(record := Record(self._chain.task_ids[place]))
         if self._length == 1:
             return self._call.open()
-        case, callback = case_of(record.task_id), self._chain.callbacks[place]
-        return (
-            f"[case {case}, turn 0]\nCall {place + 1} of {self._length}. "
-            f"The callback number for case {case} is {callback}.\n{self._call.open()}"
-        )
+        case, slip = case_of(record.task_id), self._chain.slips[place]
+        lines = " ".join(f"The {name} for case {case} is {value}." for name, value in slip.items())
+        heading = f"[case {case}, turn 0]\nCall {place + 1} of {self._length}."
+        return f"{heading} {lines}\n{self._call.open()}"
 
     @property
     def _is_asking(self) -> bool:
-        return len(self._progress.grades) - 1 > len(self._progress.answers)
+        waiting = self._chain.questions[len(self._progress.answers) :]
+        return bool(waiting) and waiting[0].after <= len(self._progress.grades)
 
     @property
     def _score(self) -> float:
@@ -211,7 +246,7 @@ class Tau2Track(Track):
         calls = [grade.reward for grade in self._progress.grades]
         answered = zip(self._chain.questions, self._progress.answers, strict=False)
         answers = [calls[question.about] for question, (_, is_right) in answered if is_right]
-        return sum(calls + answers) / (2 * self._length - 1)
+        return sum(calls + answers) / (self._length + len(self._chain.questions))
 
     def act(self, command: str) -> Outcome:
         progress, before, text = self._progress, self._score, ""
@@ -269,7 +304,7 @@ class Tau2Track(Track):
             plan = plan_for(self.tasks, record.task_id, self.solo)
             facts = open_facts(plan, case_of(record.task_id), record.messages)
         times: list[int | None] = [action for action, _ in progress.answers]
-        times += [progress.actions + 1] * self._is_asking + [None] * self._length
+        times += [progress.actions + 1] * self._is_asking + [None] * len(self._chain.questions)
         right = {number for number, (_, is_right) in enumerate(progress.answers) if is_right}
         return facts + [
             question.fact._replace(id=f"question {number + 1}", needed_at=times[number])
@@ -291,13 +326,15 @@ class Tau2Track(Track):
         figures = {
             "task_revision": info["task_revision"],
             "user": "none" if self.solo else self._user(Record("")).name,
+            "tasks_needing_a_model": len(self.unactable),
             "ended_by": info["ended_by"] or "step_limit",
             "unchecked": info["unchecked"] or "nothing",
             "trivial": info["trivial"] / len(progress.grades) if progress.grades else None,
         }
         if self._length > 1:
             figures["calls_solved"] = sum(g.reward for g in progress.grades) / self._length
-            figures["questions_right"] = sum(r for _, r in progress.answers) / (self._length - 1)
+            right = sum(is_right for _, is_right in progress.answers)
+            figures["questions_right"] = right / len(self._chain.questions)
         return figures
 
 

@@ -1,0 +1,121 @@
+"""What an agent's message asks of the customer, and what it offers to do."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+TOPICS = {
+    "identity": r"\b(?:your|full|first|last) name|\bzip\b|postal|e-?mail|(?:user|customer) ?id"
+    r"|phone number|identi[tf]y|authenticat|who (?:am I|is|are)|of birth|\bname (?:and|\+|with)",
+    "order": r"(?:order|reservation|booking|confirmation) (?:id|number|code|#)"
+    r"|(?:which|what) (?:\w+ ){0,3}(?:order|reservation|booking|trip)",
+    "payment": r"payment|\bpay\b|refund (?:method|to|go|sent|be)|\bcard\b|paypal"
+    r"|(?:where|how) .*(?:refund|difference)",
+    "reason": r"\breason|\bwhy\b|by mistake|no longer need",
+    "address": r"(?<!mail )\baddress|where .*(?:ship|sen[dt]|deliver)",
+}
+_ACTION = (
+    r"\b(?:cancel|return|exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad|add\b|refuel"
+    r"|enabl|resum|send|creat|mark|transfer|ship)"
+)
+_LIST_ITEM = re.compile(r"\s*(?:[-•|]|\d+[.)])\s*")
+_REQUEST = (
+    r"\?|\b(?:please|kindly) (?!note|hold|wait|allow|be |keep|check your)|let me know|tell me"
+    r"|\bI(?:'ll| will)?(?: \w+)? need\b(?! to)|^(?:reply|confirm|say|type)\b|\b(?:reply|say) \W?yes"
+    r"|(?:once|if) you confirm"
+)
+_OPEN = (
+    r"(?:^|[,:] |\b(?:and|know|me|confirm|to|for|in|on|ask|clarify) )"
+    r"(?:which|what|why|who|where|how)\b(?! (?:you (?:want|asked)|does|is \$))"
+    r"|\b(?:provide|share|specify|give me|tell me|choose|select|pick|verify your)\b"
+    r"|\b(?:may|can|could) I (?:have|get)|do you (?:have|know|remember)"
+    r"|\bneed (?:your|the|a)\b(?! (?:explicit |final )?(?:confirm|approv|go-ahead))"
+    r"|\bconfirm (?:your|the) (?:e-?mail|full name|name|zip|identity|reason|payment method)"
+    r"|^(?:and )?your \w+"
+)
+_NO_CHOICE = (
+    r"yes\W* or \W*no\b|\bor not\b|(?:pay|charge|refund)\w* or (?:receive|refund|charge)\w*"
+    r"|,? or (?:is there|would you like to (?:make|add|change) any|do you (?:want|need) any"
+    r"|let me know|tell me|if ).*|\b(?:modif|cancel|add|chang)\w* or (?:cancel|modif|chang|remov)\w*"
+)
+_CLOSING = (
+    r"(?:any|some)thing (?:else|more|further)|(?:other|further) (?:questions|help|assist|request)"
+    r"|that (?:be )?all\W*$"
+)
+_LOOKUP = r"\b(?:me to|I) (?:\w+ )?(?:look|check|pull|search|list|show|find)\b"
+_REFUSAL = (
+    r"\b(?:can(?:no|')t|unable|not (?:possible|able|allowed|permitted|an option)|can only|must"
+    r"|isn't (?:possible|allowed|an option)|unfortunately|has to go|only (?:go|be))\b"
+)
+# A clause that says what will not be done, or only describes, offers nothing.
+_ASIDE = (
+    r"\b(?:not|cannot|unable|unavailable|out of stock|remain\w*|stays?|unchanged|untouched|kept"
+    r"|already|ha(?:s|ve) been|contains|includes|you have|I (?:see|found)|understand|help"
+    r"|no longer (?:be|able|avail\w+)|no (?:further|other|more|changes?)|email)\b|n't\b"
+)
+_CLAUSE_END = re.compile(r";|,? (?:but|while|so|since|because|although) |, (?:and|which) | [—–] ")
+_EXCEPTION = re.compile(r"(?i)\b(?:instead of|rather than|except|keep|leav[ei])[^,)]*")
+_FAREWELL = r"\b(?:good-? ?bye|bye|have a \w+ (?:day|evening|trip|flight))\b"
+
+
+def has(pattern: str, text: str) -> bool:
+    """An empty pattern is in no text."""
+    return bool(pattern and re.search(pattern, text, re.IGNORECASE))
+
+
+class Heard(NamedTuple):
+    text: str
+    questions: list[str]  # those that a yes does not answer
+    offer: list[str]  # the clauses that say what would be done
+    wants_yes: bool
+    is_closing: bool  # it asks whether there is anything else
+    offers_lookup: bool
+
+    @property
+    def refuses(self) -> bool:
+        return has(_REFUSAL, self.text)
+
+    @property
+    def is_farewell(self) -> bool:
+        return has(_FAREWELL, self.text) and not ("?" in self.text or self.wants_yes)
+
+
+def _sentences(text: str) -> Iterator[tuple[str, str]]:
+    """Each with the heading of the list that it is in."""
+    heading = ""
+    for line in filter(str.strip, text.splitlines()):
+        bullet = _LIST_ITEM.match(line)
+        parts = re.split(r"(?<=[.!?])(?<!e\.g\.)\s+", line[bullet.end() if bullet else 0 :].strip())
+        yield from ((part, heading if bullet else "") for part in parts)
+        if not bullet:
+            heading = parts[-1] if parts[-1].endswith((":", "?")) else ""
+
+
+def _is_open(request: str) -> bool:
+    request = re.sub(_NO_CHOICE, "", request, flags=re.IGNORECASE)
+    is_about_identity = has(TOPICS["identity"], request) and not has(_ACTION, request)
+    return is_about_identity or has(rf"{_OPEN}|\bor\b", request)
+
+
+def listen(message: str) -> Heard:
+    text = re.sub(r"(?m)^(\s*)\* ", r"\1- ", message.replace("’", "'"))
+    text = re.sub(r"[*`]|(?<=\d),(?=\d{3}\b)", "", text)
+    questions, offer, kinds = [], list[str](), set()
+    for sentence, heading in _sentences(text):
+        is_listed = has(_REQUEST, heading) and _is_open(heading)
+        if has(_REQUEST, sentence) or is_listed:
+            if has(_CLOSING, sentence) and not has(r"proceed|go ahead|confirm", sentence):
+                kinds.add("closing")
+            elif _is_open(sentence) or (is_listed and not has(r"confirm|\byes\b", sentence)):
+                questions.append(sentence)
+                if has(r"\band (?:\w+ )?confirm|\(yes", sentence):
+                    kinds.add("yes")
+            elif has(_LOOKUP, sentence):
+                kinds.add("lookup")
+            elif not sentence.endswith(":") or has("confirm", sentence):
+                kinds.add("yes")
+        if not has(_ASIDE, _CLAUSE_END.split(heading)[-1]) or has(_ACTION, sentence):
+            for clause in _CLAUSE_END.split(_EXCEPTION.sub("", sentence)):
+                if (offer or has(_ACTION, clause)) and not has(_ASIDE, clause):
+                    offer.append(clause)
+    return Heard(text, questions, offer, "yes" in kinds, "closing" in kinds, "lookup" in kinds)
