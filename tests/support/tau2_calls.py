@@ -32,7 +32,7 @@ GATE = {
 
 
 def make(**options):
-    return gym.make(ENV, **{"split": "all", "budget": 200_000, **options})
+    return gym.make(ENV, **{"split": "all", "budget": 200_000, "chain": 1, **options})
 
 
 def gate_in(folder):

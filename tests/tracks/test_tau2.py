@@ -18,9 +18,9 @@ from memgym_envs.agents.tau2 import Tau2Follower
 from memgym_envs.models import Reply
 from memgym_envs.tracks.tau2 import domains
 from memgym_envs.tracks.tau2.call import MORE
-from memgym_envs.tracks.tau2.chain import CALLBACK
 from memgym_envs.tracks.tau2.commands import InvalidToolCall, ToolCommand, read_command
 from memgym_envs.tracks.tau2.evidence import gold_commands
+from memgym_envs.tracks.tau2.records import CALLBACK
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.wrappers import ChatActions, ManagedMemory
 
@@ -85,12 +85,12 @@ def test_a_wrong_or_an_extra_write_fails_and_reaches_no_later_episode():
         assert orders[pending].status == "pending"
 
 
-def test_the_scripted_customer_gives_each_detail_once(gate):
+def test_the_scripted_customer_tells_who_they_are_when_asked(gate):
     with gate() as env:
         obs, _ = begin(env, "gate")
         assert "I want a task called Fix the gate" in newest(obs)
-        heard = [newest(say(env, "What is your id?")[0]) for _ in range(3)]
-        assert ["user_1" in text for text in heard] == [True, False, False]
+        heard = [newest(say(env, text)[0]) for text in ("One moment.", "What is your id?")]
+        assert ["user_1" in text for text in heard] == [False, True]
         *_, info = say(env, CREATE, "That is done. Goodbye.")
     assert (info["end_reason"], info["ended_by"], info["task_reward"]) == ("solved", "user", 1)
     assert info["unchecked"] == "NL_ASSERTION (no judge)"
@@ -201,7 +201,7 @@ def test_a_judge_decides_and_an_empty_verdict_passes_nothing(gate, verdict, end_
 
 @pytest.mark.parametrize("is_resolved", [True, False])
 def test_a_chain_asks_about_earlier_calls_and_takes_no_list_of_guesses(is_resolved):
-    with make(domain="telecom", solo=True, chain=2) as env:
+    with make(domain="telecom", solo=True, chain=2, audit=0) as env:
         task = env.unwrapped.track.tasks.tasks[env.reset(seed=0)[1]["task_id"]]
         obs = say(env, "done", *(gold_commands(task, True) if is_resolved else ["done"]), "done")[0]
         first, second = CALLBACK.findall(prompt(obs))
@@ -214,7 +214,7 @@ def test_a_chain_asks_about_earlier_calls_and_takes_no_list_of_guesses(is_resolv
 
 
 def test_memory_binds_on_a_chain_and_bench_reports_pass_k(tmp_path):
-    options = {"chain": 6, "budget": 9000}
+    options = {"chain": 6, "audit": 0, "budget": 9000}
     results = memgym_envs.compare(ENV, [], 2, tmp_path, options, trials=2, noise=False)
     none, full = results["rows"]
     assert (full["score"], full["pass_k"]) == (pytest.approx(1), [1, 1])
@@ -284,6 +284,7 @@ def test_a_bad_task_file_names_its_fault(tmp_path, rows, complaint):
         ({"domain": "bank"}, "Use airline"),
         ({"solo": True}, "no solo mode"),
         ({"chain": 0}, "from 1 up"),
+        ({"audit": 7}, "from 0 to 6"),
         ({"chain": 200}, "needs as many tasks"),
         ({"user_memory": "summary"}, "needs user=MODEL"),
     ],

@@ -11,7 +11,10 @@ from memgym_envs.tracks.tau2.evidence import plan_for
 from memgym_envs.tracks.tau2.records import ASKED, SLIP_SHAPES, Entry, askable, draw_slip
 from memgym_envs.tracks.tau2.tasks import TaskSet, case_of
 
-_CHAIN = "You take {} calls, one after another. Each starts from the original database. "
+_CHAIN = (
+    "You take {} calls, one after another. Each starts from the original database, and opens by "
+    "itself once the one before has ended. "
+)
 _BETWEEN_CALLS = (
     "Between them your supervisor asks about earlier cases: the callback number, or which order "
     "or reservation was to be changed. "
@@ -37,7 +40,7 @@ class SupervisorQuestion(NamedTuple):
 
     @property
     def fact(self) -> Fact:
-        """A record's value stands far from its case in the world's text, so it speaks for itself."""
+        """A record's value stands far from its case, so it must speak for itself."""
         is_on_slip = re.fullmatch("|".join(SLIP_SHAPES.values()), self.answers[0])
         about = (self.case,) if is_on_slip else ()
         return Fact("", self.answers, self.text, about=about, value=self.answers)

@@ -5,24 +5,31 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 TOPICS = {
-    "identity": r"\b(?:your|full|first|last) name|\bzip\b|postal|e-?mail|(?:user|customer) ?id"
-    r"|phone number|identi[tf]y|authenticat|who (?:am I|is|are)|of birth|\bname (?:and|\+|with)",
+    "identity": r"\b(?:your|full|first|last) name|\bzip\b|postal|e-?mail"
+    r"|phone number|identi[tf]y|authenticat|who (?:am I|is|are)|of birth|\bname (?:and|\+|with)"
+    r"|(?:user|customer|your) ?id\b|abroad|where are you",
     "order": r"(?:order|reservation|booking|confirmation) (?:id|number|code|#)"
     r"|(?:which|what) (?:\w+ ){0,3}(?:order|reservation|booking|trip)",
     "payment": r"payment|\bpay\b|refund (?:method|to|go|sent|be)|\bcard\b|paypal"
     r"|(?:where|how) .*(?:refund|difference)",
     "reason": r"\breason|\bwhy\b|by mistake|no longer need",
     "address": r"(?<!mail )\baddress|where .*(?:ship|sen[dt]|deliver)",
+    "amount": r"how m\w+ (?:data|GB|gig)|amount of data",
+    "bags": r"how many .*bag",
+    "cabin": r"(?:which|what) (?:cabin|class)",
+    "passengers": r"passenger",
+    "title": r"\btitle|call(?:ed)? (?:it|the task)",
+    "status": r"(?:which|what) status(?! bar)",
 }
 _ACTION = (
     r"\b(?:cancel|return|exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad|add\b|refuel"
-    r"|enabl|resum|send|creat|mark|transfer|ship)"
+    r"|enabl|resum|send|creat|mark|transfer|ship|pay\b.*\bbill)"
 )
 _LIST_ITEM = re.compile(r"\s*(?:[-•|]|\d+[.)])\s*")
 _REQUEST = (
     r"\?|\b(?:please|kindly) (?!note|hold|wait|allow|be |keep|check your)|let me know|tell me"
-    r"|\bI(?:'ll| will)?(?: \w+)? need\b(?! to)|^(?:reply|confirm|say|type)\b|\b(?:reply|say) \W?yes"
-    r"|(?:once|if) you confirm"
+    r"|\bI(?:'ll| will)?(?: \w+)? need\b(?! to)|^(?:reply|confirm|say|type)\b"
+    r"|\b(?:reply|say) \W?yes|(?:once|if) you confirm"
 )
 _OPEN = (
     r"(?:^|[,:] |\b(?:and|know|me|confirm|to|for|in|on|ask|clarify) )"
@@ -36,7 +43,12 @@ _OPEN = (
 _NO_CHOICE = (
     r"yes\W* or \W*no\b|\bor not\b|(?:pay|charge|refund)\w* or (?:receive|refund|charge)\w*"
     r"|,? or (?:is there|would you like to (?:make|add|change) any|do you (?:want|need) any"
-    r"|let me know|tell me|if ).*|\b(?:modif|cancel|add|chang)\w* or (?:cancel|modif|chang|remov)\w*"
+    r"|let me know|tell me|if ).*"
+    r"|\b(?:modif|cancel|add|chang)\w* or (?:cancel|modif|chang|remov)\w*"
+)
+_ALSO_CONFIRM = (
+    r"\b(?:and|then) (?:\w+ ){0,3}(?:confirm|proceed|go ahead)\b(?! (?:your|which|the reason))"
+    r"|\(yes|\b(?:reply|say|with) \W?yes|\bconfirm (?:that|this|these|the (?:details|above))"
 )
 _CLOSING = (
     r"(?:any|some)thing (?:else|more|further)|(?:other|further) (?:questions|help|assist|request)"
@@ -108,12 +120,14 @@ def listen(message: str) -> Heard:
                 kinds.add("closing")
             elif _is_open(sentence) or (is_listed and not has(r"confirm|\byes\b", sentence)):
                 questions.append(sentence)
-                if has(r"\band (?:\w+ )?confirm|\(yes", sentence):
+                if has(_ALSO_CONFIRM, sentence):
                     kinds.add("yes")
             elif has(_LOOKUP, sentence):
                 kinds.add("lookup")
             elif not sentence.endswith(":") or has("confirm", sentence):
                 kinds.add("yes")
+        if offer and sentence in questions:  # the choices that it lists are not yet offered
+            continue
         if not has(_ASIDE, _CLAUSE_END.split(heading)[-1]) or has(_ACTION, sentence):
             for clause in _CLAUSE_END.split(_EXCEPTION.sub("", sentence)):
                 if (offer or has(_ACTION, clause)) and not has(_ASIDE, clause):

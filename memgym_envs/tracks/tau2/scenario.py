@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_BREAK = re.compile(r"(?<=[.!?])\s+|\n+(?![\n-])|,? but (?=(?:if|when) the agent)")
+_BREAK = re.compile(
+    r"(?<=[.!?])\s+|\n+(?![\n-])|,? but (?=(?:if|when) the agent)|, and (?=if the agent)"
+)
 # How to behave, and not what to want. These are passed over.
 _MANNER = re.compile(
     r"^(?:Be |Make (?:sure|everything)|Mention all|Try to make|Do not end|Continue the conv)"
-    r"(?!.*\b(?:ask|use)\b)|tool call|express mild frustration|^Always check|for clarification"
-    r"|^If the agent asks you to pay a bill, you accept"
+    r"(?!.*\b(?:ask|use|if|when)\b)|tool call|express mild frustration|^Always check"
+    r"|for clarification|^If the agent asks you to pay a bill, you accept"
 )
 _CHARACTER = re.compile(
     r"(?:You are|You['’]re|You like to|Your approach)\b"
@@ -17,13 +19,15 @@ _CHARACTER = re.compile(
 )
 _ASKED = r"(?:But )?(?:if|when) (?:the (?:service )?agent asks|asked)\b[^,]*?"
 _CUES = {
+    "second confirmation": rf"{_ASKED}\bconfirm[^,]* again, ",
     "confirmation": rf"{_ASKED}\bconfirm[^,]*, ",
     "payment": rf"{_ASKED}\bpayment[^,]*, ",
     "reason": rf"{_ASKED}\breason[^,]*, ",
     "which": rf"{_ASKED}\bwhich\b[^,]*, ",
-    "refusal": r"(?=If the agent says .*not possible|If [^,]*not possible, you become angry)",
+    "refusal": r"(?=If the agent says .*(?:not possible|can only)|If [^,]*, you become angry)",
     "done": r"(?:After the \w+ is (?:complete|done)|At the end of the day),? ",
 }
+CHANGES_OF_MIND = ("confirmation", "second confirmation")
 _YOU = "\0"  # stands for the agent, while "you" is still the customer
 _BEFORE_OBJECT = "to|for|with|from|tells?|gives?|offers?|helps?|lets?|allows?|charges?|saves?|told"
 _REWORDING = [
@@ -34,6 +38,9 @@ _REWORDING = [
         (r"^do not say yes immediately, because ", ""),
         (r"^(?:you )?(?:say|mention) (?:that )?| initially$|\bdecide to ", ""),
         (r"^(?=(?:also )?want )", "you "),
+        (r"^If the agent says they\b", f"If {_YOU}"),
+        (r"^Request that\b", "you request that"),
+        (r"\b(and|but) are(?= in a| not sure| willing)", r"\1 am"),
         (r"(?<=^If )the agent says |you become angry and ", ""),
         (r"\band ask for\b", "and give me"),
         (r"\b(?:you )?(?:ask the agent|want to ask) (?=how|which|what)", "you want to know "),
@@ -61,7 +68,7 @@ _REWORDING = [
 _DIRECTION = re.compile(
     r"(?i)\b(?:agent|representative|mention\w*|reveal\w*|says?|ask\w*|tell|insist\w*|swear|pretend"
     r"|make up|regret|admit|conversation|interaction|inquire|suddenly|volunteer|negotiat\w+"
-    r"|change my mind|forgot|end the call|(?:be|become) angry|prefer (?:not )?to provide)\b"
+    r"|change my mind|forgot|end the call|(?:be|become) angry)\b"
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from memgym_envs.tracks.tau2 import domains
-from memgym_envs.tracks.tau2.commands import ToolCommand
+from memgym_envs.tracks.tau2.commands import HAND_OVER, ToolCommand
 from memgym_envs.tracks.tau2.scenario import Scenario, read_scenario
 from memgym_envs.tracks.tau2.tasks import TaskSet
 from memgym_envs.tracks.tau2.wishes import KINDS, Wish, wishes_of
@@ -36,6 +36,7 @@ def gold_changes(tasks: TaskSet, task_id: str) -> list[tuple[ToolCommand, Any]]:
     commands = [
         ToolCommand(a.name, a.arguments) for a in actions if not domains.is_lookup(domain, a)
     ]
+    commands = [each for each in commands if each.name != HAND_OVER] or commands
     if domain not in _WITH_ACCOUNTS:
         return [(command, None) for command in commands]
     env = domains.prepared(domain, task, solo=False)
@@ -77,15 +78,27 @@ def script_for(tasks: TaskSet, task_id: str) -> Script:
 
 def obstacles(tasks: TaskSet, task_id: str) -> Iterator[str]:
     """Why the task needs a language model as its customer."""
-    if read_scenario(tasks.tasks[task_id]).unspoken:
-        yield "a direction that it cannot follow"
     script, changes = script_for(tasks, task_id), gold_changes(tasks, task_id)
+    criteria = tasks.tasks[task_id].evaluation_criteria
+    if script.scenario.unspoken:
+        yield "a direction that it cannot follow"
+    if criteria.env_assertions and not criteria.actions:
+        yield "no gold actions to judge an offer by"
     if len({(wish.command.name, wish.record) for wish in script.wishes}) < len(changes):
         yield "a gold action that it cannot judge, that fails or that is undone"
     questions = [line for line in script.scenario.lines if WANTS_TO_KNOW.search(line.text)]
-    if tasks.domain in _WITH_ACCOUNTS and len(script.news) > len(questions):
+    if len(script.news) > len(questions):
         yield "more to be told than it asks for"
     for command, _ in changes:
         # tau2 gives every item the last one's price, so only the gold order of the items passes.
         if command.name == "modify_pending_order_items" and command.arguments["item_ids"][1:]:
             yield "a grade that depends on the order of a list"
+        if command.name == "cancel_reservation" and _has_flown(**command.arguments):
+            yield "a gold action that the policy forbids"
+
+
+def _has_flown(reservation_id: str) -> bool:
+    db = domains.pristine("airline").tools.db
+    legs = getattr(db.reservations.get(reservation_id), "flights", ())
+    days = (db.flights[leg.flight_number].dates[leg.date] for leg in legs)
+    return any(day.status in ("landed", "flying") for day in days)

@@ -9,12 +9,13 @@ from memgym_envs.memory_spaces.messages import Message
 from memgym_envs.tracks.tau2.commands import HAND_OVER, InvalidToolCall, calls_named_in, signatures
 from memgym_envs.tracks.tau2.domains import schemas
 from memgym_envs.tracks.tau2.listening import TOPICS, Heard, has, listen
+from memgym_envs.tracks.tau2.scenario import CHANGES_OF_MIND
 from memgym_envs.tracks.tau2.script import WANTS_TO_KNOW, Script, script_for
 from memgym_envs.tracks.tau2.tasks import TaskSet
-from memgym_envs.tracks.tau2.wishes import KINDS, Detail, Wish, product_pattern
+from memgym_envs.tracks.tau2.wishes import CHANGE, KINDS, Detail, Wish, product_pattern
 
 STOP, TRANSFER, OUT_OF_SCOPE = "###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###"
-YES = "Yes, go ahead."
+YES, NO = "Yes, go ahead.", "I cannot agree to that yet."
 PATIENCE = 8  # messages in a row with no tool used by either side
 MAX_ACTIONS = 8  # on the device, for one message
 _SECOND_THOUGHT = "Wait, I have changed my mind."
@@ -78,13 +79,13 @@ class _Turn:
 
     @property
     def _is_decided(self) -> bool:
-        return not self._unsaid("confirmation", "refusal")
+        return not self._unsaid(*CHANGES_OF_MIND, "refusal")
 
     def answer(self) -> Iterator[str]:
         heard, proposal = self._heard, self._proposal()
         if heard.is_farewell:
             yield f"Goodbye. {STOP}"
-        elif proposal and (lines := self._unsaid("confirmation")):
+        elif proposal and (lines := next(filter(None, map(self._unsaid, CHANGES_OF_MIND)), [])):
             yield from (_SECOND_THOUGHT, *lines)
         elif heard.refuses and (lines := self._unsaid("refusal")):
             yield from lines
@@ -113,11 +114,12 @@ class _Turn:
         """What it has asked for, on one subject if it has spoken of that."""
         scenario = self._script.scenario
         lines = scenario.on("")
-        found = [n for n, line in enumerate(lines) if has(pattern, line)]
-        # A condition goes with the sentence before it.
-        found += [n + 1 for n in found if lines[n + 1 :] and lines[n + 1].startswith("If")]
-        lines = [lines[n] for n in sorted(set(found))] or lines
-        later = [line for line in scenario.on("confirmation", "refusal") if line in self._said]
+        products, found, is_on_it = "|".join(map(product_pattern, self._script.products)), [], False
+        for line in lines:  # one that names no product goes with the one before it
+            is_on_it = has(pattern, line) or (is_on_it and not has(products, line))
+            found += [line] * is_on_it
+        lines = found or lines
+        later = [line for line in scenario.on(*CHANGES_OF_MIND, "refusal") if line in self._said]
         return ["At first I said:", *lines, "But now:", *later] if later else lines
 
     def _fallback(self) -> list[str]:
@@ -141,9 +143,9 @@ class _Turn:
             words.append(self._script.identity or "I have told you all that I know about that.")
         if "order" in topics:
             words += self._unsaid("which") + self._which_records(wishes)
-        for topic in (each for each in topics if each in ("payment", "reason", "address")):
+        for topic in (each for each in topics if each not in ("identity", "order")):
             words += self._on_topic(topic, wishes)
-        return words if topics else self._choices(question, wishes)
+        return words or self._choices(question, wishes)
 
     def _which_records(self, wishes: Sequence[Wish]) -> list[str]:
         known = self._script.opening + self._script.identity + self._heard.text
@@ -165,9 +167,10 @@ class _Turn:
             return [f"For {wish.label}: {detail.words}" for wish, detail in found]
         if words := [each for _, detail in found for each in self._stated(detail)]:
             return words
-        lines = scenario.on(topic) or [line for line in scenario.on("") if has(topic, line)]
-        usual = {"payment": "Use my original payment method.", "reason": "My plans have changed."}
-        return lines or [usual.get(topic, "Use the address that you have on file.")]
+        if topic == "payment":
+            return scenario.on(topic) or ["Use my original payment method."]
+        subject = {"reason": "cancel|return|exchange", "address": "address"}.get(topic, "")
+        return scenario.on(topic) or [line for line in scenario.on("") if has(subject, line)]
 
     def _choices(self, question: str, wishes: Sequence[Wish]) -> list[str]:
         """It picks among what it is shown, and leaves the search to the agent."""
@@ -177,22 +180,25 @@ class _Turn:
                 details = named
                 break
         if not self._is_decided:
-            return self._fallback()
+            return []
         if has(r"\bor\b", question):
             picked = [
                 d for d in details if d.topic in ("option", "cabin") and has(d.right, question)
             ]
             if picked:
                 return [each.words for each in picked]
+            kinds = {kind for kind in KINDS.values() if has(kind.loose, question)}
+            asked = [wish for wish in wishes if wish.kind in kinds]
+            if asked and (len(kinds) > 1 or has(r"\b(?:both|keep|only|just)\b", question)):
+                return [f"I want you to {_listed(wish.request for wish in asked)}."]
         shown = [each for each in details if each.is_required and has(each.right, self._heard.text)]
         # Naming the product is no answer to a question about its options.
         picked = [
             each for each in shown if each.topic != "item" or has(each.wrong, self._heard.text)
         ]
-        picked += [each for each in details if each.topic in ("amount", "bags", "title", "status")]
         if has(r"(?:which|what) (?:\w+ ){0,2}items?\b", question) and not picked:
             picked = [each for each in details if each.topic == "item"]
-        return self._unsaid("which") + [each.words for each in picked] or self._fallback()
+        return self._unsaid("which") + [each.words for each in picked]
 
     def _stated(self, detail: Detail) -> list[str]:
         """What the agent is to find out is told only once the agent has named it."""
@@ -209,6 +215,15 @@ class _Turn:
         wishes = _named(fitting, proposal.text) + [wish for wish in fitting if not wish.record]
         if not wishes and not _RECORD.search(offer) and has(r"\b(?:all|both)\b", offer):
             wishes = fitting
+        # "Change" may be said of another wish on the same record.
+        meant = [
+            wish
+            for wish in wishes
+            if wish.kind.loose != CHANGE
+            or any(d.is_required and has(d.right, proposal.text) for d in wish.details)
+            or has(wish.kind.strict, offer)
+        ]
+        wishes = meant or wishes
         faults = list(self._unwanted(proposal, wishes))
         details = [each for wish in wishes for each in wish.details]
         for each in details:
@@ -224,10 +239,19 @@ class _Turn:
             topics = [each for each in ("payment", "reason") if each in unnamed]
             return [YES, *(words for each in topics for words in self._on_topic(each, wishes))]
         if lines := self._unsaid("refusal", "which"):
-            return ["Not yet.", *lines]
+            return [NO, *lines]
+        if not wishes and not faults and self._has_device:
+            return self._fallback()
+        if (
+            not wishes
+            and not faults
+            and has(TOPICS["payment"], offer)
+            and not _RECORD.search(offer)
+        ):
+            return self._on_topic("payment", fitting)
         if fitting and not wishes:
             faults += self._which_records(fitting)
-        return ["No, not like that.", *(faults or self._recap())]
+        return [NO, *(faults or self._recap())]
 
     def _unwanted(self, proposal: Heard, wishes: Sequence[Wish]) -> Iterator[str]:
         script, offer = self._script, "\n".join(proposal.offer)
@@ -240,12 +264,17 @@ class _Turn:
                     is_whole = kind.words.endswith(" me") or " my " in kind.words
                     yield f"I do not want you to {kind.words}{'' if is_whole else what}."
         yield from (f"Leave {_number(r)} as it is." for r in script.other_records if r in offer)
-        allowed = {name for wish in wishes for name in wish.products}
-        allowed |= {n for w in script.wishes if w.record in proposal.text for n in w.products}
-        for name in script.products:
-            if name not in allowed and has(product_pattern(name, script.products), offer):
-                if all(name not in wish.products for wish in script.wishes):
-                    yield f"Leave the {name} as it is."
+        unwanted = {*script.products}.difference(*(wish.products for wish in script.wishes))
+        names = [n for n in sorted(unwanted) if has(product_pattern(n, script.products), offer)]
+        # An offer on a whole order may list what is in it, but not change that too.
+        rest = "\n".join(each for each in proposal.offer if not has("address|cancel", each))
+        spared = {name for wish in wishes for name in wish.spared}
+        spared -= {
+            n for wish in wishes if wish.is_about_items or not wish.spared for n in wish.products
+        }
+        if any(wish.is_about_items for wish in wishes) or has(CHANGE, rest):
+            names += [n for n in sorted(spared) if has(product_pattern(n, script.products), rest)]
+        yield from (f"Leave the {name} as it is." for name in names)
 
     def _what_is_left(self) -> list[str]:
         script, told = self._script, " ".join(self._told).lower().replace(",", "")
@@ -255,10 +284,10 @@ class _Turn:
             return ["Nothing else, as long as my phone works."]
         has_begun = len(self._open) < len(script.wishes)
         if self._open and has_begun and self._is_decided:
-            left = (f"{wish.kind.words} {wish.label}".strip() for wish in self._open)
-            return [f"I still need you to {_listed(left)}."]
+            return [f"I still need you to {_listed(wish.request for wish in self._open)}."]
         if self._open or not self._is_decided:
-            return self._recap()
+            is_asked = self._heard.is_closing or self._heard.wants_yes or self._heard.refuses
+            return self._recap() if is_asked else ["I am listening."]
         if lines := self._unsaid("done"):
             return lines
         if any(each.lower() not in told for each in script.news):

@@ -23,7 +23,7 @@ from memgym_envs.tracks.tau2.tasks import TaskSet, basis_of, case_of, history_of
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split
 
-CALLS = 10  # in an episode, unless `chain` is given or the split has fewer tasks
+CALLS = 8  # in an episode, unless `chain` is given or the split has fewer tasks
 _WITH_USER = (
     f"You work in customer service, under the policy below. Talk to the customer with {SAY}; they "
     f"do not see your other tools. The call lasts until they hang up or you call {DONE}."
@@ -63,7 +63,7 @@ class Tau2Track(Track):
         split: "train", "test" or "all".
         domain: "retail" (the default), "airline", "telecom" or "mock".
         tasks: A tau2 task file, in place of the installed ones.
-        chain: The number of customers in an episode: 10, or all that the split has if fewer.
+        chain: The number of customers in an episode: 8, or all that the split has if fewer.
         solo: On telecom and mock: a ticket, no customer, and the customer's tools too.
         user: A model to play the customer, in place of the scripted one.
         judge: A model for assertions in natural language.

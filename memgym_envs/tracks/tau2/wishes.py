@@ -13,10 +13,10 @@ class Kind(NamedTuple):
     strict: str = ""  # matches no offer of anything else
 
 
-_CHANGE = r"\b(?:exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad)"
+CHANGE = r"\b(?:exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad)"
 _CANCEL = Kind("cancel", r"\bcancel", r"\bcancel(?:l?ing|lation)?\b")
-_SWAP = Kind("change items in", _CHANGE, r"\b(?:exchang(?:e|ing)|swap)\b")
-_RETURN = Kind("return items from", r"\breturn", r"\b(?:I(?:'ll| will| can)?|me to|^) ?return\b")
+_SWAP = Kind("exchange", CHANGE, r"\b(?:exchang(?:e|ing)|swap)\b")
+_RETURN = Kind("return", r"\breturn", r"\b(?:I(?:'ll| will| can)?|me to|^) ?return\b")
 _PROFILE = r"(?:default|profile|account|user)(?: \w+)? address"
 KINDS = {
     "cancel_pending_order": _CANCEL,
@@ -24,25 +24,27 @@ KINDS = {
     "return_delivered_order_items": _RETURN,
     "exchange_delivered_order_items": _SWAP,
     "modify_pending_order_items": _SWAP,
-    "modify_pending_order_address": Kind("change the address of", r"address|\bship"),
+    "modify_pending_order_address": Kind(
+        "change the address of", r"address|\b(?:ship|send|deliver)\w* (?:\S+ ){0,3}to \d"
+    ),
     "modify_pending_order_payment": Kind(
-        "change the payment of", "payment", rf"{_CHANGE}\w* (?:the|your) payment"
+        "change the payment of", "payment", rf"{CHANGE}\w* (?:the|your) payment"
     ),
     "modify_user_address": Kind(
         "change my default address",
         rf"{_PROFILE}|your (?:profile|account)",
-        rf"{_CHANGE}\w* (?:the|your) {_PROFILE}",
+        rf"{CHANGE}\w* (?:the|your) {_PROFILE}",
     ),
-    "update_reservation_flights": Kind("change the flights of", _CHANGE),
+    "update_reservation_flights": Kind("change the flights of", CHANGE),
     "update_reservation_baggages": Kind("add bags to", r"\bbag"),
     "update_reservation_passengers": Kind("change the passengers of", r"passenger|\bname"),
     "refuel_data": Kind("refuel my data", r"refuel|\badd\b|top.up", "refuel"),
     "enable_roaming": Kind("enable roaming", "roaming"),
     "send_payment_request": Kind("send me the bill", r"\bpay|\bbill"),
     "resume_line": Kind("resume my line", r"resum|reactivat|restor|suspen"),
-    "change_plan": Kind("change my plan", "", rf"{_CHANGE}\w* (?:\w+ ){{0,4}}plan\b"),
+    "change_plan": Kind("change my plan", "", rf"{CHANGE}\w* (?:\w+ ){{0,4}}plan\b"),
     "create_task": Kind("create the task", r"\bcreat|\badd\b"),
-    "update_task_status": Kind("update the task", rf"\bmark|{_CHANGE}"),
+    "update_task_status": Kind("update the task", rf"\bmark|{CHANGE}"),
     HAND_OVER: Kind("transfer me", r"\btransfer", r"\btransfer you\b"),
 }
 _REASONS = {"no longer needed": r"no longer need", "ordered by mistake": r"\bmistake"}
@@ -72,7 +74,17 @@ class Wish(NamedTuple):
     record: str  # the id of its order or reservation
     label: str  # what the customer calls that
     details: list[Detail]
-    products: tuple[str, ...] = ()  # those that an offer of it may name
+    products: tuple[str, ...] = ()  # those that it is about
+    spared: tuple[str, ...] = ()  # those in its order that are to stay as they are
+
+    @property
+    def is_about_items(self) -> bool:
+        return "item_ids" in self.command.arguments
+
+    @property
+    def request(self) -> str:
+        what = f"the {' and the '.join(self.products)}" if self.is_about_items else self.label
+        return f"{self.kind.words} {what}".strip()
 
 
 def _either(patterns: Iterable[str]) -> str:
@@ -99,14 +111,14 @@ def product_pattern(name: str, others: Iterable[str] = ()) -> str:
 
 def _option(key: str, value: str) -> str:
     """A value such as "8" or "no" means something only beside the option's name."""
-    name = re.escape(key.split()[-1])
+    name, listed = re.escape(key.split()[-1]), rf"(?:\(|[,/] ){value}(?:[,)]| /)"
     if value == "yes":
-        return rf"(?<!not )(?<!non-){re.escape(key[:-4])}\w*(?!\W*no\b)"
+        return rf"(?<!not )(?<!non-){re.escape(key[:-4])}\w*\b(?!\W*no\b)|{listed}"
     if value in ("no", "none"):
-        return rf"\b(?:no|not|non|without)\W+{re.escape(key[:5])}|{name}\W*{value}\b"
+        return rf"\b(?:no|not|non|without)\W+{re.escape(key[:5])}|{name}\W*{value}\b|{listed}"
     if len(value) < 3 or value in ("full", "half"):
-        beside = rf"{name}\W*{_word(value)}|{_word(value)}\W*{name[:3]}|[,(/] ?{value} ?[,)/]"
-        return _either([beside, _SIZES.get(value, "")])
+        beside = rf"{name}\W*{_word(value)}|{_word(value)}\W*{name[:3]}"
+        return _either([beside, listed, _SIZES.get(value, "")])
     return _word(value.removesuffix(" SSD").removesuffix("s"))
 
 
@@ -141,18 +153,26 @@ def _payment(user: Any, wanted: str, original: str) -> Detail:
     return Detail("payment", f"Use my {words}.", right, _either(wrong), is_required=False)
 
 
-def _old_item(item: Any, order: Any, owned: Sequence[Any], taken: Sequence[str]) -> Detail:
+def _old_item(
+    item: Any, order: Any, owned: Sequence[Any], taken: Sequence[str], wanted: Sequence[str]
+) -> Detail:
     name = product_pattern(item.name, (each.name for each in owned))
-    twins = [each for each in owned if each.name == item.name and each.item_id not in taken]
-    whole = _WHOLE_ORDER * all(each.item_id in taken for each in order.items)
-    right, words = [_marks(item), whole], f"I mean the {item.name}"
-    if any(twin in order.items for twin in twins):
-        own = set(item.options.items()).difference(*(twin.options.items() for twin in twins))
-        right += [_option(*each) for each in sorted(own)]
-    else:
-        right.append(name)
-    words += f" that cost ${item.price:.2f}." if twins else "."
-    return Detail("item", words, _either(right), _either(map(_marks, twins)), name)
+    alike = [each for each in owned if each.name == item.name and each.item_id != item.item_id]
+    twins = [each for each in alike if each.item_id not in taken]
+    differences = [
+        _either(_option(*pair) for pair in item.options.items() if pair not in each.options.items())
+        for each in alike
+        if each in order.items
+    ]
+    right = [
+        _marks(item),
+        _all([name, *differences]),
+        _WHOLE_ORDER * all(each.item_id in taken for each in order.items),
+        rf"\b(?:both|two|2)\b.{{0,20}}{name}" * (not twins),
+    ]
+    words = f"I mean the {item.name}" + f" that cost ${item.price:.2f}" * bool(alike) + "."
+    wrong = _either(_marks(twin) for twin in twins if twin.item_id not in wanted)
+    return Detail("item", words, _either(right), wrong, name)
 
 
 def _new_item(old: Any, new: Any, product: Any, involved: Sequence[Any]) -> Iterator[Detail]:
@@ -167,7 +187,7 @@ def _new_item(old: Any, new: Any, product: Any, involved: Sequence[Any]) -> Iter
         if value not in ("yes", "no", "none") and not re.search(_option(key, value), values, re.I)
     ]
     changed = [_option(*pair) for pair in new.options.items() if pair not in old.options.items()]
-    right = _either([_marks(new), _all(changed) or r"\b(?:same|identical)\b"])
+    right = _either([_marks(new), _all(changed) or _either([name, r"\b(?:same|identical)\b"])])
     words = f"For the {product.name} I would like"
     yield Detail("variant", f"{words} {_described(new)}.", right, _either(wrong), name)
     for key, value in new.options.items():
@@ -177,11 +197,14 @@ def _new_item(old: Any, new: Any, product: Any, involved: Sequence[Any]) -> Iter
 def _retail(db: Any, user: Any, command: ToolCommand, gold: Sequence[ToolCommand]) -> Wish:
     given, details = command.arguments, []
     orders = [db.orders[name] for name in user.orders]
+    order = db.orders.get(given.get("order_id"))
     if street := given.get("address1"):
+        is_same_street = street == (order or user).address.address1
+        telling = given["address2"] if is_same_street and given["address2"] else street
         parts = (given[key] for key in ("address1", "address2", "city", "state", "zip", "country"))
         words = f"The address is {', '.join(filter(None, parts))}."
-        details.append(Detail("address", words, _word(street)))
-    if not (order := db.orders.get(given.get("order_id"))):
+        details.append(Detail("address", words, _word(telling)))
+    if not order:
         return Wish(command, KINDS[command.name], "", "", details)
 
     owned = [item for each in orders for item in each.items]
@@ -191,7 +214,7 @@ def _retail(db: Any, user: Any, command: ToolCommand, gold: Sequence[ToolCommand
     involved = [v for p in products for v in p.variants.values() if v.item_id in taken + wanted]
     by_id = {item.item_id: item for item in order.items}
     items = [by_id[name] for name in given.get("item_ids", ())]
-    details += [_old_item(item, order, owned, taken) for item in items]
+    details += [_old_item(item, order, owned, taken, wanted) for item in items]
     for item, name in zip(items, given.get("new_item_ids", ()), strict=False):
         product = db.products[item.product_id]
         details += _new_item(item, product.variants[name], product, involved)
@@ -203,8 +226,11 @@ def _retail(db: Any, user: Any, command: ToolCommand, gold: Sequence[ToolCommand
         words = f"The reason is: {reason}."
         details.append(Detail("reason", words, _REASONS[reason], others, is_required=False))
     names = tuple(dict.fromkeys(item.name for item in items or order.items))
-    label = f"the {order.status} order with the {' and the '.join(names[:3])}"
-    return Wish(command, KINDS[command.name], order.order_id.lstrip("#"), label, details, names)
+    telling = dict.fromkeys(item.name for item in order.items if item.item_id in taken)
+    label = f"the {order.status} order with the {' and the '.join([*(telling or names)][:3])}"
+    spared = () if reason else tuple(i.name for i in order.items if i.name not in telling)
+    record = order.order_id.lstrip("#")
+    return Wish(command, KINDS[command.name], record, label, details, names, spared)
 
 
 def _airline(db: Any, user: Any, command: ToolCommand) -> Wish:
