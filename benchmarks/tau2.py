@@ -15,11 +15,11 @@ import memgym_envs
 from memgym_envs.agents.tau2 import Tau2Follower
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.tracks.tau2.evidence import gold_commands
+from memgym_envs.tracks.tau2.track import CALLS
 
 ENV = "MemGym/Tau2-v0"
 DOMAINS = ("airline", "retail", "telecom")
-UNBOUND = {"split": "all", "budget": 1_000_000}
-CHAIN = 8
+UNBOUND = {"split": "all", "budget": 1_000_000, "chain": 1}
 
 
 def task_sets():
@@ -48,10 +48,10 @@ def play_gold(env, task_id):
 def baselines(name, options, limit):
     """Tasks that need a judge are counted apart: for them, only the other parts are checked.
 
-    They are played on tau2's own lists, since the default ones leave out what needs no work.
+    They are played on tau2's own lists, since the default ones leave some out.
     """
     with gym.make(ENV, **UNBOUND, **options) as env:
-        kept = env.unwrapped.task_ids
+        kept, unactable = env.unwrapped.task_ids, env.unwrapped.track.unactable
     with gym.make(ENV, **UNBOUND, **options, upstream=True) as env:
         follower = Tau2Follower(env.unwrapped.track)
         gold, followed, idle = [], [], []
@@ -63,6 +63,7 @@ def baselines(name, options, limit):
         "revision": gold[0]["task_revision"],
         "tasks": len(gold),
         "kept_by_default": len(kept),
+        "need_a_model_as_user": len(unactable),
         "need_a_judge": sum("no judge" in info["unchecked"] for info in gold),
         "gold_fails": [info["task_id"] for info in gold if info["task_reward"] < 1],
         "follower_passes": sum(info["task_reward"] == 1 for info in followed),
@@ -93,7 +94,7 @@ def timed(clock, work, *given, **named):
 def resets(domain, wrapper, rounds):
     """CPU time, which leaves out upstream's polling. Its episodes are ended, or it would wait."""
     ours, theirs = [], []
-    with gym.make(ENV, domain=domain) as env:
+    with gym.make(ENV, domain=domain, chain=1) as env:
         for task_id in env.unwrapped.task_ids[: rounds + 1]:
             peer = wrapper(domain, task_id)
             theirs.append(timed(time.process_time, peer.reset))
@@ -106,7 +107,7 @@ def resets(domain, wrapper, rounds):
 
 def slowest_fork(domain):
     """Wall time of a snapshot and its restore elsewhere, at every step of a chain."""
-    options = {"domain": domain, "chain": CHAIN, **UNBOUND}
+    options = UNBOUND | {"domain": domain, "chain": None}
     with gym.make(ENV, **options) as env, gym.make(ENV, **options) as other:
         follower, times = Tau2Follower(env.unwrapped.track), []
 
@@ -128,7 +129,7 @@ def strategies(options):
         named,
         options.episodes,
         options.out,
-        {"split": "test", "chain": CHAIN},
+        {"split": "test"},
         workers=1,
         trials=2,
         noise=False,
@@ -142,7 +143,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, help="replay only the first few of each set")
     parser.add_argument("--rounds", type=int, default=5, help="timed resets in each domain")
     parser.add_argument("--strategy", help="names with commas (all but rag)")
-    parser.add_argument("--episodes", type=int, default=20, help="chains, each played twice")
+    parser.add_argument("--episodes", type=int, default=10, help="chains, each played twice")
     parser.add_argument("--out", type=Path, default=Path("runs/tau2"))
     options = parser.parse_args()
 
@@ -154,7 +155,7 @@ if __name__ == "__main__":
     rows = strategies(options)
     for name, row in rows.items():
         figures[f"chain_{name}"] = {key: row[key] for key in ("score", "gain_ci", "pass_k")}
-    targets[f"memory binds at chain={CHAIN}"] = rows["full"]["gain_ci"][0] > 0
+    targets[f"memory binds at chain={CALLS}"] = rows["full"]["gain_ci"][0] > 0
     forks = {domain: slowest_fork(domain) for domain in DOMAINS}
     wrapper = upstream_wrapper()
     for domain in DOMAINS:

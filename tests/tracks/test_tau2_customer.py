@@ -164,6 +164,8 @@ def test_on_task_24_the_customer_keeps_the_grill_and_asks_about_the_shirts():
         ("What's your zip code? And which card should I refund?", ["28236", "PayPal"], [YES]),
         ("Do you have the order number handy?", ["order with the Desk Lamp"], [YES, "W63"]),
         ("Would you like me to look up your orders?", ["look it up"], [YES]),
+        ("Is it order #W6390527?", ["It is order #W6390527"], [YES]),
+        ("Any other items that you'd like to exchange?", ["Only exchange"], [YES]),
         ("Is the sky green?", [], [YES]),
         ("Shall I cancel order #W6390527?", [NO, "cancel"], [YES]),
         ("Shall I transfer you to a colleague?", [NO], [YES]),
@@ -196,6 +198,27 @@ def test_the_customer_answers_the_question_that_was_asked(message, told, untold)
 @pytest.mark.parametrize(
     ("name", "domain", "dialogue"),
     [
+        ("88", "retail", [("Would you like another size, or to cancel?", "want you to cancel")]),
+        (
+            "2",
+            "retail",
+            [
+                (
+                    "I can help with that return:\n\n| Item | Price |\n|---|---|\n| Headphones | "
+                    "$342.81 |\n| Vacuum Cleaner | $561.05 |\n| Smart Watch | $382.10 |",
+                    "listening",
+                ),
+                ("Is this correct?", f"{YES} Use my credit card ending in 2478"),
+            ],
+        ),
+        (
+            "106",
+            "retail",
+            [
+                ("I'll exchange your XXL T-shirt for the L black cotton one. May I?", NO),
+                ("I'll exchange your XXL T-shirt for the XL black cotton one. May I?", YES),
+            ],
+        ),
         ("113", "retail", [("Why do you want to cancel?", "by mistake")]),
         ("93", "retail", [("I see two laptops. Which one do you mean?", "32GB")]),
         ("27", "retail", [("I can only do one. The return or the exchange?", "the exchange")]),

@@ -1,7 +1,7 @@
 """What an agent's message asks of the customer, and what it offers to do."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 TOPICS = {
@@ -48,23 +48,26 @@ _NO_CHOICE = (
 )
 _ALSO_CONFIRM = (
     r"\b(?:and|then) (?:\w+ ){0,3}(?:confirm|proceed|go ahead)\b(?! (?:your|which|the reason))"
-    r"|\(yes|\b(?:reply|say|with) \W?yes|\bconfirm (?:that|this|these|the (?:details|above))"
+    r"|\(yes|\b(?:reply|say|with) \W?yes"
+    r"|\bconfirm (?:that|this|these|the (?:details|above|return|exchange|cancel|change|modif))"
 )
 _CLOSING = (
     r"(?:any|some)thing (?:else|more|further)|(?:other|further) (?:questions|help|assist|request)"
-    r"|that (?:be )?all\W*$"
+    r"|any (?:other|more|additional) items|that (?:be )?all\W*$"
 )
 _LOOKUP = r"\b(?:me to|I) (?:\w+ )?(?:look|check|pull|search|list|show|find)\b"
 _REFUSAL = (
     r"\b(?:can(?:no|')t|unable|not (?:possible|able|allowed|permitted|an option)|can only|must"
     r"|isn't (?:possible|allowed|an option)|unfortunately|has to go|only (?:go|be))\b"
 )
-# A clause that says what will not be done, or only describes, offers nothing.
+# A clause that says what will not be done offers nothing.
 _ASIDE = (
     r"\b(?:not|cannot|unable|unavailable|out of stock|remain\w*|stays?|unchanged|untouched|kept"
-    r"|already|ha(?:s|ve) been|contains|includes|you have|I (?:see|found)|understand|help"
-    r"|no longer (?:be|able|avail\w+)|no (?:further|other|more|changes?)|email)\b|n't\b"
+    r"|already|ha(?:s|ve) been|contains|includes|no longer (?:be|able|avail\w+)"
+    r"|no (?:further|other|more|changes?)|email)\b|n't\b"
 )
+# Nor does small talk, unless it is all that says what would be done.
+_PREAMBLE = r"\b(?:you have|I (?:see|found)|understand|help)\b"
 _CLAUSE_END = re.compile(r";|,? (?:but|while|so|since|because|although) |, (?:and|which) | [—–] ")
 _EXCEPTION = re.compile(r"(?i)\b(?:instead of|rather than|except|keep|leav[ei])[^,)]*")
 _FAREWELL = r"\b(?:good-? ?bye|bye|have a \w+ (?:day|evening|trip|flight))\b"
@@ -109,27 +112,39 @@ def _is_open(request: str) -> bool:
     return is_about_identity or has(rf"{_OPEN}|\bor\b", request)
 
 
+def _kind(sentence: str, heading: str) -> str:
+    """What a sentence asks for: an "answer", a "yes", a "lookup", "more" requests, or nothing."""
+    is_listed = has(_REQUEST, heading) and _is_open(heading)
+    if not (is_listed or has(_REQUEST, sentence)):
+        return ""
+    if has(_CLOSING, sentence) and not has("proceed|go ahead|confirm", sentence):
+        return "more"
+    if _is_open(sentence) or (is_listed and not has(r"confirm|\byes\b", sentence)):
+        return "answer"
+    if has(_LOOKUP, sentence):
+        return "lookup"
+    return "yes" if not sentence.endswith(":") or has("confirm", sentence) else ""
+
+
+def _offer(sentences: Sequence[tuple[str, str, str]], aside: str) -> list[str]:
+    """From the first clause that names an action."""
+    offer: list[str] = []
+    for sentence, heading, kind in sentences:
+        is_under_aside = has(aside, _CLAUSE_END.split(heading)[-1]) and not has(_ACTION, sentence)
+        if is_under_aside or kind == "more" or (offer and kind == "answer"):
+            continue  # the choices that a question lists are not yet offered
+        for clause in _CLAUSE_END.split(_EXCEPTION.sub("", sentence)):
+            if (offer or has(_ACTION, clause)) and not has(aside, clause):
+                offer.append(clause)
+    return offer
+
+
 def listen(message: str) -> Heard:
-    text = re.sub(r"(?m)^(\s*)\* ", r"\1- ", message.replace("’", "'"))
+    text = re.sub(r"(?m)^( *)\* ", r"\1- ", message.replace("’", "'"))
     text = re.sub(r"[*`]|(?<=\d),(?=\d{3}\b)", "", text)
-    questions, offer, kinds = [], list[str](), set()
-    for sentence, heading in _sentences(text):
-        is_listed = has(_REQUEST, heading) and _is_open(heading)
-        if has(_REQUEST, sentence) or is_listed:
-            if has(_CLOSING, sentence) and not has(r"proceed|go ahead|confirm", sentence):
-                kinds.add("closing")
-            elif _is_open(sentence) or (is_listed and not has(r"confirm|\byes\b", sentence)):
-                questions.append(sentence)
-                if has(_ALSO_CONFIRM, sentence):
-                    kinds.add("yes")
-            elif has(_LOOKUP, sentence):
-                kinds.add("lookup")
-            elif not sentence.endswith(":") or has("confirm", sentence):
-                kinds.add("yes")
-        if offer and sentence in questions:  # the choices that it lists are not yet offered
-            continue
-        if not has(_ASIDE, _CLAUSE_END.split(heading)[-1]) or has(_ACTION, sentence):
-            for clause in _CLAUSE_END.split(_EXCEPTION.sub("", sentence)):
-                if (offer or has(_ACTION, clause)) and not has(_ASIDE, clause):
-                    offer.append(clause)
-    return Heard(text, questions, offer, "yes" in kinds, "closing" in kinds, "lookup" in kinds)
+    sentences = [(each, heading, _kind(each, heading)) for each, heading in _sentences(text)]
+    kinds = {kind for *_, kind in sentences}
+    questions = [each for each, _, kind in sentences if kind == "answer"]
+    offer = _offer(sentences, f"{_ASIDE}|{_PREAMBLE}") or _offer(sentences, _ASIDE)
+    wants_yes = "yes" in kinds or any(has(_ALSO_CONFIRM, each) for each in questions)
+    return Heard(text, questions, offer, wants_yes, "more" in kinds, "lookup" in kinds)

@@ -15,7 +15,7 @@ from memgym_envs.tracks.tau2.tasks import TaskSet
 from memgym_envs.tracks.tau2.wishes import CHANGE, KINDS, Detail, Wish, product_pattern
 
 STOP, TRANSFER, OUT_OF_SCOPE = "###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###"
-YES, NO = "Yes, go ahead.", "I cannot agree to that yet."
+YES, NO = "Yes, go ahead with just that.", "I cannot agree to that yet."
 PATIENCE = 8  # messages in a row with no tool used by either side
 MAX_ACTIONS = 8  # on the device, for one message
 _SECOND_THOUGHT = "Wait, I have changed my mind."
@@ -97,6 +97,8 @@ class _Turn:
             yield "Please look it up."
         elif heard.wants_yes and not heard.is_closing and (words := self._answers(heard.text)):
             yield from words
+        elif heard.wants_yes and _RECORD.search(heard.text) and self._open:
+            yield from self._which_records(self._about(heard.text))
         else:
             yield from self._what_is_left()
 
@@ -105,7 +107,10 @@ class _Turn:
         heard = self._heard
         if not heard.wants_yes:
             return None
-        is_bare = has(r"proceed|go ahead|confirm|\byes\b", heard.text) and not heard.offer
+        is_bare = (
+            has(r"proceed|go ahead|confirm|\byes\b|\b(?:correct|right|ok|okay|good)\?", heard.text)
+            and not heard.offer
+        )
         if is_bare and len(self._told) > 2 and not heard.questions:
             heard = listen("\n".join(self._told[-2:]))
         return heard if heard.offer else None
@@ -189,7 +194,8 @@ class _Turn:
                 return [each.words for each in picked]
             kinds = {kind for kind in KINDS.values() if has(kind.loose, question)}
             asked = [wish for wish in wishes if wish.kind in kinds]
-            if asked and (len(kinds) > 1 or has(r"\b(?:both|keep|only|just)\b", question)):
+            is_other = any(has(rf"\bor\b.*(?:{kind.loose})", question) for kind in kinds)
+            if asked and (is_other or has(r"\b(?:both|keep|only|just|instead)\b", question)):
                 return [f"I want you to {_listed(wish.request for wish in asked)}."]
         shown = [each for each in details if each.is_required and has(each.right, self._heard.text)]
         # Naming the product is no answer to a question about its options.

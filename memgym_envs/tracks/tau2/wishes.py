@@ -116,9 +116,16 @@ def _option(key: str, value: str) -> str:
         return rf"(?<!not )(?<!non-){re.escape(key[:-4])}\w*\b(?!\W*no\b)|{listed}"
     if value in ("no", "none"):
         return rf"\b(?:no|not|non|without)\W+{re.escape(key[:5])}|{name}\W*{value}\b|{listed}"
+    if re.fullmatch("X*[SML]", value):
+        return _either(
+            [
+                rf"(?-i:(?<![\w'.]){value}\b)",
+                rf"(?<!extra.){_SIZES[value]}" if value in _SIZES else "",
+            ]
+        )
     if len(value) < 3 or value in ("full", "half"):
         beside = rf"{name}\W*{_word(value)}|{_word(value)}\W*{name[:3]}"
-        return _either([beside, listed, _SIZES.get(value, "")])
+        return _either([beside, listed])
     return _word(value.removesuffix(" SSD").removesuffix("s"))
 
 
