@@ -34,7 +34,7 @@ TRACKS = {
         "memory_budget": 2000,
         "periods": 4,
     },
-    "MemGym/Tau2-v0": {"chain": 4, "budget": 9000},
+    "MemGym/Tau2-v0": {"chain": 4, "audit": 0, "budget": 9000},
 }
 EPISODES = 20
 EVENTS = 6  # a sample of each episode's, which every scorer sees

@@ -27,7 +27,7 @@ MIX = {
     "MemCalib": (500, {"difficulty": "easy"}),
     "AMemGym": (150, {"difficulty": "starter", "budget": 900, "quiz": True}),
     "MiniHack": (150, {"max_steps": 15}),
-    "Tau2": (60, {}),
+    "Tau2": (60, {"chain": 1}),
     "DR": (50, {"difficulty": "easy", "max_steps": 20}),
     "CodeQA": (30, {"difficulty": "easy", "max_steps": 20}),
     "NetHack": (25, {"max_steps": 25}),

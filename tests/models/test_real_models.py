@@ -173,7 +173,10 @@ def test_a_real_model_logs_and_plans_through_a_recorded_game(smol, tmp_path):
 
 @pytest.mark.parametrize(
     ("env_id", "options"),
-    [("MemGym/Tau2-v0", {"domain": "mock"}), ("MemGym/AMemGym-v0", {"first_rounds": 2})],
+    [
+        ("MemGym/Tau2-v0", {"domain": "mock", "chain": 1}),
+        ("MemGym/AMemGym-v0", {"first_rounds": 2}),
+    ],
 )
 def test_a_real_model_plays_the_user(smol, env_id, options):
     with gym.make(env_id, user=(user := smol.branch(env_id)), **options) as env:

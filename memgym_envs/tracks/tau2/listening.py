@@ -11,11 +11,11 @@ TOPICS = {
     "order": r"(?:order|reservation|booking|confirmation) (?:id|number|code|#)"
     r"|(?:which|what) (?:\w+ ){0,3}(?:order|reservation|booking|trip)",
     "payment": r"payment|\bpay\b|refund (?:method|to|go|sent|be)|\bcard\b|paypal"
-    r"|(?:where|how) .*(?:refund|difference)",
+    r"|(?:where|how) .{0,80}(?:refund|difference)",
     "reason": r"\breason|\bwhy\b|by mistake|no longer need",
-    "address": r"(?<!mail )\baddress|where .*(?:ship|sen[dt]|deliver)",
+    "address": r"(?<!mail )\baddress|where .{0,80}(?:ship|sen[dt]|deliver)",
     "amount": r"how m\w+ (?:data|GB|gig)|amount of data",
-    "bags": r"how many .*bag",
+    "bags": r"how many .{0,40}bag",
     "cabin": r"(?:which|what) (?:cabin|class)",
     "passengers": r"passenger",
     "title": r"\btitle|call(?:ed)? (?:it|the task)",
@@ -23,8 +23,9 @@ TOPICS = {
 }
 _ACTION = (
     r"\b(?:cancel|return|exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad|add\b|refuel"
-    r"|enabl|resum|send|creat|mark|transfer|ship|pay\b.*\bbill)"
+    r"|enabl|resum|send|creat|mark|transfer|ship|pay\b.{0,40}\bbill)"
 )
+MAX_QUESTIONS, _LONGEST = 8, 300  # the characters of a heading. A flood must not stall a step
 _LIST_ITEM = re.compile(r"\s*(?:[-•|]|\d+[.)])\s*")
 _REQUEST = (
     r"\?|\b(?:please|kindly) (?!note|hold|wait|allow|be |keep|check your)|let me know|tell me"
@@ -103,7 +104,7 @@ def _sentences(text: str) -> Iterator[tuple[str, str]]:
         parts = re.split(r"(?<=[.!?])(?<!e\.g\.)\s+", line[bullet.end() if bullet else 0 :].strip())
         yield from ((part, heading if bullet else "") for part in parts)
         if not bullet:
-            heading = parts[-1] if parts[-1].endswith((":", "?")) else ""
+            heading = parts[-1][-_LONGEST:] if parts[-1].endswith((":", "?")) else ""
 
 
 def _is_open(request: str) -> bool:
@@ -144,7 +145,7 @@ def listen(message: str) -> Heard:
     text = re.sub(r"[*`]|(?<=\d),(?=\d{3}\b)", "", text)
     sentences = [(each, heading, _kind(each, heading)) for each, heading in _sentences(text)]
     kinds = {kind for *_, kind in sentences}
-    questions = [each for each, _, kind in sentences if kind == "answer"]
+    questions = [each for each, _, kind in sentences if kind == "answer"][:MAX_QUESTIONS]
     offer = _offer(sentences, f"{_ASIDE}|{_PREAMBLE}") or _offer(sentences, _ASIDE)
     wants_yes = "yes" in kinds or any(has(_ALSO_CONFIRM, each) for each in questions)
     return Heard(text, questions, offer, wants_yes, "more" in kinds, "lookup" in kinds)

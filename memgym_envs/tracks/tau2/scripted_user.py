@@ -194,7 +194,7 @@ class _Turn:
                 return [each.words for each in picked]
             kinds = {kind for kind in KINDS.values() if has(kind.loose, question)}
             asked = [wish for wish in wishes if wish.kind in kinds]
-            is_other = any(has(rf"\bor\b.*(?:{kind.loose})", question) for kind in kinds)
+            is_other = any(has(rf"\bor\b.{{0,80}}(?:{kind.loose})", question) for kind in kinds)
             if asked and (is_other or has(r"\b(?:both|keep|only|just|instead)\b", question)):
                 return [f"I want you to {_listed(wish.request for wish in asked)}."]
         shown = [each for each in details if each.is_required and has(each.right, self._heard.text)]

@@ -185,7 +185,7 @@ def _old_item(
 def _new_item(old: Any, new: Any, product: Any, involved: Sequence[Any]) -> Iterator[Detail]:
     name, variants = product_pattern(product.name), product.variants.values()
     ids = {each.item_id for each in involved}
-    values = " ".join(str(each.options) for each in involved)
+    values = ", ".join(map(_described, involved))
     options = sorted({pair for each in variants for pair in each.options.items()})
     wrong = [_marks(each) for each in variants if each.item_id not in ids]
     wrong += [
