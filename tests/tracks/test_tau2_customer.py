@@ -172,6 +172,7 @@ def test_on_task_24_the_customer_keeps_the_grill_and_asks_about_the_shirts():
         (LAMP.format("silver, low, battery", "Does that all look right?"), [YES], []),
         (LAMP.format("silver, low, battery", "Reply 'yes' to proceed."), [YES], []),
         (LAMP.format("silver, low, battery", "OK to go ahead, or is there more?"), [YES], []),
+        (LAMP.format("silver, low, battery", "I'll change the shipping address. OK?"), [NO], [YES]),
         (LAMP.format("black, low, USB", "Do you confirm?"), [NO], [YES, "silver"]),
         (LAMP.format("silver, low, battery", ""), [], [YES]),
         (

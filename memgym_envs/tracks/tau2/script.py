@@ -57,7 +57,9 @@ def script_for(tasks: TaskSet, task_id: str) -> Script:
     gold = [
         each for each, result in changes if each.name in KINDS and not (result and result.error)
     ]
-    db = domains.prepared(domain, task, solo=False).tools.db if domain in _WITH_ACCOUNTS else None
+    db: Any = (
+        domains.prepared(domain, task, solo=False).tools.db if domain in _WITH_ACCOUNTS else None
+    )
     user, identity, others, products = db and _customer(db, gold), scenario.identity, [], []
     wishes = wishes_of(domain, db, user, gold)
     if user and (name := f"{user.name.first_name} {user.name.last_name}") not in identity:

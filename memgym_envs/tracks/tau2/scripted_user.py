@@ -19,6 +19,7 @@ YES, NO = "Yes, go ahead with just that.", "I cannot agree to that yet."
 PATIENCE = 8  # messages in a row with no tool used by either side
 MAX_ACTIONS = 8  # on the device, for one message
 _SECOND_THOUGHT = "Wait, I have changed my mind."
+_GO_ON = "I am listening."
 _RECORD = re.compile(r"\bW\d{7}\b")
 
 
@@ -57,7 +58,7 @@ class ScriptedUser:
         if idle > 2 * PATIENCE:
             return _saying(f"We are getting nowhere. {STOP}")
         turn = _Turn(script, messages, has_device=bool(self._tools))
-        return _saying(" ".join(dict.fromkeys(turn.answer())))
+        return _saying(" ".join(dict.fromkeys(turn.answer())) or _GO_ON)
 
 
 class _Turn:
@@ -157,7 +158,7 @@ class _Turn:
         wishes = [wish for wish in wishes if wish.record]
         if wishes and all(wish.record in known for wish in wishes):
             return [f"It is {_listed(_number(wish.record) for wish in wishes)}."]
-        if wishes and self._is_decided and self._unsaid("which") == []:
+        if wishes and self._is_decided and not self._unsaid("which"):
             labels = _listed(wish.label for wish in wishes)
             return [f"I do not have the number at hand. I mean {labels}."]
         return ["I do not have the number at hand. Please look it up in my account."]
@@ -293,7 +294,7 @@ class _Turn:
             return [f"I still need you to {_listed(wish.request for wish in self._open)}."]
         if self._open or not self._is_decided:
             is_asked = self._heard.is_closing or self._heard.wants_yes or self._heard.refuses
-            return self._recap() if is_asked else ["I am listening."]
+            return self._recap() if is_asked else [_GO_ON]
         if lines := self._unsaid("done"):
             return lines
         if any(each.lower() not in told for each in script.news):

@@ -25,7 +25,9 @@ KINDS = {
     "exchange_delivered_order_items": _SWAP,
     "modify_pending_order_items": _SWAP,
     "modify_pending_order_address": Kind(
-        "change the address of", r"address|\b(?:ship|send|deliver)\w* (?:\S+ ){0,3}to \d"
+        "change the address of",
+        r"address|\b(?:ship|send|deliver)\w* (?:\S+ ){0,3}to \d",
+        rf"{CHANGE}\w* (?:the|its|your) (?:shipping|delivery) address",
     ),
     "modify_pending_order_payment": Kind(
         "change the payment of", "payment", rf"{CHANGE}\w* (?:the|your) payment"
