@@ -138,12 +138,13 @@ register(
     summary="Carry values across the pages of a web app, in a real browser",
     reasoner="memgym_envs.agents.web:WebFollower",
     labelling=_played_with(
-        {"budget": 2500},
+        {"budget": 2500, "difficulty": "classic"},
         {"kind": "evidence", "share": 7, "moments": 14},
         {"kind": "construction", "share": 2, "moments": 14},
         {"kind": "outcome", "share": 0.1, **_FEW_FORKS},
     ),
     budget=4000,
+    memory_budget=4000,
     max_steps=60,
 )
 register(

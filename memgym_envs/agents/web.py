@@ -1,8 +1,9 @@
 """The web follower. It knows each task's solution, but may use only what it can see."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
 
+from memgym_envs.agents.notes import Finding
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.tracks.web.embedded import EmbeddedApps
@@ -10,10 +11,17 @@ from memgym_envs.tracks.web.screen import REF
 from memgym_envs.tracks.web.tasks import Goal, WebTask
 from memgym_envs.tracks.web.track import WebTrack
 
-NOTES = "notes.md"
 _PAGE = re.compile(r"(?m)^Page: /(\S*)$")
 _CHANGES = re.compile(r"(\d+) changes made")
 _WINDOW = re.compile(r"(?m)^\[Lines (\d+)-(\d+) of (\d+)\.")
+# A name and its values: as the two apps word them, and as a line of findings.
+_TOLD = re.compile(
+    r"(?m)key for (\w+) is (\w+)|The (\w+) order should (.*)|(?:^|:\d+: |\d\t)(\w+): ([\w -]+)$"
+)
+_VALUE = re.compile(r"\b(?:[A-Z\d]|\w+_)[\w-]*")
+_DUE = 'heading "To be entered"'
+_LINK = re.compile(r'link "(\w+)"')
+_FORM = re.compile(r'heading ".* for (?:\w+ )?(\w+)"')
 
 
 class WebFollower:
@@ -21,45 +29,57 @@ class WebFollower:
 
     It goes only to an address that is in sight, and otherwise to the page that links there. It
     enters a value only while the evidence is in sight. It reads a lost message again, and gives
-    up over a lost key. With `notes`, it saves each value to a file and looks there first.
+    up over what was shown once. Its findings come from the pages alone.
     """
 
     name = "follower"
 
-    def __init__(self, track: WebTrack, notes: bool = False) -> None:
+    def __init__(self, track: WebTrack) -> None:
         if not isinstance(track.source, EmbeddedApps):
             raise ValueError(
                 "The follower has no solutions to a checkout's tasks. Name a model with --model."
             )
-        self._track, self._notes = track, notes
+        self._track = track
 
-    def with_memory(self) -> "WebFollower":
-        return WebFollower(self._track, notes=True)
-
-    def __call__(self, obs: Observation) -> str | dict[str, Any]:
-        texts = [text_of(message) for message in obs["messages"][1:]]
+    def __call__(self, obs: Observation) -> str:
+        texts = _texts(obs)
         task = self._track.source.task(texts[0].split("\n")[1].removeprefix("Task "))
-        # Only steps count as pages: a summary or a recall may hold old ones.
-        pages = [text for text in texts if re.match(r"\[step \d+\]\n", text) and _PAGE.search(text)]
-        page, visible = pages[-1], "\n".join(texts)
+        pages, visible = _pages(texts), "\n".join(texts)
         made = max(map(int, _CHANGES.findall(visible)), default=0)
-        if not (left := task.solution[made:]):
-            return "done"
-        command = _next_command(task, left[0], page, visible)
-        if not self._notes:
-            return command
+        for goal in task.solution:
+            if made:
+                made -= bool(goal.button)
+            elif goal.button or not any(_is_entered(goal, page) for page in pages):
+                return _next_command(task, goal, pages[-1], visible)
+        return "done"
 
-        facts = [goal.fact for goal in left if goal.fact]
-        notes = [
-            {"op": "upsert", "path": NOTES, "key": fact.id, "text": fact.evidence[0]}
-            for fact in facts
-            if fact.visible_in(page)
-        ]
-        is_lost = left[0].fact and not left[0].fact.visible_in(visible)
-        has_looked = any(result["op"] == "view" for result in obs["memory"]["results"])
-        if is_lost and _is_on(left[0].path, page) and obs["memory"]["files"] and not has_looked:
-            return {"memory": [{"op": "view", "path": NOTES}]}
-        return {"memory": notes, "task": command}
+    def findings(self, obs: Observation) -> list[Finding]:
+        """The values of every name, until a page says which are to be entered."""
+        texts, found = _texts(obs), dict[str, str]()
+        for told in _TOLD.finditer("\n".join(texts)):
+            name, values = filter(None, told.groups())
+            found.pop(name, None)
+            found[name] = " ".join(_VALUE.findall(values))
+        due = {name for page in _pages(texts) for name in _LINK.findall(page.partition(_DUE)[2])}
+        return [Finding(*each) for each in found.items() if each[1] and (not due or each[0] in due)]
+
+    def queries(self, obs: Observation) -> list[str]:
+        known = {each.key for each in self.findings(obs)}
+        return [name for name in _FORM.findall(_pages(_texts(obs))[-1]) if name not in known]
+
+
+def _texts(obs: Observation) -> list[str]:
+    return [text_of(message) for message in obs["messages"][1:]]
+
+
+def _pages(texts: Sequence[str]) -> list[str]:
+    """Only steps count: a summary or a recall may hold old pages."""
+    return [text for text in texts if re.match(r"\[step \d+\]\n", text) and _PAGE.search(text)]
+
+
+def _is_entered(goal: Goal, page: str) -> bool:
+    field = _element(page, "textbox|combobox", goal.field)
+    return _is_on(goal.path, page) and _holds(field, goal.value, page)
 
 
 def _is_on(path: str, page: str) -> bool:

@@ -32,6 +32,20 @@ class BrowserCommand(NamedTuple):
     text: str = ""
 
 
+def tidied(line: str, page: str) -> str:
+    """What a small model means by `Click the Save button.` or `type "4KQ7" into e9`."""
+    if not (said := re.search(r"(?i)\b(click|type)\b(.*)", line[:MAX_COMMAND_CHARACTERS])):
+        return "done" if re.search(r"(?i)\bdone\b", line) else line
+    verb, rest = said[1].lower(), said[2]
+    roles = "textbox" if verb == "type" else "link|button"
+    elements = re.findall(rf'(?:{roles}) "(.+?)".*?\[ref=(\w+)\]', page)
+    refs = [ref for name, ref in elements if verb == "type" or name.lower() in rest.lower()]
+    refs += re.findall(r"\b(?:f\d+)?e\d+\b", rest)
+    # The values of these tasks start with a digit, and references do not.
+    values = re.findall(r"\b\d\w*", rest)[-1:] if verb == "type" else []
+    return " ".join([verb, refs[0], *values]) if refs else line
+
+
 def parse(line: str) -> BrowserCommand:
     if len(line) > MAX_COMMAND_CHARACTERS:
         raise InvalidCommand(f"A command can have at most {MAX_COMMAND_CHARACTERS} characters.")

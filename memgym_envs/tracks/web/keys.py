@@ -1,4 +1,4 @@
-"""Key tasks: each new key is shown once, and none can be deployed until all have been issued."""
+"""`classic` key tasks: a few named keys are shown once, and deployed when all are issued."""
 
 import random
 
@@ -14,12 +14,16 @@ _CALLERS = "batch cron mobile partner portal staff"
 _KEY_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"
 
 
+def secret(characters: int, rng: random.Random) -> str:
+    return f"{rng.randrange(2, 10)}{''.join(rng.choices(_KEY_LETTERS, k=characters - 1))}"
+
+
 def draw(rng: random.Random) -> GeneratedTask:
     names = sorted(rng.sample(_NAMES.split(), SERVICES))
     records: AppRecords = {"#/vault": {"State": "open"}}
     services, linked_from = {}, dict[str, str]()
     for name in names:
-        key = f"{name}_{rng.randrange(2, 10)}{''.join(rng.choices(_KEY_LETTERS, k=9))}"
+        key = f"{name}_{secret(10, rng)}"
         callers = [
             [caller, f"2026-03-{rng.randint(1, 19):02}", str(rng.randrange(100, 9000))]
             for caller in rng.sample(_CALLERS.split(), 3)

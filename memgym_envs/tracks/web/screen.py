@@ -65,6 +65,10 @@ class Viewport:
         self._lines: list[str] = []
         self._top = self._end = 0
 
+    @property
+    def page(self) -> str:
+        return "\n".join(self._lines)
+
     def scroll(self, where: str) -> str:
         """Move the window, and return the first reference in it for the browser to follow."""
         if where.isdigit():

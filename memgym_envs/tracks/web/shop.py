@@ -1,4 +1,4 @@
-"""Shop tasks: carry what customers wrote in an inbox over to a paged table of orders."""
+"""`classic` shop tasks: carry what customers wrote in an inbox over to a paged table of orders."""
 
 import random
 from typing import Any
@@ -10,8 +10,9 @@ ORDERS, PAGE_ROWS = 40, 8
 _FIRST_NAMES = "Ada Bram Cleo Dev Edda Finn Gita Hugo Ines Joel Kaya Lars Mina Noor Otto Pia"
 _STARTS = "Ash Birch Cold Dun Elm Fair Glen Hart Ivy Kings Lark Moss"
 _ENDS = "bury combe field ford ley more wick worth"
+SURNAMES = [start + end for start in _STARTS.split() for end in _ENDS.split()]
 _ITEMS = "Awnings Benches Crates Easels Funnels Hinges Kettles Ladders Mallets Pulleys Stools Vices"
-_DEPOTS = ("Airport", "Canal", "Harbour", "Hillside", "Market", "Station")
+DEPOTS = ("Airport", "Canal", "Harbour", "Hillside", "Market", "Station")
 _REQUESTS = {
     "Quantity": "The {surname} order should be for {value} units",
     "Depot": "The {surname} order should go to the {value} depot",
@@ -32,7 +33,7 @@ def _value(field: str, customer: str, rng: random.Random, *taken: str) -> str:
     while True:
         value = {
             "Quantity": str(rng.randrange(10, 500)),
-            "Depot": rng.choice(_DEPOTS),
+            "Depot": rng.choice(DEPOTS),
             "Reference": f"{customer.split()[1].upper()}-{rng.randrange(10_000, 100_000)}",
         }[field]
         if value not in taken:
@@ -40,7 +41,7 @@ def _value(field: str, customer: str, rng: random.Random, *taken: str) -> str:
 
 
 def draw(rng: random.Random) -> GeneratedTask:
-    surnames = rng.sample([a + b for a in _STARTS.split() for b in _ENDS.split()], ORDERS)
+    surnames = rng.sample(SURNAMES, ORDERS)
     numbers = sorted(rng.sample(range(10_000, 100_000), ORDERS))
     records: AppRecords = {}
     linked_from = {f"#/table/{n + 1}": f"#/table/{n}" for n in range(1, ORDERS // PAGE_ROWS)}
@@ -70,9 +71,9 @@ def draw(rng: random.Random) -> GeneratedTask:
             fact = Fact(f"message{day}", evidence, f"{field} on {path}", None, (surname,), (value,))
             goals[path] = Goal(path, "Save", field, value, fact, source)
         else:
-            words = {"number": rng.randrange(10, 500), "depot": rng.choice(_DEPOTS)}
+            words = {"number": rng.randrange(10, 500), "depot": rng.choice(DEPOTS)}
             text = rng.choice(_CHATTER).format(**words)
         messages.append({"from": customer, "date": f"2026-03-{day:02}", "text": text})
         linked_from[source] = "#/inbox"
-    data = {"messages": messages, "depots": _DEPOTS, "pageRows": PAGE_ROWS}
+    data = {"messages": messages, "depots": DEPOTS, "pageRows": PAGE_ROWS}
     return GeneratedTask(INSTRUCTION, data, records, list(goals.values()), linked_from)

@@ -17,7 +17,7 @@ class Goal(NamedTuple):
     """One change of a reference solution: on a page, set a field and click a button."""
 
     path: str
-    button: str
+    button: str  # "" where the next goal is on the same form
     field: str
     value: str
     fact: Fact | None = None  # what must be in sight to enter the value. None: the click sets it
@@ -30,6 +30,7 @@ class WebTask(NamedTuple):
     verify: Callable[[str], VerifierResult]  # takes the server's address
     solution: Sequence[Goal] = ()
     linked_from: Mapping[str, str] = {}  # for each page, one that has a link to it
+    addresses: Sequence[str] = ()  # if any, all that `goto` may name
 
 
 class GeneratedTask(NamedTuple):
@@ -40,3 +41,4 @@ class GeneratedTask(NamedTuple):
     records: AppRecords
     solution: Sequence[Goal]
     linked_from: Mapping[str, str]
+    addresses: Sequence[str] = ()

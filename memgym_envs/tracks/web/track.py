@@ -11,10 +11,10 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.web.browser import Browser, BrowserError
 from memgym_envs.tracks.web.checkout import Checkout
-from memgym_envs.tracks.web.commands import USAGE, BrowserCommand, InvalidCommand, parse
-from memgym_envs.tracks.web.embedded import EmbeddedApps, records_in
+from memgym_envs.tracks.web.commands import USAGE, BrowserCommand, InvalidCommand, parse, tidied
+from memgym_envs.tracks.web.embedded import PRESETS, EmbeddedApps, records_in
 from memgym_envs.tracks.web.screen import LINE_CHARACTERS, Viewport
-from memgym_envs.tracks.web.server import AppServer
+from memgym_envs.tracks.web.server import ORIGIN, AppServer
 from memgym_envs.tracks.web.session import BrowserSession
 from memgym_envs.tracks.web.tab import PageState
 from memgym_envs.tracks.web.tasks import VerifierResult
@@ -42,6 +42,9 @@ class WebTrack(Track):
         screen_characters: How much of a page is shown at once.
         timeout: Seconds for the browser's answer, and for a verifier.
         upstream: List and pay a checkout's tasks that pass with no action.
+        difficulty: Of the built-in apps. In "standard", the default, about a hundred values are
+            shown once, before the app says which few to enter. "starter" shows two. "classic" has
+            a few keys that the task names, and an inbox that can be read again.
     """
 
     instructions = (
@@ -49,6 +52,7 @@ class WebTrack(Track):
         f"which [ref=e5] names an element. Send one command at a time: {USAGE}. Take references "
         "from the newest page. type replaces a field's text. done has your work checked."
     )
+    example = ('Page: /#/help\nheading "Help" [ref=e70]\nlink "Contact us" [ref=e71]', "click e71")
     summary_fields = ("Requests", "Facts", "Pages and forms", "Actions so far", "Problems")
     tools = (
         function_tool(
@@ -67,6 +71,7 @@ class WebTrack(Track):
         screen_characters: int = 4000,
         timeout: float = 60.0,
         upstream: bool = False,
+        difficulty: str | None = None,
     ) -> None:
         super().__init__(split)
         if not isinstance(screen_characters, int) or screen_characters < LINE_CHARACTERS:
@@ -82,6 +87,15 @@ class WebTrack(Track):
         self._characters, self._timeout, self._upstream = screen_characters, timeout, upstream
         self._screen = Viewport(screen_characters)
         self._session: BrowserSession | None = None
+        if root is None:
+            self.difficulties, self.difficulty = tuple(PRESETS), "standard"
+        if difficulty is not None:
+            self.set_difficulty(difficulty)
+
+    def set_difficulty(self, name: str) -> None:
+        super().set_difficulty(name)
+        if isinstance(self.source, EmbeddedApps):
+            self.source.difficulty = name.lower()
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
@@ -125,7 +139,7 @@ class WebTrack(Track):
 
     def act(self, command: str) -> Outcome:
         try:
-            parsed = parse(command)
+            parsed = self._parsed(command)
         except InvalidCommand as refusal:
             return Outcome(str(refusal))
         if parsed.verb == "scroll":
@@ -143,6 +157,15 @@ class WebTrack(Track):
         except (subprocess.TimeoutExpired, OSError) as error:
             return Outcome(f"The verifier fails on the untouched app: {error}", 0, "browser_error")
         return Outcome(message, float(ending == "solved"), ending)
+
+    def _parsed(self, command: str) -> BrowserCommand:
+        is_forgiving = self.difficulty == "starter"
+        parsed = parse(tidied(command, self._screen.page) if is_forgiving else command)
+        address, known = parsed.text.removeprefix(ORIGIN).removeprefix("/"), self._task.addresses
+        # A made-up address would stay in the history, where `back` could read it as a note.
+        if parsed.verb == "goto" and known and address not in ("", *known):
+            raise InvalidCommand(f"There is no such page. Give a link's, such as {known[0]}.")
+        return parsed
 
     def _perform(self, command: BrowserCommand) -> PageState:
         """A browser is shared, and can be killed. So after a fault the episode is played again."""
