@@ -15,7 +15,7 @@ from memgym_envs.tracks.crafter.words import ACTIONS
 from memgym_envs.tracks.nethack.actions import KEYS
 from memgym_envs.wrappers import RecordTrajectory, Scaffolded, ToolsInPrompt, read_trajectories
 
-STRATEGIES = ["window(steps=16)", "files", "files(tuned)"]  # AutoMem's window
+STRATEGIES = ["window(steps=16)", "files(plain)", "files"]  # AutoMem's window
 MAZES = "MazeWalk-9x9,MazeWalk-15x15"
 # The id, its arguments, and the number of paired seeds.
 GAMES = {
@@ -92,9 +92,11 @@ if __name__ == "__main__":
     for game in filter(given.only.__contains__, GAMES):
         rows = comparison(game, given.episodes, given.out)
         figures |= {f"{game}_{name}": row for name, row in rows.items()}
+        low, high = rows["files"]["gain_ci"] or (0, 0)
         if game in ("crafter", "mazes"):
-            low, _ = rows["files(tuned)"]["gain_ci"] or (0, 0)
-            targets[f"{game}: the tuned files gain over none"] = low > 0
+            targets[f"{game}: the default files gain over none"] = low > 0
+        else:
+            targets[f"{game}: the default files do no harm"] = high >= 0
     if "model" in given.only:
         figures["model"] = model_episode(given.model, given.out)
     finish(figures, targets, given.json)

@@ -91,8 +91,9 @@ class Scaffold(_Section):
 
 
 def find_scaffold(name: StrPath, own: Mapping[str, StrPath] | None = None) -> Path:
-    """`plain` and `tuned` are among a track's `own`, or the general one. All else is a path."""
+    """`default` is a track's `own` `tuned` one, or else `plain`. Any other name is a path."""
     known = {"plain": scaffolds.FOLDER / "plain.toml", **(own or {})}
+    known.setdefault("default", known.get("tuned", known["plain"]))
     if (kind := str(name).lower()) == "tuned" and kind not in known:
         raise ValueError("No tuned scaffold comes with this track. Use plain, or a file's path.")
     return Path(known.get(kind, name))

@@ -21,12 +21,13 @@ class Scaffolded(MemoryWrapper):
 
     Args:
         env: A MemGym environment whose memory no other wrapper manages.
-        scaffold: "plain", "tuned", a file's path, or a `Scaffold`.
+        scaffold: "plain", "tuned", a file's path, or a `Scaffold`. The "default" is the tuned one
+            on a track that has one, as the games do, and otherwise the plain one.
         hooks: Lets a scaffold's own code run in the sandbox. Otherwise one with code is refused.
     """
 
     def __init__(
-        self, env: Env, scaffold: "StrPath | Scaffold" = "plain", hooks: bool = False
+        self, env: Env, scaffold: "StrPath | Scaffold" = "default", hooks: bool = False
     ) -> None:
         # pydantic is slow to import, and most programs need no scaffold.
         from memgym_envs.memory_spaces.scaffold import Scaffold, find_scaffold, read_scaffold

@@ -118,8 +118,7 @@ def evolve(settings: EvolveSettings) -> dict[str, Any]:
 def train_specialist(settings: SpecialistSettings) -> dict[str, Any]:
     """Train a small model to keep the memory files, trying a recipe a round. Returns the ledger."""
     check_base(base := settings.base.removeprefix("hf:"), settings.device)
-    own = _own_scaffolds(settings)
-    file = find_scaffold(settings.scaffold or ("tuned" if "tuned" in own else "plain"), own)
+    file = find_scaffold(settings.scaffold or "default", _own_scaffolds(settings))
     layout, weights = read_scaffold(file), settings.weights
     training = {"weights": weights, "device": settings.device}
     limits = ExampleLimits(settings.examples, settings.reply_tokens, settings.turns)

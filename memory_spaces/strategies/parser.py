@@ -83,7 +83,7 @@ class StrategyName(NamedTuple):
 def parse_name(name: str) -> StrategyName:
     """Any text is taken, since a run may give its strategies labels. `make_strategy` checks it."""
     if found := _SCAFFOLDED.fullmatch(name):
-        scaffold = found["scaffold"] or "plain"
+        scaffold = found["scaffold"] or "default"
         return StrategyName(None, False, scaffold, bool(found["hooks"]), bool(found["phases"]))
     if name == "full":
         return StrategyName("none", is_full=True)

@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.strategies.parser import StrategyName, parse_name
         ("mask+summary", StrategyName("mask+summary")),
         ("full", StrategyName("none", is_full=True)),
         ("self", StrategyName()),
-        ("files", StrategyName(scaffold="plain")),
+        ("files", StrategyName(scaffold="default")),
         ("Files('a b.toml', hooks=True)", StrategyName(scaffold="a b.toml", hooks=True)),
         ("logplan(tuned)", StrategyName(scaffold="tuned", phases=True)),
     ],

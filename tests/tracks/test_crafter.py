@@ -139,9 +139,9 @@ def test_the_player_knows_where_it_is_at_the_worlds_edge():
     assert known["edge"]
 
 
-def test_the_tuned_files_hold_all_that_an_unlimited_context_does(tmp_path):
+def test_the_default_files_hold_all_that_an_unlimited_context_does(tmp_path):
     options = {"max_steps": 120, "budget": 2000}
-    results = memgym_envs.compare(ENV, ["files", "files(tuned)"], 1, tmp_path, options, noise=False)
+    results = memgym_envs.compare(ENV, ["files(plain)", "files"], 1, tmp_path, options, noise=False)
     _, full, plain, tuned = results["rows"]
     assert tuned["score"] == full["score"] > 0.3
     assert tuned["tokens"] < full["tokens"] / 3

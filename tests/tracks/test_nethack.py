@@ -177,7 +177,7 @@ def test_bad_arguments_name_the_fix():
 
 @pytest.mark.parametrize("env_id", [MINIHACK, NETHACK])
 def test_bench_plays_both_scaffolds(env_id, tmp_path):
-    strategies, options = ["files", "files(tuned)"], {"max_steps": 200}
+    strategies, options = ["files(plain)", "files"], {"max_steps": 200}
     results = memgym_envs.compare(env_id, strategies, 2, tmp_path, options, noise=False)
     _, full, plain, tuned = results["rows"]
     assert tuned["score"] == full["score"] > 0

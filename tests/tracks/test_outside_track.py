@@ -142,7 +142,8 @@ def test_it_has_scaffolds_of_its_own(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(Booking, "scaffolds", {"tuned": file})
     toy()
     assert Scaffolded(gym.make(ENV), "tuned").scaffold == read_scaffold(file)
-    assert Scaffolded(gym.make(ENV)).scaffold != read_scaffold(file)
+    assert Scaffolded(gym.make(ENV)).scaffold == read_scaffold(file)
+    assert Scaffolded(gym.make(ENV), "plain").scaffold != read_scaffold(file)
 
 
 def test_doctor_shows_its_lines(toy):

@@ -40,6 +40,10 @@ def _places(known: Known, topic: str, depth: int) -> dict[int, str]:
     }
 
 
+def _noted_goals(known: Known, depth: int) -> list[int]:
+    return [place for place, text in _places(known, "goal", depth).items() if text != "false"]
+
+
 def _number(text: str | None, default: int = 0) -> int:
     return int(text) if text and text.isdecimal() else default
 
@@ -85,6 +89,8 @@ class MiniHackPlayer(Player):
                 yield Note("blocked", screen.key(place), "diagonal")
             elif _STUCK.search(screen.said):
                 yield Note("blocked", screen.key(screen.here + step), "solid")
+        if sight.command == "down" and "go down here" in screen.said and here in known["goal"]:
+            yield Note("goal", here, "false")  # a mimic posed as stairs
         for place in self._goals(screen):
             if screen.key(place) not in known["goal"]:
                 yield Note("goal", screen.key(place), "seen")
@@ -104,7 +110,7 @@ class MiniHackPlayer(Player):
         if not (screen := read(sight.text)):
             return _any_way(sight)
         if boxoban.is_shown(screen):
-            fountains = {*_places(known, "goal", screen.depth), *self._goals(screen)}
+            fountains = {*_noted_goals(known, screen.depth), *self._goals(screen)}
             return WAYS[boxoban.push(screen, fountains) or STRAIGHT[int(4 * chance(sight.step))]]
         if "Question" in screen.said or "Menu (" in screen.said:
             return self._answer(sight, screen, known)
@@ -148,7 +154,7 @@ class MiniHackPlayer(Player):
             str(screen.depth) in known["level"],
         )
         level = DungeonLevel(screen, recalled, can_freeze=bool(_freezer(screen)))
-        goals = {*_stairs(screen), *_places(known, "goal", screen.depth)} - {screen.here}
+        goals = {*_stairs(screen), *_noted_goals(known, screen.depth)} - {screen.here}
         route = level.route(lambda place: 0 if place in goals else NEVER) if goals else None
         if not route or route.length > 2:
             if (step := self._against_pack(level, sight)) is not None:
@@ -223,7 +229,8 @@ class NetHackPlayer(MiniHackPlayer):
         begun = {"travel": ">", ">": ".", str(_REPEATS): "search", "Elbereth": "look"}
         if command := begun.get(sight.command) or self._care(screen, known):
             return command
-        is_on_stairs = screen.key(screen.here) in known["goal"] or "staircase down" in screen.said
+        is_noted = screen.here in _noted_goals(known, screen.depth)
+        is_on_stairs = is_noted or "staircase down" in screen.said
         if sight.command != "down" and (
             is_on_stairs or (sight.command == "." and not _stairs(screen))
         ):

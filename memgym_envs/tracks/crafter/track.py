@@ -24,6 +24,7 @@ class _Latest(NamedTuple):
     move: words.Offset = (0, 0)
     achievements: tuple[str, ...] = ()
     has_walked: bool = False
+    steps: int = 0
 
     @property
     def earned(self) -> int:
@@ -42,13 +43,16 @@ class CrafterTrack(Track):
     Rewards: 1/22 for each new achievement. Pay is held back until the player has walked, and has
     one other than waking up.
 
-    Endings: `died`, and `solved` with all 22 achievements.
+    Endings: `died`, `solved` with all 22 achievements, and `out_of_time` in "starter".
 
     Args:
         split: "train" (10,000 worlds), "test" (1,000) or "all".
+        difficulty: "standard", or "starter": 20 steps, and a task that spells out the first ones.
     """
 
     instructions = words.INSTRUCTIONS
+    example = ("Nearest: grass 1 west, sand 2 north\nAhead: grass", "Move North")
+    difficulties = ("starter", "standard")
     summary_fields = ("Places", "Achievements", "Goal", "Dangers")
     one_command_a_step = True
     scaffolds = shipped_scaffolds("crafter")
@@ -56,8 +60,9 @@ class CrafterTrack(Track):
         function_tool("action", "Take one action.", {"command": {"type": "string"}}, ["command"]),
     )
 
-    def __init__(self, split: str) -> None:
+    def __init__(self, split: str, difficulty: str = "standard") -> None:
         super().__init__(known_split(split))
+        self.set_difficulty(difficulty)
 
     @functools.cached_property
     def task_ids(self) -> list[str]:
@@ -67,18 +72,23 @@ class CrafterTrack(Track):
         from memgym_envs.tracks.crafter.engine import new_game
 
         self.game, self._latest = new_game(int(task_id.removeprefix("world-"))), _Latest()
-        return f"{words.TASK}\n\n{words.describe(self.game.scene())}"
+        task = words.STARTER_TASK if self.difficulty == "starter" else words.TASK
+        return f"{task}\n\n{words.describe(self.game.scene())}"
 
     def act(self, command: str) -> Outcome:
-        action, earlier = words.action_named(command), self._latest
+        is_starter, earlier = self.difficulty == "starter", self._latest
+        action = words.action_in(command) if is_starter else words.action_named(command)
         x, y = self.game.position
         acted = self.game.play(words.ACTIONS.index(action or "Noop"))
         scene, achievements = self.game.scene(), tuple(self.game.achievements)
         move = self.game.position[0] - x, self.game.position[1] - y
         has_walked = earlier.has_walked or any(move)
-        self._latest = _Latest(not action, not acted, move, achievements, has_walked)
+        steps = earlier.steps + 1
+        self._latest = _Latest(not action, not acted, move, achievements, has_walked, steps)
         text = words.describe(scene)
         ending = "solved" if len(achievements) == ACHIEVEMENTS else None
+        if is_starter and steps >= words.STARTER_STEPS:
+            ending = "out_of_time"
         return Outcome(
             text if action else f"{words.INVALID}\n{text}",
             (self._latest.earned - earlier.earned) / ACHIEVEMENTS,

@@ -41,6 +41,12 @@ TASK = (
     "Make a pickaxe and a sword of wood, of stone and of iron. Eat a cow and a plant. Defeat a "
     "zombie and a skeleton. Wake up from sleep."
 )
+STARTER_STEPS = 20
+STARTER_TASK = (
+    f"You have {STARTER_STEPS} steps to earn achievements. Move to a tree until it is ahead, then "
+    "Do, to collect wood. With 2 wood, Place Table on grass. Beside it, with 1 more wood, Make "
+    "Wood Pickaxe. Do on water drinks, and Do on grass may give a sapling."
+)
 INVALID = "That is not an action, so you did Noop."
 _ASLEEP = "You are asleep: actions do nothing until you wake."
 _DEAD = "You are dead."
@@ -68,6 +74,13 @@ _SCENE = re.compile(r"^Nearest: (.*)\nAhead: (\w+)\nVitals: (.*)\nCarrying: (.*)
 def action_named(command: str) -> str | None:
     """Letter case, spacing, underscores, quotes and a full stop make no difference."""
     return _NAMES.get(" ".join(command.lower().replace("_", " ").strip(" \t\r\n\"'`.").split()))
+
+
+def action_in(sentence: str) -> str | None:
+    """The action that a sentence such as `I go west.` names. `do` counts only if no other does."""
+    said = " ".join(re.findall("[a-z]+", sentence.lower()))
+    found = (a for a in ACTIONS if re.search(rf"\b{a.lower().removeprefix('move ')}\b", said))
+    return max(found, key=len, default=None)
 
 
 def _listed(counts: Mapping[str, int]) -> str:

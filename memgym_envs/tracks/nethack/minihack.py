@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from memgym_envs.memory_spaces.scaffolds import shipped_scaffolds
+from memgym_envs.track import Outcome
 from memgym_envs.tracks.nethack import boxoban
 from memgym_envs.tracks.nethack.actions import GAME_KEYS, KEYS, OFFSETS
 from memgym_envs.tracks.nethack.engine import NetHackGame, load
@@ -27,6 +29,8 @@ PRESETS = {
     "default": _WITHOUT_LEVELS,
     "paper": ("Boxoban-Hard", "Boxoban-Medium", *_WITHOUT_LEVELS),
 }
+STARTER_ROOM, STARTER_STEPS = "Room-Random-5x5", 6  # with many more, a random walk would do
+_DIRECTION = re.compile(r"\b(?:(?:north|south)(?:east|west)?|east|west)\b")
 _MOST_REMINDED = 8
 _MOST_DRAWS = 20
 _STAIRS = "Explore the level and reach the stairs down (>)."
@@ -91,38 +95,53 @@ class MiniHackTrack(NetHackTrack):
 
     Rewards: 1 when the goal is reached.
 
-    Endings: `solved`, `died`, and `failed` if the game ends in any other way.
+    Endings: `solved`, `died`, `out_of_time` in "starter", and `failed` if the game ends in any
+    other way.
 
     Args:
         split: "train" (9,000 seeds), "test" (1,000) or "all".
-        tasks: The preset "default" or "paper", or the names of installed environments.
+        tasks: The preset "default" or "paper", or the names of installed environments. They
+            override `difficulty`.
         levels: A folder of Boxoban levels, which "paper" needs.
         character: "@" for a random one, a role such as "val", or one such as "val-dwa-law-fem".
         autopickup: Pick things up by walking onto them.
         upstream: As in BALROG: an invalid action is `north`, and a level may start on its stairs.
+        difficulty: "standard" is the preset "default". "starter" is a lit room of 5 by 5, with six
+            steps to reach its stairs.
     """
 
     instructions = NetHackTrack.instructions.replace("NetHack", "MiniHack")
     scaffolds = shipped_scaffolds("minihack")
+    difficulties = ("starter", "standard")
 
     def __init__(
         self,
         split: str,
-        tasks: str | Sequence[str] = "default",
+        tasks: str | Sequence[str] | None = None,
         levels: str | os.PathLike[str] | None = None,
         character: str = "@",
         autopickup: bool = False,
         upstream: bool = False,
+        difficulty: str = "standard",
     ) -> None:
         super().__init__(split, character)
-        self.names, self.autopickup = _task_names(tasks), autopickup
+        self._chosen, self.autopickup = () if tasks is None else _task_names(tasks), autopickup
+        self.set_difficulty(difficulty)
         self._draws = 1 if upstream else _MOST_DRAWS
         self.default_action = "north" if upstream else "esc"  # walking north solves some levels
         folder = None if levels is None else Path(levels).expanduser()
         self._level_files = {
             name: boxoban.level_files(folder, name) for name in self.names if name in boxoban.SETS
         }
-        self._name = ""
+        self._name, self._steps = "", 0
+
+    @property
+    def _is_starter(self) -> bool:
+        return self.difficulty == "starter" and not self._chosen
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (STARTER_ROOM,) if self._is_starter else self._chosen or PRESETS["default"]
 
     @property
     def task_ids(self) -> Sequence[str]:
@@ -143,11 +162,19 @@ class MiniHackTrack(NetHackTrack):
         is_short = len(others) <= _MOST_REMINDED
         self._reminder = f"\nYou can only {', '.join(['move', *others])}." if is_short else ""
         goal = next((goal for start, goal in _GOALS.items() if name.startswith(start)), _STAIRS)
+        if self._is_starter:
+            goal = f"Walk onto the staircase down (>) within {STARTER_STEPS} steps."
+        self._steps = 0
         for draw in range(self._draws):  # a hero who starts on the stairs has won already
             statement = self._begin(goal, seed + draw * len(SEEDS["all"]))
             if not self.game.is_on_stairs_down:
                 break
         return statement
+
+    def act(self, command: str) -> Outcome:
+        self._steps += 1
+        named = self._is_starter and _DIRECTION.search(command.lower())  # as in "Go east."
+        return super().act(named[0] if named else command)
 
     def _new_game(self, name: str) -> NetHackGame:
         load("minihack")
@@ -170,7 +197,9 @@ class MiniHackTrack(NetHackTrack):
     def _ending(self) -> str | None:
         if self._now.progression:
             return "solved"
-        return ("died" if self.game.ending else "failed") if self.game.over else None
+        if self.game.over:
+            return "died" if self.game.ending else "failed"
+        return "out_of_time" if self._is_starter and self._steps >= STARTER_STEPS else None
 
     def figures(self) -> dict[str, Any]:
         solved = self._now.progression

@@ -75,6 +75,7 @@ class NetHackTrack(Track):
     """
 
     instructions = f"You are playing NetHack. {_RULES}"
+    example = ("Next to you, north: wall; east: floor; south: wall; west: wall", "east")
     summary_fields = ("Levels", "Searched and blocked places", "Items", "Dangers", "Goal")
     one_command_a_step = True
     scaffolds = shipped_scaffolds("nethack")
