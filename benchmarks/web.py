@@ -79,13 +79,13 @@ if __name__ == "__main__":
     given = parser.parse_args()
 
     figures, targets = {"reasoner": "follower"}, {}
-    pages = {"shop": ("shop/train-0", ["Orders", "Inbox"], None)}
+    pages = {"shop": ("shop/train-0", ["Orders", "Inbox"], {"difficulty": "classic"})}
     if given.root:
-        pages["gmail"] = ("gmail/task_e1", ["Starred", "Inbox"], given.root)
-    for app, (task_id, names, root) in pages.items() if given.clicks else ():
+        pages["gmail"] = ("gmail/task_e1", ["Starred", "Inbox"], {"root": given.root})
+    for app, (task_id, names, options) in pages.items() if given.clicks else ():
         if not executable():
             sys.exit("Both sides must use one Chromium. Name it in MEMGYM_CHROMIUM.")
-        found = speed(peer_python(given.out), task_id, names * given.clicks, root=root)
+        found = speed(peer_python(given.out), task_id, names * given.clicks, **options)
         figures |= {f"{app}_{name}": value for name, value in found.items()}
         targets[f"{app}: steps 3 times as fast as BrowserGym's"] = found["peer_ratio"] >= 3
     if given.episodes:

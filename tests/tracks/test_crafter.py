@@ -146,3 +146,18 @@ def test_the_default_files_hold_all_that_an_unlimited_context_does(tmp_path):
     assert tuned["score"] == full["score"] > 0.3
     assert tuned["tokens"] < full["tokens"] / 3
     assert plain["figures"]["redundant_writes"] > tuned["figures"]["redundant_writes"] == 0
+
+
+def test_a_starter_episode_is_short_and_takes_sentences():
+    with gym.make(ENV) as env:
+        obs, info = env.reset(options={"task_id": WORLD, "difficulty": "starter"})
+        player, earned = CrafterPlayer(), 0
+        while not info["end_reason"]:
+            obs, reward, *_, info = env.step({"task": player(obs)})
+            earned += reward
+        assert (info["end_reason"], info["step"]) == ("out_of_time", 20)
+        assert earned > 0
+        begin(env, WORLD)
+        assert not say(env, "I go west.")[4]["invalid_action"]
+    said = ["What I do is go west.", "place_table", "Do!", "I wonder."]
+    assert list(map(words.action_in, said)) == ["Move West", "Place Table", "Do", None]

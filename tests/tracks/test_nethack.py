@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 
 import gymnasium as gym
 import pytest
@@ -13,6 +14,7 @@ from worlds import begin, in_turn, newest, play_task, say
 import memgym_envs
 from memgym_envs.agents.nethack.player import MiniHackPlayer, NetHackPlayer
 from memgym_envs.agents.nethack.screen import place_at, read
+from memgym_envs.agents.player import GameView
 from memgym_envs.tracks.nethack.actions import MOVES
 from memgym_envs.tracks.nethack.boxoban import read_levels
 from memgym_envs.tracks.nethack.engine import load
@@ -195,3 +197,24 @@ def test_only_the_first_action_of_a_reply_runs(game):
         among = newest(env.step({"calls": [{"task": move}] * 3})[0])
     assert among.startswith(alone)
     assert among.count("send one command at a time") == 2
+
+
+def test_the_starter_room_has_a_time_limit_and_named_tasks_override_it():
+    with gym.make(MINIHACK) as env:
+        _, info = env.reset(seed=0, options={"difficulty": "starter"})
+        assert say(env, *["Hm."] * 6)[4]["end_reason"] == "out_of_time"
+        player = MiniHackPlayer()
+        assert play_task(env, lambda obs: f"Go {player(obs)}.", info["task_id"])["score"] == 1
+    with gym.make(MINIHACK, difficulty="starter", tasks="Corridor-R3") as env:
+        assert env.reset(seed=0)[1]["task_id"].startswith("Corridor-R3/")
+        assert not say(env, *["Hm."] * 6)[4]["end_reason"]
+
+
+def test_stairs_that_were_a_mimic_are_given_up(env):
+    player, known, sight = NetHackPlayer(), defaultdict(dict), GameView(1, "esc", seen(env, "esc"))
+    screen = read(sight.text)
+    known["goal"][screen.key(screen.here)] = "seen"
+    assert player.choose(sight, known) == "down"
+    for topic, key, text in list(player.notice(GameView(2, "down", seen(env, "down")), known)):
+        known[topic][key] = text
+    assert player.choose(sight, known) != "down"

@@ -14,10 +14,11 @@ import pytest
 from worlds import as_people_save, begin, in_turn, newest, play_task, prompt, say, write_repo
 
 import memgym_envs
+from memgym_envs.agents.notes import NoteTaker, Restater
 from memgym_envs.agents.web import WebFollower
 from memgym_envs.tracks.web.browser import Browser, BrowserError, executable
 from memgym_envs.tracks.web.checkout import Checkout
-from memgym_envs.tracks.web.commands import BrowserCommand, parse
+from memgym_envs.tracks.web.commands import BrowserCommand, parse, tidied
 from memgym_envs.tracks.web.embedded import EmbeddedApps
 from memgym_envs.tracks.web.session import BrowserSession
 from memgym_envs.utils.json_files import FormatError
@@ -277,11 +278,13 @@ def test_a_task_that_passes_untouched_pays_only_for_upstream(root):
         assert (reward, info["end_reason"]) == (upstream, ending)
 
 
-def test_no_embedded_task_starts_solved():
+@pytest.mark.parametrize("difficulty", ["starter", "classic", "standard"])
+def test_no_embedded_task_starts_solved(difficulty):
     source = EmbeddedApps(())
+    source.difficulty = difficulty
     for task in map(source.task, source.ids("all")):
         records = json.loads(task.files["data.js"].partition(b"=")[2][:-1])["records"]
-        assert any(records[goal.path][goal.field] != goal.value for goal in task.solution)
+        assert any(records[g.path][g.field] != g.value for g in task.solution if g.fact)
 
 
 def test_a_wrong_browser_setting_names_itself(monkeypatch):
@@ -291,8 +294,8 @@ def test_a_wrong_browser_setting_names_itself(monkeypatch):
 
 
 @pytest.mark.parametrize("task_id", ["shop/train-0", "keys/train-0"])
-def test_the_embedded_tasks_need_their_solution(task_id):
-    with gym.make(ENV, budget=100_000) as env:
+def test_the_classic_tasks_need_their_solution(task_id):
+    with gym.make(ENV, budget=100_000, difficulty="classic") as env:
         track = env.unwrapped.track
         obs, _ = begin(env, task_id)
         assert not any(fact.visible_in(prompt(obs)) for fact in track.facts())
@@ -303,12 +306,55 @@ def test_the_embedded_tasks_need_their_solution(task_id):
 
 
 def test_a_forgotten_key_is_lost_unless_it_was_noted():
-    with ManagedMemory(gym.make(ENV), "window(steps=2)") as env:
+    with ManagedMemory(gym.make(ENV, difficulty="classic"), "window(steps=2)") as env:
         played = play_task(env, WebFollower(env.unwrapped.track), "keys/train-0")
         assert (played["score"], played["failures"]["write_failure"]) == (0, 1)
-    with gym.make(ENV, budget=1800) as env:
-        noting = WebFollower(env.unwrapped.track).with_memory()
+    with gym.make(ENV, budget=1800, difficulty="classic") as env:
+        noting = NoteTaker(WebFollower(env.unwrapped.track))
         assert play_task(env, noting, "keys/train-0")["score"] == 1
+
+
+@pytest.mark.parametrize("task_id", ["shop/train-0", "keys/train-0"])
+def test_what_is_shown_once_outgrows_a_reply_and_fits_the_files(task_id):
+    with gym.make(ENV) as env:
+        follower = WebFollower(env.unwrapped.track)
+        assert play_task(env, Restater(follower, env.unwrapped), task_id)["score"] == 0
+        assert play_task(env, NoteTaker(follower), task_id)["end_reason"] == "solved"
+        assert not env.unwrapped.facts()
+
+
+def test_the_browser_holds_no_notes_and_shows_no_batch_again():
+    with gym.make(ENV, apps="keys", budget=100_000) as env:
+        env.reset(seed=0)
+        keys = re.findall(r"key for \w+ is (\w+)", seen(env, f"click {ref(env, 'Issue keys')}"))
+        assert len(keys) == 12
+        for address in (f"#/{keys[0]}", f"/?{keys[0]}#/vault", f"#/vault/{keys[0]}"):
+            assert "no such page" in seen(env, f"goto {address}")
+        for address in ("#/deploy", "/#/deploy/1"):
+            assert "Locked" in seen(env, f"goto {address}")
+        for command in ("back", "back", "goto /"):
+            assert keys[0] not in (page := seen(env, command))
+        assert "7 left" in page
+
+
+def test_a_starter_task_is_short_and_takes_loose_commands():
+    with gym.make(ENV, apps="shop") as env:
+        obs, _ = env.reset(seed=0, options={"difficulty": "starter"})
+        start, [fact] = obs["budget"][0], env.unwrapped.facts()
+        say(env, "I click the Open message button.", "2. Click Orders")
+        snap = memgym_envs.snapshot(env)
+        env.reset(options={"difficulty": "classic"})
+        memgym_envs.restore(env, snap)
+        rest = f"click {fact.about[0]}", f'Type "{fact.value[0]}" in it.', "click save", "All done!"
+        obs, reward, *_ = say(env, *rest)
+        assert reward == 1
+        assert obs["budget"][0] - start < 1500
+    assert tidied('click link "Help" [ref=e4]', "") == "click e4"
+
+
+def test_a_checkout_has_no_difficulty(root):
+    with pytest.raises(ValueError, match="not generated"):
+        gym.make(ENV, root=root, difficulty="starter")
 
 
 def test_bench_plays_it_with_the_follower(tmp_path):
