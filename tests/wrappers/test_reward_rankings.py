@@ -30,6 +30,7 @@ QUITTING = {
     "WebArena": "done",
 }
 OPTIONS = {
+    "Tau2": {"chain": 2},  # eight calls take too long
     # By default half of the prose could be asked for, so to a scorer alone little is trivia.
     "CodeQA": {"difficulty": "medium", "memory_budget": 2000},
     # A queue's later tickets cannot be reached without a reward, and it has a test of its own.
