@@ -114,7 +114,7 @@ def memory_tool() -> dict[str, Any]:
     files = " ".join(map(signature, FILE_OPERATIONS))
     description = (
         f"Files: {files}. Context, by step number: {signature('condense')} replaces steps; "
-        f"{signature('mask')} drops their output; {signature('recall')} shows text; "
+        f"{signature('mask')} drops their output; {signature('recall')} posts your text last; "
         "pin(step) and unpin(step) guard one from overflow."
     )
     properties: dict[str, Any] = {"command": {"type": "string"}}

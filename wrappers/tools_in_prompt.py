@@ -39,7 +39,7 @@ def _described(tool: Mapping[str, Any]) -> str:
     if function["name"] != "memory":
         return json.dumps(function)
     # Its description has every signature, so its schema would only add tokens.
-    return f"memory: one operation as JSON in a ```memory block. {function['description']}"
+    return f"memory: each operation as JSON in its own ```memory block. {function['description']}"
 
 
 def worked_example(tools: Tools, track: Any = None) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from memgym_envs.agents.notes import NoteTaker
 from memgym_envs.agents.swe import SweFollower
 from memgym_envs.harness.episodes import play
 from memgym_envs.sandbox import Sandbox
-from memgym_envs.tracks.swe.queue.changes import KINDS, CodeChange
+from memgym_envs.tracks.swe.queue.changes import KINDS, CodeChange, ProbeReport
 from memgym_envs.tracks.swe.queue.functions import RepoFunction, functions_in
 from memgym_envs.tracks.swe.queue.plan import PRESETS, plan_queue
 from memgym_envs.tracks.swe.queue.topics import TOPICS, decisions_in
@@ -131,6 +131,21 @@ def total(items, start):
     return _total(items, start)
 EOF"""
     assert change.is_met(behaviour(change, edit), behaviour(change, change.reference))
+
+
+def test_a_release_may_be_written_with_a_v():
+    change = CodeChange("deprecate", FUNCTION, ("FutureWarning", "26.8", "find_ridge"))
+    for release, is_met in (("v26.8", True), ("v126.8", False), ("v26.81", False)):
+        seen = ("FutureWarning", f"Use find_ridge. This goes in {release}.")
+        report = ProbeReport(usual=("", ""), seen=[seen])
+        assert change.is_met(report, report) == is_met
+
+
+def test_an_exception_that_inherits_from_several_guesses_fails(behaviour):
+    change = CodeChange("cap", FUNCTION, ("LookupError", "[E0000]", "E1234", "500"))
+    hedged = "echo 'class LookupError(LookupError, TypeError): pass' >> demo.py"
+    reference = behaviour(change, change.reference)
+    assert not change.is_met(behaviour(change, f"{change.reference}\n{hedged}"), reference)
 
 
 def test_only_functions_that_the_probe_can_reach_are_changed():

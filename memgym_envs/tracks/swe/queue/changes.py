@@ -36,7 +36,8 @@ def _is_refusal(values: Values, kind: str, message: str) -> bool:
 
 def _gives_only(message: str, topic: str, values: Values, others: int) -> bool:
     """`others` of its kind may stand beside it, such as the release that deprecates it."""
-    given = set(re.findall(rf"\b(?:{TOPICS[topic].pattern})\b", message))
+    start = r"(?:\b|(?<=\bv)(?=\d))"  # a release may be written v26.8
+    given = set(re.findall(rf"{start}(?:{TOPICS[topic].pattern})\b", message))
     return values[topic] in given and len(given) <= 1 + others
 
 

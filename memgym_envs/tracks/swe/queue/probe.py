@@ -42,7 +42,10 @@ def interrupt(*_: object) -> None:
 
 
 def built_in(kind: type) -> str:
-    return next(each.__name__ for each in kind.__mro__ if each.__module__ == "builtins")
+    """The nearest built-in classes, so that a class made from every guess is none of them."""
+    bases = [each for each in kind.__mro__ if each.__module__ == "builtins"]
+    nearest = [each for each in bases if sum(issubclass(other, each) for other in bases) == 1]
+    return "+".join(each.__name__ for each in nearest)
 
 
 def call(function: Any, first: object) -> "list[str]":
