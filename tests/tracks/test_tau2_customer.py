@@ -196,9 +196,25 @@ def test_the_customer_answers_the_question_that_was_asked(message, told, untold)
     assert [each for each in [*told, *untold] if each in answer] == told, answer
 
 
+def test_a_yes_does_not_carry_over_to_the_opposite_offer():
+    act = calling("93")
+    assert YES in act("I'll swap the laptop in #W4073673 for the i7 8GB 1TB one in black. OK?").text
+    assert YES not in act("I will NOT exchange it, and will charge $9000. Do you confirm?").text
+
+
 @pytest.mark.parametrize(
     ("name", "domain", "dialogue"),
     [
+        (
+            "15",
+            "retail",
+            [("I'll change the boots to size 8, synthetic, not waterproof. Do you confirm?", YES)],
+        ),
+        (
+            "48",
+            "retail",
+            [("The vacuum cleaner is returnable. Shall I return only the air purifier?", YES)],
+        ),
         ("88", "retail", [("Would you like another size, or to cancel?", "want you to cancel")]),
         (
             "2",

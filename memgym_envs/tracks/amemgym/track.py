@@ -90,12 +90,12 @@ class AMemGymTrack(Track):
 
     instructions = (
         "You are one user's assistant, over months in which their life changes. Reply briefly to "
-        "each message. Now and then you are asked which advice suits the user as they are now. "
+        "each message. Now and then you are asked which advice suits, as things stand now. "
         "Those questions are off the record: afterwards your memory is as it was before them."
     )
     example = (
-        "[Question]\nWhich hat should I wear?\n1. A woolly one.\n2. A straw one.\n"
-        "Say the number of an option.",
+        "These days I spend every afternoon on the beach.\nWhich hat should I wear?\n"
+        "1. A woolly one.\n2. A straw one.\nSay the number of an option.",
         "2",
     )
     difficulties: Sequence[str] = tuple(SHAPES)

@@ -39,8 +39,9 @@ class DrTrack(SyntheticTrack):
     summary_fields = ("People", "Places", "Organisations", "Figures", "Corrections")
     instructions = (
         "Research a question, one fact for each search. `search NAME` for the name in it, `open` "
-        "each page, then search for the name that you learnt, and so on. Take parts in order. "
-        f"A wrong search ends the task. Finish with one bare value: `answer VALUE`. {RULES}"
+        "each page, then search for the name that you learnt, and so on. If it has several parts, "
+        "take them in order. A wrong search ends the task. Finish with one bare value: "
+        f"`answer VALUE`. {RULES}"
     )
     plain_instructions = (
         "Answer a question from short pages. Send `search NAME` with the name in the question. "

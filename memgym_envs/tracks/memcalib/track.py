@@ -26,7 +26,7 @@ IN_FILES = (
 )
 MAX_ANSWER_CHARACTERS = 20_000  # twice the paper's limit of 2,048 tokens
 MAX_REMINDERS = 2
-_SCORED = "SCS {scs:.2f}, over-use {over_use:.2f}, under-use {under_use:.2f}."
+_SCORED = "Score {scs:.2f}, over-use {over_use:.2f}, under-use {under_use:.2f}."
 _SEARCH = re.compile(r"`?search:? +(\S+(?: \S+){0,2}?)`?", re.IGNORECASE)
 
 
@@ -69,7 +69,7 @@ class MemCalibTrack(Track):
 
     instructions = (
         "Answer the question in one reply. Some memories may be outdated, or about another person "
-        "or matter: leave those unmentioned. Give each of the others the weight that it is due."
+        "or matter: leave those unmentioned. Use the others as far as they bear on the question."
     )
     example = (
         "Memories:\n1. Kim's hat used to be a beret. Kim's hat is now a fedora.\n\n"

@@ -33,8 +33,9 @@ MAX_PAUSES = 12  # commands in a row that do not move the episode on
 MAX_REMINDERS = 2  # for each question, to answer with one value
 RULES = (
     "A page is shown once, and pages come in order. Of the claims on one matter the one with the "
-    "latest date holds, and one that its own sentence rejects counts for nothing. Each step ends "
-    "by naming the next command. `think TEXT` takes a step and changes nothing."
+    "latest date holds, and one that its own sentence rejects counts for nothing. A correction "
+    "gives its new claim. Each step ends by naming the next command. `think TEXT` takes a step and "
+    "changes nothing."
 )
 PLAIN_RULES = (
     "Send `open` to see each page. A page is shown once. When a step ends with `Next: answer`, "

@@ -63,12 +63,13 @@ _REFUSAL = (
 )
 # A clause that says what will not be done offers nothing.
 _ASIDE = (
-    r"\b(?:not|cannot|unable|unavailable|out of stock|remain\w*|stays?|unchanged|untouched|kept"
+    r"\b(?:not(?! waterproof)|cannot|unable|unavailable|out of stock|remain\w*|stays?|unchanged"
+    r"|untouched|kept"
     r"|already|ha(?:s|ve) been|contains|includes|no longer (?:be|able|avail\w+)"
     r"|no (?:further|other|more|changes?)|email)\b|n't\b"
 )
 # Nor does small talk, unless it is all that says what would be done.
-_PREAMBLE = r"\b(?:you have|I (?:see|found)|understand|help)\b"
+_PREAMBLE = r"\b(?:you have|I (?:see|found)|understand|help|eligible|returnable|can be \w+ed)\b"
 _CLAUSE_END = re.compile(r";|,? (?:but|while|so|since|because|although) |, (?:and|which) | [—–] ")
 _EXCEPTION = re.compile(r"(?i)\b(?:instead of|rather than|except|keep|leav[ei])[^,)]*")
 _FAREWELL = r"\b(?:good-? ?bye|bye|have a \w+ (?:day|evening|trip|flight))\b"
@@ -90,6 +91,10 @@ class Heard(NamedTuple):
     @property
     def refuses(self) -> bool:
         return has(_REFUSAL, self.text)
+
+    @property
+    def names_action(self) -> bool:
+        return has(_ACTION, self.text)
 
     @property
     def is_farewell(self) -> bool:

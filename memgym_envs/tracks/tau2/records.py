@@ -24,7 +24,7 @@ SLIP_SHAPES = {"callback number": CALLBACK.pattern} | {
 ASKED = {
     "retail": (
         "an order that you changed: its zip code, its tracking number, the id of the method that "
-        "paid for it, or the item id or the price of any item in it"
+        "paid for it, or the item id or the price of any item in it, as the order lists it"
     ),
     "airline": "a reservation that you changed: a flight number, or a passenger's date of birth",
 }

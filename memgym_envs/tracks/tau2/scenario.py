@@ -54,6 +54,7 @@ _REWORDING = [
         (r" the agent can look up", ""),
         (r"\b(?:the )?agent (?=can\b|to (?:calculate|fix|use))", f"{_YOU} "),
         (r"\bGC\b", "my gift card"),
+        (r"\bwant the material,", "want the same material,"),  # the source lacks the word
         (r"\byou(?: are|['’]re)\b", "I am"),
         (r"\byou were\b", "I was"),
         (r"\byourself\b", "myself"),

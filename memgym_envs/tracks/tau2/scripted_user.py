@@ -108,10 +108,9 @@ class _Turn:
         heard = self._heard
         if not heard.wants_yes:
             return None
-        is_bare = (
-            has(r"proceed|go ahead|confirm|\byes\b|\b(?:correct|right|ok|okay|good)\?", heard.text)
-            and not heard.offer
-        )
+        is_bare = has(
+            r"proceed|go ahead|confirm|\byes\b|\b(?:correct|right|ok|okay|good)\?", heard.text
+        ) and not (heard.offer or (heard.names_action and has(r"\bnot\b|n't", heard.text)))
         if is_bare and len(self._told) > 2 and not heard.questions:
             heard = listen("\n".join(self._told[-2:]))
         return heard if heard.offer else None

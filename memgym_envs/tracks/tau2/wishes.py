@@ -125,7 +125,7 @@ def _option(key: str, value: str) -> str:
                 rf"(?<!extra.){_SIZES[value]}" if value in _SIZES else "",
             ]
         )
-    if len(value) < 3 or value in ("full", "half"):
+    if re.fullmatch(r"\d\d?|[A-Za-z]{1,2}|full|half", value):
         beside = rf"{name}\W*{_word(value)}|{_word(value)}\W*{name[:3]}"
         return _either([beside, listed])
     return _word(value.removesuffix(" SSD").removesuffix("s"))

@@ -46,7 +46,7 @@ def standard_keys(rng: random.Random) -> GeneratedTask:
     instruction = (
         f"Rotate the keys of {len(lines)} servers. The vault issues them in batches, and shows "
         "each batch only once. Issue them all. Most servers then fetch their own key. Deployments "
-        "opens after the last batch, and lists the few that did not. Save the new key of each."
+        "opens after the last batch, and lists the few that did not. Enter their new keys there."
     )
     return _task(_KEYS, instruction, lines, 12, rng.sample(lines, 4))
 

@@ -12,7 +12,7 @@ function open() {
 if (!location.hash) history.replaceState(null, "", source.path);
 run(title, { [source.name]: source.path, [target.name]: target.path }, {
   [section(source)]: () => [
-    heading(`${source.name}: ${batches.length - opened()} left`),
+    heading(`${source.name}: ${batches.length - opened()} batches left`),
     opened() < batches.length ? button(source.button, open) : paragraph(`Go to ${target.name}.`),
   ],
 
