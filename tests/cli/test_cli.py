@@ -107,7 +107,7 @@ def test_one_command_retrains_lite(memgym, logs, tmp_path):
         ("bench --set tasks=missing.jsonl", "No such file"),
         ("bench --set colour=red", "colour"),
         ("bench --budget 2k", "takes numbers"),
-        ("bench --strategy self", "give --model"),
+        ("bench --env crafter --strategy self", "give --model"),
         ("replay nothing.json", "No such file"),
         ("replay . --step 3", "needs --find"),
         ("play --task nope", "no task 'nope'"),
