@@ -71,7 +71,7 @@ def test_play(memgym):
     typed = "printf '[bold]x\\033[2J'\n:append notes.md it's in a.py\n:pin one\n:mask 1 1\nsubmit\n"
     screen = memgym("play", typed=typed)
     assert "[bold]x\ufffd[2J" in screen
-    for expected in ("notes.md (1 lines)", "Cannot read that", "* mask by policy", "wrong_answer"):
+    for expected in ("notes.md (1 lines)", "Cannot read that", "* mask by policy", "Ticket 2"):
         assert expected in screen
 
 

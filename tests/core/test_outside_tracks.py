@@ -57,4 +57,4 @@ def test_plain_text_goes_to_the_tool_that_the_track_names(talk_tool):
     tools = [function_tool("tell", "Talk.", {"text": {"type": "string"}}, ["text"])]
     env = ChatActions(MemoryEnv(type("Talker", (Echo,), {"tools": tools, "talk_tool": talk_tool})))
     env.reset(seed=0)
-    assert ("You said: HELLO" in prompt(env.step("hello")[0])) == bool(talk_tool)
+    assert ("You said: HELLO THERE." in prompt(env.step("Hello there.")[0])) == bool(talk_tool)

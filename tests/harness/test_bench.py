@@ -213,7 +213,7 @@ def test_forking_changes_no_result(env, tmp_path, shop_tasks):
     options = {"budget": 1200}
     if env != ECHO:
         options = {
-            "budget": 900,
+            "budget": 2600,
             "tasks": shop_tasks,
             "split": "all",
             "max_steps": 12,

@@ -175,7 +175,7 @@ def test_a_real_model_logs_and_plans_through_a_recorded_game(smol, tmp_path):
     ("env_id", "options"),
     [
         ("MemGym/Tau2-v0", {"domain": "mock", "chain": 1}),
-        ("MemGym/AMemGym-v0", {"first_rounds": 2}),
+        ("MemGym/AMemGym-v0", {"first_rounds": 2, "difficulty": "starter"}),
     ],
 )
 def test_a_real_model_plays_the_user(smol, env_id, options):

@@ -167,7 +167,7 @@ def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, t
 
 
 def test_the_command_trains_smollm2_and_the_result_can_be_played(memgym, tmp_path):
-    small = ["--with", "group_size=2", "--with", "max_tokens=8", "--set", "max_steps=4"]
+    small = ["--with", "group_size=2", "--with", "max_tokens=8", "--set", "max_steps=5"]
     track = ["--env", "worlds:chatter", "--seat", "none"]
     said = memgym("train", "grpo", *track, "--preset", "CPU", "--steps", 1, *small, "--out", "out")
     [step] = json.loads((tmp_path / "out" / "training.json").read_text())["steps"]

@@ -35,6 +35,8 @@ OPTIONS = {
     "CodeQA": {"difficulty": "medium", "memory_budget": 2000},
     # A queue's later tickets cannot be reached without a reward, and it has a test of its own.
     "SWE": {"tickets": 1},
+    # By default a note gives one value of three, which restates no line for a scorer alone to rate.
+    "WebArena": {"difficulty": "classic"},
 }
 # On Tau2, `lite` cannot tell the needed values from the rest.
 ESTIMATED = ["DR", "CodeQA", "AMemGym", "SWE", "WebArena"]
@@ -190,7 +192,8 @@ def test_a_note_earns_most_by_lasting_and_clutter_cannot_be_hidden_from_the_pay(
 
 @pytest.mark.parametrize("track", [each for each in QUITTING if QUITTING[each]])
 def test_the_step_limit_is_no_worse_than_quitting_and_neither_is_charged(track):
-    game = game_of(track)
+    # To give up one call of a chain is to go on to the next.
+    game = game_of(track, chain=1) if track == "Tau2" else game_of(track)
     start = game.commands[: len(game.commands) // 2 + 1]
     cut_off, info = game.play(HABITS["summaries"], start, max_steps=len(start))
     assert info["end_reason"] == "step_limit"

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from memgym_envs.tracks.tau2.commands import HAND_OVER, ToolCommand
 
 
-class Kind(NamedTuple):
+class ActionKind(NamedTuple):
     words: str  # the customer's
     loose: str  # matches any offer of it
     strict: str = ""  # matches no offer of anything else
 
 
 CHANGE = r"\b(?:exchang|swap|replac|modif|chang|updat|switch|upgrad|downgrad)"
-_CANCEL = Kind("cancel", r"\bcancel", r"\bcancel(?:l?ing|lation)?\b")
-_SWAP = Kind("exchange", CHANGE, r"\b(?:exchang(?:e|ing)|swap)\b")
-_RETURN = Kind("return", r"\breturn", r"\b(?:I(?:'ll| will| can)?|me to|^) ?return\b")
+_CANCEL = ActionKind("cancel", r"\bcancel", r"\bcancel(?:l?ing|lation)?\b")
+_SWAP = ActionKind("exchange", CHANGE, r"\b(?:exchang(?:e|ing)|swap)\b")
+_RETURN = ActionKind("return", r"\breturn", r"\b(?:I(?:'ll| will| can)?|me to|^) ?return\b")
 _PROFILE = r"(?:default|profile|account|user)(?: \w+)? address"
 KINDS = {
     "cancel_pending_order": _CANCEL,
@@ -24,30 +24,30 @@ KINDS = {
     "return_delivered_order_items": _RETURN,
     "exchange_delivered_order_items": _SWAP,
     "modify_pending_order_items": _SWAP,
-    "modify_pending_order_address": Kind(
+    "modify_pending_order_address": ActionKind(
         "change the address of",
         r"address|\b(?:ship|send|deliver)\w* (?:\S+ ){0,3}to \d",
         rf"{CHANGE}\w* (?:the|its|your) (?:shipping|delivery) address",
     ),
-    "modify_pending_order_payment": Kind(
+    "modify_pending_order_payment": ActionKind(
         "change the payment of", "payment", rf"{CHANGE}\w* (?:the|your) payment"
     ),
-    "modify_user_address": Kind(
+    "modify_user_address": ActionKind(
         "change my default address",
         rf"{_PROFILE}|your (?:profile|account)",
         rf"{CHANGE}\w* (?:the|your) {_PROFILE}",
     ),
-    "update_reservation_flights": Kind("change the flights of", CHANGE),
-    "update_reservation_baggages": Kind("add bags to", r"\bbag"),
-    "update_reservation_passengers": Kind("change the passengers of", r"passenger|\bname"),
-    "refuel_data": Kind("refuel my data", r"refuel|\badd\b|top.up", "refuel"),
-    "enable_roaming": Kind("enable roaming", "roaming"),
-    "send_payment_request": Kind("send me the bill", r"\bpay|\bbill"),
-    "resume_line": Kind("resume my line", r"resum|reactivat|restor|suspen"),
-    "change_plan": Kind("change my plan", "", rf"{CHANGE}\w* (?:\w+ ){{0,4}}plan\b"),
-    "create_task": Kind("create the task", r"\bcreat|\badd\b"),
-    "update_task_status": Kind("update the task", rf"\bmark|{CHANGE}"),
-    HAND_OVER: Kind("transfer me", r"\btransfer", r"\btransfer you\b"),
+    "update_reservation_flights": ActionKind("change the flights of", CHANGE),
+    "update_reservation_baggages": ActionKind("add bags to", r"\bbag"),
+    "update_reservation_passengers": ActionKind("change the passengers of", r"passenger|\bname"),
+    "refuel_data": ActionKind("refuel my data", r"refuel|\badd\b|top.up", "refuel"),
+    "enable_roaming": ActionKind("enable roaming", "roaming"),
+    "send_payment_request": ActionKind("send me the bill", r"\bpay|\bbill"),
+    "resume_line": ActionKind("resume my line", r"resum|reactivat|restor|suspen"),
+    "change_plan": ActionKind("change my plan", "", rf"{CHANGE}\w* (?:\w+ ){{0,4}}plan\b"),
+    "create_task": ActionKind("create the task", r"\bcreat|\badd\b"),
+    "update_task_status": ActionKind("update the task", rf"\bmark|{CHANGE}"),
+    HAND_OVER: ActionKind("transfer me", r"\btransfer", r"\btransfer you\b"),
 }
 _REASONS = {"no longer needed": r"no longer need", "ordered by mistake": r"\bmistake"}
 _CABINS = {
@@ -72,7 +72,7 @@ class Detail(NamedTuple):
 
 class Wish(NamedTuple):
     command: ToolCommand
-    kind: Kind
+    kind: ActionKind
     record: str  # the id of its order or reservation
     label: str  # what the customer calls that
     details: list[Detail]
