@@ -7,10 +7,8 @@ CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.p
 .PHONY: demo test-quick test lint digests gpu-check
 
 demo: .venv/core
-	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy none,full,mask,summary \
-		--episodes 8 --budget 1500 --set tickets=1 --set max_steps=15 --no-noise --out runs/demo
-	$(BIN)/memgym bench --env MemGym/DR-v0 --strategy none,full,window,summary,bm25,mem0 \
-		--episodes 6 --no-noise --out runs/demo-dr
+	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy self --episodes 2 --no-noise --out runs/demo
+	$(BIN)/memgym bench --suite quick --strategy summary,bm25,self --out runs/demo-quick
 
 # The core's tests, less those marked `heavy`, with no extra. As in CI, a skipped test fails.
 test-quick: .venv/test

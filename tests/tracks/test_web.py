@@ -334,7 +334,7 @@ def test_the_browser_holds_no_notes_and_shows_no_batch_again():
             assert "Locked" in seen(env, f"goto {address}")
         for command in ("back", "back", "goto /"):
             assert keys[0] not in (page := seen(env, command))
-        assert "7 batches left" in page
+        assert "batches left: 7" in page
 
 
 def test_a_starter_task_is_short_and_takes_loose_commands():

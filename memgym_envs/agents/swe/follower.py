@@ -13,18 +13,19 @@ from memgym_envs.track import Track
 from memgym_envs.tracks.swe.queue.changes import KINDS, edit_command, matters_of
 from memgym_envs.tracks.swe.queue.functions import RepoFunction
 from memgym_envs.tracks.swe.queue.topics import TOPICS, Matter, TeamDecision, decisions_in
-from memgym_envs.tracks.swe.queue.track import QueueTrack
+from memgym_envs.tracks.swe.queue.track import SHORT_RENAME, QueueTrack
 
 _CLOSED = re.compile(r"Ticket \d+ is closed")
 _TICKET = re.compile(r"(?m)^Ticket \d+ of \d+(?: \((\S+)\)$|\n(.*))")
+_WORDINGS = {kind.request: name for name, kind in KINDS.items()} | {SHORT_RENAME: "rename"}
 _REQUESTS = {
-    name: re.compile(
-        re.escape(kind.request)
+    re.compile(
+        re.escape(request)
         .replace(r"\{f\}", r"(?P<f>\w+)", 1)
         .replace(r"\{f\}", r"\w+")
         .replace(r"\{p\}", r"(?P<p>\w+)")
-    )
-    for name, kind in KINDS.items()
+    ): name
+    for request, name in _WORDINGS.items()
 }
 _EDITED = "The edit is made."
 
@@ -117,7 +118,7 @@ class SweFollower:
         if not shown:
             return None
         ticket = _OpenTicket(shown[-1][0], shown[-1][1] or "", messages[opened:])
-        for kind, pattern in _REQUESTS.items():
+        for pattern, kind in _REQUESTS.items():
             if asked := pattern.match(shown[-1][2] or ""):
                 parameter = asked.groupdict().get("p", "")
                 return ticket._replace(kind=kind, function=asked["f"], parameter=parameter)

@@ -37,11 +37,13 @@ class QueueSettings(NamedTuple):
     reversals: float = 0.12  # the share of decisions that are changed later
     asides: int = 1  # refused proposals before each ticket, and as many lines of small talk
     span: int = 4  # each change needs a decision from this many tickets back, or from the first
-    names_file: bool = False
+    spells_out: bool = (
+        False  # each ticket, a rename, says how it is done, and is graded at its limit
+    )
 
 
 PRESETS = {
-    "starter": QueueSettings(3, 6, 0, ("rename",), 1, 0, 0, span=1, names_file=True),
+    "starter": QueueSettings(3, 3, 0, ("rename",), 1, 0, 0, span=1, spells_out=True),
     "standard": QueueSettings(),
 }
 

@@ -14,6 +14,7 @@ from memgym_envs.tracks.swe.queue.workspaces import UNCHANGED, TicketWorkspaces
 from memgym_envs.tracks.swe.shell_track import ShellTrack
 
 MAX_TICKETS = 100
+SHORT_RENAME = "Add the new name of `{f}`"
 _CLOSING = ("solved", "wrong_answer", "tests_timeout", "patch_failed")  # only the ticket
 
 
@@ -101,8 +102,9 @@ class QueueTrack(Track):
         self._open()  # so that a sandbox which cannot start shows at `reset`
         return (
             f"Task {task_id}\nThere are {len(self.queue)} tickets on "
-            f"{self.workspaces.repository(task_id)}, and each counts the same. A ticket closes "
-            f"unsolved after {self._settings.ticket_steps} commands. Start with: ticket"
+            f"{self.workspaces.repository(task_id)}, and each counts the same. A ticket "
+            f"{'is handed in' if self._settings.spells_out else 'closes unsolved'} after "
+            f"{self._settings.ticket_steps} commands. Start with: ticket"
         )
 
     def task_contents(self) -> Any:
@@ -142,8 +144,14 @@ class QueueTrack(Track):
         heading = f"Ticket {number + 1} of {len(self.queue)}"
         if not ticket.change:
             return f"{heading} ({ticket.repair})\n{self.workspaces.statement(ticket.repair)}"
-        place = f" That is {ticket.change.function.path}." * self._settings.names_file
-        return f"{heading}\n{ticket.change.request}{place}"
+        if not self._settings.spells_out:
+            return f"{heading}\n{ticket.change.request}"
+        path, name = ticket.change.function.path, ticket.change.function.name
+        request = f"{heading}\n{SHORT_RENAME.format(f=name)}"
+        if number:
+            return f"{request}, with: echo 'NEW = {name}' >> {path}"
+        # A first reward that takes no memory, and an example for the others.
+        return f"{request}. Run:\n```bash\necho '{ticket.change.values[0]} = {name}' >> {path}\n```"
 
     def act(self, command: str) -> Outcome:
         progress, submits = self._progress, command.strip() == "submit"
@@ -158,12 +166,17 @@ class QueueTrack(Track):
             except OSError as error:  # nothing of the agent's is left to have caused it
                 raise SandboxError(str(error)) from error
         outcome = self.workspaces.act(command) if self._progress.is_open else UNCHANGED
-        if is_last and not outcome.end_reason:
+        if is_last and not outcome.end_reason and self._settings.spells_out:
+            outcome = self.workspaces.act("submit")  # small models forget to
+        elif is_last and not outcome.end_reason:
             outcome = Outcome(f"{outcome.text}\nIts commands are used up.", 0.0, "wrong_answer")
         if outcome.end_reason in _CLOSING:
             outcome = self._close(outcome, needed)
         elif outcome.end_reason:
             self._progress = self._progress._replace(is_open=False)
+        elif self._settings.spells_out and command.strip() != "ticket":
+            hint = "Now run:\n```bash\nsubmit\n```" if ">>" in command else self._ticket_text()
+            outcome = outcome._replace(text=f"{outcome.text}\n{hint}")
         unread = "" if progress.actions else self.queue[0].messages
         return outcome._replace(text=f"{unread}\n\n{outcome.text}".lstrip("\n"))
 

@@ -12,8 +12,8 @@ function open() {
 if (!location.hash) history.replaceState(null, "", source.path);
 run(title, { [source.name]: source.path, [target.name]: target.path }, {
   [section(source)]: () => [
-    heading(`${source.name}: ${batches.length - opened()} batches left`),
-    opened() < batches.length ? button(source.button, open) : paragraph(`Go to ${target.name}.`),
+    heading(`${source.name}, batches left: ${batches.length - opened()}`),
+    opened() < batches.length ? button(source.button, open) : link(`Go to ${target.name}`, target.path),
   ],
 
   [section(target)](number) {
