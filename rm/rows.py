@@ -19,6 +19,8 @@ MAX_DEPTH = 100  # of a message
 SPLITS = ("train", "calibration", "test")
 # The rewrites that a count of lost literals gets wrong. Only the first keeps the meaning.
 FOOLING = ("paraphrase", "identifiers", "negate", "stale", "swap")
+WRITTEN = "written"  # the kind of a row whose summary a model wrote, edited and labelled
+FAITHFUL_EDITS, OMISSIONS = ("faithful", "same"), ("omit",)
 _TEXTS = ("task", "source", "kind", "reasoner", "method", "split")
 
 MessageList = Sequence[Mapping[str, Any]]
@@ -40,6 +42,11 @@ class Row(NamedTuple):
     @property
     def harmful(self) -> bool:
         return bool(self.needed) if self.verdict is None else self.verdict
+
+    @property
+    def distorts(self) -> bool:
+        """Whether it is known that its summary says something false."""
+        return self.kind == WRITTEN and self.harmful and self.method not in OMISSIONS
 
     @property
     def pair(self) -> Pair:

@@ -1,10 +1,11 @@
 """Which rows a model learns from."""
 
 import random
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeVar
 
-from memgym_envs.rm.rows import Row, in_split
+from memgym_envs.rm.rows import WRITTEN, Row, in_split
 
 Item = TypeVar("Item")
 
@@ -19,6 +20,18 @@ def sample(rows: Sequence[Item], limit: int | None, seed: int = 0) -> list[Item]
     if limit is None or limit >= len(rows):
         return list(rows)
     return [rows[place] for place in sorted(random.Random(seed).sample(range(len(rows)), limit))]
+
+
+def evened(rows: Sequence[Row]) -> list[Row]:
+    """A written summary has more bad edits than faithful ones. Here the faithful ones repeat
+    until they are as many, so that a summary is not suspect for being one."""
+    counts = Counter(row.harmful for row in rows if row.kind == WRITTEN)
+    repeats = max(round(counts[True] / (counts[False] or 1)), 1)
+    return [
+        row
+        for row in rows
+        for _ in range(repeats if row.kind == WRITTEN and not row.harmful else 1)
+    ]
 
 
 def short_name(source: str) -> str:

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 
 from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Relevance, analysed
 from memgym_envs.rm.lite.retention import OF_RETENTION, Retention, RetentionFeatures
+from memgym_envs.rm.own_words import NoteClaim, own_words
+from memgym_envs.rm.passages import passage
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
 
@@ -51,6 +53,14 @@ class LostItems(NamedTuple):
     copied: list[int]  # the items that a note holds word for word
     traced: list[int]  # those that the notes have some other trace of
     retention: Matrix
+    covered: Matrix  # for each item, the share of its keys that notes in their own words have
+    versions: Sequence[str] = ()  # for each traced statement, the note that is most like it
+    claims: Sequence[NoteClaim] = ()
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether notes speak of what went in words that patterns cannot check."""
+        return any(each.bears_on_loss for each in self.claims)
 
 
 class _Wording:
@@ -132,8 +142,18 @@ def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
     return np.array(rows, dtype=np.float32).reshape(-1, len(FEATURES[kind]))
 
 
-def find_lost_items(pair: Pair) -> LostItems:
-    change = difference(*pair)
+def _covered(items: Sequence[str], claims: Sequence[NoteClaim]) -> Matrix:
+    """A bare list of values says nothing of them, so it covers nothing."""
+    worded = (c.keys for c in claims if 5 * sum(map(str.isalpha, c.keys)) >= len(c.keys))
+    if not (said := _union(worded)):
+        return np.zeros(len(items), np.float32)
+    keys = (passage(item).keys for item in items)
+    return np.array([len(each & said) / (len(each) or 1) for each in keys], np.float32)
+
+
+def find_lost_items(pair: Pair, change: Difference | None = None) -> LostItems:
+    change = change or difference(*pair)
+    claims = own_words(pair[0], change)
     literals: dict[str, tuple[float, ...]] = {}
     statements: dict[Statement, tuple[tuple[float, ...], list[int]]] = {}
     notes = Retention(noted := change.noted(), change.dropped() if noted else ())
@@ -172,6 +192,9 @@ def find_lost_items(pair: Pair) -> LostItems:
         copied,
         list(retention),
         _matrix(list(retention.values()), "fate"),
+        _covered(items, claims),
+        [notes.version_of(items[place]) for place in retention],
+        claims,
     )
 
 

@@ -70,11 +70,11 @@ class Retention:
         self._versions: dict[str, tuple[float, int]] = {}
         self._closest = [0.0] * len(self._sentences)
         for text, original in originals.items() if self._sentences else ():
-            if text not in self.copies and (found := self._version_of(_claim(original))):
+            if text not in self.copies and (found := self._closest_to(_claim(original))):
                 self._versions[text] = found
                 self._closest[found[1]] = max(self._closest[found[1]], found[0])
 
-    def _version_of(self, original: Statement) -> tuple[float, int] | None:
+    def _closest_to(self, original: Statement) -> tuple[float, int] | None:
         """The note most like it, with that likeness. It shares a term, or a third of the words."""
         terms, words = (
             Counter(
@@ -95,6 +95,14 @@ class Retention:
 
         candidates = {*terms, *(number for number, count in words.items() if count >= least)}
         return max(((likeness(number), number) for number in candidates), default=None)
+
+    def version_of(self, statement: str) -> str:
+        """The note that is most like a dropped statement, if any is."""
+        return (
+            self._sentences[self._versions[statement][1]].text
+            if statement in self._versions
+            else ""
+        )
 
     def features(self, statement: Statement, literal: str = "") -> RetentionFeatures | None:
         """Of the statement, or of one literal in it. None where the notes have no trace of it."""

@@ -6,7 +6,6 @@ The arithmetic is written once, for `lib`: numpy, which scores, or torch, which 
 import copy
 import functools
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,14 +15,15 @@ import numpy as np
 
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
+from memgym_envs.rm.explanation import Explanation, LostLine, distortions, lost_lines
 from memgym_envs.rm.lite.features import FEATURES, LEXICON, LostItems, find_lost_items
 from memgym_envs.rm.lite.retention import OF_RETENTION
-from memgym_envs.rm.rows import Pair
+from memgym_envs.rm.rows import MessageList, Pair, checked_pair
 from memgym_envs.utils.journal import write_atomically
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
 
 SHIPPED = Path(__file__).with_name("lite.json")
-FORMAT, VERSION = "memgym-rm-lite", 2
+FORMAT, VERSION = "memgym-rm-lite", 3
 # The odds of harm grow faster than a total risk above 1. The calibration split chose this figure.
 _STEEPENING = 1.5
 MIN_RISK = 1e-4
@@ -40,7 +40,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 def shapes(widths: Mapping[str, int]) -> Shapes:
     found: Shapes = dict.fromkeys(("lexicon", "task_lexicon"), (LEXICON, EMBEDDING_SIZE))
-    found |= {"need_in_lies": (), "credit": ()}
+    found |= {"need_in_lies": (), "credit": (), "coverage": (2,), "doubt": ()}
     for part, outputs in _OUTPUTS.items():
         width = widths[part]
         inputs = len(FEATURES[part]) + 2 * EMBEDDING_SIZE * (part == "statement")
@@ -85,6 +85,9 @@ def item_risks(lib: Any, weights: Mapping[str, Any], items: LostItems) -> tuple[
         lost[items.traced] = lib.exp(-_softplus(lib, kept))
         distorted = distorted + weights["need_in_lies"] * needs[items.traced]
         misleads = items.retention[:, _DISTORTED] * _softplus(lib, distorted)
+    count, rates = len(items.literals), weights["coverage"].clip(0)
+    covered = rates[0] * items.covered[:count] ** 4, rates[1] * items.covered[count:] ** 2
+    lost = lost * lib.exp(-lib.concatenate(covered))
     shares = items.literals[:, _IS_VALUE].sum(1) * lib.exp(-items.literals[:, _PEERS])
     least = lib.concatenate([_LEAST_NEED_OF_VALUES * shares, lib.zeros_like(needs[len(shares) :])])
     return _softplus(lib, needs) + least, lost, misleads
@@ -94,6 +97,25 @@ def discount(lib: Any, weights: Mapping[str, Any], missed: Any, needed: Any) -> 
     """Notes that hold much of what looked needed have probably left the rest out with reason."""
     share = (missed + MIN_RISK) / (needed + MIN_RISK)
     return share ** _softplus(lib, weights["credit"])
+
+
+def missed_risks(lib: Any, weights: Mapping[str, Any], needs: Any, lost: Any) -> Any:
+    """Each item's part in the risk of what the notes missed."""
+    return needs * lost * discount(lib, weights, (needs * lost).sum(), needs.sum())
+
+
+def margin_of(lib: Any, risk: Any) -> Any:
+    return -lib.log(MIN_RISK + risk) - _STEEPENING * lib.log1p(MIN_RISK + risk)
+
+
+def explained_losses(pair: Pair, items: LostItems, risks: Array) -> tuple[LostLine, ...]:
+    named, count = list(zip(items.items, risks.tolist(), strict=True)), len(items.literals)
+    return lost_lines(*pair, dict(named[count:]), dict(named[:count]))
+
+
+def _upgraded(weights: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+    """Version 2 neither counted a note's keys nor doubted its own words."""
+    return {**weights, "coverage": [0, 0], "doubt": 0} if version == 2 else weights
 
 
 def _record_in(path: Path) -> Any:
@@ -116,10 +138,20 @@ class LiteScorer(CalibratedScorer):
 
     def _margin(self, items: LostItems) -> float:
         needs, lost, misleads = item_risks(np, self.weights, items)
-        missed = needs @ lost
-        missed *= discount(np, self.weights, missed, needs.sum())
-        risk = MIN_RISK + missed + misleads.sum()
-        return -math.log(risk) - _STEEPENING * math.log1p(risk)
+        risk = missed_risks(np, self.weights, needs, lost).sum() + misleads.sum()
+        return float(margin_of(np, risk + self.weights["doubt"].clip(0) * items.is_unread))
+
+    def explain(self, before: MessageList, after: MessageList) -> Explanation:
+        """What was lost and what was distorted, as far as patterns can tell."""
+        items = find_lost_items(pair := checked_pair((before, after)))
+        needs, lost, misleads = item_risks(np, self.weights, items)
+        sources = ([items.items[place]] for place in items.traced)
+        return Explanation(
+            float(self.calibration.p_safe(self.margins_of([items]))[0]),
+            explained_losses(pair, items, missed_risks(np, self.weights, needs, lost)),
+            distortions(zip(items.versions, sources, misleads, strict=True)),
+            tuple(each.source for each in items.claims if each.bears_on_loss),
+        )
 
     def margins_of(self, examples: Iterable[LostItems]) -> Array:
         return np.array([self._margin(items) for items in examples])
@@ -138,7 +170,7 @@ class LiteScorer(CalibratedScorer):
         place = str(path)
         record = _shipped_record() if path == SHIPPED else _record_in(path)
         check_version(record, FORMAT, VERSION, place)
-        if record["version"] < VERSION:
+        if record["version"] < 2:
             raise FormatError(
                 f"{place}: {FORMAT} version {record['version']} cannot be read. Train it again "
                 "with: memgym rm train ROWS --base lite"
@@ -146,7 +178,7 @@ class LiteScorer(CalibratedScorer):
         try:
             if {part: tuple(names) for part, names in record["features"].items()} != FEATURES:
                 raise ValueError("the features are not this version's")
-            stored = record["weights"]
+            stored = _upgraded(record["weights"], record["version"])
             expected = shapes({part: len(stored[f"{part}_hidden_bias"]) for part in FEATURES})
             calibration = Calibration.read(record["calibration"])
             card = copy.deepcopy(dict(record["card"]))

@@ -1,7 +1,7 @@
 """Training `lite` from labelled rows."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from memgym_envs.rm.calibration import Array, calibrate
 from memgym_envs.rm.lite.features import LostItems, find_lost_items
 from memgym_envs.rm.lite.scorer import MIN_RISK, LiteScorer, discount, item_risks, shapes
 from memgym_envs.rm.model_card import card_for
-from memgym_envs.rm.rows import Row
-from memgym_envs.rm.training_set import TrainingSet
+from memgym_envs.rm.rows import OMISSIONS, WRITTEN, Row
+from memgym_envs.rm.training_set import TrainingSet, evened
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import Progress
 
@@ -23,6 +23,7 @@ BATCH = 128
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
+SALIENCE = 1.0  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 
 
@@ -30,17 +31,30 @@ class _Batch(NamedTuple):
     lost_items: LostItems  # of tensors
     owners: Any  # each item's row
     blamed: Any  # for each item, whether it may be the cause of its row's harm
+    salient: Any  # and whether the writer of a faithful summary marked it as needed
     harmful: Any
+    unread: Any
+    omits: Any  # whether a row's harm is known to come from what its summary leaves out
+
+
+def _named(row: Row, lost_items: LostItems) -> list[bool]:
+    """Whether each item is among what the row says was needed."""
+    names, count = set(row.needed).union(*map(literals, row.needed)), len(lost_items.literals)
+    found = [name in names for name in lost_items.items[:count]]
+    return found + [any(e in t or t in e for e in row.needed) for t in lost_items.items[count:]]
 
 
 def _blamed(row: Row, lost_items: LostItems) -> list[bool]:
     """Where a harmful row says what was needed, the other items were not."""
-    if not row.harmful:
+    if not row.harmful or row.distorts:
         return [False] * len(lost_items.items)
-    names, count = set(row.needed).union(*map(literals, row.needed)), len(lost_items.literals)
-    found = [name in names for name in lost_items.items[:count]]
-    found += [any(e in text or text in e for e in row.needed) for text in lost_items.items[count:]]
-    return found if any(found) else [True] * len(found)
+    return found if any(found := _named(row, lost_items)) else [True] * len(found)
+
+
+def _salient(row: Row, lost_items: LostItems) -> list[bool]:
+    if row.kind != WRITTEN or row.harmful:
+        return [False] * len(lost_items.items)
+    return [False] * (count := len(lost_items.literals)) + _named(row, lost_items)[count:]
 
 
 def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
@@ -70,13 +84,22 @@ def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
         renumbered("copied"),
         renumbered("traced"),
         stacked("retention"),
+        stacked("covered")[order],
     )
-    blamed = np.array(
-        [b for pair in zip(rows, examples, strict=True) for b in _blamed(*pair)], bool
+
+    def by_item(flags: Callable[[Row, LostItems], list[bool]]) -> Any:
+        found = [flag for pair in zip(rows, examples, strict=True) for flag in flags(*pair)]
+        return torch.tensor(np.array(found, bool)[order])
+
+    return _Batch(
+        whole,
+        torch.tensor(np.repeat(np.arange(len(rows)), sizes)[order]),
+        by_item(_blamed),
+        by_item(_salient),
+        torch.tensor([row.harmful for row in rows]),
+        torch.tensor([each.is_unread for each in examples]),
+        torch.tensor([row.kind == WRITTEN and row.method in OMISSIONS for row in rows]),
     )
-    owners = np.repeat(np.arange(len(rows)), sizes)
-    harmful = torch.tensor([row.harmful for row in rows])
-    return _Batch(whole, torch.tensor(owners[order]), torch.tensor(blamed[order]), harmful)
 
 
 def _loss(weights: dict[str, Any], batch: _Batch) -> Any:
@@ -89,13 +112,18 @@ def _loss(weights: dict[str, Any], batch: _Batch) -> Any:
 
     blamed, others = (by_row(needs * lost * each) for each in (batch.blamed, ~batch.blamed))
     factor = discount(torch, weights, blamed + others, by_row(needs))
-    misleading = MIN_RISK + by_row(misleads, batch.owners[batch.lost_items.traced])
-    blamed = factor * blamed + misleading
+    misleading = by_row(misleads, batch.owners[batch.lost_items.traced])
+    misleading = misleading + weights["doubt"].clip(0) * batch.unread
+    blamed = factor * blamed + MIN_RISK + misleading * ~batch.omits
     by_item = factor * others + torch.where(batch.harmful, -(-(-blamed).expm1()).log(), blamed)
     # Items are needed together, so the sum of their risks has to be fitted to the rows as well.
     odds = (blamed + factor * others).log()
     entropy = torch.nn.functional.binary_cross_entropy_with_logits(odds, batch.harmful.float())
-    return by_item.mean() + entropy
+    # Writers' marks say which statements of a span matter most, though not how much.
+    is_statement = torch.arange(len(needs)) >= len(batch.lost_items.literals)
+    shares = (needs + 1e-6) / by_row((needs + 1e-6) * is_statement)[batch.owners].clip(1e-6)
+    surprise = by_row(-shares.log() * batch.salient) / by_row(batch.salient.float()).clip(1)
+    return by_item.mean() + entropy + SALIENCE * surprise.mean()
 
 
 def fit(
@@ -117,6 +145,8 @@ def fit(
     for name in ("literal_output_bias", "statement_output_bias"):
         weights[name] += _FIRST_LOGIT
     weights["fate_output_bias"][1] = _FIRST_LOGIT
+    weights["coverage"] += 1
+    weights["doubt"] += 0.5
     decays = {name: WEIGHT_DECAY * (each.dim() == 2) for name, each in weights.items()}
     decays |= dict.fromkeys(("lexicon", "task_lexicon"), LEXICON_DECAY)
     groups = [
@@ -142,12 +172,13 @@ def fit(
 def train(
     training_set: TrainingSet, seed: int = 0, progress: Progress = lambda *_: None
 ) -> LiteScorer:
-    examples = []
-    for row in training_set.train:
-        examples.append(find_lost_items(row.pair))
-        progress("reading rows", len(examples), len(training_set.train))
-    model = fit(training_set.train, examples, seed, progress)
-    margins = model.margins([row.pair for row in training_set.calibration])
-    model.calibration = calibrate(*training_set, margins)
-    model.card = card_for(*training_set, model.calibration, margins)
+    examples, rows = {}, [*training_set.train, *training_set.calibration]
+    for done, row in enumerate(rows, 1):
+        examples[id(row)] = find_lost_items(row.pair)
+        progress("reading rows", done, len(rows))
+    train, held_out = map(evened, training_set)
+    model = fit(train, [examples[id(row)] for row in train], seed, progress)
+    margins = model.margins_of(examples[id(row)] for row in held_out)
+    model.calibration = calibrate(training_set.train, held_out, margins)
+    model.card = card_for(training_set.train, held_out, model.calibration, margins)
     return model

@@ -41,7 +41,7 @@ def _loading_options(device: str, weights: str) -> dict[str, Any]:
     return options
 
 
-def _pretrained(kind: str, base: str, **options: Any) -> Any:
+def pretrained(kind: str, base: str, **options: Any) -> Any:
     try:
         return getattr(require("transformers", "rm"), kind).from_pretrained(base, **options)
     except (OSError, ValueError) as error:
@@ -55,14 +55,14 @@ def check_base(base: str, device: str) -> None:
     """Without fetching its weights."""
     require("peft", "rm")
     choose_device(device)
-    _pretrained("AutoConfig", base)
+    pretrained("AutoConfig", base)
 
 
 def load_causal(base: str, device: str, weights: str) -> tuple[Any, Any]:
     """The model and its tokenizer."""
     options = _loading_options(choose_device(device), weights)
-    tokenizer = _pretrained("AutoTokenizer", base)
-    return _pretrained("AutoModelForCausalLM", base, **options), tokenizer
+    tokenizer = pretrained("AutoTokenizer", base)
+    return pretrained("AutoModelForCausalLM", base, **options), tokenizer
 
 
 class Backbone:

@@ -21,7 +21,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class _Recent(Generic[Key, Value]):
+class Recent(Generic[Key, Value]):
     def __init__(self, size: int) -> None:
         self._size, self.items = size, OrderedDict[Key, Value]()
 
@@ -77,9 +77,9 @@ class Engine:
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone, self.batches = backbone, Batches(backbone.device)
-        self._margins = _Recent[ScorerPrompt, float](REMEMBERED_PROMPTS)
-        self._prefixes = _Recent[Tokens, Any](REMEMBERED_PREFIXES)
-        self._seen = _Recent[Tokens, bool](REMEMBERED_PROMPTS)
+        self._margins = Recent[ScorerPrompt, float](REMEMBERED_PROMPTS)
+        self._prefixes = Recent[Tokens, Any](REMEMBERED_PREFIXES)
+        self._seen = Recent[Tokens, bool](REMEMBERED_PROMPTS)
         self._lock = threading.Lock()
         parameters = inspect.signature(backbone.model.base_model.forward).parameters
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"

@@ -6,12 +6,12 @@ import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from memgym_envs.rm.lm.batching import Batches
-from memgym_envs.rm.lm.causal import CausalScorer
+from memgym_envs.rm.lm.causal import CausalScorer, LoraSettings
 from memgym_envs.rm.lm.trainer import ATTENTION, LoraTrainer, add_lora
 from memgym_envs.rm.rows import Row
 from memgym_envs.utils.imports import require
@@ -21,14 +21,61 @@ torch = require("torch", "rm")
 
 SAVE_EVERY_SECONDS = 60.0
 
+Item = TypeVar("Item")
+
 
 def class_weights(rows: Sequence[Row]) -> dict[bool, float]:
     counts = {label: sum(row.harmful == label for row in rows) for label in (True, False)}
     return {label: min(max(len(rows) / (2 * count), 1 / 3), 3) for label, count in counts.items()}
 
 
+def batch_of(items: Sequence[Item], step: int, size: int, seed: int) -> list[Item]:
+    """Each epoch has an order of its own, which a resumed run finds again."""
+    places = [divmod(place, len(items)) for place in range(step * size, (step + 1) * size)]
+    orders = {
+        epoch: random.Random(f"{seed} {epoch}").sample(range(len(items)), len(items))
+        for epoch in {epoch for epoch, _ in places}
+    }
+    return [items[orders[epoch][place]] for epoch, place in places]
+
+
+class Lessons(Protocol):
+    """What a scorer's model is trained on."""
+
+    model: Any  # with its adapter
+
+    def examples(self, step: int) -> Sequence[tuple[Any, bool, float]]:
+        """Each one's tokens, whether its margin should be positive, and its weight."""
+
+    def margins(self, batch: Sequence[Any]) -> Any: ...
+
+
+class RowLessons:
+    """A causal model reads whole rows."""
+
+    def __init__(self, scorer: CausalScorer, rows: Sequence[Row]) -> None:
+        self._scorer, self._rows, self._weights = scorer, rows, class_weights(rows)
+        model, settings = scorer.engine.backbone.model, scorer.settings
+        names = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+        targets = ATTENTION if names.issuperset(ATTENTION) else "all-linear"
+        self.model = add_lora(model, settings.rank, settings.alpha, targets, settings.seed)
+
+    def rows_of(self, step: int) -> list[Row]:
+        return batch_of(self._rows, step, self._scorer.settings.batch, self._scorer.settings.seed)
+
+    def examples(self, step: int) -> list[tuple[Any, bool, float]]:
+        self.model.train()
+        return [
+            (self._scorer.prompt(row.pair).tokens, not row.harmful, self._weights[row.harmful])
+            for row in self.rows_of(step)
+        ]
+
+    def margins(self, batch: Sequence[Any]) -> Any:
+        return self._scorer.engine.backbone.margins(batch)
+
+
 class ScorerTrainer(LoraTrainer):
-    """Weighted cross-entropy on the margin between the two label tokens.
+    """Weighted cross-entropy on a model's margins.
 
     Trainer's checkpoints hold pickles, so it keeps its state in one safetensors file, `state_file`.
     `fingerprint` tells the rows and the settings of the run that may resume from there.
@@ -36,25 +83,20 @@ class ScorerTrainer(LoraTrainer):
 
     def __init__(
         self,
-        scorer: CausalScorer,
-        rows: Sequence[Row],
+        lessons: Lessons,
+        settings: LoraSettings,
         folder: Path,
         state_file: Path,
         fingerprint: str,
         progress: Progress,
     ) -> None:
-        self._scorer, self._backbone = scorer, scorer.engine.backbone
-        self._rows, self._weights = rows, class_weights(rows)
+        self._lessons, self._settings, model = lessons, settings, lessons.model
         self._file, self._fingerprint, self._progress = state_file, fingerprint, progress
-        self._batches = Batches(scorer.device)
+        self._batches = Batches(model.device.type)
         self.seconds, self.losses = 0.0, list[float]()  # a loss for each step, in earlier calls too
-        self._settings = settings = scorer.settings
-        model = self._backbone.model
-        names = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-        targets = ATTENTION if names.issuperset(ATTENTION) else "all-linear"
-        adapted = add_lora(model, settings.rank, settings.alpha, targets, settings.seed)
-        super().__init__(adapted, folder, self._end_step, num_train_epochs=1, save_strategy="no")
-        self._adapter = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        super().__init__(model, folder, self._end_step, num_train_epochs=1, save_strategy="no")
+        named = model.get_base_model().named_parameters()
+        self._adapter = {name: each for name, each in named if each.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self._adapter.values(), settings.learning_rate, weight_decay=0
         )
@@ -75,38 +117,28 @@ class ScorerTrainer(LoraTrainer):
             return done / warm_up
         return (1 + math.cos(math.pi * min((done - warm_up) / (1 - warm_up), 1))) / 2
 
-    def rows_of(self, step: int) -> list[Row]:
-        count, size = len(self._rows), self._settings.batch
-        places = [divmod(place, count) for place in range(step * size, (step + 1) * size)]
-        orders = {
-            epoch: random.Random(f"{self._settings.seed} {epoch}").sample(range(count), count)
-            for epoch in {epoch for epoch, _ in places}
-        }
-        return [self._rows[orders[epoch][place]] for epoch, place in places]
-
     def get_train_dataloader(self) -> Any:
         steps = range(len(self.losses), self._settings.steps)
         return torch.utils.data.DataLoader(steps, None, collate_fn=lambda step: {"step": step})
 
-    def training_step(self, model: Any, inputs: dict[str, int], *_: Any) -> Any:
+    def training_step(self, _model: Any, inputs: dict[str, int], *_: Any) -> Any:
         """In as many passes as the memory needs."""
-        rows, adapter = self.rows_of(step := inputs["step"]), list(self._adapter.values())
-        prompts = [self._scorer.prompt(row.pair).tokens for row in rows]
+        step, adapter = inputs["step"], list(self._adapter.values())
+        prompts, labels, shares = zip(*self._lessons.examples(step), strict=True)
         torch.manual_seed(self._settings.seed + step)  # for a base that has dropout
         losses: list[float] = []
 
         def work(places: list[int]) -> None:
-            margins = self._backbone.margins([prompts[place] for place in places])
-            safe = margins.new_tensor([not rows[place].harmful for place in places])
-            weights = margins.new_tensor([self._weights[rows[place].harmful] for place in places])
+            margins = self._lessons.margins([prompts[place] for place in places])
+            safe = margins.new_tensor([labels[place] for place in places])
+            weights = margins.new_tensor([shares[place] for place in places])
             entropy = torch.nn.functional.binary_cross_entropy_with_logits
-            loss = entropy(margins, safe, weights, reduction="sum") / len(rows)
+            loss = entropy(margins, safe, weights, reduction="sum") / len(prompts)
             # Not `backward`, which would leave half a gradient behind if memory ran out.
             for each, gradient in zip(adapter, torch.autograd.grad(loss, adapter), strict=True):
                 each.grad = gradient if each.grad is None else each.grad + gradient
             losses.append(loss.item())
 
-        model.train()
         self._batches.run([len(each) for each in prompts], work)
         if not math.isfinite(total := sum(losses)):
             raise RuntimeError(f"The loss is {total} at step {step}. Lower the rate.")

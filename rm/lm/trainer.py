@@ -13,9 +13,8 @@ ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 def add_lora(model: Any, rank: int, alpha: float, targets: list[str] | str, seed: int) -> Any:
     """Changes `model` in place, and returns peft's wrapper of it, which saves the adapter."""
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM", r=rank, lora_alpha=alpha, target_modules=targets
-    )
+    task = "CAUSAL_LM" if model.can_generate() else None
+    config = peft.LoraConfig(task_type=task, r=rank, lora_alpha=alpha, target_modules=targets)
     torch.manual_seed(seed)
     adapted = peft.get_peft_model(model, config)
     if model.device.type != "cpu" and model.supports_gradient_checkpointing:

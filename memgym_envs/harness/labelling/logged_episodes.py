@@ -13,10 +13,10 @@ _LONGEST_SUMMARISED = 4000  # characters
 _UNNEEDED_SHARE = 0.25
 
 
-def _with_summary(drop: Row, summary: str, rng: random.Random) -> MessageList:
-    """Agents keep a summary where the turns were, or in a file."""
+def with_summary(drop: Row, summary: str, chance: float) -> MessageList:
+    """Agents keep a summary where the turns were, or in a file. `chance`, from 0 to 1, decides."""
     after = list(drop.after)
-    if rng.random() < 0.3:
+    if chance < 0.3:
         return [*after, file_message("notes.md", summary)]
     gap = next(n for n, pair in enumerate(zip(*drop.pair, strict=False)) if pair[0] is not pair[1])
     after.insert(gap, {"role": "user", "content": f"[summary of earlier turns]\n{summary}"})
@@ -40,7 +40,7 @@ def with_summaries(drops: Iterable[Row], rng: random.Random) -> Iterator[Row]:
         for method in methods:
             if summary := writer.write(method):
                 verdict = drop.harmful and method not in FAITHFUL
-                after = _with_summary(drop, summary, rng)
+                after = with_summary(drop, summary, rng.random())
                 yield drop._replace(
                     after=after, verdict=verdict, kind="construction", method=method
                 )

@@ -1,0 +1,1 @@
+"""`memrm`: a pretrained encoder that reads notes against what they stand for."""
