@@ -26,8 +26,9 @@ from memgym_envs import rm
 p_safe = rm.load("THIS_FOLDER_OR_HUB_ID").score([(messages_before, messages_after)])
 ```
 
-A program assigned the labels. The model may have learnt the habits of the reasoners named below and
-no more, and its probabilities hold for this mix of rows. Test it on your own with `memgym rm eval`.
+A program or a model assigned the labels. It may have learnt the habits of the reasoners named below
+and no more, and its probabilities hold for this mix of rows.
+Test it on your own with `memgym rm eval`.
 
 | Setting | Value |
 |---|---|

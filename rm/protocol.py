@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from memgym_envs.rm.explanation import Explanation
 from memgym_envs.rm.rows import Pair
 
 
@@ -20,7 +21,8 @@ class Scorer(Protocol):
     `score` takes (messages before, messages after) pairs, each side a list of chat messages. For
     each it returns P(SAFE), the probability that nothing needed later was lost. Where it cannot,
     it raises `ScorerError`. A scorer with a selection rule also has `trusts(pairs, p_safe)`, which
-    says whether each score can be relied on. Without that method, every score is trusted.
+    says whether each score can be relied on. Without that method, every score is trusted. One
+    that gives reasons has `explain(before, after)`, which returns an `Explanation`.
 
     Attributes:
         name: What reports call it.
@@ -46,3 +48,8 @@ def trusted(scorer: Scorer, pairs: Sequence[Pair], scores: Sequence[float]) -> l
     if not (pairs and hasattr(scorer, "trusts")):
         return [True] * len(pairs)
     return [bool(each) for each in scorer.trusts(pairs, np.array(scores))]
+
+
+def explained(scorer: Scorer, pair: Pair) -> Explanation | None:
+    """None from a scorer that gives no reasons."""
+    return scorer.explain(*pair) if hasattr(scorer, "explain") else None

@@ -16,6 +16,7 @@ from memgym_envs.wrappers.shaping.episode import (
     Judge,
     Rules,
     SafetyScore,
+    has_summary,
 )
 from memgym_envs.wrappers.shaping.gate import Gate
 
@@ -25,7 +26,7 @@ class MemRMReward(MemoryWrapper):
 
     A piece is paid once. False notes and wasted room are charged, and going on never is. Spaces
     and endings are unchanged. `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`,
-    and `memrm_scorer`. Each event gains `p_safe`.
+    and `memrm_scorer`. Each event gains `p_safe`, and one with a summary its `explanation`.
 
     Args:
         env: A MemGym environment.
@@ -44,7 +45,7 @@ class MemRMReward(MemoryWrapper):
     def __init__(
         self,
         env: Env,
-        scorer: rm.Scorer | StrPath = "lite",
+        scorer: rm.Scorer | StrPath = "auto",
         *,
         weight: float = WEIGHT,
         cap: float = CAP,
@@ -86,10 +87,11 @@ class MemRMReward(MemoryWrapper):
 
         changes, judged = self._episode.changes, {id(c): verdict for c, verdict in gate.admitted}
         others = [change for change in changes if id(change) not in judged]
-        verdicts = self._judge([change.pair() for change in others] + self._episode.questions())
+        pairs = [change.pair() for change in others] + self._episode.questions()
+        verdicts = self._judge(pairs, [n for n, each in enumerate(others) if has_summary(each)])
         judged.update(zip(map(id, others), verdicts, strict=False))
-        reasons = self._episode.settle(verdicts[len(others) :])
-        self._latest = [judged[id(change)] for change in changes], reasons
+        scores = [judged[id(change)] for change in changes]
+        self._latest = scores, self._episode.settle(scores, verdicts[len(others) :])
         info = self._annotated(info)
         return obs, float(reward) + info["memrm_reward"], terminated, truncated, info
 

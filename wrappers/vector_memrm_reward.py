@@ -23,13 +23,15 @@ from memgym_envs.wrappers.shaping.episode import (
     Judge,
     Rules,
     SafetyScore,
+    has_summary,
 )
 
 
 class _Report(NamedTuple):
     events: Sequence[Pair] = ()
     questions: Sequence[Pair] = ()
-    reasons: Sequence[Reason] = ()  # where no question has to be answered first
+    summaries: Sequence[int] = ()  # places among the events
+    reasons: Sequence[Reason] = ()  # where the scorer does not have to be asked first
 
 
 class _Tap:
@@ -59,13 +61,15 @@ def _report(core: Core) -> _Report:
     if (episode := _tap(core).unsettled) is None:
         return _Report()
     events, questions = [change.pair() for change in episode.changes], episode.questions()
-    return _Report(events, questions, () if questions else _settle(core, ()))
+    summaries = [place for place, change in enumerate(episode.changes) if has_summary(change)]
+    reasons = () if questions or summaries else _settle(core, ((), ()))
+    return _Report(events, questions, summaries, reasons)
 
 
-def _settle(core: Core, verdicts: Sequence[SafetyScore]) -> Sequence[Reason]:
+def _settle(core: Core, verdicts: tuple[Sequence[SafetyScore], ...]) -> Sequence[Reason]:
     tap = _tap(core)
     episode, tap.unsettled = tap.unsettled, None
-    return episode.settle(verdicts) if episode else ()
+    return episode.settle(*verdicts) if episode else ()
 
 
 class VectorMemRMReward(VectorWrapper):
@@ -82,7 +86,7 @@ class VectorMemRMReward(VectorWrapper):
     def __init__(
         self,
         envs: VectorEnv[Any, Any, Any],
-        scorer: rm.Scorer | StrPath = "lite",
+        scorer: rm.Scorer | StrPath = "auto",
         *,
         weight: float = WEIGHT,
         cap: float = CAP,
@@ -122,17 +126,19 @@ class VectorMemRMReward(VectorWrapper):
             self._attach()
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
         reports: list[_Report] = visit_each(self.env, _report)
-        verdicts = iter(
-            self._judge([p for each in reports for p in (*each.events, *each.questions)])
-        )
-        answers = []
+        pairs, summaries, answers = list[Pair](), set[int](), []
+        for report in reports:
+            summaries.update(len(pairs) + place for place in report.summaries)
+            pairs += (*report.events, *report.questions)
+        verdicts = iter(self._judge(pairs, summaries))
         for number, report in enumerate(reports):
             ends = terminated[number] or truncated[number]
             events = (infos.get("final_info", infos) if ends else infos)["condensations"]
             judged = list(itertools.islice(verdicts, len(report.events)))
             events[number] = self._judge.annotated(events[number], judged)
-            answers.append(list(itertools.islice(verdicts, len(report.questions))))
-        settled = visit_each(self.env, _settle, answers) if any(answers) else [()] * self.num_envs
+            answers.append((judged, list(itertools.islice(verdicts, len(report.questions)))))
+        is_open = summaries or any(each.questions for each in reports)
+        settled = visit_each(self.env, _settle, answers) if is_open else [()] * self.num_envs
         for number, (report, later) in enumerate(zip(reports, settled, strict=True)):
             own = self._judge.info([*report.reasons, *later])
             self._add_info(infos, own, number)

@@ -9,7 +9,7 @@ import typer
 
 from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, serve, view
 from memgym_envs.cli.common import errors, printable
-from memgym_envs.cli.rm import evaluate, label
+from memgym_envs.cli.rm import evaluate, label, score
 from memgym_envs.cli.rm import serve as rm_serve
 from memgym_envs.cli.rm import train as rm_train
 from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
@@ -42,6 +42,7 @@ _tasks.command()(check.check)
 _rm = typer.Typer(
     help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
 )
+_rm.command()(score.score)
 _rm.command()(label.label)
 _rm.command()(rm_train.train)
 _rm.command("eval")(evaluate.evaluate)

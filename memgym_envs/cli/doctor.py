@@ -9,6 +9,7 @@ import typer
 from memgym_envs import rm
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
+from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.registry import ENTRIES
 from memgym_envs.sandbox import BACKENDS, engine, probe
 from memgym_envs.sandbox.backends import remedy
@@ -17,7 +18,7 @@ from memgym_envs.utils.imports import install_command
 _EXTRAS = {
     "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),
     "local": ("sentence_transformers", "local models, and embeddings for rag"),
-    "rm": ("peft", "training and evaluating MEMRM, and its language models"),
+    "rm": ("peft", "memrm, and training and evaluating scorers"),
     "train": ("trl", "memgym train"),
     "ray": ("ray", "--ray"),
     "serve": ("openenv", "memgym serve"),
@@ -54,7 +55,10 @@ def doctor(
         reason = probe(backend)
         checks.append((f"sandbox: {backend}", reason and f"{reason}. Fix: {remedy(backend)}"))
     checks += own.items()
-    checks.append((f"MEMRM: {rm.load().name}", ""))
+    try:
+        checks.append((f"MEMRM: {rm.load().name}", ""))
+    except ModelUnavailable as error:
+        checks.append(("MEMRM: memrm", str(error)))
     for extra, (module, purpose) in _EXTRAS.items():
         found = importlib.util.find_spec(module)
         checks.append((purpose, "" if found else f"Fix, in the checkout: {install_command(extra)}"))

@@ -9,8 +9,9 @@ import numpy as np
 
 from memgym_envs import rm
 from memgym_envs.rm.calibration import Array, Flags
-from memgym_envs.rm.protocol import trusted
-from memgym_envs.rm.rows import Pair, checked_pair
+from memgym_envs.rm.loading import chosen
+from memgym_envs.rm.protocol import explained, trusted
+from memgym_envs.rm.rows import MessageList, Pair, checked_pair
 from memgym_envs.rm.serving.server import Batcher, about
 from memgym_envs.utils.imports import require
 
@@ -125,6 +126,9 @@ class _Judge:
     def trusts(self, pairs: Sequence[Pair], p_safe: Sequence[float]) -> list[bool]:
         return trusted(self._scorer, pairs, p_safe)
 
+    def explain(self, pair: Pair) -> rm.Explanation | None:
+        return explained(self._scorer, pair)
+
 
 class SharedScorer:
     """One actor, on a GPU if one is free, that scores the workers' requests together."""
@@ -150,14 +154,22 @@ class SharedScorer:
     def trusts(self, pairs: Sequence[Pair], p_safe: Array) -> Flags:
         return np.array(self._ask(self.actor.trusts, pairs, list(p_safe)), dtype=bool)
 
+    def explain(self, before: MessageList, after: MessageList) -> Any:
+        return self._ask(self.actor.explain, checked_pair((before, after)))
+
 
 @contextlib.contextmanager
 def shared(scorer: Any, address: str | None, device: str = "auto") -> Iterator[Any]:
-    """The scorer as workers should get it. Each has its own `lite`, and can reach a server."""
+    """The scorer as workers should get it. Each can reach a server, and has its own `lite`, or
+    its own `memrm` where the cluster has no GPU for one that they share."""
+    scorer = chosen(scorer) if isinstance(scorer, str) else scorer
     if not (address and isinstance(scorer, str)) or scorer == "lite" or "://" in scorer:
         yield scorer
         return
     connect(address)
+    if scorer == "memrm" and not require("ray", "ray").available_resources().get("GPU"):
+        yield scorer
+        return
     judge = SharedScorer(scorer, device)
     try:
         yield judge

@@ -167,7 +167,7 @@ def run_jobs(
     *,
     workers: Workers,
     record: Recording | None = None,
-    scorer: str | None = "lite",
+    scorer: str | None = "auto",
     progress: Callable[[int], None] = lambda _: None,
     models: ModelRoles = NO_MODELS,
     strategies: Mapping[str, Any] | None = None,

@@ -50,7 +50,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         if self.scorer is None and (unused := self.shaping().keys() - {"weight"}):
-            raise ValueError(f"{min(unused)} is for shaping. Name a scorer too, such as lite.")
+            raise ValueError(f"{min(unused)} is for shaping. Name a scorer too, such as auto.")
 
     def shaping(self) -> dict[str, Any]:
         """The arguments of `MemRMReward` that are not at their defaults."""

@@ -37,6 +37,7 @@ def _under(folder: str, names: tuple[str, ...]) -> tuple[str, ...]:
 
 _TABLES = ("results.csv", "results.md")
 _ADAPTER = ("adapter_config.json", "adapter_model.safetensors", "README.md")
+_SCORER = (*_ADAPTER, "heads.safetensors", "needs.json")
 _MODEL = (
     *_ADAPTER,
     *("config.json", "generation_config.json", "model.safetensors*", "model-*-of-*.safetensors"),
@@ -75,7 +76,7 @@ LAYOUTS = {
         "training.json", _format("training"), _TRAINED, is_resumed_whole=True, goes_on=True
     ),
     "rm label": Layout("rows.jsonl", _format("rm-rows"), may_grow="rows"),
-    "rm train": Layout("memrm.json", _format("rm-causal"), _ADAPTER),
+    "rm train": Layout("memrm.json", _format("rm-(causal|encoder)"), _SCORER),
     "rm train --base lite": Layout("lite.json", _format("rm-lite")),
     "rm eval": Layout(
         "evaluation.json", _format("rm-evaluation"), ("reliability.png", "risk-coverage.png")

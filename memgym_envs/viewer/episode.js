@@ -78,6 +78,18 @@ function promptView(episode, place) {
   );
 }
 
+// The scorer's reasons for its score of a summary.
+function reasons({ distorted = [], lost = [], unread = [] }) {
+  const risk = (each) => (isNumber(each.risk) ? ` (risk ${each.risk.toFixed(2)}): ` : ": ");
+  const sources = (each) => fold("the lines that it was checked against", () => html("pre", {}, each.sources.join("\n")));
+  const items = [
+    ...distorted.map((each) => html("li", {}, `Not borne out${risk(each)}`, html("q", {}, each.text), sources(each))),
+    ...lost.slice(0, 5).map((each) => html("li", {}, `Lost${risk(each)}`, html("q", {}, each.text))),
+    ...(unread.length ? [html("li", {}, `Statements in the summary's own words that were not checked: ${unread.length}`)] : []),
+  ];
+  return items.length > 0 && html("div", { class: "reasons" }, html("b", {}, "MEMRM on the summary"), html("ul", {}, items));
+}
+
 function eventView(episode, place) {
   const { events, own, needed, filed, files } = episode.steps[place];
   if (!events) return html("p", {}, "Nothing was forgotten at this step.");
@@ -98,6 +110,7 @@ function eventView(episode, place) {
   return [
     table(["event", "cause", "tokens", "P(SAFE)"], rows),
     html("ul", { class: "needed" }, losses),
+    events.map((each) => each.explanation && reasons(each.explanation)),
     html("div", { class: "columns" }, sides),
     files && filesView(episode, place, true),
   ];

@@ -58,7 +58,7 @@ def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
 
 def _timeline(recorded: RecordedEpisode | Path, **about: Any) -> Timeline:
     recorded = read_episodes(recorded)[0] if isinstance(recorded, Path) else recorded
-    return timeline.build(recorded, rm.load("lite"), token_counter(), **about)
+    return timeline.build(recorded, rm.load(), token_counter(), **about)
 
 
 def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:

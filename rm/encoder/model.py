@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,39 @@ from memgym_envs.rm.calibration import Array
 from memgym_envs.rm.lm.backbone import choose_device, pretrained
 from memgym_envs.rm.lm.batching import Batches, Recent
 from memgym_envs.utils.imports import require
+from memgym_envs.utils.json_files import FormatError
 
 HEADS = SUPPORTED, HELD = range(2)
+HEADS_FILE = "heads.safetensors"
 _REMEMBERED = 1 << 16
+_BASE_FILES = [
+    "config.json",
+    "model.safetensors",
+    "*token*.json",
+    "*.model",
+    "vocab.*",
+    "merges.txt",
+]
+
+
+def fetch_base(base: str) -> str:
+    """The folder of a base model. Once it is in the Hub's cache, no network is needed."""
+    if Path(base).is_dir():
+        return base
+    hub = require("huggingface_hub", "rm")
+    if isinstance(cached := hub.try_to_load_from_cache(base, "model.safetensors"), str):
+        folder = Path(cached).parent
+        if (folder / "config.json").exists() and (folder / "tokenizer.json").exists():
+            return str(folder)
+    try:
+        return str(hub.snapshot_download(base, allow_patterns=_BASE_FILES))
+    except Exception as error:  # the Hub's client raises those of several HTTP libraries
+        reason = str(error).strip().partition("\n")[0]
+        raise ModelUnavailable(
+            f"The scorer's base model {base} could not be fetched ({reason}). Fetch it once where "
+            f'there is a network, with: hf download {base}. Or pass the scorer "lite", which needs '
+            "no model."
+        ) from error
 
 
 class TextPair(NamedTuple):
@@ -35,11 +66,11 @@ class PairEncoder:
     """Each head starts as a copy of the base's classifier. It computes in fp32 on every device,
     since a coarser type would make a score depend on its batch."""
 
-    def __init__(self, base: str, device: str, max_tokens: int, **options: Any) -> None:
+    def __init__(self, base: str, device: str, max_tokens: int) -> None:
         torch = require("torch", "rm")
         self.device, self._max_tokens = choose_device(device), max_tokens
-        self.tokenizer = pretrained("AutoTokenizer", base, **options)
-        options |= {"dtype": torch.float32, "use_safetensors": True}
+        self.tokenizer = pretrained("AutoTokenizer", base)
+        options = {"dtype": torch.float32, "use_safetensors": True}
         self.model = pretrained("AutoModelForSequenceClassification", base, **options)
         labels = [self.model.config.id2label[n].lower() for n in range(self.model.num_labels)]
         if "entailment" not in labels:
@@ -56,6 +87,18 @@ class PairEncoder:
         self.model.to(self.device).eval()
         self._batches, self._lock = Batches(self.device), threading.Lock()
         self._known = Recent[TextPair, float](_REMEMBERED)
+
+    def save_heads(self, folder: Path) -> None:
+        heads = {"heads": self.model.heads.detach().cpu().contiguous()}
+        require("safetensors.torch", "rm").save_file(heads, folder / HEADS_FILE)
+
+    def load_heads(self, folder: Path) -> None:
+        safetensors = require("safetensors", "rm")
+        try:
+            with safetensors.safe_open(folder / HEADS_FILE, "pt") as file:
+                self.model.heads.data.copy_(file.get_tensor("heads"))
+        except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+            raise FormatError(f"{folder / HEADS_FILE} is missing or damaged ({error}).") from None
 
     def encode(self, pairs: Sequence[TextPair]) -> list[EncodedPair]:
         """An agent's text stays text, even where it spells a special token."""

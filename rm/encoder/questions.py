@@ -38,6 +38,7 @@ class Contrast(NamedTuple):
 
     true: TextPair
     false: TextPair
+    also_true: TextPair | None = None  # a claim that nobody edited, as most are
 
 
 class _Variant:
@@ -74,7 +75,9 @@ def _contrasts(
         variant, claim = (
             rng.choice(reworded) if reworded and rng.random() < 0.3 else (original, true[0])
         )
-        yield Contrast(variant.asked(claim), bad.asked(false[0]))
+        others = [each for each in original.claims if each not in true]
+        other = original.asked(rng.choice(others)) if others and rng.random() < 0.5 else None
+        yield Contrast(variant.asked(claim), bad.asked(false[0]), other)
 
 
 def contrasts_in(rows: Sequence[Row], seed: int = 0) -> list[Contrast]:

@@ -62,7 +62,7 @@ def _layers(weights: Mapping[str, Any], part: str, inputs: Any) -> Any:
     return units @ weights[f"{part}_output"] + weights[f"{part}_output_bias"]
 
 
-def _softplus(lib: Any, values: Any) -> Any:
+def softplus(lib: Any, values: Any) -> Any:
     return lib.logaddexp(values, lib.zeros_like(values))
 
 
@@ -82,21 +82,21 @@ def item_risks(lib: Any, weights: Mapping[str, Any], items: LostItems) -> tuple[
     lost[items.copied] = 0
     if len(items.traced):
         kept, distorted = _layers(weights, "fate", items.retention).T
-        lost[items.traced] = lib.exp(-_softplus(lib, kept))
+        lost[items.traced] = lib.exp(-softplus(lib, kept))
         distorted = distorted + weights["need_in_lies"] * needs[items.traced]
-        misleads = items.retention[:, _DISTORTED] * _softplus(lib, distorted)
+        misleads = items.retention[:, _DISTORTED] * softplus(lib, distorted)
     count, rates = len(items.literals), weights["coverage"].clip(0)
     covered = rates[0] * items.covered[:count] ** 4, rates[1] * items.covered[count:] ** 2
     lost = lost * lib.exp(-lib.concatenate(covered))
     shares = items.literals[:, _IS_VALUE].sum(1) * lib.exp(-items.literals[:, _PEERS])
     least = lib.concatenate([_LEAST_NEED_OF_VALUES * shares, lib.zeros_like(needs[len(shares) :])])
-    return _softplus(lib, needs) + least, lost, misleads
+    return softplus(lib, needs) + least, lost, misleads
 
 
 def discount(lib: Any, weights: Mapping[str, Any], missed: Any, needed: Any) -> Any:
     """Notes that hold much of what looked needed have probably left the rest out with reason."""
     share = (missed + MIN_RISK) / (needed + MIN_RISK)
-    return share ** _softplus(lib, weights["credit"])
+    return share ** softplus(lib, weights["credit"])
 
 
 def missed_risks(lib: Any, weights: Mapping[str, Any], needs: Any, lost: Any) -> Any:

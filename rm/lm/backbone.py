@@ -1,6 +1,7 @@
 """A causal language model, read from the logits of two label tokens."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 from memgym_envs.memory_spaces.model import ModelUnavailable
@@ -11,6 +12,9 @@ WEIGHTS = ("nf4", "bf16", "fp32")
 
 
 def choose_device(device: str) -> str:
+    # Importing torch takes seconds, and a scorer may never need it.
+    if device == "cpu" or (device == "auto" and version("torch").endswith("+cpu")):
+        return "cpu"
     torch = require("torch", "rm")
     if device == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"

@@ -41,17 +41,16 @@ class LoraSettings(BaseModel, frozen=True):
     seed: int = 0
 
 
-def with_adapter(backbone: Backbone, folder: Path, merge: bool) -> Backbone:
+def load_adapter(model: Any, folder: Path, merge: bool) -> None:
     if missing := [name for name in ADAPTER_FILES if not (folder / name).is_file()]:
         raise FormatError(f"{folder} lacks {missing[0]}. Copy the whole checkpoint.")
     try:
-        adapted = require("peft", "rm").PeftModel.from_pretrained(backbone.model, folder)
+        adapted = require("peft", "rm").PeftModel.from_pretrained(model, folder)
     except (ValueError, KeyError, RuntimeError, require("safetensors", "rm").SafetensorError) as e:
         raise FormatError(f"{folder}: the adapter is damaged, or of another base ({e}).") from None
     if merge:
         adapted.merge_and_unload()
-    backbone.model.eval()
-    return backbone
+    model.eval()
 
 
 def save_settings(
@@ -94,7 +93,8 @@ class CausalScorer(CalibratedScorer):
         backbone = Backbone(settings.base, device, chosen)
         # Merging into coarse weights would round the adapter away.
         is_exact = chosen != "nf4" and backbone.model.dtype.itemsize == 4
-        scorer = cls(with_adapter(backbone, folder, merge=is_exact), settings, name)
+        load_adapter(backbone.model, folder, merge=is_exact)
+        scorer = cls(backbone, settings, name)
         scorer.calibration, scorer.card = calibration, card
         scorer._source = (folder.resolve(), name, device, weights)
         return scorer

@@ -12,7 +12,7 @@ from memgym_envs.rm.calibration import sigmoid
 from memgym_envs.rm.evaluation.breakdown import Predictions, in_chunks
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.causal import ADAPTER_FILES, with_adapter
+from memgym_envs.rm.lm.causal import ADAPTER_FILES, load_adapter
 from memgym_envs.rm.lm.prompts import ScorerPrompt
 from memgym_envs.rm.loading import SETTINGS_FILE, locate
 from memgym_envs.rm.rows import as_flag, lowered, rows_file
@@ -92,7 +92,8 @@ def score_paper_rows(
     folder = _adapter_folder(checkpoint)
     place, config = next(read_records(folder / ADAPTER_FILES[0]), (str(folder), {}))
     base = as_text(lowered(config, place).get("base_model_name_or_path"))
-    backbone = with_adapter(Backbone(base, device, weights or "nf4"), folder, merge=False)
+    backbone = Backbone(base, device, weights or "nf4")
+    load_adapter(backbone.model, folder, merge=False)
     engine, room = Engine(backbone), min(MAX_TOKENS, backbone.window)
 
     def work(prompts: Sequence[str]) -> list[float]:

@@ -117,6 +117,16 @@ class ScorerTrainer(LoraTrainer):
             return done / warm_up
         return (1 + math.cos(math.pi * min((done - warm_up) / (1 - warm_up), 1))) / 2
 
+    def finish(self, folder: Path) -> dict[str, Any]:
+        """Trains for what is left of the schedule, saves the adapter, and gives the figures."""
+        if self.done < 1:
+            self.train()
+        (model := self._lessons.model).eval()
+        model.peft_config["default"].base_model_name_or_path = self._settings.base
+        model.save_pretrained(folder, save_embedding_layers=False)
+        figures = {"steps": len(self.losses), "minutes": round(self.seconds / 60, 1)}
+        return figures | {"losses": self.losses, "device": str(model.device)}
+
     def get_train_dataloader(self) -> Any:
         steps = range(len(self.losses), self._settings.steps)
         return torch.utils.data.DataLoader(steps, None, collate_fn=lambda step: {"step": step})

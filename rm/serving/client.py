@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from memgym_envs.rm.calibration import Array, Flags
+from memgym_envs.rm.explanation import Explanation
 from memgym_envs.rm.protocol import ScorerError
-from memgym_envs.rm.rows import Pair, checked_pair
+from memgym_envs.rm.rows import MessageList, Pair, checked_pair
 from memgym_envs.utils.credentials import redacted
 
 TOKEN_VARIABLE = "MEMGYM_RM_TOKEN"
@@ -83,6 +84,14 @@ class RemoteScorer:
 
     def score(self, pairs: Iterable[Pair]) -> Array:
         return np.array(self._column(pairs, "p_safe"), dtype=np.float64)
+
+    def explain(self, before: MessageList, after: MessageList) -> Explanation | None:
+        request = {"pairs": [checked_pair((before, after))], "explain": True}
+        try:
+            [found] = self._ask("/score", request, ["explanations"])["explanations"]
+            return found and Explanation.from_dict(found)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ScorerError(f"{self.name} gave a malformed explanation ({error}).") from None
 
     def trusts(self, pairs: Sequence[Pair], _p_safe: Array) -> Flags:
         return np.array(self._column(pairs, "trusted"), dtype=bool)

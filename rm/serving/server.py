@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
-from memgym_envs.rm.protocol import Scorer, checked_scores, trusted
+from memgym_envs.rm.protocol import Scorer, checked_scores, explained, trusted
 from memgym_envs.rm.rows import Pair, checked_pair, fault_in
 from memgym_envs.rm.serving.client import TOKEN_VARIABLE
 from memgym_envs.utils.server_auth import check_address, refusal
@@ -104,6 +104,9 @@ class _Handler(BaseHTTPRequestHandler):
         reply: dict[str, Any] = {"p_safe": self.server.batcher.score(pairs)}
         if request.get("trust"):
             reply["trusted"] = trusted(self.server.scorer, pairs, reply["p_safe"])
+        if request.get("explain"):
+            found = (explained(self.server.scorer, pair) for pair in pairs)
+            reply["explanations"] = [each and each.as_dict() for each in found]
         return reply
 
     def _respond(self) -> None:

@@ -58,6 +58,7 @@ class Ledger:
             if uses_facts and core.track.declares_facts
             else EstimatedNeeds(sources, task.messages, core.track.runs_code)
         )
+        self.estimates = not self._needs.is_sure
         memory = core.memory
         self._room = memory.budget - memory.reserve - memory.tool_tokens - task.tokens
         self._file_room = max(memory.memory_budget, 1)

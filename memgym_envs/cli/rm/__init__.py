@@ -6,4 +6,4 @@ import typer
 
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
 Weights = Annotated[str | None, typer.Option(help="nf4, bf16 or fp32. Default: as trained.")]
-SCORER = "lite, a folder that train wrote, a Hub id or a server's URL."
+SCORER = "memrm, lite, auto, a folder that train wrote, a Hub id or a server's URL."

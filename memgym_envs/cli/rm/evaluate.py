@@ -53,7 +53,7 @@ def _print_section(title: str, slices: Mapping[str, Mapping[str, Any]]) -> None:
 def evaluate(
     rows: Annotated[list[Path], typer.Argument(help="Our rows, or the paper's.")],
     scorer: Annotated[
-        str | None, typer.Option(help=f"{SCORER} Default: lite, or the paper's for its rows.")
+        str | None, typer.Option(help=f"{SCORER} Default: auto, or the paper's for its rows.")
     ] = None,
     out: Annotated[
         Path | None, common.out_option("For the report and the plots.", "runs/rm-eval")
@@ -86,7 +86,7 @@ def evaluate(
                 ours = rm.read_rows(*rows)
                 if not (ours := ours if split == "all" else in_split(ours, split)):
                     raise ValueError(f"No row is in the {split} split. Use --split all.")
-                name = (judge := rm.load(scorer or "lite", device, weights)).name
+                name = (judge := rm.load(scorer or "auto", device, weights)).name
                 predictions = breakdown.score_rows(
                     sample(ours, limit), judge, output.journal, update
                 )

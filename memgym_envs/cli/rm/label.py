@@ -16,7 +16,13 @@ from memgym_envs.harness.labelling.recipes import (
     LabellingRecipe,
     choose_recipes,
 )
-from memgym_envs.harness.labelling.run import RowRecord, label_logs, label_tracks, write_rows
+from memgym_envs.harness.labelling.run import (
+    RowRecord,
+    label_corpus,
+    label_logs,
+    label_tracks,
+    write_rows,
+)
 from memgym_envs.harness.logs.reader import log_files, stored_format
 from memgym_envs.harness.model_roles import EXTRACTIVE, load_roles
 from memgym_envs.harness.provenance import revisions
@@ -28,6 +34,10 @@ ROWS = 20_000
 MODEL_TRIALS = 5
 Logs = Annotated[
     list[Path] | None, typer.Option(help="Agent logs or recordings: a file or a folder.")
+]
+Corpus = Annotated[
+    Path | None,
+    typer.Option(help="The folder of public data. Adds its drops, and the summaries that ship."),
 ]
 Drops = Annotated[int, typer.Option(min=1, help="Labelled drops for each episode of --logs.")]
 
@@ -85,6 +95,7 @@ def label(
     strategy: Annotated[str, typer.Option(help="What the episodes are played under.")] = "",
     logs: Logs = None,
     drops: Drops = 40,
+    corpus: Corpus = None,
     test_tasks: Annotated[
         str | None, typer.Option(help="A regular expression: the tasks of --logs to test on.")
     ] = None,
@@ -125,6 +136,7 @@ def label(
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "seed": seed}
     chosen |= {"test_tasks": test_tasks, "rows": rows, **roles.settings()}
+    chosen |= {"corpus": corpus.resolve()} if corpus else {}
     chosen["revisions"] = revisions(recipe.env for recipe in recipes if rows)
     inputs = [
         file for each in logs or () for file in log_files(each) if stored_format(file) != FORMAT
@@ -133,6 +145,7 @@ def label(
         records = list(label_logs(logs or [], drops, seed, test_tasks))
         recipes = (recipes if envs else _installed(recipes)) if rows else []
         with common.progress_bar() as update:
+            records += label_corpus(corpus, seed, update) if corpus else ()
             options: dict[str, Any] = {
                 "seed": seed,
                 "workers": workers,

@@ -14,7 +14,7 @@ from memgym_envs.utils.server_auth import check_address
 
 
 def serve(
-    scorer: Annotated[str, typer.Argument(help=SCORER)] = "lite",
+    scorer: Annotated[str, typer.Argument(help=SCORER)] = "auto",
     host: Annotated[
         str, typer.Option(help=f"Beyond loopback, set {TOKEN_VARIABLE}.")
     ] = "127.0.0.1",

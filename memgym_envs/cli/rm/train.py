@@ -10,6 +10,7 @@ from memgym_envs import rm
 from memgym_envs.cli import common
 from memgym_envs.cli.rm import Device
 from memgym_envs.cli.rm import label as rm_label
+from memgym_envs.rm.encoder.scorer import EncoderSettings
 from memgym_envs.rm.lite import training
 from memgym_envs.rm.lite.scorer import SHIPPED
 from memgym_envs.rm.lm import lora
@@ -33,7 +34,11 @@ def train(
     rows: Annotated[list[Path] | None, typer.Argument(help="What memgym rm label wrote.")] = None,
     label: Annotated[bool, typer.Option(help="Label the tracks first, in OUT/rows.")] = False,
     base: Annotated[
-        str | None, _setting("base", "A causal language model, or lite, as for --logs alone.")
+        str | None,
+        _setting("base", "A causal language model, memrm, or lite, as for --logs alone."),
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help=f"With --base memrm, in place of {EncoderSettings().base}.")
     ] = None,
     out: Annotated[
         Path | None, common.out_option("The scorer's folder.", "runs/memrm or runs/lite")
@@ -53,20 +58,26 @@ def train(
     device: Device = "auto",
     logs: rm_label.Logs = None,
     drops: rm_label.Drops = 40,
+    corpus: rm_label.Corpus = None,
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
     """Train a scorer on ROWS, on --logs, or with --label from nothing. Run it again to resume."""
-    if not (rows or label or logs):
-        raise ValueError("Name what to train on: ROWS, --logs, or --label to label the tracks.")
-    base = base or (_DEFAULTS.base if rows or label else "lite")
+    if not (rows or label or logs or corpus):
+        raise ValueError(
+            "Name what to train on: ROWS, --logs, --corpus, or --label for the tracks."
+        )
+    base = base or (_DEFAULTS.base if rows or label or corpus else "lite")
     given = {"weights": weights, "max_tokens": max_tokens, "steps": steps, "minutes": minutes}
     given |= {"batch": batch, "learning_rate": learning_rate, "rank": rank}
     given = {
         k: v for k, v in (given | {"calibration_rows": calibration_rows}).items() if v is not None
     }
-    is_lite = base.lower() == "lite"
+    is_lite, is_encoder = base.lower() == "lite", base.lower() == "memrm"
+    if encoder and not is_encoder:
+        raise ValueError("--encoder is for --base memrm.")
+    kind, base = (EncoderSettings, encoder) if is_encoder else (LoraSettings, base)
     place = out or DefaultPath("runs/lite" if is_lite else "runs/memrm")
     if (other := Path(place) / (SETTINGS_FILE if is_lite else SHIPPED.name)).exists():
         raise ValueError(f"{other} is a scorer of the other kind. Choose another --out.")
@@ -74,10 +85,11 @@ def train(
     chosen: dict[str, Any] = {"rows": [rows_file(each).resolve() for each in rows or ()]}
     chosen |= {"logs": [each.resolve() for each in logs or ()], "drops": drops, "label": label}
     chosen |= {"held_out": [hold_out_track, hold_out_strategy], "seed": seed}
+    chosen |= {"corpus": corpus.resolve()} if corpus else {}
     if is_lite and given:
         raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for a language model.")
     try:
-        settings = LoraSettings.model_validate({"base": base, "seed": seed, **given})
+        settings = kind.model_validate({"seed": seed, **given} | ({"base": base} if base else {}))
     except ValidationError as error:
         raise ValueError(f"{complaint(error)}.") from None
 
@@ -88,10 +100,11 @@ def train(
         if not is_lite:
             check_base(settings.base, device)  # before any long labelling
         out, rows = output.folder, rows or []
-        if label or logs:
+        if label or logs or corpus:
             if rows_file(out / "rows").resolve() in chosen["rows"]:
                 raise ValueError(f"Labelling would replace {out / 'rows'}. Choose another --out.")
             options: dict[str, Any] = {"seed": seed, "workers": workers, "restart": restart}
+            options["corpus"] = corpus
             from_tracks = rm_label.ROWS if label else 0
             rm_label.label(out / "rows", from_tracks, logs=logs, drops=drops, **options)
             rows = [*rows, out / "rows"]
@@ -104,11 +117,13 @@ def train(
                 model.save(output.staged / SHIPPED.name)
                 output.take()
                 output.finish()
-            card = (
-                model.card
-                if is_lite
-                else lora.train(training_set, settings, output, device, update)
-            )
+                card = model.card
+            elif isinstance(settings, EncoderSettings):
+                from memgym_envs.rm.encoder.training import train as train_memrm
+
+                card = train_memrm(training_set, settings, output, device, update)
+            else:
+                card = lora.train(training_set, settings, output, device, update)
     figures = card["calibration_split"]
     common.console.print(
         f"\nTrained on {card['trained_on']['rows']:,} rows. On the calibration split, AUROC is "

@@ -32,7 +32,7 @@ Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")
 Seat = Annotated[
     str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
 ]
-Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward, such as lite.")]
+Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward, such as auto.")]
 Weight = Annotated[float, typer.Option(min=0, help="The most that shaping pays for one fact.")]
 Cap = Annotated[float, typer.Option(min=0, help="The most by which shaping parts two episodes.")]
 Facts = Annotated[bool, typer.Option(help="Whether shaping may use the track's declared facts.")]

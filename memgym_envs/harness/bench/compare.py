@@ -26,6 +26,8 @@ from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, Workers, pl
 from memgym_envs.harness.settings import RunSettings, at_least, takes
 from memgym_envs.harness.tables import Section, write_results
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.rm.loading import NAMES as SHIPPED_SCORERS
+from memgym_envs.rm.loading import chosen
 from memgym_envs.track import Track
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
@@ -75,7 +77,7 @@ class BenchSettings(RunSettings):
     noise: bool = True
     fork: bool | None = None
     restate: bool | int = False
-    scorer: str = "lite"
+    scorer: str = "auto"
     record: bool = False
     sample: int = 0
     pictures: bool = False
@@ -158,7 +160,8 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             tracks[env_id] = bare(env).track
     # Threads share one copy of a model, and one cap on its tokens.
     has_models = models.has_any or any(any(track.roles.values()) for track in tracks.values())
-    processes = settings.processes and not has_models and settings.scorer == "lite"
+    scorer = str(chosen(settings.scorer))
+    processes = settings.processes and not has_models and scorer in SHIPPED_SCORERS
     fork = models.reasoner is not None if settings.fork is None else settings.fork
     seed, episodes, sweep = settings.seed, settings.episodes, settings.sweep
     jobs = settings.jobs(list(named))
@@ -167,7 +170,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
         {
             "memgym": __version__,
             "seed": seed,
-            "scorer": settings.scorer,
+            "scorer": scorer,
             "options": options,
             "envs": env_ids,
             "revisions": revisions(env_ids),
@@ -200,7 +203,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             models=models,
             strategies=named,
             fork=fork,
-            scorer=settings.scorer,
+            scorer=scorer,
         )
         scored = sum(episode["end_reason"] not in INFRASTRUCTURE_ENDINGS for episode in played)
         output.require_scored(

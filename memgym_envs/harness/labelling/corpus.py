@@ -89,7 +89,7 @@ def corpus_drops(folder: StrPath, seed: int = 0) -> Iterator[list[Row]]:
     rng, episodes = random.Random(seed), [e for own in read_corpus(folder).values() for e in own]
     unseen = {each.task for each in episodes if HELD_OUT.get(each.domain) == "test"}
     for each in episodes:
-        if each.task not in unseen or each.domain in HELD_OUT:
-            logged = LoggedEpisode(each.task, each.domain, _with_commands(each.messages))
-            rows = rows_from_log(logged, DROPS, rng)
-            yield [each.row(row._replace(reasoner="logged")) for row in rows]
+        logged = LoggedEpisode(each.task, each.domain, _with_commands(each.messages))
+        is_shared = each.task in unseen and each.domain not in HELD_OUT
+        rows = rows_from_log(logged, 0 if is_shared else DROPS, rng)
+        yield [each.row(row._replace(reasoner="logged")) for row in rows]

@@ -14,10 +14,12 @@ import gymnasium as gym
 
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.labelling.corpus import corpus_drops, read_corpus
 from memgym_envs.harness.labelling.evidence import episodes_rows
 from memgym_envs.harness.labelling.live_episodes import label_episode
 from memgym_envs.harness.labelling.logged_episodes import with_summaries
 from memgym_envs.harness.labelling.recipes import LabellingRecipe
+from memgym_envs.harness.labelling.written import written_rows
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.provenance import revisions
 from memgym_envs.harness.runs import NO_MODELS
@@ -135,6 +137,15 @@ def label_logs(
         split = split_of(task, task in _test_tasks(rows[0].source) or is_test)
         labelled, reasoner = with_summaries(rows, rng), rows[0].reasoner or "logged"
         yield packed([row._replace(split=split, reasoner=reasoner) for row in labelled])
+
+
+def label_corpus(folder: StrPath, seed: int, progress: Progress) -> Iterator[RowRecord]:
+    """A record for each span that has written summaries, and then for each episode's drops."""
+    yield from map(packed, written_rows(folder))
+    total = sum(map(len, read_corpus(folder).values()))
+    for done, rows in enumerate(corpus_drops(folder, seed), 1):
+        progress("labelling the corpus", done, total)
+        yield packed(rows)
 
 
 def _keep_splits_apart(records: Sequence[RowRecord]) -> None:

@@ -14,6 +14,7 @@ from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_records
 
 FORMAT, VERSION = "memgym-summaries", 1
+_OWN = "generated"
 FOLDER = Path(__file__).with_name("summaries")
 
 Passage = Sequence[int]  # a message, and the start and the end of some of its text
@@ -67,7 +68,7 @@ def written_rows(corpus: StrPath) -> Iterator[list[Row]]:
         for place, record in read_records(file):
             check_version(record, FORMAT, VERSION, place)
             if "messages" in record:  # of one of our own tracks
-                episode = CorpusEpisode(record["domain"], record["task"], record["messages"])
+                episode = CorpusEpisode(_OWN, record["task"], record["messages"])
             else:
                 [episode] = files.get(record["file"], [])[record["episode"] :][:1] or [None]
             texts = map(text_of, episode.messages[slice(*record["span"][:2])] if episode else ())

@@ -78,7 +78,7 @@ class ReplaySettings(RunSettings):
     ask: str = "events"
     control: bool = False
     tokenizer: Any = None
-    scorer: StrPath = "lite"
+    scorer: StrPath = "auto"
     sample: int = 0
     progress: Callable[[int, int], None] = lambda *_: None
 
@@ -230,7 +230,7 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
     stored = {"memgym": __version__, "command": "replay", "budget": budget, "step": settings.step}
     stored |= {"scorer": judge.name, "tokenizer": tokenizer_name(tokenizer)}
     stored |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
-    inputs = sorted({os.path.realpath(each.file) for each in recorded}), settings.scorer
+    inputs = sorted({os.path.realpath(each.file) for each in recorded}), judge.name
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     identity = stored | {"logs": sorted(map(os.path.realpath, given)), "strategies": list(named)}
     identity |= {"find": find, "control": control}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from memgym_envs import rm
@@ -11,6 +11,7 @@ from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
+from memgym_envs.rm.protocol import explained
 from memgym_envs.rm.rows import Pair
 from memgym_envs.wrappers.recording.trajectory import StepState, Trajectory, text_changes
 
@@ -50,6 +51,18 @@ def _units(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
+def _shown(event: Mapping[str, Any]) -> dict[str, Any]:
+    why = {"explanation": event["explanation"]} if event.get("explanation") else {}
+    return {name: event.get(name) for name in _SHOWN} | why
+
+
+def _judged(scorer: rm.Scorer, pair: Pair, kinds: Container[Any]) -> dict[str, Any]:
+    """A summary gets the scorer's reasons beside its score."""
+    if why := "condense" in kinds and explained(scorer, pair):
+        return {"p_safe": why.p_safe, "explanation": why.as_dict()}
+    return {"p_safe": float(scorer.score([pair])[0])}
+
+
 class _Builder:
     def __init__(self, recorded: RecordedEpisode) -> None:
         self._needs = _Needs(recorded)
@@ -87,7 +100,7 @@ class _Builder:
             filed = [
                 t for t, fact in lost.items() if any(map(fact.visible_in, frame.files.values()))
             ]
-            entry |= {"events": [{name: each.get(name) for name in _SHOWN} for each in events]}
+            entry |= {"events": list(map(_shown, events))}
             entry |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
         self.steps.append(entry | {k: v for k, v in {"files": changes, **more}.items() if v})
         self._prompt, self._files = new[:], dict(frame.files)
@@ -102,9 +115,9 @@ def from_frames(
 ) -> Timeline:
     builder = _Builder(recorded)
     for frame, own in zip(frames, recorded.steps, strict=True):
-        scores = scorer.score([(loss.before, loss.after) for loss in frame.losses]).tolist()
         events = [
-            loss._asdict() | {"p_safe": p} for loss, p in zip(frame.losses, scores, strict=True)
+            loss._asdict() | _judged(scorer, (loss.before, loss.after), [loss.kind])
+            for loss in frame.losses
         ]
         builder.add(frame, own, events)
     return builder.timeline(recorded, 0, **about)
@@ -133,8 +146,8 @@ def build(
     ):
         here = events.get(moment.step, [])
         if moment.step in to_score:
-            [p_safe] = scorer.score([builder.pair(own, moment)]).tolist()
-            here = [event | {"p_safe": p_safe} for event in here]
+            judged = _judged(scorer, builder.pair(own, moment), [e.get("kind") for e in here])
+            here = [here[0] | judged, *(e | {"p_safe": judged["p_safe"]} for e in here[1:])]
         tokens = tokens_shown(moment.messages)
         frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
         builder.add(frame, own, here, picture=record.get("picture"))

@@ -1,0 +1,141 @@
+"""The scorer `memrm`, and its checkpoint.
+
+`lite`'s networks say how much each dropped thing will be needed. The encoder says whether the
+notes hold the most needed statements, and whether the conversation supports each of their claims.
+"""
+
+import functools
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
+from memgym_envs.rm.encoder.joining import SHAPES, Answers, Reading, read_event
+from memgym_envs.rm.encoder.model import PairEncoder, fetch_base
+from memgym_envs.rm.explanation import Explanation, distortions
+from memgym_envs.rm.lite.scorer import (
+    LiteScorer,
+    checked_arrays,
+    explained_losses,
+    margin_of,
+    missed_risks,
+)
+from memgym_envs.rm.lm.backbone import choose_device
+from memgym_envs.rm.lm.causal import LoraSettings, load_adapter
+from memgym_envs.rm.loading import SETTINGS_FILE, load_folder
+from memgym_envs.rm.rows import MessageList, Pair, checked_pair
+from memgym_envs.utils.imports import require
+from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.json_files import FormatError, check_version
+from memgym_envs.utils.validation import complaint
+
+FORMAT, VERSION = "memgym-rm-encoder", 1
+NEEDS_FILE = "needs.json"  # the weights of a `lite`
+
+
+class EncoderSettings(LoraSettings, frozen=True):
+    """`batch` counts edits, each of which is two or three pairs. `calibration_rows` limits those
+    that have notes to read."""
+
+    base: str = "cross-encoder/nli-deberta-v3-xsmall"
+    weights: Literal["fp32"] = "fp32"
+    max_tokens: int = Field(default=256, ge=32)
+    learning_rate: float = Field(default=8e-4, gt=0, le=1)
+    steps: int = Field(default=740, ge=1)
+    batch: int = Field(default=6, ge=1)
+    calibration_rows: int = Field(default=1000, ge=10)
+
+
+class EncoderScorer(CalibratedScorer):
+    """The model is loaded when a note first needs reading, which drops and copies never do."""
+
+    def __init__(
+        self,
+        lite: LiteScorer,
+        joining: Mapping[str, Array],
+        settings: EncoderSettings,
+        folder: Path,
+        name: str,
+        device: str,
+    ) -> None:
+        self.lite, self.settings, self.name = lite, settings, name
+        self.weights = {**lite.weights, **joining}
+        self.calibration, self.card = Calibration(), {}
+        self._folder, self._wanted_device, self._lock = folder, device, threading.Lock()
+        self._encoder: PairEncoder | None = None
+
+    @functools.cached_property
+    def device(self) -> str:  # type: ignore[override]
+        return choose_device(self._wanted_device)
+
+    @property
+    def encoder(self) -> PairEncoder:
+        with self._lock:
+            if self._encoder is None:
+                base = fetch_base(self.settings.base)
+                encoder = PairEncoder(base, self.device, self.settings.max_tokens)
+                load_adapter(encoder.model, self._folder, merge=True)
+                encoder.load_heads(self._folder)
+                self._encoder = encoder
+            return self._encoder
+
+    def answers(self, readings: Sequence[Reading]) -> Answers:
+        asked = [each.questions for each in readings]
+        questions = [question for each in asked for question in each]
+        margins = self.encoder.read(questions) if questions else np.zeros(0)
+        ends = np.cumsum([len(each) for each in asked], dtype=int)
+        return Answers(readings, np.split(margins, ends)[:-1])
+
+    def margins(self, pairs: Sequence[Pair]) -> Array:
+        answers = self.answers([read_event(pair, self.weights) for pair in pairs])
+        return np.array(margin_of(np, answers.risks(self.weights)))
+
+    def explain(self, before: MessageList, after: MessageList) -> Explanation:
+        """What was lost and what was distorted, with the source lines."""
+        reading = read_event(pair := checked_pair((before, after)), weights := self.weights)
+        answers, lost = self.answers([reading]), reading.lost.copy()
+        lost[list(reading.sought)] = answers.lost(weights)[0, : len(reading.sought)]
+        checked = [each.source for each in reading.claims]
+        sources = [each.sources for each in reading.supports]
+        return Explanation(
+            float(self.calibration.p_safe(margin_of(np, answers.risks(weights)))[0]),
+            explained_losses(pair, reading.items, missed_risks(np, weights, reading.needs, lost)),
+            distortions(zip(checked, sources, answers.falsehoods(weights)[0], strict=True)),
+            tuple(each.source for each in reading.items.claims if each.source not in checked),
+        )
+
+    def save_settings(self, folder: Path) -> None:
+        record = {"format": FORMAT, "version": VERSION, "settings": self.settings.model_dump()}
+        record |= {"joining": {name: self.weights[name].round(4).tolist() for name in SHAPES}}
+        record |= {"card": self.card, "calibration": asdict(self.calibration)}
+        write_atomically(folder / SETTINGS_FILE, json.dumps(record) + "\n")
+
+    @classmethod
+    def load(cls, folder: Path, record: Any, name: str, device: str) -> "EncoderScorer":
+        """`record` is that of the folder's settings. A base that cannot be had is an error now."""
+        check_version(record, FORMAT, VERSION, place := str(folder / SETTINGS_FILE))
+        try:
+            settings = EncoderSettings(**record["settings"])
+            joining = checked_arrays(record["joining"], SHAPES)
+            calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            reason = complaint(error) if isinstance(error, ValidationError) else error
+            raise FormatError(f"{place}: the settings are damaged ({reason}).") from None
+        if not all(map(find_spec, ("torch", "transformers", "peft"))):
+            require("peft", "rm")  # for its message
+        fetch_base(settings.base)
+        lite = LiteScorer.load(folder / NEEDS_FILE, name)
+        scorer = cls(lite, joining, settings, folder, name, device)
+        scorer.calibration, scorer.card = calibration, card
+        return scorer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads it again."""
+        return load_folder, (self._folder, self.name, self._wanted_device, None)
