@@ -12,6 +12,7 @@ from memgym_envs.rm.statements import DENIAL, Difference, statements_of
 
 # The share of a claim's keys that the dropped text must have, for a new note and for an older one.
 _BEARS_ON, _RESTS_ON = 0.25, 0.6
+_MOST_OLDER = 4  # claims, since a file's lines pass through event after event
 _SHORTEST_QUOTE = 20
 _HEADING = re.compile(r"#+ .{1,40}|[^:]{1,40}:\W*|\*\*[^*]{1,40}\*\*|[A-Z][A-Z /&]{2,30}")
 _BULLET = re.compile(r"\s|[-*•]|\d+[.)] ")
@@ -23,6 +24,7 @@ class NoteClaim(NamedTuple):
     text: str  # for a model to read, under its heading
     keys: frozenset[str]
     overlap: float = 0.0  # the share of them that the dropped text has
+    is_new: bool = True
 
     @property
     def bears_on_loss(self) -> bool:
@@ -73,5 +75,8 @@ def own_words(before: MessageList, change: Difference) -> list[NoteClaim]:
         shared = len(claim.keys & gone)
         is_due = not is_older or shared >= max(2, _RESTS_ON * len(claim.keys))
         if is_due and not _is_quoted(claim.source, whole):
-            found[claim.source] = claim._replace(overlap=shared / len(claim.keys))
-    return list(found.values())
+            found[claim.source] = claim._replace(
+                overlap=shared / len(claim.keys), is_new=not is_older
+            )
+    closest = sorted((each for each in found.values() if not each.is_new), key=lambda c: -c.overlap)
+    return [each for each in found.values() if each.is_new or each in closest[:_MOST_OLDER]]

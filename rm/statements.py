@@ -28,7 +28,7 @@ _DATE = re.compile(rf"\b(?:({_MONTH}) (\d\d?)(?:st|nd|rd|th)?|(\d\d?) ({_MONTH})
 _TOKEN = re.compile(r"(?:[A-Z][a-z]+ )*[A-Z][a-z]+(?![\w@-]|\.\w)|[\w.@-]+")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _STEM = 5
-_NOTE_MARKS = ("[memory file ", "[summary of ", "[recalled at ")
+NOTE_MARKS = ("[memory file ", "[summary of ", "[recalled at ")
 RECENT_ACTIONS = 16
 _CACHED_LENGTH = 32_000
 
@@ -121,7 +121,7 @@ def difference(before: MessageList, after: MessageList) -> Difference:
     known = dict(zip(map(id, before), old, strict=True))
     new = dict.fromkeys(known.get(id(message)) or text_of(message) for message in after)
     unchanged = set(old)
-    notes = dict.fromkeys(t for t in new if t not in unchanged or t.startswith(_NOTE_MARKS))
+    notes = dict.fromkeys(t for t in new if t not in unchanged or t.startswith(NOTE_MARKS))
     places = [place for place, text in enumerate(old) if text not in notes]
     texts = [old[place] for place in places]
     return Difference(

@@ -22,6 +22,8 @@ from memgym_envs.memory_spaces.protocols import (
     Transition,
 )
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.rm import Scorer
+from memgym_envs.rm.episode_score import EpisodeScore
 from memgym_envs.wrappers.fixed_reasoner import decide
 
 ActionTrace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
@@ -51,15 +53,24 @@ class SharedPrefix:
         return cast(str | Mapping[str, Any], self.trace[-1][1])
 
 
-def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Info) -> Info:
+def play(
+    env: gym.Env[Any, Any],
+    reasoner: Reasoner,
+    obs: Observation,
+    info: Info,
+    scorer: Scorer | None = None,
+) -> Info:
     """Play to the end from here, and return the episode's figures."""
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
+    prompts = EpisodeScore()
     attribution, turns = Attribution(core), deque[Transition](maxlen=1)
     with core.hooked(Hooks(watch=attribution), Hooks(watch=turns.append)):
         while not info["end_reason"]:
             tokens += (prompt_tokens := int(obs["budget"][0]))
             files = {path: file.text for path, file in core.memory.files.items()}
+            if scorer:
+                prompts.see(core.memory.state.as_messages())
             action = decide(reasoner, obs)
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
             calls = calls_in(checked_action(turns[0].action))
@@ -77,6 +88,7 @@ def play(env: gym.Env[Any, Any], reasoner: Reasoner, obs: Observation, info: Inf
         "steps": info["step"],
         "tokens": tokens,
         "p_safe": p_safe,
+        **({"episode_p_safe": prompts.score(scorer)} if scorer else {}),
         "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
         "figures": {} if is_lost else {**core.track.figures(), **behaviour.figures()},
         "index_tokens": core.memory.count(stored_by(core.memory.strategy)),

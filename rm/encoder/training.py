@@ -121,9 +121,7 @@ def train(
     """Writes a checkpoint to `out`, and returns its card. The same call resumes a killed run."""
     settings = with_whole_path(settings)
     if not all(any(row.kind == WRITTEN for row in rows) for rows in training_set):
-        raise ValueError(
-            "memrm learns from written summaries, which these rows lack. Add --corpus."
-        )
+        raise ValueError("memrm needs written summaries, which these rows lack. Add --corpus.")
 
     def fit(folder: Path, state_file: Path) -> dict[str, Any]:
         encoder = PairEncoder(fetch_base(settings.base), device, settings.max_tokens)

@@ -35,7 +35,7 @@ def train(
     label: Annotated[bool, typer.Option(help="Label the tracks first, in OUT/rows.")] = False,
     base: Annotated[
         str | None,
-        _setting("base", "A causal language model, memrm, or lite, as for --logs alone."),
+        _setting("base", "A causal language model, memrm, or lite for --logs alone."),
     ] = None,
     encoder: Annotated[
         str | None, typer.Option(help=f"With --base memrm, in place of {EncoderSettings().base}.")
@@ -65,9 +65,7 @@ def train(
 ) -> None:
     """Train a scorer on ROWS, on --logs, or with --label from nothing. Run it again to resume."""
     if not (rows or label or logs or corpus):
-        raise ValueError(
-            "Name what to train on: ROWS, --logs, --corpus, or --label for the tracks."
-        )
+        raise ValueError("Name what to train on: ROWS, --logs, --corpus or --label.")
     base = base or (_DEFAULTS.base if rows or label or corpus else "lite")
     given = {"weights": weights, "max_tokens": max_tokens, "steps": steps, "minutes": minutes}
     given |= {"batch": batch, "learning_rate": learning_rate, "rank": rank}

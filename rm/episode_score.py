@@ -1,0 +1,86 @@
+"""One score for an episode: when the agent asked about something, could it see what it had read?
+
+A mean over events favours a memory that loses everything in small pieces, and cannot see that a
+retriever brings things back. So this looks at the prompts themselves.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from memgym_envs.memory_spaces.messages import text_of, used_in_calls
+from memgym_envs.rm.passages import passage
+from memgym_envs.rm.protocol import Scorer, checked_scores
+from memgym_envs.rm.rows import MessageList
+from memgym_envs.rm.statements import NOTE_MARKS, statements_of
+
+MOMENTS = 16  # that are scored
+_RELATED = 6  # earlier statements for each
+_MOST_HOLDERS = 200  # a key in more statements than this points to none of them
+_LONGEST_CUE = 400  # in characters. Of a longer observation, only the lines with a question count
+_RECENT = 4  # messages, which hold the newest step
+
+
+class _Moment(NamedTuple):
+    relevance: float
+    number: int
+    related: list[str]
+    prompt: MessageList
+
+
+class EpisodeScore:
+    """`see` each prompt of an episode in turn, with any memory files as messages, then `score`."""
+
+    def __init__(self) -> None:
+        self._seen, self._statements = set[str](), dict[str, int]()
+        self._holders = defaultdict[str, list[str]](list)
+        self._moments: list[_Moment] = []
+        self._number = 0
+
+    def _related(self, cue: str) -> list[tuple[float, str]]:
+        """Earlier statements, each with the share of the cue's keys that it has, by rarity."""
+        shares, whole = defaultdict[str, float](float), 0.0
+        for key in sorted(passage(cue).keys):
+            holders = self._holders.get(key, [])
+            whole += (rarity := math.log(1 + len(self._statements) / (len(holders) + 1)))
+            for statement in holders if len(holders) <= _MOST_HOLDERS else ():
+                shares[statement] += rarity
+        # A cue of a few common words, such as "open", asks for nothing.
+        whole += math.log(2 + len(self._statements))
+        return heapq.nlargest(_RELATED, ((share / whole, each) for each, share in shares.items()))
+
+    def see(self, prompt: MessageList) -> None:
+        cues, said = [], []
+        steps = [each for each in prompt if not text_of(each).startswith(NOTE_MARKS)]
+        for message in steps[-_RECENT:] if self._number else steps:
+            if (text := text_of(message)) in self._seen or message.get("role") == "system":
+                continue
+            self._seen.add(text)
+            if message.get("role") == "assistant":
+                cues.append(used_in_calls(message)[:_LONGEST_CUE])
+                continue
+            lines = [line for line in text.split("\n") if "?" in line or len(text) <= _LONGEST_CUE]
+            cues.append(" ".join(e.text for e in statements_of("\n".join(lines)))[:_LONGEST_CUE])
+            said += statements_of(text)
+        self._number += 1
+        if related := max(map(self._related, cues), default=[]):
+            moment = _Moment(related[0][0], self._number, [each for _, each in related], prompt)
+            self._moments = heapq.nlargest(MOMENTS, [*self._moments, moment])
+        for each in (each.text for each in said if each.text not in self._statements):
+            self._statements[each] = self._number
+            for key in passage(each).keys:
+                self._holders[key].append(each)
+
+    def score(self, scorer: Scorer) -> float | None:
+        """The mean P(SAFE) of having only the prompt, and not what was said on the matter in hand.
+        None if no step bore on an earlier one."""
+        pairs = []
+        for _, _, related, prompt in self._moments:
+            said = [
+                {"role": "user", "content": e}
+                for e in sorted(related, key=self._statements.__getitem__)
+            ]
+            pairs.append(([*prompt[:2], *said, *prompt[2:]], prompt))
+        scores = checked_scores(scorer, pairs)
+        return sum(scores) / len(scores) if scores else None
