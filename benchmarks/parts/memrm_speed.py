@@ -20,20 +20,15 @@ WHOLE_PASSES = 4  # on a CPU, where each takes many seconds
 UNCUT_ROWS = 120
 
 
-def events():
+def events(strategy="summary", difficulty="medium"):
     """Of DR episodes at the default budget, in the order in which they happen."""
-    changes = []
-    with make_env(
-        "MemGym/DR-v0", {"split": "test", "difficulty": "medium"}, "summary", NO_MODELS
-    ) as env:
+    changes, options = [], {"split": "test", "difficulty": difficulty}
+    with make_env("MemGym/DR-v0", options, strategy, NO_MODELS) as env:
         bare(env).attach("events", Hooks(watch=lambda turn: changes.extend(turn.changes)))
         for seed in range(EVENTS):
             if len(changes) < EVENTS:
-                play(
-                    env,
-                    reasoner_for("MemGym/DR-v0", "summary", env, NO_MODELS),
-                    *env.reset(seed=seed),
-                )
+                reasoner = reasoner_for("MemGym/DR-v0", strategy, env, NO_MODELS)
+                play(env, reasoner, *env.reset(seed=seed))
     return [change.pair() for change in changes[:EVENTS]]
 
 

@@ -30,3 +30,22 @@ def save_random(folder, config, tokenizer, device="cpu", dtype=torch.float32):
         transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def save_random_encoder(folder, texts, labels=("contradiction", "entailment", "neutral"), **shape):
+    """A DeBERTa for natural language inference, of the default base's kind."""
+    tokenizer = learnt_tokenizer(texts, shape.pop("vocabulary", 600))
+    config = transformers.DebertaV2Config(
+        vocab_size=shape.pop("vocab_size", len(tokenizer)),
+        id2label=dict(enumerate(labels)),
+        relative_attention=True,
+        position_biased_input=False,
+        share_att_key=True,
+        pos_att_type=["p2c", "c2p"],
+        **TINY | {"intermediate_size": 64, "position_buckets": 16} | shape,
+    )
+    config.pooler_hidden_size = config.hidden_size
+    torch.manual_seed(0)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
