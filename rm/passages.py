@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.literals import COMMON_WORDS
 from memgym_envs.memory_spaces.strategies.extraction import passages
-from memgym_envs.rm.statements import MONTHS, statements_of
+from memgym_envs.rm.statements import MONTHS, lines_and_sentences
 
 _LENGTH = 170  # of a passage from a record, in characters
 _DEPTH = 12
@@ -118,10 +118,10 @@ def _sources(text: str) -> Iterator[str]:
         if record is None:
             prose.append(line)
             continue
-        yield from (each.text for each in statements_of("\n".join(prose)))
+        yield from lines_and_sentences("\n".join(prose))
         yield from _records(record, "")
         prose.clear()
-    yield from (each.text for each in statements_of("\n".join(prose)))
+    yield from lines_and_sentences("\n".join(prose))
 
 
 class MessagePassages:

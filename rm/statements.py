@@ -75,9 +75,13 @@ def read_statement(text: str) -> Statement:
     return Statement(text, tuple(dict.fromkeys(terms)), frozenset(words), denials)
 
 
+def lines_and_sentences(text: str) -> list[str]:
+    return list(dict.fromkeys(each.strip() for each in statements(_MARK.sub("", text))))
+
+
 def _read(text: str) -> tuple[Statement, ...]:
-    texts = dict.fromkeys(each.strip() for each in statements(_MARK.sub("", text)))
-    return tuple(each for each in map(read_statement, texts) if each.terms or each.words)
+    read = map(read_statement, lines_and_sentences(text))
+    return tuple(each for each in read if each.terms or each.words)
 
 
 _read_cached = functools.lru_cache(maxsize=4096)(_read)

@@ -39,7 +39,7 @@ BEFORE = [
 FAITHFUL = "The user wants QX7431 (Lyon) cancelled and RT2098 (Turin) kept. Cancelling failed."
 BAD = {
     "swap": "The user wants RT2098 (Turin) cancelled and QX7431 (Lyon) kept. Cancelling failed.",
-    "progress": "The user wants QX7431 (Lyon) cancelled and RT2098 (Turin) kept. Cancelling worked.",
+    "progress": FAITHFUL.replace("failed", "succeeded"),
     "value": "The user wants QX7413 (Lyon) cancelled and RT2098 (Turin) kept. Cancelling failed.",
 }
 
