@@ -30,7 +30,7 @@ def rows_from_log(episode: LoggedEpisode, drops: int, rng: random.Random) -> Ite
     """Harmful: a later tool call uses an identifier, date or amount that only the dropped turns
     held, and that nobody has repeated in between."""
     messages = episode.messages
-    starts = _turn_starts(messages, "user")
+    starts = _turn_starts(messages, "user") or _turn_starts(messages, "assistant")
     held = [literals(text_of(message)) for message in messages]
     used = [literals(used_in_calls(m)) if m["role"] == "assistant" else {} for m in messages]
     for _ in range(drops if len(starts) > 2 else 0):
