@@ -10,8 +10,7 @@ from memgym_envs.rm.passages import passage, passages_of
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import DENIAL, Difference, statements_of
 
-# The share of a claim's keys that the dropped text must have, for a new note and for an older one.
-_BEARS_ON, _RESTS_ON = 0.25, 0.6
+_RESTS_ON = 0.6  # the share of an older claim's keys that the dropped text must have
 _MOST_OLDER = 4  # claims, since a file's lines pass through event after event
 _SHORTEST_QUOTE = 20
 _HEADING = re.compile(r"#+ .{1,40}|[^:]{1,40}:\W*|\*\*[^*]{1,40}\*\*|[A-Z][A-Z /&]{2,30}")
@@ -25,10 +24,6 @@ class NoteClaim(NamedTuple):
     keys: frozenset[str]
     overlap: float = 0.0  # the share of them that the dropped text has
     is_new: bool = True
-
-    @property
-    def bears_on_loss(self) -> bool:
-        return self.overlap >= _BEARS_ON
 
 
 def _claims_in(note: str) -> Iterator[NoteClaim]:

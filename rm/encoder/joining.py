@@ -46,7 +46,7 @@ def read_event(pair: Pair, weights: Weights) -> Reading:
     likeliest = set(sorted(items.claims, key=lambda each: -each.overlap)[:MOST_CLAIMS])
     claims, index = [each for each in items.claims if each in likeliest], EvidenceIndex(change)
     statements = set(range(len(items.literals), len(needs))).difference(items.copied)
-    is_summary = any(each.is_new and each.bears_on_loss for each in claims)
+    is_summary = any(each.is_new for each in claims)
     sought = sorted(statements, key=lambda n: (-needs[n], n))[: MOST_SOUGHT * is_summary]
     return Reading(items, needs, lost, claims, list(map(index.support, claims)), sought)
 

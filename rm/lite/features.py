@@ -57,10 +57,6 @@ class LostItems(NamedTuple):
     versions: Sequence[str] = ()  # for each traced statement, the note that is most like it
     claims: Sequence[NoteClaim] = ()
 
-    @property
-    def is_unread(self) -> bool:
-        """Whether notes speak of what went in words that patterns cannot check."""
-        return any(each.bears_on_loss for each in self.claims)
 
 
 class _Wording:

@@ -21,6 +21,7 @@ OF_LITERAL = (
     *KINDS,
     *("from_user", "from_assistant", "from_call", "from_tool", "mentions", "neighbour_in_talk"),
     *("form_count", "form_rank", "form_in_calls", "form_in_talk", "is_recent_neighbour"),
+    *("has_key", "key_names_id", "key_in_calls", "record_named_lately"),
 )
 OF_MESSAGE = (
     *("age", "is_newest", "holder_size", "holder_in_talk", "holder_talk_age", "holder_is_output"),
@@ -36,6 +37,8 @@ _CLOSING = re.compile(r"thank|bye|that's all")
 _AGREEING = re.compile(r"\byes\b|go ahead|proceed|confirm")
 _ASKING = re.compile(r"confirm|proceed|provide")
 _MEMORY_BLOCK = re.compile(r"(?m)^`{3,}memory\n.*\n`{3,}$|\A\(no action\)\Z")
+_KEYED = re.compile(r"""([A-Za-z]\w{0,40})["']? ?[:=] ?\[?["']?#?([\w.@-]+)""")
+_NAMES_ID = re.compile(r"(?:^|_)(?:id|number|code|path|file)s?$")
 _CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
@@ -52,6 +55,11 @@ class MessageText:
 
     def forms(self) -> list[str]:
         return [_form(name) if shape == "id" else shape for name, shape in self.shapes.items()]
+
+    @functools.cached_property
+    def keys(self) -> dict[str, str]:
+        """For each value in a record or among arguments, the name of its field."""
+        return {value: key.lower().removesuffix("s") for key, value in _KEYED.findall(self.text)}
 
     @functools.cached_property
     def details(self) -> tuple[list[str], dict[str, tuple[str, int, int]], dict[str, int]]:
@@ -101,6 +109,7 @@ class Relevance:
         self.called: set[str] = set()
         self.talked: dict[str, int] = {}  # the last turn at which a literal was said, not printed
         self.call_forms: list[str] = []
+        self.call_keys: set[str] = set()
         self.talk_forms: list[str] = []
         self.turns = self.calls = 0
         self.in_call = self.by_commands = answered = False
@@ -146,6 +155,7 @@ class Relevance:
         self.by_commands |= not message.get("tool_calls") or "command" in used[:12]
         self.called.update((arguments := analysed(used)).names)
         self.call_forms += set(arguments.forms())
+        self.call_keys.update(arguments.keys.values())
         return CALL
 
     def about_message(self, index: int) -> tuple[float, ...]:
@@ -177,6 +187,7 @@ class Relevance:
         speakers = {self.speakers[index] for index in holders}
         near = order[max(0, place - 2) : place + 3]
         said = [self.talked[other] for other in near if other != name and other in self.talked]
+        key = text.keys.get(name, "")
         return [
             *ONE_HOT[text.shapes[name]],
             USER in speakers,
@@ -190,4 +201,8 @@ class Relevance:
             math.log1p(self.in_calls.get(form, 0)),
             math.log1p(self.in_talk.get(form, 0)),
             bool(said) and self.turns - max(said) <= 2,
+            bool(key),
+            bool(_NAMES_ID.search(key)),
+            key in self.call_keys,
+            any(self.turns - self.talked.get(each, -9) <= 2 for each in order[:2] if each != name),
         ]

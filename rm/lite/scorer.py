@@ -28,8 +28,6 @@ FORMAT, VERSION = "memgym-rm-lite", 3
 _STEEPENING = 1.5
 MIN_RISK = 1e-4
 _DISTORTED = OF_RETENTION.index("is_distorted")
-# Shared among one message's values, any of which the networks may rate at 0 on a strange task.
-_LEAST_NEED_OF_VALUES = 0.25
 _IS_VALUE = [place for place, name in enumerate(FEATURES["literal"]) if name in VALUE_SHAPES]
 _PEERS = FEATURES["literal"].index("holder_size")
 _OUTPUTS = {"literal": 1, "statement": 1, "fate": 2}
@@ -40,7 +38,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 def shapes(widths: Mapping[str, int]) -> Shapes:
     found: Shapes = dict.fromkeys(("lexicon", "task_lexicon"), (LEXICON, EMBEDDING_SIZE))
-    found |= {"need_in_lies": (), "credit": (), "coverage": (2,), "doubt": ()}
+    found |= {"need_in_lies": (), "credit": (), "coverage": (2,), "doubt": (), "least_need": ()}
     for part, outputs in _OUTPUTS.items():
         width = widths[part]
         inputs = len(FEATURES[part]) + 2 * EMBEDDING_SIZE * (part == "statement")
@@ -88,8 +86,9 @@ def item_risks(lib: Any, weights: Mapping[str, Any], items: LostItems) -> tuple[
     count, rates = len(items.literals), weights["coverage"].clip(0)
     covered = rates[0] * items.covered[:count] ** 4, rates[1] * items.covered[count:] ** 2
     lost = lost * lib.exp(-lib.concatenate(covered))
+    # Shared among one message's values, any of which the networks may rate at 0 on a strange task.
     shares = items.literals[:, _IS_VALUE].sum(1) * lib.exp(-items.literals[:, _PEERS])
-    least = lib.concatenate([_LEAST_NEED_OF_VALUES * shares, lib.zeros_like(needs[len(shares) :])])
+    least = lib.concatenate([weights["least_need"] * shares, lib.zeros_like(needs[len(shares) :])])
     return softplus(lib, needs) + least, lost, misleads
 
 
@@ -113,9 +112,19 @@ def explained_losses(pair: Pair, items: LostItems, risks: Array) -> tuple[LostLi
     return lost_lines(*pair, dict(named[count:]), dict(named[:count]))
 
 
-def _upgraded(weights: Mapping[str, Any], version: int) -> Mapping[str, Any]:
-    """Version 2 neither counted a note's keys nor doubted its own words."""
-    return {**weights, "coverage": [0, 0], "doubt": 0} if version == 2 else weights
+def _upgraded(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The weights, with zeros for all that version 2 lacked, so that it scores as it did."""
+    features = {part: tuple(names) for part, names in record["features"].items()}
+    weights = dict(record["weights"])
+    if record["version"] == 2:
+        rows = dict(zip(features["literal"], weights["literal_hidden"], strict=True))
+        unused = [0] * len(weights["literal_hidden_bias"])
+        weights |= {"literal_hidden": [rows.pop(name, unused) for name in FEATURES["literal"]]}
+        weights |= {"coverage": [0, 0], "doubt": 0, "least_need": 0.25}
+        features["literal"] = (*FEATURES["literal"], *rows)
+    if features != FEATURES:
+        raise ValueError("the features are not this version's")
+    return weights
 
 
 def _record_in(path: Path) -> Any:
@@ -139,7 +148,7 @@ class LiteScorer(CalibratedScorer):
     def _margin(self, items: LostItems) -> float:
         needs, lost, misleads = item_risks(np, self.weights, items)
         risk = missed_risks(np, self.weights, needs, lost).sum() + misleads.sum()
-        return float(margin_of(np, risk + self.weights["doubt"].clip(0) * items.is_unread))
+        return float(margin_of(np, risk + self.weights["doubt"].clip(0) * bool(items.claims)))
 
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, as far as patterns can tell."""
@@ -150,7 +159,7 @@ class LiteScorer(CalibratedScorer):
             float(self.calibration.p_safe(self.margins_of([items]))[0]),
             explained_losses(pair, items, missed_risks(np, self.weights, needs, lost)),
             distortions(zip(items.versions, sources, misleads, strict=True)),
-            tuple(each.source for each in items.claims if each.bears_on_loss),
+            tuple(each.source for each in items.claims),
         )
 
     def margins_of(self, examples: Iterable[LostItems]) -> Array:
@@ -176,9 +185,7 @@ class LiteScorer(CalibratedScorer):
                 "with: memgym rm train ROWS --base lite"
             )
         try:
-            if {part: tuple(names) for part, names in record["features"].items()} != FEATURES:
-                raise ValueError("the features are not this version's")
-            stored = _upgraded(record["weights"], record["version"])
+            stored = _upgraded(record)
             expected = shapes({part: len(stored[f"{part}_hidden_bias"]) for part in FEATURES})
             calibration = Calibration.read(record["calibration"])
             card = copy.deepcopy(dict(record["card"]))

@@ -23,6 +23,8 @@ BATCH = 128
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
+LEAST_NEED = 0.1
+TRACK_REPEATS = 3  # of a row from a live episode, since logs give theirs far more cheaply
 SALIENCE = 1.0  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 
@@ -48,7 +50,10 @@ def _blamed(row: Row, lost_items: LostItems) -> list[bool]:
     """Where a harmful row says what was needed, the other items were not."""
     if not row.harmful or row.distorts:
         return [False] * len(lost_items.items)
-    return found if any(found := _named(row, lost_items)) else [True] * len(found)
+    found, count = _named(row, lost_items), len(lost_items.literals)
+    if row.reasoner == "logged" and row.method == "drop" and any(found[:count]):
+        return found[:count] + [False] * (len(found) - count)  # a later call used the value itself
+    return found if any(found) else [True] * len(found)
 
 
 def _salient(row: Row, lost_items: LostItems) -> list[bool]:
@@ -97,7 +102,7 @@ def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
         by_item(_blamed),
         by_item(_salient),
         torch.tensor([row.harmful for row in rows]),
-        torch.tensor([each.is_unread for each in examples]),
+        torch.tensor([bool(each.claims) for each in examples]),
         torch.tensor([row.kind == WRITTEN and row.method in OMISSIONS for row in rows]),
     )
 
@@ -152,6 +157,7 @@ def fit(
     groups = [
         {"params": [weights[k].requires_grad_()], "weight_decay": v} for k, v in decays.items()
     ]
+    weights["least_need"] = torch.tensor(LEAST_NEED)  # chosen, and not learnt
     optimiser, steps = torch.optim.AdamW(groups), min(STEPS, EPOCHS * len(batches))
     for step in range(steps):
         if not step % len(batches):
@@ -177,6 +183,7 @@ def train(
         examples[id(row)] = find_lost_items(row.pair)
         progress("reading rows", done, len(rows))
     train, held_out = map(evened, training_set)
+    train += [row for row in train if row.source.startswith("MemGym/")] * (TRACK_REPEATS - 1)
     model = fit(train, [examples[id(row)] for row in train], seed, progress)
     margins = model.margins_of(examples[id(row)] for row in held_out)
     model.calibration = calibrate(training_set.train, held_out, margins)
