@@ -8,13 +8,14 @@ from typing import NamedTuple
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.rm.passages import passage, passages_of
 from memgym_envs.rm.rows import MessageList
-from memgym_envs.rm.statements import DENIAL, Difference, statements_of
+from memgym_envs.rm.statements import DENIAL, Difference, Statement, statements_of
 
 _RESTS_ON = 0.6  # the share of an older claim's keys that the dropped text must have
 _MOST_OLDER = 4  # claims, since a file's lines pass through event after event
 _SHORTEST_QUOTE = 20
 _HEADING = re.compile(r"#+ .{1,40}|[^:]{1,40}:\W*|\*\*[^*]{1,40}\*\*|[A-Z][A-Z /&]{2,30}")
 _BULLET = re.compile(r"\s|[-*•]|\d+[.)] ")
+_JOINS = re.compile(r"[:=>→]")
 _MARK = re.compile(r"\[[^\]]*\]")
 
 
@@ -24,6 +25,11 @@ class NoteClaim(NamedTuple):
     keys: frozenset[str]
     overlap: float = 0.0  # the share of them that the dropped text has
     is_new: bool = True
+
+
+def _says_something(statement: Statement) -> bool:
+    """A bare list of values does not."""
+    return bool(statement.words or statement.denials or _JOINS.search(statement.text))
 
 
 def _claims_in(note: str) -> Iterator[NoteClaim]:
@@ -37,7 +43,8 @@ def _claims_in(note: str) -> Iterator[NoteClaim]:
         elif not (spans_paragraphs or _BULLET.match(line)):
             heading = ""
         for each in statements_of(line):
-            if (read := passage(each.text)).keys and not _MARK.fullmatch(each.text):
+            read = passage(each.text)
+            if read.keys and (heading or _says_something(each)) and not _MARK.fullmatch(each.text):
                 yield NoteClaim(each.text, heading + read.text, read.keys)
 
 

@@ -64,12 +64,24 @@ def test_stored_tasks_can_still_be_solved(track, file):
 
 @pytest.mark.parametrize(
     ("name", "margin"),
-    [("lite-v2.json", -2.027), pytest.param("rm-causal-v1", -0.215, marks=pytest.mark.heavy)],
+    [
+        ("lite-v2.json", -2.027),
+        ("rm-encoder-v1/needs.json", -2.027),
+        pytest.param("rm-causal-v1", -0.215, marks=pytest.mark.heavy),
+    ],
 )
 def test_stored_scorers_score_as_they_did(name, margin, monkeypatch):
     monkeypatch.chdir(SAMPLES / "rm-causal-v1")  # it names its base as a folder there
     scorer = rm.load(SAMPLES / name, "cpu")
     assert scorer.margins([(BEFORE, BEFORE[1:])])[0] == pytest.approx(margin, abs=2e-3)
+
+
+@pytest.mark.heavy
+def test_a_stored_memrm_reads_a_summary_as_it_did(monkeypatch):
+    monkeypatch.chdir(SAMPLES / "rm-encoder-v1")
+    after = [{"role": "user", "content": "Keep QX7431."}, BEFORE[1]]
+    margins = rm.load(SAMPLES / "rm-encoder-v1", "cpu").margins([(BEFORE, after)])
+    assert margins[0] == pytest.approx(-1.106, abs=2e-3)
 
 
 def in_viewer(name, folder):

@@ -50,7 +50,7 @@ class EncoderSettings(LoraSettings, frozen=True):
     learning_rate: float = Field(default=8e-4, gt=0, le=1)
     steps: int = Field(default=740, ge=1)
     batch: int = Field(default=6, ge=1)
-    calibration_rows: int = Field(default=1000, ge=10)
+    calibration_rows: int = Field(default=800, ge=10)
 
 
 class EncoderScorer(CalibratedScorer):

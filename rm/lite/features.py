@@ -58,7 +58,6 @@ class LostItems(NamedTuple):
     claims: Sequence[NoteClaim] = ()
 
 
-
 class _Wording:
     """What is worked out once for a message."""
 

@@ -23,8 +23,9 @@ BATCH = 128
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
-LEAST_NEED = 0.1
-TRACK_REPEATS = 3  # of a row from a live episode, since logs give theirs far more cheaply
+LEAST_NEED, COVERAGE = 0.1, (1.5, 1.5)
+DOUBT = 0.25  # the risk of a note in its own words, which patterns cannot check
+TRACK_REPEATS = 2  # of a row from a live episode, since logs give theirs far more cheaply
 SALIENCE = 1.0  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 
@@ -35,7 +36,7 @@ class _Batch(NamedTuple):
     blamed: Any  # for each item, whether it may be the cause of its row's harm
     salient: Any  # and whether the writer of a faithful summary marked it as needed
     harmful: Any
-    unread: Any
+    has_claims: Any
     omits: Any  # whether a row's harm is known to come from what its summary leaves out
 
 
@@ -118,7 +119,7 @@ def _loss(weights: dict[str, Any], batch: _Batch) -> Any:
     blamed, others = (by_row(needs * lost * each) for each in (batch.blamed, ~batch.blamed))
     factor = discount(torch, weights, blamed + others, by_row(needs))
     misleading = by_row(misleads, batch.owners[batch.lost_items.traced])
-    misleading = misleading + weights["doubt"].clip(0) * batch.unread
+    misleading = misleading + weights["doubt"].clip(0) * batch.has_claims
     blamed = factor * blamed + MIN_RISK + misleading * ~batch.omits
     by_item = factor * others + torch.where(batch.harmful, -(-(-blamed).expm1()).log(), blamed)
     # Items are needed together, so the sum of their risks has to be fitted to the rows as well.
@@ -150,14 +151,14 @@ def fit(
     for name in ("literal_output_bias", "statement_output_bias"):
         weights[name] += _FIRST_LOGIT
     weights["fate_output_bias"][1] = _FIRST_LOGIT
-    weights["coverage"] += 1
     weights["doubt"] += 0.5
     decays = {name: WEIGHT_DECAY * (each.dim() == 2) for name, each in weights.items()}
     decays |= dict.fromkeys(("lexicon", "task_lexicon"), LEXICON_DECAY)
     groups = [
         {"params": [weights[k].requires_grad_()], "weight_decay": v} for k, v in decays.items()
     ]
-    weights["least_need"] = torch.tensor(LEAST_NEED)  # chosen, and not learnt
+    # Chosen on the calibration split. Templates that lie in the same words would teach no coverage.
+    weights |= {"least_need": torch.tensor(LEAST_NEED), "coverage": torch.tensor(COVERAGE)}
     optimiser, steps = torch.optim.AdamW(groups), min(STEPS, EPOCHS * len(batches))
     for step in range(steps):
         if not step % len(batches):
@@ -169,6 +170,8 @@ def fit(
         torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
         optimiser.step()
         progress("training", step + 1, steps)
+    # Half of the written rows are bad, and far fewer of the summaries that agents really write.
+    weights["doubt"] = torch.tensor(DOUBT)
     rounded: dict[str, Array] = {
         k: v.detach().double().numpy().round(3) for k, v in weights.items()
     }
@@ -182,7 +185,9 @@ def train(
     for done, row in enumerate(rows, 1):
         examples[id(row)] = find_lost_items(row.pair)
         progress("reading rows", done, len(rows))
-    train, held_out = map(evened, training_set)
+    train = evened(training_set.train)
+    held_out = [row for row in training_set.calibration if row.kind != WRITTEN]
+    held_out = held_out or evened(training_set.calibration)
     train += [row for row in train if row.source.startswith("MemGym/")] * (TRACK_REPEATS - 1)
     model = fit(train, [examples[id(row)] for row in train], seed, progress)
     margins = model.margins_of(examples[id(row)] for row in held_out)

@@ -42,7 +42,7 @@ def test_retraining_beats_the_baselines_on_tasks_it_never_saw(rows, tmp_path):
 
 @pytest.mark.parametrize("role", ["system", "user"])
 def test_on_real_logs_facts_raise_p_safe_and_junk_does_not(rows, role):
-    lite = rm.load()
+    lite = rm.load("lite")
     harmful = [row for row in rows if row.harmful][:150]
     plain = lite.score(pairs(harmful))
 
@@ -66,11 +66,11 @@ def test_lite_is_small_and_takes_any_agents_messages():
         {"role": "assistant", "content": [{"type": "tool_use", "input": {"id": "W5544332"}}]},
         {"role": "user", "content": [{"type": "tool_result", "content": "ok"}]},
     ]
-    lost, kept, nothing = rm.load().score([(before, before[3:]), (before, before), ([], [])])
+    lost, kept, nothing = rm.load("lite").score([(before, before[3:]), (before, before), ([], [])])
     assert 0 < lost < kept == nothing <= 1
-    assert rm.load().score([]).shape == (0,)
+    assert rm.load("lite").score([]).shape == (0,)
     with pytest.raises(TypeError, match="For one pair"):
-        rm.load().score((before, before))
+        rm.load("lite").score((before, before))
 
 
 def test_a_bad_scorer_names_the_cause(tmp_path):
@@ -118,12 +118,12 @@ def test_weights_of_the_first_version_are_refused(tmp_path):
 
 def test_lite_sees_what_a_count_of_literals_misses(labelled):
     test = [row for row in rm.read_rows(labelled) if row.split == "test" and row.method in FOOLING]
-    report = evaluate(test, rm.load().score([row.pair for row in test]))
+    report = evaluate(test, rm.load("lite").score([row.pair for row in test]))
     assert report["auroc"] > 0.7 > report["baselines"]["lost_literals"]  # on under twenty rows
 
 
 def test_the_selection_rule_trusts_the_sure_and_the_familiar(labelled):
-    rows, lite = [row for row in rm.read_rows(labelled) if row.split == "test"], rm.load()
+    rows, lite = [row for row in rm.read_rows(labelled) if row.split == "test"], rm.load("lite")
     found = summary(score_rows(rows, lite))
     assert 0.3 < found["coverage"] < 1
     assert found["covered_risk"] < found["risk"]

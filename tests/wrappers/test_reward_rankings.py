@@ -7,6 +7,7 @@ reward and live as long, and only the shaping parts them.
 import functools
 import itertools
 import json
+import os
 
 import gymnasium as gym
 import pytest
@@ -19,6 +20,8 @@ from memgym_envs.tracks.amemgym.language import language
 from memgym_envs.wrappers import MemRMReward
 
 pytestmark = pytest.mark.heavy
+# On a CPU, memrm takes about a second for each summary, and these episodes write thousands.
+SCORER = os.environ.get("MEMGYM_TEST_SCORER", "lite")
 
 # How each track's episode is given up. AMemGym's cannot be.
 QUITTING = {
@@ -79,7 +82,7 @@ class Earnings(gym.Wrapper):
     """Shapes, and keeps what each step earned."""
 
     def __init__(self, env, facts):
-        super().__init__(MemRMReward(env, facts=facts))
+        super().__init__(MemRMReward(env, SCORER, facts=facts))
         self.earned = []
 
     def step(self, action):
@@ -155,7 +158,10 @@ def check_faithful_notes_lead(game, facts=True):
 
 @pytest.mark.parametrize(("track", "facts"), CASES)
 def test_faithful_notes_beat_every_other_way_and_quitting_at_any_point(track, facts):
-    check_faithful_notes_lead(game_of(track), facts)
+    # By default many lines could be asked about, so to a scorer alone they are no trivia.
+    preset = None if facts else {"DR": "medium", "AMemGym": "paper"}.get(track)
+    options = {"difficulty": preset, "memory_budget": 2000} if preset else {}
+    check_faithful_notes_lead(game_of(track, **options), facts)
 
 
 def test_the_scorer_manages_alone_on_a_docker_task(docker, tmp_path):
@@ -234,7 +240,7 @@ def test_a_fact_is_paid_for_wherever_it_is_held(holder):
 
 def test_what_overflow_took_is_not_charged_to_a_later_operation():
     """On CodeQA a real policy cannot know the questions, so its notes outgrow the context."""
-    with MemRMReward(gym.make("MemGym/CodeQA-v0", difficulty="medium")) as env:
+    with MemRMReward(gym.make("MemGym/CodeQA-v0", difficulty="medium"), SCORER) as env:
         reader, (obs, info), reasons = embedded_reasoner(env.spec.id, env), env.reset(seed=4), []
         while not info["end_reason"]:
             page = newest_page(env.unwrapped, reader, obs)
@@ -254,7 +260,7 @@ def test_asserting_every_value_earns_nothing(form):
 
 def test_a_fork_off_the_record_changes_no_reward():
     def rewards(forks):
-        with MemRMReward(gym.make("MemGym/AMemGym-v0")) as env:
+        with MemRMReward(gym.make("MemGym/AMemGym-v0"), SCORER) as env:
             obs, earned = env.reset(seed=0)[0], []
             for _ in range(32):
                 page = newest_page(env.unwrapped, None, obs)

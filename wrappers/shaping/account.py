@@ -15,7 +15,7 @@ _LIE, _FULL_MEMORY = 0.1, 0.5
 # with each piece that was carried.
 _FREE_ROOM, _FREE_FOR_A_PIECE = 1 / 8, 1 / 4
 # A scorer gives every statement some chance, and many doubtful ones must not outweigh a likely one.
-_SURE_NEED, _SHARPNESS = 0.75, 6
+_SURE_NEED, _SHARPNESS = 0.4, 6
 _ROUNDING = 1e-6
 
 
