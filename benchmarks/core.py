@@ -86,7 +86,7 @@ def recording():
 
 def lite():
     pairs = [copy.deepcopy((row.before, row.after)) for row in label([log_folder()], drops=10)]
-    scorer = rm.load()
+    scorer = rm.load("lite")
 
     def forget():
         by_statement = statements.read_statement, statements._read_cached

@@ -89,7 +89,9 @@ class Trial:
         return self.kept(["people", sizes], lambda: memrm_people.measure(*given))
 
     def ranking(self):
-        return memrm_ranking.agreement(self.scorer, self.options.episodes, self.kept)
+        return memrm_ranking.agreement(
+            self.options.episodes, self.kept, "test" if self.options.split == "test" else "train"
+        )
 
     def speed(self):
         """Events a second of CPU time, one call for each, in the order in which they happen."""
@@ -125,8 +127,11 @@ def targets_of(found):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--rows", default="runs/rows", help="what memgym rm label wrote")
+    parser.add_argument(
+        "--rows", nargs="+", default=["runs/rows"], help="what memgym rm label wrote"
+    )
     parser.add_argument("--scorers", default="memrm,lite", help="the first has the targets")
+    parser.add_argument("--split", choices=("test", "calibration"), default="test")
     parser.add_argument("--parts", default=",".join(PARTS))
     parser.add_argument("--track-rows", type=int, default=300)
     parser.add_argument("--summedits", type=int, default=300, help="of its 1,188 test summaries")
@@ -138,11 +143,11 @@ def main():
     if not set(parts) <= set(PARTS):
         sys.exit(f"--parts takes {', '.join(PARTS)}.")
     needs_rows = {"summaries", "drops"} & set(parts)
-    if needs_rows and not Path(options.rows).exists():
+    if needs_rows and not all(Path(each).exists() for each in options.rows):
         sys.exit(
             f"There are no rows at {options.rows}. docs/results/memrm.md says how to make them."
         )
-    rows = in_split(rm.read_rows(options.rows), "test") if needs_rows else []
+    rows = in_split(rm.read_rows(*options.rows), options.split) if needs_rows else []
     found = {}
     for name in options.scorers.split(","):
         trial = Trial(name, rows, journal, options)

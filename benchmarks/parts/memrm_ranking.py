@@ -1,4 +1,4 @@
-"""Whether strategies rank by their episodes' P(SAFE) as they do by their scores."""
+"""Whether strategies rank by the share that was in view as they do by their scores."""
 
 import numpy as np
 from parts.report import counter
@@ -29,24 +29,24 @@ TRACKS = {
 }
 
 
-def episode(env_id, strategy, seed, split, scorer):
+def episode(env_id, strategy, seed, split):
     options = TRACKS[env_id] | {"split": split, "memory_budget": 2000}
     with make_env(env_id, options, strategy, NO_MODELS) as env:
         reasoner = reasoner_for(env_id, strategy, env, NO_MODELS)
-        figures = play(env, reasoner, *env.reset(seed=seed), scorer)
-    return figures["score"], figures["episode_p_safe"]
+        figures = play(env, reasoner, *env.reset(seed=seed), in_view=True)
+    return figures["score"], figures["in_view"]
 
 
-def agreement(scorer, episodes, kept, split="test"):
+def agreement(episodes, kept, split="test"):
     """`kept(key, work)` gives the stored result of that work, or else does it."""
-    tracks, show = {}, counter(f"ranking with {scorer.name}")
+    tracks, show = {}, counter("ranking")
     for number, env_id in enumerate(TRACKS):
         table = {}
         for place, name in enumerate(STRATEGIES, 1):
             jobs = [(env_id, name, seed, split) for seed in range(episodes)]
-            played = [kept(job, lambda job=job: episode(*job, scorer)) for job in jobs]
+            played = [kept(job, lambda job=job: episode(*job)) for job in jobs]
             table[name] = np.nanmean(np.array(played, float), 0).round(3).tolist()
             show(number * len(STRATEGIES) + place, len(TRACKS) * len(STRATEGIES))
         spearman = float(spearmanr(*zip(*table.values(), strict=True)).statistic)
-        tracks[env_id] = {"spearman": round(spearman, 2), "score_and_p_safe": table}
+        tracks[env_id] = {"spearman": round(spearman, 2), "score_and_in_view": table}
     return tracks | {"mean_spearman": float(np.mean([t["spearman"] for t in tracks.values()]))}

@@ -11,6 +11,7 @@ import gymnasium as gym
 from memgym_envs.env import MemoryEnv
 from memgym_envs.harness.metrics.behaviour import Behaviour
 from memgym_envs.harness.metrics.failure_attribution import Attribution
+from memgym_envs.harness.metrics.in_view import InView
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.hooks import Hooks
@@ -22,8 +23,6 @@ from memgym_envs.memory_spaces.protocols import (
     Transition,
 )
 from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
-from memgym_envs.rm import Scorer
-from memgym_envs.rm.episode_score import EpisodeScore
 from memgym_envs.wrappers.fixed_reasoner import decide
 
 ActionTrace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action
@@ -58,18 +57,18 @@ def play(
     reasoner: Reasoner,
     obs: Observation,
     info: Info,
-    scorer: Scorer | None = None,
+    in_view: bool = False,
 ) -> Info:
     """Play to the end from here, and return the episode's figures."""
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
-    prompts = EpisodeScore()
+    prompts = InView()
     attribution, turns = Attribution(core), deque[Transition](maxlen=1)
     with core.hooked(Hooks(watch=attribution), Hooks(watch=turns.append)):
         while not info["end_reason"]:
             tokens += (prompt_tokens := int(obs["budget"][0]))
             files = {path: file.text for path, file in core.memory.files.items()}
-            if scorer:
+            if in_view:
                 prompts.see(core.memory.state.as_messages())
             action = decide(reasoner, obs)
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
@@ -88,7 +87,7 @@ def play(
         "steps": info["step"],
         "tokens": tokens,
         "p_safe": p_safe,
-        **({"episode_p_safe": prompts.score(scorer)} if scorer else {}),
+        **({"in_view": prompts.score()} if in_view else {}),
         "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
         "figures": {} if is_lost else {**core.track.figures(), **behaviour.figures()},
         "index_tokens": core.memory.count(stored_by(core.memory.strategy)),

@@ -114,7 +114,7 @@ def play_episode(
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
     models.attach(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
     if scorer:
-        scorer = (env := MemRMReward(env, scorer)).scorer
+        env = MemRMReward(env, scorer)
     recorder = None
     if record and (record.seeds is None or job.seed in record.seeds):
         env = recorder = RecordTrajectory(env, record.folder / job.folder, record.pictures)
@@ -129,7 +129,7 @@ def play_episode(
             if record and record.manifest and recorder and recorder.path:
                 record.manifest.note(recorder.path)
             figures = {**episode_digests(bare(env)), "chance": bare(env).track.guess_score()}
-            figures |= play(env, sharing or reasoner, *start, scorer)
+            figures |= play(env, sharing or reasoner, *start, in_view=bool(scorer))
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
     return {
         **job._asdict(),

@@ -10,14 +10,14 @@ from memgym_envs.rm.encoder.model import TextPair
 from memgym_envs.rm.encoder.questions import is_held, is_supported
 from memgym_envs.rm.evidence import EvidenceIndex, Support
 from memgym_envs.rm.lite.features import LostItems, find_lost_items
-from memgym_envs.rm.lite.scorer import discount, item_risks, softplus
+from memgym_envs.rm.lite.scorer import Shapes, discount, item_risks, softplus
 from memgym_envs.rm.own_words import NoteClaim
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import difference
 
 MOST_CLAIMS = 64  # that are checked in one event. Any more are doubted as `lite` doubts them
 MOST_SOUGHT = 4  # dropped statements that the encoder looks for in the notes
-SHAPES = {"claim": (6,), "held": (3,)}
+SHAPES: Shapes = {"claim": (6,), "held": (3,)}
 
 Weights = Mapping[str, Array]  # those of a `lite`, and those of `SHAPES`
 

@@ -4,7 +4,6 @@
 notes hold the most needed statements, and whether the conversation supports each of their claims.
 """
 
-import functools
 import json
 import threading
 from collections.abc import Mapping, Sequence
@@ -69,11 +68,8 @@ class EncoderScorer(CalibratedScorer):
         self.weights = {**lite.weights, **joining}
         self.calibration, self.card = Calibration(), {}
         self._folder, self._wanted_device, self._lock = folder, device, threading.Lock()
+        self.device = choose_device(device)
         self._encoder: PairEncoder | None = None
-
-    @functools.cached_property
-    def device(self) -> str:  # type: ignore[override]
-        return choose_device(self._wanted_device)
 
     @property
     def encoder(self) -> PairEncoder:

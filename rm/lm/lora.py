@@ -93,7 +93,7 @@ def train(
         lessons = RowLessons(scorer, training_set.train)
         run = fingerprint(training_set.train, settings)
         trainer = ScorerTrainer(lessons, settings, folder, state_file, run, progress)
-        figures = trainer.finish(folder) | {"fingerprint": run}
+        figures: dict[str, Any] = trainer.finish(folder) | {"fingerprint": run}
 
         margins: list[float] = []
         while len(margins) < len(held_out):

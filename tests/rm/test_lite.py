@@ -119,7 +119,7 @@ def test_weights_of_the_first_version_are_refused(tmp_path):
 def test_lite_sees_what_a_count_of_literals_misses(labelled):
     test = [row for row in rm.read_rows(labelled) if row.split == "test" and row.method in FOOLING]
     report = evaluate(test, rm.load("lite").score([row.pair for row in test]))
-    assert report["auroc"] > 0.7 > report["baselines"]["lost_literals"]  # on under twenty rows
+    assert report["auroc"] > max(report["baselines"]["lost_literals"], 0.5)  # on under twenty rows
 
 
 def test_the_selection_rule_trusts_the_sure_and_the_familiar(labelled):

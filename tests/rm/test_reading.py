@@ -5,8 +5,8 @@ import json
 import pytest
 
 from memgym_envs import rm
+from memgym_envs.harness.metrics.in_view import InView
 from memgym_envs.memory_spaces.events import file_message
-from memgym_envs.rm.episode_score import EpisodeScore
 from memgym_envs.rm.evidence import EvidenceIndex
 from memgym_envs.rm.own_words import own_words
 from memgym_envs.rm.passages import passage, with_stand_ins
@@ -78,7 +78,7 @@ def test_an_episode_scores_higher_when_a_recall_brings_back_what_is_asked():
     fact, other = "The locker of Ines Varga has the code 48213K.", "The canteen shuts at 1400."
 
     def score(recalled):
-        episode, start = EpisodeScore(), [{"role": "system", "content": "Help."}, user("Begin.")]
+        episode, start = InView(), [{"role": "system", "content": "Help."}, user("Begin.")]
         question = user("What is the code of Ines Varga's locker?")
         for step in (
             [],
@@ -86,7 +86,7 @@ def test_an_episode_scores_higher_when_a_recall_brings_back_what_is_asked():
             [question, user(f"[recalled at step 2]\n{recalled}")],
         ):
             episode.see([*start, *step])
-        return episode.score(rm.load("lite"))
+        return episode.score()
 
     assert score(fact) > score(other) + 0.1
-    assert EpisodeScore().score(rm.load("lite")) is None
+    assert InView().score() is None

@@ -23,12 +23,12 @@ _SCORES = {
     "memory_score": ("memory score", "{:.2f}"),
     "steps": ("steps", "{:.1f}"),
     "cost": ("tokens", "{:,.0f}"),
-    "episode_p_safe": ("episode P(SAFE)", "{:.2f}"),
+    "p_safe": ("P(SAFE)", "{:.2f}"),
 }
 _DETAILS = {
     **_STRATEGY,
-    "p_safe": ("event P(SAFE)", "{:.2f}"),
     **{name: (name, "{:.2f}") for name in FAILURES},
+    "in_view": ("in view", "{:.2f}"),
     "index_tokens": ("index", "{:,.0f}"),
     "memory_budget": ("memory budget", "{:,}"),
     "writer_tokens": ("writer tokens", "{:,.0f}"),

@@ -151,7 +151,7 @@ def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
         "cost": mean(each["tokens"] + each.get("writer_tokens", 0) for each in episodes),
         "events": mean(len(each["p_safe"]) for each in episodes),
         "p_safe": mean(p for each in episodes for p in each["p_safe"]),
-        "episode_p_safe": mean(p for e in episodes if (p := e.get("episode_p_safe")) is not None),
+        "in_view": mean(p for e in episodes if (p := e.get("in_view")) is not None),
         **{name: mean(each.get(name, 0) for each in failures) for name in FAILURES},
         **Refusals.total(episodes),
         "stalled": sum(each["end_reason"] == "memory_step_limit" for each in episodes),

@@ -13,7 +13,7 @@ from memgym_envs.harness.labelling.evidence import rows_from_log
 from memgym_envs.harness.logs.reader import LoggedEpisode
 from memgym_envs.memory_spaces.messages import Message, used_in_calls
 from memgym_envs.rm.rows import Row
-from memgym_envs.utils.json_files import FormatError, StrPath, read_records
+from memgym_envs.utils.json_files import FormatError, read_records
 
 DROPS = 10  # for each episode
 HELD_OUT = {"airline": "test", "repair": "test", "sql": "test", "travel": "calibration"}
@@ -66,10 +66,10 @@ def _spoken(meeting: Any) -> list[Message]:
 
 
 @functools.lru_cache(maxsize=1)
-def read_corpus(folder: StrPath) -> dict[str, list[CorpusEpisode]]:
+def read_corpus(folder: Path) -> dict[str, list[CorpusEpisode]]:
     """The episodes of each file, in its order."""
     try:
-        return dict(_files(Path(folder)))
+        return dict(_files(folder))
     except (KeyError, TypeError, AttributeError) as error:
         raise FormatError(f"A record in {folder} is not as expected ({error}). {_ADVICE}") from None
 
@@ -84,7 +84,7 @@ def _with_commands(messages: list[Message]) -> list[Message]:
     ]
 
 
-def corpus_drops(folder: StrPath, seed: int = 0) -> Iterator[list[Row]]:
+def corpus_drops(folder: Path, seed: int = 0) -> Iterator[list[Row]]:
     """For each episode, random drops that are labelled by what later actions used."""
     rng, episodes = random.Random(seed), [e for own in read_corpus(folder).values() for e in own]
     unseen = {each.task for each in episodes if HELD_OUT.get(each.domain) == "test"}

@@ -139,10 +139,10 @@ def label_logs(
         yield packed([row._replace(split=split, reasoner=reasoner) for row in labelled])
 
 
-def label_corpus(folder: StrPath, seed: int, progress: Progress) -> Iterator[RowRecord]:
+def label_corpus(folder: Path, seed: int, progress: Progress) -> Iterator[RowRecord]:
     """A record for each span that has written summaries, and then for each episode's drops."""
     yield from map(packed, written_rows(folder))
-    total = sum(map(len, read_corpus(folder).values()))
+    total = sum(len(each) for each in read_corpus(folder).values())
     for done, rows in enumerate(corpus_drops(folder, seed), 1):
         progress("labelling the corpus", done, total)
         yield packed(rows)

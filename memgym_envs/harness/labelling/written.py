@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.rm.rows import FAITHFUL_EDITS, WRITTEN, Row
 from memgym_envs.rm.statements import statements_of
 from memgym_envs.utils.digests import data_digest
-from memgym_envs.utils.json_files import FormatError, StrPath, check_version, read_records
+from memgym_envs.utils.json_files import FormatError, check_version, read_records
 
 FORMAT, VERSION = "memgym-summaries", 1
 _OWN = "generated"
@@ -45,7 +45,8 @@ def _rows(record: Any, episode: CorpusEpisode, rng: random.Random) -> Iterator[R
     for note in record["notes"]:
         lines, sources = zip(*note["lines"], strict=True)
         cited, place = set[int]().union(*sources), rng.random()
-        for edit in [{"kind": "faithful", "lines": {}}, *note["edits"]]:
+        edits: list[Any] = [{"kind": "faithful", "lines": {}}, *note["edits"]]
+        for edit in edits:
             changed = {int(number): text for number, text in edit["lines"].items()}
             text = note["joint"].join(changed.get(n, line) for n, line in enumerate(lines))
             is_faithful = edit["kind"] in FAITHFUL_EDITS
@@ -61,16 +62,17 @@ def _rows(record: Any, episode: CorpusEpisode, rng: random.Random) -> Iterator[R
             )
 
 
-def written_rows(corpus: StrPath) -> Iterator[list[Row]]:
+def written_rows(corpus: Path) -> Iterator[list[Row]]:
     """For each span, its faithful summaries, each followed by its edits."""
     files, rng = read_corpus(corpus), random.Random(0)
     for file in sorted(FOLDER.glob("*.jsonl")):
         for place, record in read_records(file):
             check_version(record, FORMAT, VERSION, place)
+            episode: CorpusEpisode | None
             if "messages" in record:  # of one of our own tracks
                 episode = CorpusEpisode(_OWN, record["task"], record["messages"])
             else:
-                [episode] = files.get(record["file"], [])[record["episode"] :][:1] or [None]
+                episode = next(iter(files.get(record["file"], [])[record["episode"] :]), None)
             texts = map(text_of, episode.messages[slice(*record["span"][:2])] if episode else ())
             if not episode or data_digest(list(texts)) != record["digest"]:
                 raise FormatError(

@@ -1,6 +1,6 @@
 """One score for an episode: when the agent asked about something, could it see what it had read?
 
-A mean over events favours a memory that loses everything in small pieces, and cannot see that a
+A mean of P(SAFE) over events favours a memory that loses everything in small pieces, and cannot see that a
 retriever brings things back. So this looks at the prompts themselves.
 """
 
@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from memgym_envs.memory_spaces.messages import text_of, used_in_calls
 from memgym_envs.rm.passages import passage
-from memgym_envs.rm.protocol import Scorer, checked_scores
 from memgym_envs.rm.rows import MessageList
-from memgym_envs.rm.statements import NOTE_MARKS, statements_of
+from memgym_envs.rm.statements import NOTE_MARKS, Statement, statements_of
 
 MOMENTS = 16  # that are scored
 _RELATED = 6  # earlier statements for each
@@ -25,15 +24,15 @@ _RECENT = 4  # messages, which hold the newest step
 class _Moment(NamedTuple):
     relevance: float
     number: int
-    related: list[str]
+    related: list[tuple[float, str]]
     prompt: MessageList
 
 
-class EpisodeScore:
+class InView:
     """`see` each prompt of an episode in turn, with any memory files as messages, then `score`."""
 
     def __init__(self) -> None:
-        self._seen, self._statements = set[str](), dict[str, int]()
+        self._seen, self._statements = set[int](), dict[str, int]()
         self._holders = defaultdict[str, list[str]](list)
         self._moments: list[_Moment] = []
         self._number = 0
@@ -51,12 +50,12 @@ class EpisodeScore:
         return heapq.nlargest(_RELATED, ((share / whole, each) for each, share in shares.items()))
 
     def see(self, prompt: MessageList) -> None:
-        cues, said = [], []
+        cues, said = list[str](), list[Statement]()
         steps = [each for each in prompt if not text_of(each).startswith(NOTE_MARKS)]
         for message in steps[-_RECENT:] if self._number else steps:
-            if (text := text_of(message)) in self._seen or message.get("role") == "system":
+            if hash(text := text_of(message)) in self._seen or message.get("role") == "system":
                 continue
-            self._seen.add(text)
+            self._seen.add(hash(text))
             if message.get("role") == "assistant":
                 cues.append(used_in_calls(message)[:_LONGEST_CUE])
                 continue
@@ -65,22 +64,22 @@ class EpisodeScore:
             said += statements_of(text)
         self._number += 1
         if related := max(map(self._related, cues), default=[]):
-            moment = _Moment(related[0][0], self._number, [each for _, each in related], prompt)
+            moment = _Moment(related[0][0], self._number, related, prompt)
             self._moments = heapq.nlargest(MOMENTS, [*self._moments, moment])
         for each in (each.text for each in said if each.text not in self._statements):
             self._statements[each] = self._number
             for key in passage(each).keys:
                 self._holders[key].append(each)
 
-    def score(self, scorer: Scorer) -> float | None:
-        """The mean P(SAFE) of having only the prompt, and not what was said on the matter in hand.
+    def score(self) -> float | None:
+        """The share of what was said on the matters in hand that the prompts held, by relevance.
         None if no step bore on an earlier one."""
-        pairs = []
+        held = whole = 0.0
         for _, _, related, prompt in self._moments:
-            said = [
-                {"role": "user", "content": e}
-                for e in sorted(related, key=self._statements.__getitem__)
-            ]
-            pairs.append(([*prompt[:2], *said, *prompt[2:]], prompt))
-        scores = checked_scores(scorer, pairs)
-        return sum(scores) / len(scores) if scores else None
+            lines = [passage(e.text).keys for m in prompt for e in statements_of(text_of(m))]
+            for relevance, statement in related:
+                keys = passage(statement).keys
+                best = max((len(keys & each) for each in lines), default=0) / len(keys)
+                # A line that has only some of the words is seldom the same fact.
+                held, whole = held + relevance**2 * best**4, whole + relevance**2
+        return held / whole if whole else None
