@@ -42,8 +42,8 @@ LEARNERS = {
 PLAIN = "the task's reward"
 REWARDS = {
     PLAIN: lambda env: env,
-    "MEMRM, scorer alone": partial(MemRMReward, facts=False),
-    "MEMRM": MemRMReward,
+    "MEMRM, scorer alone": partial(MemRMReward, scorer="lite", facts=False),
+    "MEMRM": partial(MemRMReward, scorer="lite"),
 }
 CHECKPOINTS, TEST_TASKS = 8, 20
 

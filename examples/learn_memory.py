@@ -7,6 +7,7 @@ give up. The track's reader does the task, so any change in the score is memory'
 """
 
 import argparse
+import functools
 
 import gymnasium as gym
 import numpy as np
@@ -106,7 +107,9 @@ if __name__ == "__main__":
     parser.add_argument("--test-tasks", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    for name, shape in {"The task's reward": lambda env: env, "With MEMRM": MemRMReward}.items():
+    # The track declares its facts, so the quick scorer gives the same rewards.
+    shaped = functools.partial(MemRMReward, scorer="lite")
+    for name, shape in {"The task's reward": lambda env: env, "With MEMRM": shaped}.items():
         print(name)
         with Pages(shape(make(given.env))) as env:
             for episodes, policy in learn(env, given.episodes, given.seed):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from memgym_envs.memory_spaces.messages import used_in_calls
 from memgym_envs.rm.own_words import NoteClaim
-from memgym_envs.rm.passages import IDENTIFIER, Passage, passages_of
+from memgym_envs.rm.passages import IDENTIFIER, SourcePassage, passages_of
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import Difference
 
@@ -20,7 +20,7 @@ _MATCHED_AGAIN = 0.45  # what a key is worth once a chosen passage has it
 _BESIDE, _IN_ANSWER = 0.25, 0.5  # the shares of a passage's gain that pass to those around it
 _LEAST_GAIN = 0.1  # as a share of the first passage's
 
-Place = tuple[int, int]  # of a message, and of a passage in it
+PassagePlace = tuple[int, int]  # of a message, and of a passage in it
 
 
 class Support(NamedTuple):
@@ -58,7 +58,7 @@ class EvidenceIndex:
             for place, speaker in enumerate(self._speakers)
         ]
 
-    def _passage(self, at: Place) -> Passage:
+    def _passage(self, at: PassagePlace) -> SourcePassage:
         return self._messages[at[0]].passages[at[1]]
 
     def _rarity(self, key: str) -> float:
@@ -66,11 +66,11 @@ class EvidenceIndex:
         count = sum(len(each.holders.get(key, ())) for each in self._messages)
         return count and math.log(1 + self._total / count)
 
-    def _prior(self, at: Place) -> float:
+    def _prior(self, at: PassagePlace) -> float:
         return float(self._weights[at[0]] / (40 + len(self._passage(at).text)) ** 0.25)
 
-    def _candidates(self, weights: Mapping[str, float]) -> dict[Place, float]:
-        matches, likeness = defaultdict[Place, float](float), []
+    def _candidates(self, weights: Mapping[str, float]) -> dict[PassagePlace, float]:
+        matches, likeness = defaultdict[PassagePlace, float](float), []
         for number, message in enumerate(self._messages):
             shared = [key for key in weights if key in message.holders]
             likeness.append(sum(weights[key] for key in shared) / (sum(weights.values()) or 1))
@@ -81,7 +81,7 @@ class EvidenceIndex:
         best = heapq.nlargest(_CANDIDATES, priors, lambda at: priors[at] * matches[at])
         return {at: priors[at] for at in best}
 
-    def _around(self, at: Place) -> Iterator[tuple[Place, float]]:
+    def _around(self, at: PassagePlace) -> Iterator[tuple[PassagePlace, float]]:
         """What answers a passage may share no word with it, as "Yes" or "1 failed" does not."""
         number, place = at
         for other in (place - 1, place + 1):
@@ -91,11 +91,11 @@ class EvidenceIndex:
             count = len(self._messages[number + 1].passages)
             yield from (((number + 1, other), _IN_ANSWER) for other in (0, count - 1) if count)
 
-    def _choose(self, weights: dict[str, float]) -> list[Place]:
-        priors, bonus = self._candidates(weights), defaultdict[Place, float](float)
-        chosen, room, best = list[Place](), EVIDENCE_CHARACTERS, 0.0
+    def _choose(self, weights: dict[str, float]) -> list[PassagePlace]:
+        priors, bonus = self._candidates(weights), defaultdict[PassagePlace, float](float)
+        chosen, room, best = list[PassagePlace](), EVIDENCE_CHARACTERS, 0.0
 
-        def gain_of(at: Place) -> float:
+        def gain_of(at: PassagePlace) -> float:
             keys = self._passage(at).keys
             return priors[at] * sum(w for key, w in weights.items() if key in keys) + bonus[at]
 

@@ -28,7 +28,7 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|s|e)$")
 _STEM = 5
 
 
-class Passage(NamedTuple):
+class SourcePassage(NamedTuple):
     source: str  # as the message has it, or a record's fields
     text: str  # for a model to read
     keys: frozenset[str]  # its identifiers, numbers and stems
@@ -45,7 +45,7 @@ def _stem(word: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def passage(source: str) -> Passage:
+def passage(source: str) -> SourcePassage:
     text = _NOISE.sub(" ", _NUMBER_MARKS.sub("", _ISO_DATE.sub(_spelt_out, source)))
     text = " ".join(text.encode(errors="replace").decode().split())
     text = text.replace(" :", ":").replace(" ,", ",").removeprefix("- ")
@@ -53,7 +53,7 @@ def passage(source: str) -> Passage:
     keys = {*identifiers, *_NUMBER.findall(IDENTIFIER.sub(" ", text))}
     keys.update(each[-4:] for each in identifiers if each[-4:].isdigit())  # "the card ending 4410"
     keys.update(map(_stem, _WORD.findall(text)))
-    return Passage(source, text, frozenset(keys - {""}))
+    return SourcePassage(source, text, frozenset(keys - {""}))
 
 
 def with_stand_ins(first: str, second: str) -> tuple[str, str]:

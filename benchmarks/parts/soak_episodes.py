@@ -69,7 +69,7 @@ def in_containers(count):
 
 def shaped(name, strategy, folder):
     managed = make_env(f"MemGym/{name}-v0", MIX[name][1], strategy, NO_MODELS)
-    return RecordTrajectory(MemRMReward(managed), folder / "recorded")
+    return RecordTrajectory(MemRMReward(managed, "lite"), folder / "recorded")
 
 
 def many_episodes(folder, share):

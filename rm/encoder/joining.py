@@ -22,7 +22,7 @@ SHAPES: Shapes = {"claim": (6,), "held": (3,)}
 Weights = Mapping[str, Array]  # those of a `lite`, and those of `SHAPES`
 
 
-class Reading(NamedTuple):
+class EventReading(NamedTuple):
     """All that is known of a compression before the encoder has been asked."""
 
     items: LostItems
@@ -38,23 +38,23 @@ class Reading(NamedTuple):
         return [*supported, *(is_held(self.items.items[n], self.claims) for n in self.sought)]
 
 
-def read_event(pair: Pair, weights: Weights) -> Reading:
+def read_event(pair: Pair, weights: Weights) -> EventReading:
     items = find_lost_items(pair, change := difference(*pair))
     needs, lost, _ = item_risks(np, weights, items)
     if not items.claims:
-        return Reading(items, needs, lost)
+        return EventReading(items, needs, lost)
     likeliest = set(sorted(items.claims, key=lambda each: -each.overlap)[:MOST_CLAIMS])
     claims, index = [each for each in items.claims if each in likeliest], EvidenceIndex(change)
     statements = set(range(len(items.literals), len(needs))).difference(items.copied)
     is_summary = any(each.is_new for each in claims)
     sought = sorted(statements, key=lambda n: (-needs[n], n))[: MOST_SOUGHT * is_summary]
-    return Reading(items, needs, lost, claims, list(map(index.support, claims)), sought)
+    return EventReading(items, needs, lost, claims, list(map(index.support, claims)), sought)
 
 
 class Answers:
     """Many readings with the encoder's margins, as padded arrays with a row for each."""
 
-    def __init__(self, readings: Sequence[Reading], margins: Sequence[Array]) -> None:
+    def __init__(self, readings: Sequence[EventReading], margins: Sequence[Array]) -> None:
         rows, longest = len(readings), max((len(each.claims) for each in readings), default=0)
         self._claims = np.zeros((rows, longest, *SHAPES["claim"]))
         self._held = np.zeros((rows, MOST_SOUGHT, *SHAPES["held"]))

@@ -1,7 +1,8 @@
 """An entailment model with two heads, which reads short pairs of texts and remembers them."""
 
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +48,19 @@ def fetch_base(base: str) -> str:
         ) from error
 
 
+@contextlib.contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """The model loads in the middle of someone's episode, and takes a moment."""
+    logging = require("transformers", "rm").utils.logging
+    was_on = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if was_on:
+            logging.enable_progress_bar()
+
+
 class TextPair(NamedTuple):
     """Does the premise bear out the hypothesis?"""
 
@@ -71,7 +85,8 @@ class PairEncoder:
         self.device, self._max_tokens = choose_device(device), max_tokens
         self.tokenizer = pretrained("AutoTokenizer", base)
         options = {"dtype": torch.float32, "use_safetensors": True}
-        self.model = pretrained("AutoModelForSequenceClassification", base, **options)
+        with _without_progress_bars():
+            self.model = pretrained("AutoModelForSequenceClassification", base, **options)
         labels = [self.model.config.id2label[n].lower() for n in range(self.model.num_labels)]
         if "entailment" not in labels:
             raise ModelUnavailable(

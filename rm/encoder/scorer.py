@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
-from memgym_envs.rm.encoder.joining import SHAPES, Answers, Reading, read_event
+from memgym_envs.rm.encoder.joining import SHAPES, Answers, EventReading, read_event
 from memgym_envs.rm.encoder.model import PairEncoder, fetch_base
 from memgym_envs.rm.explanation import Explanation, distortions
 from memgym_envs.rm.lite.scorer import (
@@ -82,7 +82,7 @@ class EncoderScorer(CalibratedScorer):
                 self._encoder = encoder
             return self._encoder
 
-    def answers(self, readings: Sequence[Reading]) -> Answers:
+    def answers(self, readings: Sequence[EventReading]) -> Answers:
         asked = [each.questions for each in readings]
         questions = [question for each in asked for question in each]
         margins = self.encoder.read(questions) if questions else np.zeros(0)

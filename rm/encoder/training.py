@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.rm.calibration import Array, calibrate
-from memgym_envs.rm.encoder.joining import SHAPES, Answers, Reading, read_event
+from memgym_envs.rm.encoder.joining import SHAPES, Answers, EventReading, read_event
 from memgym_envs.rm.encoder.model import EncodedPair, PairEncoder, fetch_base
 from memgym_envs.rm.encoder.questions import Contrast, contrasts_in
 from memgym_envs.rm.encoder.scorer import NEEDS_FILE, EncoderScorer, EncoderSettings
@@ -66,14 +66,16 @@ def train_encoder(
     return figures | {"edits": len(contrasts)}
 
 
-def _affordable(rows: Sequence[Row], scorer: EncoderScorer) -> list[tuple[Row, Reading]]:
+def _affordable(rows: Sequence[Row], scorer: EncoderScorer) -> list[tuple[Row, EventReading]]:
     """All rows that need no encoder, and whole tasks of the others, whose pairs mostly repeat."""
     read = [(row, read_event(row.pair, scorer.weights)) for row in rows]
     written = (each for each in read if each[1].claims and each[0].kind == WRITTEN)
     others = (each for each in read if each[1].claims and each[0].kind != WRITTEN)
     limit = scorer.settings.calibration_rows
 
-    def first(pairs: Iterable[tuple[Row, Reading]], count: int) -> list[tuple[Row, Reading]]:
+    def first(
+        pairs: Iterable[tuple[Row, EventReading]], count: int
+    ) -> list[tuple[Row, EventReading]]:
         return sorted(pairs, key=lambda each: data_digest(each[0].group))[:count]
 
     plain = [each for each in read if not each[1].claims]

@@ -151,7 +151,8 @@ def test_spawned_vector_workers_share_observations():
 
 
 def test_importing_loads_no_heavy_package():
-    code = "import sys, memgym_envs as m; m.MemoryEnv, m.wrappers, m.rm.load(); print(*sys.modules)"
+    used = "m.MemoryEnv, m.wrappers, m.rm.load('lite')"
+    code = f"import sys, memgym_envs as m; {used}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "memgym_envs.env" in loaded
     assert not loaded & {"pydantic", "typer", "rich", "sklearn", "torch", "tokenizers", "networkx"}

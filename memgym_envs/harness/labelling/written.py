@@ -17,10 +17,10 @@ FORMAT, VERSION = "memgym-summaries", 1
 _OWN = "generated"
 FOLDER = Path(__file__).with_name("summaries")
 
-Passage = Sequence[int]  # a message, and the start and the end of some of its text
+Pointer = Sequence[int]  # a message, and the start and the end of some of its text
 
 
-def _statements_at(passages: Sequence[Passage], texts: Sequence[str]) -> frozenset[str]:
+def _statements_at(passages: Sequence[Pointer], texts: Sequence[str]) -> frozenset[str]:
     """Those that lie mostly in one of the passages, or hold most of it."""
     found = set()
     for message, start, end in passages:

@@ -1,7 +1,7 @@
 """One score for an episode: when the agent asked about something, could it see what it had read?
 
-A mean of P(SAFE) over events favours a memory that loses everything in small pieces, and cannot see that a
-retriever brings things back. So this looks at the prompts themselves.
+A mean of P(SAFE) over events favours a memory that loses everything in small pieces, and cannot
+see that a retriever brings things back. So this looks at the prompts themselves.
 """
 
 import heapq
