@@ -73,9 +73,7 @@ def _affordable(rows: Sequence[Row], scorer: EncoderScorer) -> list[tuple[Row, E
     others = (each for each in read if each[1].claims and each[0].kind != WRITTEN)
     limit = scorer.settings.calibration_rows
 
-    def first(
-        pairs: Iterable[tuple[Row, EventReading]], count: int
-    ) -> list[tuple[Row, EventReading]]:
+    def first(pairs: Iterable[Any], count: int) -> list[tuple[Row, EventReading]]:
         return sorted(pairs, key=lambda each: data_digest(each[0].group))[:count]
 
     plain = [each for each in read if not each[1].claims]
