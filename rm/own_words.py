@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.messages import text_of
-from memgym_envs.rm.passages import passage, passages_of
+from memgym_envs.rm.passages import IDENTIFIER, passage, passages_of
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import DENIAL, Difference, Statement, statements_of
 
@@ -55,27 +55,31 @@ def claims_in(note: str) -> tuple[NoteClaim, ...]:
 
 def _is_quoted(statement: str, text: str) -> bool:
     """A part of a sentence is a copy too, unless it was cut from behind a denial."""
-    at = text.find(statement) if len(statement) >= _SHORTEST_QUOTE else -1
+    is_telling = len(statement) >= _SHORTEST_QUOTE or " " not in statement
+    at = text.find(statement) if is_telling else -1
     return at >= 0 and not DENIAL.search(text[max(at - 30, 0) : at].rpartition("\n")[2])
 
 
 def own_words(before: MessageList, change: Difference) -> list[NoteClaim]:
     """The claims that this compression adds, and older ones that now stand for what went.
 
-    A recall is left out, since it may bring back what `before` no longer shows.
+    A recall is left out, since it may bring back what `before` no longer shows. So are an older
+    summary, and a file's line on an identifier that the dropped text lacks: their sources are gone.
     """
     if not (notes := [text for text in change.notes if not text.startswith("[recalled at ")]):
         return []
     copies = {each.text for text in change.texts for each in statements_of(text)}
     older = {text_of(each) for each in before}.intersection(notes)
-    claims = [(each, text in older) for text in notes for each in claims_in(text)]
+    due = (text for text in notes if not (text in older and text.startswith("[summary of ")))
+    claims = [(each, text in older) for text in due for each in claims_in(text)]
     if not (claims := [each for each in claims if each[0].source not in copies]):
         return []
     gone = set[str]().union(*(passages_of(change.texts[place]).holders for place in change.gone))
     found, whole = {}, "\n".join(change.texts)
     for claim, is_older in claims:
         shared = len(claim.keys & gone)
-        is_due = not is_older or shared >= max(2, _RESTS_ON * len(claim.keys))
+        is_on_it = not any(map(IDENTIFIER.fullmatch, claim.keys - gone))
+        is_due = not is_older or (is_on_it and shared >= max(2, _RESTS_ON * len(claim.keys)))
         if is_due and not _is_quoted(claim.source, whole):
             found[claim.source] = claim._replace(
                 overlap=shared / len(claim.keys), is_new=not is_older

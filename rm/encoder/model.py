@@ -101,6 +101,8 @@ class PairEncoder:
         self.model.heads = torch.nn.Parameter(head.repeat(len(HEADS), 1, 1))
         self.model.to(self.device).eval()
         self._batches, self._lock = Batches(self.device), threading.Lock()
+        if self.device == "cpu":  # a batch saves little there, and would move the last digits
+            self._batches.most_tokens = 1
         self._known = Recent[TextPair, float](_REMEMBERED)
 
     def save_heads(self, folder: Path) -> None:

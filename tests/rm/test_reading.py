@@ -59,6 +59,16 @@ def test_a_claim_has_its_heading_and_a_copy_is_none_unless_it_drops_a_denial():
     assert not checked("[recalled at step 9]\nSomething from long ago.")
 
 
+def test_older_notes_are_checked_only_while_their_sources_go():
+    def older(note):
+        before, after = [*BEFORE, note], [BEFORE[0], BEFORE[-1], note]
+        return own_words(before, difference(before, after))
+
+    assert older(file_message("notes.md", "Order W1234567 is pending"))
+    assert not older(file_message("notes.md", "Order W7654321 is pending, with a lamp"))
+    assert not older(user("[summary of steps 1-2]\nOrder W1234567 is pending"))
+
+
 def test_a_loss_is_listed_with_its_line_and_its_values_until_it_is_saved():
     before = [user("Hello."), user("My booking is QX7431. Please cancel it."), user("Yes.")]
     why = rm.explain(before, [before[0], before[2]], "lite")

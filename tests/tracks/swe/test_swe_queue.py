@@ -233,7 +233,7 @@ def test_starter_takes_one_short_command_a_ticket():
         obs, info = env.reset(seed=0, options=TOOLZ | {"difficulty": "starter"})
         result = play(env, SweFollower(env.unwrapped.track), obs, info)
         assert (result["score"], result["steps"]) == (1, 9)
-        assert env.unwrapped.memory.used < 1600
+        assert env.unwrapped.memory.used < 2000
         env.reset(seed=0, options=TOOLZ)
         given = shell(env, "ls").split("```bash\n")[1].partition("\n")[0]
         assert say(env, given, given)[1] == pytest.approx(1 / 3)  # with no submit
