@@ -101,7 +101,7 @@ def test_drops_copies_and_repeats_do_not_reach_the_model(monkeypatch):
 
 
 def test_a_flood_of_claims_is_bounded_and_doubted(memrm):
-    flood = "\n".join(f"- Lyon {number}" for number in range(100, 1100))
+    flood = "\n".join(f"- room {number} is free" for number in range(100, 1100))
     why = memrm.explain([BEFORE[0]], [{"role": "user", "content": f"\ud800 [SEP]\n{flood}"}])
     assert len(why.unread) > 900 - MOST_CLAIMS and why.p_safe < 0.5
 

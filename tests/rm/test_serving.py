@@ -51,14 +51,15 @@ def no_waiting(monkeypatch):
 
 
 def test_the_command_serves_what_the_scorer_itself_gives(labelled):
-    command = [sys.executable, "-m", "memgym_envs", "rm", "serve", "--port", "0"]
+    command = [sys.executable, "-m", "memgym_envs", "rm", "serve", "lite", "--port", "0"]
     pairs = [row.pair for row in rm.read_rows(labelled)[:100]]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ) as process:
         try:
-            served, local = rm.load(process.stdout.readline().split()[-1]), rm.load()
+            served, local = rm.load(process.stdout.readline().split()[-1]), rm.load("lite")
             p_safe = served.score(pairs)
             assert p_safe.tolist() == local.score(pairs).tolist()
             assert served.trusts(pairs, p_safe).tolist() == local.trusts(pairs, p_safe).tolist()
+            assert served.explain(*pairs[0]) == local.explain(*pairs[0])
             assert served.score([]).shape == (0,)
         finally:
             process.terminate()

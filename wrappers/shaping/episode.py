@@ -15,7 +15,7 @@ from memgym_envs.wrappers.shaping.account import PARTS, Account, Reason
 from memgym_envs.wrappers.shaping.ledger import Booking, Carried, Ledger, Misstated
 
 WEIGHT, CAP = 0.1, 0.25
-_SURELY_FALSE = 0.75  # the risk from which a distortion is charged
+_LIKELY_FALSE = 0.5  # the risk from which a distortion is charged
 
 
 class SafetyScore(NamedTuple):
@@ -111,7 +111,7 @@ class EpisodeShaping:
                 and change.event["cause"] == "policy"
             ):
                 for text, _, risk in why.distorted:
-                    if risk >= _SURELY_FALSE and not any(t in text or text in t for t in booked):
+                    if risk >= _LIKELY_FALSE and not any(t in text or text in t for t in booked):
                         yield Misstated(text)
 
     def settle(
