@@ -35,7 +35,10 @@ def _best_installed() -> str:
 
 def chosen(name_or_path: StrPath) -> StrPath:
     """What `"auto"` stands for on this machine. A run stores that, and gives it to its workers."""
-    return _best_installed() if name_or_path == "auto" else name_or_path
+    if name_or_path != "auto":
+        return name_or_path
+    named = os.environ.get("MEMGYM_SCORER", "").strip()
+    return _best_installed() if named in ("", "auto") else named
 
 
 def locate(name: StrPath) -> Path:

@@ -24,6 +24,9 @@ os.environ["DOCKER_HOST"] = os.environ.get("MEMGYM_TEST_DOCKER", "unix:///nonexi
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 
+# On a CPU memrm takes seconds to load, and to read a summary. It has tests of its own.
+os.environ["MEMGYM_SCORER"] = "lite"
+
 # A background job ignores Ctrl-C, and so would the children that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -48,6 +48,11 @@ def summarised(summary):
     return BEFORE, [BEFORE[0], {"role": "user", "content": summary}, BEFORE[-1]]
 
 
+@pytest.fixture(autouse=True)
+def as_users_have_it(monkeypatch):
+    monkeypatch.delenv("MEMGYM_SCORER")
+
+
 @pytest.fixture(scope="module")
 def memrm():
     return rm.load("memrm", "cpu")
