@@ -147,8 +147,11 @@ class LiteScorer(CalibratedScorer):
 
     def _margin(self, items: LostItems) -> float:
         needs, lost, misleads = item_risks(np, self.weights, items)
-        risk = missed_risks(np, self.weights, needs, lost).sum() + misleads.sum()
-        return float(margin_of(np, risk + self.weights["doubt"].clip(0) * bool(items.claims)))
+        missed = missed_risks(np, self.weights, needs, lost).sum()
+        doubt = self.weights["doubt"].clip(0) * bool(items.claims)
+        if not any(each.is_new for each in items.claims):
+            doubt = min(doubt, (needs.sum() - missed) / 2)  # so that saving a fact always helps
+        return float(margin_of(np, missed + misleads.sum() + doubt))
 
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, as far as patterns can tell."""
