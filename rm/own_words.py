@@ -68,10 +68,11 @@ def own_words(before: MessageList, change: Difference) -> list[NoteClaim]:
     """
     if not (notes := [text for text in change.notes if not text.startswith("[recalled at ")]):
         return []
-    copies = {each.text for text in change.texts for each in statements_of(text)}
     older = {text_of(each) for each in before}.intersection(notes)
     due = (text for text in notes if not (text in older and text.startswith("[summary of ")))
-    claims = [(each, text in older) for text in due for each in claims_in(text)]
+    if not (claims := [(each, text in older) for text in due for each in claims_in(text)]):
+        return []
+    copies = {each.text for text in change.texts for each in statements_of(text)}
     if not (claims := [each for each in claims if each[0].source not in copies]):
         return []
     gone = set[str]().union(*(passages_of(change.texts[place]).holders for place in change.gone))
