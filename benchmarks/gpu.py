@@ -1,4 +1,4 @@
-"""Time and memory on a GPU, with random weights in Qwen3's shapes. It needs no network."""
+"""Time and memory on a GPU, with random weights in the real shapes. It needs no network."""
 
 import contextlib
 import gc
@@ -13,6 +13,7 @@ import transformers
 from parts import memrm_speed
 from parts.report import arguments, finish
 
+from memgym_envs import rm
 from memgym_envs.memory_spaces.messages import transcript
 from memgym_envs.rm.lm import causal, lora
 from memgym_envs.rm.lm.backbone import WEIGHTS, Backbone
@@ -24,13 +25,14 @@ from memgym_envs.training.grpo_batches import GrpoBatches
 from memgym_envs.training.settings import PRESETS, TrainingSettings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-from random_models import learnt_tokenizer, save_random
+from random_models import learnt_tokenizer, save_random, save_random_memrm
 
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 SHAPES = {"1.7b": (2048, 6144, 28, 16), "4b": (2560, 9728, 36, 32), "8b": (4096, 12288, 36, 32)}
 # A tokenizer of this size, learnt on the events, splits them about as finely as a real one.
 LEARNT_TOKENS = 2000
 TURNS = 3
+COMPARED = 8  # summaries
 
 
 def random_qwen3(folder, preset, pairs):
@@ -45,6 +47,20 @@ def random_qwen3(folder, preset, pairs):
     texts = [" Y N" * 999, Path(__file__).parents[1].joinpath("README.md").read_text()]
     tokenizer = learnt_tokenizer(texts + [transcript(each) for each, _ in pairs], LEARNT_TOKENS)
     return save_random(folder, config, tokenizer, "cuda", torch.bfloat16)
+
+
+def encoder_scoring(folder, device):
+    """Events a second in one batch, and how far a score is from what it is alone on a CPU."""
+    events = memrm_speed.events_by_kind()
+    texts = [transcript(after) for pairs in events.values() for _, after in pairs]
+    scorer, found = rm.load(checkpoint := save_random_memrm(folder, texts), device), {}
+    scorer.score(events["summaries"][-1:])  # loads the model
+    for name, pairs in events.items():
+        seconds, p_safe = memrm_speed.timed(scorer.score, pairs[:-1])
+        found[f"{name} a second"] = 1 / seconds
+    on_cpu = rm.load(checkpoint, "cpu")
+    alone = [on_cpu.score([pair])[0] for pair in events["summaries"][:COMPARED]]
+    return found | {"most_moved": float(np.abs(p_safe[:COMPARED] - alone).max())}
 
 
 def scoring(base, weights):
@@ -98,7 +114,7 @@ def grpo(base, preset, out):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--preset", choices=SHAPES, default="1.7b")
-    parser.add_argument("--parts", default="scoring,training,grpo")
+    parser.add_argument("--parts", default="memrm,scoring,training,grpo")
     given = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("This needs a CUDA device, and torch finds none.")
@@ -113,6 +129,8 @@ def main():
         figures.update({f"{name}, {key}": value for key, value in found.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
+        if "memrm" in given.parts:
+            measure("memrm", encoder_scoring, Path(scratch, "encoder"), "cuda")
         pairs = memrm_speed.events()
         base = random_qwen3(Path(scratch, "base"), given.preset, pairs)
         for weights in WEIGHTS if "scoring" in given.parts else ():

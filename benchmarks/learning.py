@@ -3,6 +3,7 @@
 Each run keeps its results in OUT, so that a killed one resumes.
 """
 
+import contextlib
 import itertools
 import json
 import sys
@@ -20,7 +21,7 @@ from parts import learning_memcalib, learning_ppo
 from parts.report import arguments, counter, finish
 
 from memgym_envs.memory_spaces.events import Change
-from memgym_envs.rm.lite.scorer import SHIPPED
+from memgym_envs.rm.loading import NAMES, SETTINGS_FILE
 from memgym_envs.training.memcalib import METHODS
 from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import MemRMReward, shaping
@@ -39,12 +40,8 @@ LEARNERS = {
     "group baseline": learn_memory.learn,
     "PPO": partial(learning_ppo.learn, first_logits=learn_memory.FIRST_LOGITS),
 }
-PLAIN = "the task's reward"
-REWARDS = {
-    PLAIN: lambda env: env,
-    "MEMRM, scorer alone": partial(MemRMReward, scorer="lite", facts=False),
-    "MEMRM": partial(MemRMReward, scorer="lite"),
-}
+PLAIN, ALONE = "the task's reward", "MEMRM, scorer alone"
+REWARDS = {PLAIN: lambda env: env, ALONE: partial(MemRMReward, facts=False), "MEMRM": MemRMReward}
 CHECKPOINTS, TEST_TASKS = 8, 20
 
 
@@ -71,8 +68,9 @@ def learnt(track, learner, reward, seed):
     torch.set_num_threads(1)
     episodes = EPISODES[track]
     history = [(0, learn_memory.softmax(np.array([learn_memory.FIRST_LOGITS] * 2)))]
-    # No reward depends on an event's own P(SAFE), and scoring those would take half the time.
+    # With declared facts no reward depends on an event's own score, which takes most of the time.
     unscored = mock.patch.object(Change, "pair", lambda _: ([], []))
+    unscored = contextlib.nullcontext() if reward == ALONE else unscored
     with unscored, learn_memory.Pages(REWARDS[reward](made(track))) as env:
         history += LEARNERS[learner](env, episodes, seed)
     marks = np.linspace(0, episodes, CHECKPOINTS + 1)[1:]
@@ -122,8 +120,8 @@ def compared(track, runs, fixed, axes):
     return figures
 
 
-def memory_policies(kept, seeds, out):
-    jobs = [(t, x, r, n) for n in range(seeds) for t in EPISODES for x in LEARNERS for r in REWARDS]
+def memory_policies(kept, seeds, out, tracks, learners):
+    jobs = [(t, x, r, n) for n in range(seeds) for t in tracks for x in learners for r in REWARDS]
     with ProcessPoolExecutor() as pool:
         waiting = {pool.submit(learnt, *job): job for job in jobs if not kept.has(job)}
         for done, future in enumerate(as_completed(waiting), 1):
@@ -131,10 +129,10 @@ def memory_policies(kept, seeds, out):
             counter("runs")(done, len(waiting))
 
     figure, figures, targets = Figure((11, 6), layout="constrained"), {}, {}
-    grid = figure.subplots(len(LEARNERS), len(EPISODES), sharey="col")
-    for column, track in enumerate(EPISODES):
+    grid = figure.subplots(len(learners), len(tracks), sharey="col", squeeze=False)
+    for column, track in enumerate(tracks):
         figures[track] = fixed = kept([track], fixed_scores, track)
-        for axes, learner in zip(grid[:, column], LEARNERS, strict=True):
+        for axes, learner in zip(grid[:, column], learners, strict=True):
             runs = {r: [kept((track, learner, r, n), None) for n in range(seeds)] for r in REWARDS}
             name = f"{track}, {learner}"
             found = compared(track, runs, fixed, axes)
@@ -168,7 +166,7 @@ def draw(axes, curves_by_name, width, labels):
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def memcalib(kept, seeds, out):
+def memcalib(kept, seeds, out, *_):
     base = learning_memcalib.cold_start(out / "cold-start")
     runs = {
         method: [
@@ -211,12 +209,14 @@ def main():
         "memory": (
             memory_policies,
             5,
-            [*reward, learn_memory.__file__, learning_ppo.__file__, SHIPPED],
+            [*reward, learn_memory.__file__, learning_ppo.__file__, NAMES["memrm"] / SETTINGS_FILE],
         ),
         "memcalib": (memcalib, 3, [learning_memcalib.__file__]),
     }
     parser = arguments(__doc__)
     parser.add_argument("--part", choices=parts, action="append", help="the default is both")
+    parser.add_argument("--track", choices=EPISODES, action="append", help="the default is all")
+    parser.add_argument("--learner", choices=LEARNERS, action="append", help="likewise")
     parser.add_argument("--seeds", type=int, help="the defaults are 5 and 3")
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
     options = parser.parse_args()
@@ -226,7 +226,8 @@ def main():
         measure, seeds, sources = parts[name]
         version = zlib.crc32(b"".join(Path(each).read_bytes() for each in sources))
         out = options.out / f"{name}-{version:08x}"  # other settings start anew
-        found, met = measure(Kept(out), options.seeds or seeds, out)
+        chosen = options.track or EPISODES, options.learner or LEARNERS
+        found, met = measure(Kept(out), options.seeds or seeds, out, *chosen)
         figures, targets = figures | found, targets | met
     finish(figures, targets, options.json)
 

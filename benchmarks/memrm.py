@@ -96,8 +96,7 @@ class Trial:
     def speed(self):
         """Events a second of CPU time, one call for each, in the order in which they happen."""
         found = {}
-        for name, strategy in (("drops", "none"), ("extracts", "summary"), ("notes", "self")):
-            pairs = memrm_speed.events(strategy, "standard")
+        for name, pairs in memrm_speed.events_by_kind().items():
             self.scorer.score(pairs[-1:])  # loads the model
             began = time.process_time()
             for pair in pairs[:-1]:

@@ -13,6 +13,7 @@ from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import Difference
 
 EVIDENCE_CHARACTERS = 560
+SPEAKERS = ("User", "Agent", "Result", "Rules")
 _CANDIDATES = 24
 # Weights of a match, by where it stands. A later passage may overrule an earlier one.
 _IN_RULES, _STILL_IN_SIGHT, _BY_USER, _LATEST, _IN_LIKE_MESSAGE = 0.3, 0.55, 1.2, 0.25, 0.3
@@ -31,7 +32,7 @@ class Support(NamedTuple):
     new_numbers: int
 
 
-def _speakers(messages: MessageList) -> Iterator[str]:
+def speakers(messages: MessageList) -> Iterator[str]:
     in_call = False
     for message in messages:
         if (role := message.get("role")) == "assistant":
@@ -47,7 +48,7 @@ class EvidenceIndex:
 
     def __init__(self, change: Difference) -> None:
         self._messages = [passages_of(text) for text in change.texts]
-        self._speakers = list(_speakers(change.messages))
+        self._speakers = list(speakers(change.messages))
         self._total = sum(len(each.passages) for each in self._messages)
         gone = set(change.gone or range(len(change.texts)))
         first, last = min(gone, default=0), max(gone, default=0)
@@ -69,10 +70,12 @@ class EvidenceIndex:
     def _prior(self, at: PassagePlace) -> float:
         return float(self._weights[at[0]] / (40 + len(self._passage(at).text)) ** 0.25)
 
-    def _candidates(self, weights: Mapping[str, float]) -> dict[PassagePlace, float]:
+    def _candidates(self, weights: Mapping[str, float], is_new: bool) -> dict[PassagePlace, float]:
+        """An older line is not checked against the agent's own words, among them its writing."""
         matches, likeness = defaultdict[PassagePlace, float](float), []
         for number, message in enumerate(self._messages):
-            shared = [key for key in weights if key in message.holders]
+            is_source = is_new or self._speakers[number] != "Agent"
+            shared = [key for key in weights if is_source and key in message.holders]
             likeness.append(sum(weights[key] for key in shared) / (sum(weights.values()) or 1))
             for key in shared:
                 for place in message.holders[key]:
@@ -91,8 +94,8 @@ class EvidenceIndex:
             count = len(self._messages[number + 1].passages)
             yield from (((number + 1, other), _IN_ANSWER) for other in (0, count - 1) if count)
 
-    def _choose(self, weights: dict[str, float]) -> list[PassagePlace]:
-        priors, bonus = self._candidates(weights), defaultdict[PassagePlace, float](float)
+    def _choose(self, weights: dict[str, float], is_new: bool) -> list[PassagePlace]:
+        priors, bonus = self._candidates(weights, is_new), defaultdict[PassagePlace, float](float)
         chosen, room, best = list[PassagePlace](), EVIDENCE_CHARACTERS, 0.0
 
         def gain_of(at: PassagePlace) -> float:
@@ -119,7 +122,7 @@ class EvidenceIndex:
 
     def support(self, claim: NoteClaim) -> Support:
         rarities = {key: self._rarity(key) for key in sorted(claim.keys)}
-        chosen = self._choose({key: each for key, each in rarities.items() if each})
+        chosen = self._choose({key: each for key, each in rarities.items() if each}, claim.is_new)
         parts, last = [], -1
         for at in chosen:
             text = self._passage(at).text

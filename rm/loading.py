@@ -22,9 +22,14 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _loading = threading.Lock()
 
 
+def has_extra() -> bool:
+    """Without importing it, which takes seconds."""
+    return all(map(importlib.util.find_spec, ("torch", "transformers", "peft")))
+
+
 @functools.cache
 def _best_installed() -> str:
-    if all(map(importlib.util.find_spec, ("torch", "transformers", "peft"))):
+    if has_extra():
         return "memrm"
     logging.getLogger("memgym").warning(
         "MEMRM is using lite, which cannot read notes in their own words. For memrm, run: %s",

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.messages import text_of
@@ -10,7 +11,8 @@ from memgym_envs.rm.passages import IDENTIFIER, passage, passages_of
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import DENIAL, Difference, Statement, statements_of
 
-_RESTS_ON = 0.6  # the share of an older claim's keys that the dropped text must have
+_RESTS_ON = 0.6  # the share of an older claim's keys that a dropped passage must have
+_LABEL_LINES = 5
 _MOST_OLDER = 4  # claims, since a file's lines pass through event after event
 _SHORTEST_QUOTE = 20
 _HEADING = re.compile(r"#+ .{1,40}|[^:]{1,40}:\W*|\*\*[^*]{1,40}\*\*|[A-Z][A-Z /&]{2,30}")
@@ -60,30 +62,51 @@ def _is_quoted(statement: str, text: str) -> bool:
     return at >= 0 and not DENIAL.search(text[max(at - 30, 0) : at].rpartition("\n")[2])
 
 
+def _resting_on(change: Difference, lines: Sequence[NoteClaim]) -> Iterator[NoteClaim]:
+    """The older lines that are about one passage of the dropped text, and differ from it.
+
+    A key that many lines have is the name of a field, which the source need not have.
+    """
+    counts = Counter(key for each in lines for key in each.keys)
+    labels = {key for key, count in counts.items() if count >= _LABEL_LINES and key.isalpha()}
+    roles = [each.get("role") for each in change.messages]
+    said = [passages_of(change.texts[n]) for n in change.gone if roles[n] != "assistant"]
+    gone = set[str]().union(*(each.holders for each in said))
+    for line in lines:
+        own = line.keys - labels
+        least = max(2, _RESTS_ON * len(own))
+        if len(own & gone) < least or any(map(IDENTIFIER.fullmatch, own - gone)):
+            continue
+        holders = (each.passages[n] for each in said for k in own for n in each.holders.get(k, ()))
+        source = max(holders, key=lambda each: (len(own & each.keys), each.text))
+        shared, agrees = len(own & source.keys), _denies(source.text) == _denies(line.text)
+        if shared >= least and not (shared == len(own) and agrees):
+            yield line._replace(overlap=shared / len(own), is_new=False)
+
+
+def _denies(text: str) -> bool:
+    return bool(DENIAL.search(text))
+
+
 def own_words(before: MessageList, change: Difference) -> list[NoteClaim]:
     """The claims that this compression adds, and older ones that now stand for what went.
 
-    A recall is left out, since it may bring back what `before` no longer shows. So are an older
-    summary, and a file's line on an identifier that the dropped text lacks: their sources are gone.
+    A recall is left out, since it may bring back what `before` no longer shows. So is an older
+    summary: its sources are gone.
     """
     if not (notes := [text for text in change.notes if not text.startswith("[recalled at ")]):
         return []
-    older = {text_of(each) for each in before}.intersection(notes)
-    due = (text for text in notes if not (text in older and text.startswith("[summary of ")))
-    if not (claims := [(each, text in older) for text in due for each in claims_in(text)]):
-        return []
-    copies = {each.text for text in change.texts for each in statements_of(text)}
-    if not (claims := [each for each in claims if each[0].source not in copies]):
-        return []
-    gone = set[str]().union(*(passages_of(change.texts[place]).holders for place in change.gone))
-    found, whole = {}, "\n".join(change.texts)
-    for claim, is_older in claims:
-        shared = len(claim.keys & gone)
-        is_on_it = not any(map(IDENTIFIER.fullmatch, claim.keys - gone))
-        is_due = not is_older or (is_on_it and shared >= max(2, _RESTS_ON * len(claim.keys)))
-        if is_due and not _is_quoted(claim.source, whole):
-            found[claim.source] = claim._replace(
-                overlap=shared / len(claim.keys), is_new=not is_older
-            )
-    closest = sorted((each for each in found.values() if not each.is_new), key=lambda c: -c.overlap)
-    return [each for each in found.values() if each.is_new or each in closest[:_MOST_OLDER]]
+    older, found = {text_of(each) for each in before}.intersection(notes), {}
+    files = (text for text in notes if text in older and not text.startswith("[summary of "))
+    if lines := [each for text in files for each in claims_in(text)]:
+        closest = sorted(_resting_on(change, lines), key=lambda each: -each.overlap)
+        found = {each.source: each for each in closest[:_MOST_OLDER]}
+    if claims := [each for text in notes if text not in older for each in claims_in(text)]:
+        copies = {each.text for text in change.texts for each in statements_of(text)}
+        claims = [each for each in claims if each.source not in copies]
+    if claims:
+        gone = set[str]().union(*(passages_of(change.texts[n]).holders for n in change.gone))
+        whole = "\n".join(change.texts)
+        for claim in (each for each in claims if not _is_quoted(each.source, whole)):
+            found[claim.source] = claim._replace(overlap=len(claim.keys & gone) / len(claim.keys))
+    return list(found.values())

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from memgym_envs.memory_spaces.literals import COMMON_WORDS
 from memgym_envs.memory_spaces.strategies.extraction import passages
 from memgym_envs.rm.statements import MONTHS, lines_and_sentences
+from memgym_envs.utils.caching import cached_by_text
 
 _LENGTH = 170  # of a passage from a record, in characters
+_NAME_LENGTH = 30
 _DEPTH = 12
-_CACHED_LENGTH = 32_000
 _ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T(?=\d)|\b)")
 _NUMBER_MARKS = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0+(?![\d.]\d|\d)")
 _NOISE = re.compile(r"""\\[nt]|[{}"`*|]+|([-=_~#^])\1{2,}|</?output>|</returncode>|^\W*THOUGHT:""")
@@ -39,7 +40,7 @@ def _spelt_out(date: re.Match[str]) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     word = word.lower()
     return "" if word in COMMON_WORDS or len(word) < 2 else _ENDING.sub("", word)[:_STEM]
 
@@ -52,7 +53,7 @@ def passage(source: str) -> SourcePassage:
     identifiers = [each.lstrip("#") for each in IDENTIFIER.findall(text)]
     keys = {*identifiers, *_NUMBER.findall(IDENTIFIER.sub(" ", text))}
     keys.update(each[-4:] for each in identifiers if each[-4:].isdigit())  # "the card ending 4410"
-    keys.update(map(_stem, _WORD.findall(text)))
+    keys.update(map(stem, _WORD.findall(text)))
     return SourcePassage(source, text, frozenset(keys - {""}))
 
 
@@ -96,7 +97,8 @@ def _records(value: Any, owner: str, depth: int = 0) -> Iterator[str]:
             yield from _records(each, owner, depth + 1)
     elif isinstance(value, dict) and depth < _DEPTH:
         text = ", ".join(fields := list(_fields(value)))
-        name = fields[0].partition(": ")[2][:30] if fields else ""
+        first, _, name = fields[0].partition(": ") if fields else ("", "", "")
+        name = name if len(name) <= _NAME_LENGTH else first  # a long text names nothing
         for number, part in enumerate(passages(text, _LENGTH)):
             yield f"{name if number else owner} {part}".strip()
         for key, each in value.items():
@@ -133,8 +135,4 @@ class MessagePassages:
                 self.holders.setdefault(key, []).append(place)
 
 
-_cached = functools.lru_cache(maxsize=2048)(MessagePassages)
-
-
-def passages_of(text: str) -> MessagePassages:
-    return _cached(text) if len(text) <= _CACHED_LENGTH else MessagePassages(text)
+passages_of = cached_by_text(MessagePassages, 2048)

@@ -9,6 +9,7 @@ from memgym_envs.memory_spaces.literals import COMMON_WORDS, literals
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.rm.rows import MessageList
+from memgym_envs.utils.caching import cached_by_text
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
@@ -30,7 +31,6 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 _STEM = 5
 NOTE_MARKS = ("[memory file ", "[summary of ", "[recalled at ")
 RECENT_ACTIONS = 16
-_CACHED_LENGTH = 32_000
 
 
 class Statement(NamedTuple):
@@ -84,11 +84,7 @@ def _read(text: str) -> tuple[Statement, ...]:
     return tuple(each for each in read if each.terms or each.words)
 
 
-_read_cached = functools.lru_cache(maxsize=4096)(_read)
-
-
-def statements_of(text: str) -> tuple[Statement, ...]:
-    return _read_cached(text) if len(text) <= _CACHED_LENGTH else _read(text)
+statements_of = cached_by_text(_read)
 
 
 class Difference(NamedTuple):

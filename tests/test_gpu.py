@@ -1,4 +1,4 @@
-"""Everything that takes a CUDA device, on a tiny Qwen3. Nothing here needs the network."""
+"""Everything that takes a CUDA device, on random weights. Nothing here needs the network."""
 
 import contextlib
 import json
@@ -10,17 +10,21 @@ import pytest
 import quick_grpo
 import quick_lora
 import torch
-from random_models import TINY_QWEN3
+from random_models import TINY_QWEN3, save_random_encoder, save_random_memrm
 from servers import tiny
 
 from memgym_envs import models, rm
+from memgym_envs.harness.labelling.written import written_rows
+from memgym_envs.memory_spaces.messages import transcript
+from memgym_envs.rm.encoder import training
+from memgym_envs.rm.encoder.scorer import EncoderSettings
 from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lm import lora
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.prompts import ScorerPrompt
 from memgym_envs.rm.rows import in_split
-from memgym_envs.rm.training_set import choose_training_set
+from memgym_envs.rm.training_set import TrainingSet, choose_training_set
 from memgym_envs.training.run import train
 from memgym_envs.training.sft_trainer import train_adapter
 from memgym_envs.wrappers import VectorMemRMReward
@@ -48,6 +52,25 @@ def test_a_scorer_learns_and_the_cpu_agrees_with_it(checkpoint):
     assert scorer.device == "cuda"
     assert evaluate(unseen, scorer.score(pairs))["auroc"] > 0.95
     assert rm.load(checkpoint, "cpu").score(pairs) == pytest.approx(scorer.score(pairs), abs=0.05)
+
+
+@pytest.fixture(scope="module")
+def written():
+    return [row for rows in written_rows(None) for row in rows][:80]
+
+
+def test_memrm_gives_in_a_batch_what_it_gives_on_a_cpu(written, tmp_path):
+    folder = save_random_memrm(tmp_path, [transcript(row.after) for row in written])
+    scorer, pairs = rm.load(folder), [row.pair for row in written[:20]]
+    assert scorer.device == "cuda"
+    assert rm.load(folder, "cpu").score(pairs) == pytest.approx(scorer.score(pairs), abs=1e-3)
+
+
+def test_memrm_trains(written, tmp_path):
+    base = save_random_encoder(tmp_path / "base", [transcript(row.after) for row in written])
+    settings = EncoderSettings(base=base, steps=60, learning_rate=0.01)
+    run = training.train(TrainingSet(written, written), settings, tmp_path / "out")["run"]
+    assert run["device"].startswith("cuda") and sum(run["losses"][-10:]) < sum(run["losses"][:10])
 
 
 def test_a_full_card_halves_the_batch(base):

@@ -1,5 +1,6 @@
 """Scoring, beside one forward pass over the whole context for each event, on the same model."""
 
+import itertools
 import time
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from memgym_envs.harness.episodes import bare, play
 from memgym_envs.harness.factory import make_env, reasoner_for
+from memgym_envs.harness.labelling.written import written_rows
 from memgym_envs.harness.runs import NO_MODELS
 from memgym_envs.memory_spaces.messages import text_of, transcript
 from memgym_envs.rm.evaluation.metrics import auroc
@@ -30,6 +32,14 @@ def events(strategy="summary", difficulty="medium"):
                 reasoner = reasoner_for("MemGym/DR-v0", strategy, env, NO_MODELS)
                 play(env, reasoner, *env.reset(seed=seed))
     return [change.pair() for change in changes[:EVENTS]]
+
+
+def events_by_kind():
+    """Of DR at its defaults, and last, model-written summaries of spans of our own tracks."""
+    kinds = {"drops": "none", "extracts": "summary", "notes": "self"}
+    found = {name: events(strategy, "standard") for name, strategy in kinds.items()}
+    rows = (row for own in written_rows(None) for row in own if row.method == "faithful")
+    return found | {"summaries": [row.pair for row in itertools.islice(rows, EVENTS)]}
 
 
 def whole(pair, backbone):

@@ -8,47 +8,68 @@ import numpy as np
 from memgym_envs.rm.calibration import Array, sigmoid
 from memgym_envs.rm.encoder.model import TextPair
 from memgym_envs.rm.encoder.questions import is_held, is_supported
+from memgym_envs.rm.encoder.salience import noted_keys, salience
 from memgym_envs.rm.evidence import EvidenceIndex, Support
 from memgym_envs.rm.lite.features import LostItems, find_lost_items
-from memgym_envs.rm.lite.scorer import Shapes, discount, item_risks, softplus
+from memgym_envs.rm.lite.scorer import Shapes, item_risks, missed_risks, softplus
 from memgym_envs.rm.own_words import NoteClaim
+from memgym_envs.rm.passages import passage
 from memgym_envs.rm.rows import Pair
-from memgym_envs.rm.statements import difference
+from memgym_envs.rm.statements import Difference, difference
 
 MOST_CLAIMS = 64  # that are checked in one event. Any more are doubted as `lite` doubts them
 MOST_SOUGHT = 4  # dropped statements that the encoder looks for in the notes
-SHAPES: Shapes = {"claim": (6,), "held": (3,)}
+SHAPES: Shapes = {"claim": (6,), "omission": (3,)}
 
-Weights = Mapping[str, Array]  # those of a `lite`, and those of `SHAPES`
+Weights = Mapping[str, Array]  # those of a `lite`, of the salience, and of `SHAPES`
+
+
+class Omissions(NamedTuple):
+    """What a new summary in its own words leaves out, as far as matching can tell."""
+
+    share: float  # of what a faithful one would keep
+    gaps: Array  # for each item, how much of that it has
+    sought: list[int]  # the places of the most salient items
 
 
 class EventReading(NamedTuple):
     """All that is known of a compression before the encoder has been asked."""
 
     items: LostItems
-    needs: Array
-    lost: Array
+    missed: Array  # each item's risk, by `lite`'s networks
     claims: Sequence[NoteClaim] = ()
     supports: Sequence[Support] = ()
-    sought: Sequence[int] = ()  # places among the items
+    omissions: Omissions | None = None
 
     @property
     def questions(self) -> list[TextPair]:
+        sought = [self.items.items[n] for n in self.omissions.sought] if self.omissions else []
         supported = map(is_supported, self.claims, self.supports)
-        return [*supported, *(is_held(self.items.items[n], self.claims) for n in self.sought)]
+        return [*supported, *(is_held(each, self.items.claims) for each in sought)]
+
+
+def _omissions(change: Difference, items: LostItems, weights: Weights) -> Omissions:
+    shares, noted = salience(change, weights), noted_keys(each.text for each in change.noted())
+    places = sorted(set(range(len(items.literals), len(items.items))).difference(items.copied))
+    worth, gaps = np.zeros((2, len(items.items)))
+    for place in places:
+        keys = sorted(passage(items.items[place]).keys)
+        own = np.array([shares.get(key, 0) for key in keys]) / np.sqrt(len(keys) + 4)
+        worth[place], gaps[place] = own.sum(), own @ [key not in noted for key in keys]
+    sought = sorted(places, key=lambda place: -worth[place])[:MOST_SOUGHT]
+    return Omissions(sum(each for key, each in shares.items() if key not in noted), gaps, sought)
 
 
 def read_event(pair: Pair, weights: Weights) -> EventReading:
     items = find_lost_items(pair, change := difference(*pair))
-    needs, lost, _ = item_risks(np, weights, items)
+    missed = missed_risks(np, weights, *item_risks(np, weights, items)[:2])
     if not items.claims:
-        return EventReading(items, needs, lost)
+        return EventReading(items, missed)
     likeliest = set(sorted(items.claims, key=lambda each: -each.overlap)[:MOST_CLAIMS])
     claims, index = [each for each in items.claims if each in likeliest], EvidenceIndex(change)
-    statements = set(range(len(items.literals), len(needs))).difference(items.copied)
     is_summary = any(each.is_new for each in claims)
-    sought = sorted(statements, key=lambda n: (-needs[n], n))[: MOST_SOUGHT * is_summary]
-    return EventReading(items, needs, lost, claims, list(map(index.support, claims)), sought)
+    omissions = _omissions(change, items, weights) if is_summary else None
+    return EventReading(items, missed, claims, list(map(index.support, claims)), omissions)
 
 
 class Answers:
@@ -57,21 +78,16 @@ class Answers:
     def __init__(self, readings: Sequence[EventReading], margins: Sequence[Array]) -> None:
         rows, longest = len(readings), max((len(each.claims) for each in readings), default=0)
         self._claims = np.zeros((rows, longest, *SHAPES["claim"]))
-        self._held = np.zeros((rows, MOST_SOUGHT, *SHAPES["held"]))
-        self._needs = np.zeros((rows, MOST_SOUGHT))
-        self._missed = np.array([each.needs @ each.lost for each in readings])
-        self._needed = np.array([each.needs.sum() for each in readings])
+        self._omissions = np.zeros((rows, *SHAPES["omission"]))
+        self._missed = np.array([each.missed.sum() for each in readings])
         self._overflows = np.array([len(each.items.claims) > MOST_CLAIMS for each in readings])
         for row, (reading, own) in enumerate(zip(readings, margins, strict=True)):
             for place, (margin, found) in enumerate(zip(own, reading.supports, strict=False)):
                 seen = 1, margin, margin * found.coverage, found.coverage
                 self._claims[row, place] = *seen, found.new_identifiers > 0, found.new_numbers > 0
-            for place, item in enumerate(reading.sought):
-                by_words = np.clip(reading.lost[item], 0.01, 0.99)
-                margin = own[len(reading.claims) + place]
-                self._held[row, place] = 1, np.log(by_words / (1 - by_words)), margin
-                self._needs[row, place] = reading.needs[item]
-                self._missed[row] -= reading.needs[item] * reading.lost[item]
+            if reading.omissions:
+                unheld = sigmoid(-own[len(reading.claims) :]).sum() / MOST_SOUGHT
+                self._omissions[row] = 1, reading.omissions.share, unheld
 
     def falsehoods(self, weights: Weights) -> Array:
         """Each claim's hazard. Every long note has some that are hard to check."""
@@ -80,13 +96,12 @@ class Answers:
         hazards: Array = softplus(np, self._claims @ weights["claim"]) * is_claim / np.sqrt(counts)
         return hazards
 
-    def lost(self, weights: Weights) -> Array:
-        """The share of each sought statement that the notes do not hold."""
-        return sigmoid(self._held @ weights["held"])
+    def omissions(self, weights: Weights) -> Array:
+        """Each summary's hazard of having left out something that matters."""
+        hazards: Array = softplus(np, self._omissions @ weights["omission"]) * self._omissions[:, 0]
+        return hazards
 
     def risks(self, weights: Weights) -> Array:
-        missed = self._missed.clip(0) + (self._needs * self.lost(weights)).sum(1)
-        missed *= discount(np, weights, missed, self._needed)
         doubt = weights["doubt"].clip(0) * self._overflows
-        risks: Array = missed + self.falsehoods(weights).sum(1) + doubt
-        return risks
+        risks: Array = self._missed + self.omissions(weights) + self.falsehoods(weights).sum(1)
+        return risks + doubt

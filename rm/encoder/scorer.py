@@ -4,19 +4,17 @@
 notes hold the most needed statements, and whether the conversation supports each of their claims.
 """
 
-import json
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
-from memgym_envs.rm.encoder.joining import SHAPES, Answers, EventReading, read_event
+from memgym_envs.rm.encoder import joining, salience
+from memgym_envs.rm.encoder.joining import Answers, EventReading, read_event
 from memgym_envs.rm.encoder.model import PairEncoder, fetch_base
 from memgym_envs.rm.explanation import Explanation, distortions
 from memgym_envs.rm.lite.scorer import (
@@ -24,31 +22,29 @@ from memgym_envs.rm.lite.scorer import (
     checked_arrays,
     explained_losses,
     margin_of,
-    missed_risks,
 )
 from memgym_envs.rm.lm.backbone import choose_device
-from memgym_envs.rm.lm.causal import LoraSettings, load_adapter
-from memgym_envs.rm.loading import SETTINGS_FILE, load_folder
+from memgym_envs.rm.lm.causal import LoraSettings, checked_settings, load_adapter, save_settings
+from memgym_envs.rm.loading import has_extra, load_folder
 from memgym_envs.rm.rows import MessageList, Pair, checked_pair
 from memgym_envs.utils.imports import require
-from memgym_envs.utils.journal import write_atomically
-from memgym_envs.utils.json_files import FormatError, check_version
-from memgym_envs.utils.validation import complaint
 
 FORMAT, VERSION = "memgym-rm-encoder", 1
 NEEDS_FILE = "needs.json"  # the weights of a `lite`
+SHAPES = joining.SHAPES | salience.SHAPES
+_FOCUS = 4  # a power, by which the lines with the widest gaps take the risk of an omission
 
 
 class EncoderSettings(LoraSettings, frozen=True):
-    """`batch` counts edits, each of which is two or three pairs. `calibration_rows` limits those
+    """`batch` counts edits, each of which is a pair or two. `calibration_rows` limits those
     that have notes to read."""
 
     base: str = "cross-encoder/nli-deberta-v3-xsmall"
     weights: Literal["fp32"] = "fp32"
     max_tokens: int = Field(default=256, ge=32)
     learning_rate: float = Field(default=8e-4, gt=0, le=1)
-    steps: int = Field(default=740, ge=1)
-    batch: int = Field(default=6, ge=1)
+    steps: int = Field(default=1640, ge=1)
+    batch: int = Field(default=8, ge=1)
     calibration_rows: int = Field(default=800, ge=10)
 
 
@@ -58,14 +54,14 @@ class EncoderScorer(CalibratedScorer):
     def __init__(
         self,
         lite: LiteScorer,
-        joining: Mapping[str, Array],
+        own_weights: Mapping[str, Array],
         settings: EncoderSettings,
         folder: Path,
         name: str,
         device: str,
     ) -> None:
         self.lite, self.settings, self.name = lite, settings, name
-        self.weights = {**lite.weights, **joining}
+        self.weights = {**lite.weights, **own_weights}
         self.calibration, self.card = Calibration(), {}
         self._folder, self._wanted_device, self._lock = folder, device, threading.Lock()
         self.device = choose_device(device)
@@ -96,39 +92,35 @@ class EncoderScorer(CalibratedScorer):
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, with the source lines."""
         reading = read_event(pair := checked_pair((before, after)), weights := self.weights)
-        answers, lost = self.answers([reading]), reading.lost.copy()
-        lost[list(reading.sought)] = answers.lost(weights)[0, : len(reading.sought)]
+        answers, missed = self.answers([reading]), reading.missed
+        if reading.omissions and (gaps := reading.omissions.gaps**_FOCUS).any():
+            missed = missed + answers.omissions(weights)[0] * gaps / gaps.sum()
         checked = [each.source for each in reading.claims]
         sources = [each.sources for each in reading.supports]
         return Explanation(
             float(self.calibration.p_safe(margin_of(np, answers.risks(weights)))[0]),
-            explained_losses(pair, reading.items, missed_risks(np, weights, reading.needs, lost)),
+            explained_losses(pair, reading.items, missed),
             distortions(zip(checked, sources, answers.falsehoods(weights)[0], strict=True)),
             tuple(each.source for each in reading.items.claims if each.source not in checked),
         )
 
     def save_settings(self, folder: Path) -> None:
-        record = {"format": FORMAT, "version": VERSION, "settings": self.settings.model_dump()}
-        record |= {"joining": {name: self.weights[name].round(4).tolist() for name in SHAPES}}
-        record |= {"card": self.card, "calibration": asdict(self.calibration)}
-        write_atomically(folder / SETTINGS_FILE, json.dumps(record) + "\n")
+        weights = {name: self.weights[name].round(4).tolist() for name in SHAPES}
+        own = {"format": FORMAT, "version": VERSION, "weights": weights}
+        save_settings(folder, self.settings, self.calibration, self.card, **own)
 
     @classmethod
     def load(cls, folder: Path, record: Any, name: str, device: str) -> "EncoderScorer":
         """`record` is that of the folder's settings. A base that cannot be had is an error now."""
-        check_version(record, FORMAT, VERSION, place := str(folder / SETTINGS_FILE))
-        try:
+        with checked_settings(folder, record, FORMAT, VERSION):
             settings = EncoderSettings(**record["settings"])
-            joining = checked_arrays(record["joining"], SHAPES)
+            weights = checked_arrays(record["weights"], SHAPES)
             calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            reason = complaint(error) if isinstance(error, ValidationError) else error
-            raise FormatError(f"{place}: the settings are damaged ({reason}).") from None
-        if not all(map(find_spec, ("torch", "transformers", "peft"))):
+        if not has_extra():
             require("peft", "rm")  # for its message
         fetch_base(settings.base)
         lite = LiteScorer.load(folder / NEEDS_FILE, name)
-        scorer = cls(lite, joining, settings, folder, name, device)
+        scorer = cls(lite, weights, settings, folder, name, device)
         scorer.calibration, scorer.card = calibration, card
         return scorer
 

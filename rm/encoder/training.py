@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.rm.calibration import Array, calibrate
+from memgym_envs.rm.encoder.contrasts import Contrast, contrasts_in
 from memgym_envs.rm.encoder.joining import SHAPES, Answers, EventReading, read_event
 from memgym_envs.rm.encoder.model import EncodedPair, PairEncoder, fetch_base
-from memgym_envs.rm.encoder.questions import Contrast, contrasts_in
+from memgym_envs.rm.encoder.salience import fit_salience
 from memgym_envs.rm.encoder.scorer import NEEDS_FILE, EncoderScorer, EncoderSettings
 from memgym_envs.rm.lite import training as lite_training
 from memgym_envs.rm.lite.scorer import margin_of
@@ -25,7 +26,7 @@ from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import StrPath
 
 # The encoder's word is taken as it is, and a value that nothing had counts against a claim.
-_FIRST_JOINING = [-1.0, -1.0, 0.0, 0.0, 3.0, 1.0], [0.0, 0.5, -0.5]
+_FIRST_JOINING = [-1.0, -1.0, 0.0, 0.0, 3.0, 1.0], [-5.0, 5.0, 1.0]
 
 
 class ContrastLessons:
@@ -36,18 +37,22 @@ class ContrastLessons:
     ) -> None:
         self._encoder, self._contrasts, self._settings = encoder, contrasts, settings
         rank, alpha, seed = settings.rank, settings.alpha, settings.seed
-        self.model = add_lora(encoder.model, rank, alpha, "all-linear", seed)
+        self.model = add_lora(encoder.model, rank, alpha, encoder.adapted, seed)
         encoder.model.heads.requires_grad_()
 
     def examples(self, step: int) -> list[tuple[Any, bool, float]]:
         self.model.eval()  # in one epoch, dropout only costs time
         batch = batch_of(self._contrasts, step, self._settings.batch, self._settings.seed)
-        pairs = [(pair, pair is not each.false) for each in batch for pair in each if pair]
-        encoded = self._encoder.encode([pair for pair, _ in pairs])
-        return [(tokens, label, 1.0) for tokens, (_, label) in zip(encoded, pairs, strict=True)]
+        found = []
+        for true, false, wrong in batch:
+            tokens, *twins = self._encoder.encode([true, false] if false else [true])
+            for each in twins:
+                each.wrong = wrong
+            found += [(tokens, True, 1.0), *((each, False, 1.0) for each in twins)]
+        return found
 
     def margins(self, batch: Sequence[EncodedPair]) -> Any:
-        return self._encoder.margins(batch)
+        return self._encoder.margins_against_blame(batch)
 
 
 def train_encoder(
@@ -130,6 +135,8 @@ def train(
         lite = lite_training.train(training_set, settings.seed, progress)
         lite.save(folder / NEEDS_FILE)
         first = dict(zip(SHAPES, map(np.array, _FIRST_JOINING), strict=True))
+        faithful = [row.pair for row in training_set.train if row.method == "faithful"]
+        first |= fit_salience(faithful, settings.seed)
         scorer = EncoderScorer(lite, first, settings, folder, str(out), device)
         join_and_calibrate(scorer, training_set, progress)
         scorer.card["run"] = run | {"fingerprint": fingerprint(training_set.train, settings)}

@@ -21,6 +21,7 @@ from memgym_envs.rm.own_words import NoteClaim, own_words
 from memgym_envs.rm.passages import passage
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
+from memgym_envs.utils.caching import cached_by_text
 
 _OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
 _OF_CONTEXT = (
@@ -37,7 +38,6 @@ FEATURES = {
 LEXICON = 4096
 WORDS_READ, TASK_WORDS_READ = 10, 24
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me)\b")
-_CACHED_LENGTH = 32_000
 
 Matrix = NDArray[np.float32]
 
@@ -93,11 +93,7 @@ def _slots(words: Iterable[str], count: int) -> list[int]:
     return slots + [0] * (count - len(slots))
 
 
-_cached_wording = functools.lru_cache(maxsize=4096)(_Wording)
-
-
-def _wording(text: str) -> _Wording:
-    return _cached_wording(text) if len(text) <= _CACHED_LENGTH else _Wording(text)
+_wording = cached_by_text(_Wording)
 
 
 def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:

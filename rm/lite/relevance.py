@@ -14,6 +14,7 @@ from typing import Any
 from memgym_envs.memory_spaces.literals import SHAPES, literals
 from memgym_envs.memory_spaces.messages import STATUS, as_text, calls_of, text_of, used_in_calls
 from memgym_envs.rm.rows import MessageList
+from memgym_envs.utils.caching import cached_by_text
 
 KINDS = (*SHAPES, "text")
 ONE_HOT = {kind: tuple(float(kind == other) for other in KINDS) for kind in KINDS}
@@ -39,7 +40,6 @@ _ASKING = re.compile(r"confirm|proceed|provide")
 _MEMORY_BLOCK = re.compile(r"(?m)^`{3,}memory\n.*\n`{3,}$|\A\(no action\)\Z")
 _KEYED = re.compile(r"""([A-Za-z]\w{0,40})["']? ?[:=] ?\[?["']?#?([\w.@-]+)""")
 _NAMES_ID = re.compile(r"(?:^|_)(?:id|number|code|path|file)s?$")
-_CACHED_LENGTH = 32_000
 USER, ASSISTANT, CALL, TOOL = range(4)
 
 
@@ -77,11 +77,7 @@ def _form(name: str) -> str:
     return f"{len(name)}" if name.isalnum() else re.sub(r"(.)\1+", r"\1", name.translate(_FORMS))
 
 
-_cached_text = functools.lru_cache(maxsize=4096)(MessageText)
-
-
-def analysed(text: str) -> MessageText:
-    return _cached_text(text) if len(text) <= _CACHED_LENGTH else MessageText(text)
+analysed = cached_by_text(MessageText)
 
 
 def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -55,7 +55,7 @@ def checked_arrays(stored: Mapping[str, Any], expected: Shapes) -> dict[str, Arr
     return arrays
 
 
-def _layers(weights: Mapping[str, Any], part: str, inputs: Any) -> Any:
+def layers(weights: Mapping[str, Any], part: str, inputs: Any) -> Any:
     units = (inputs @ weights[f"{part}_hidden"] + weights[f"{part}_hidden_bias"]).clip(0)
     return units @ weights[f"{part}_output"] + weights[f"{part}_output_bias"]
 
@@ -74,12 +74,12 @@ def item_risks(lib: Any, weights: Mapping[str, Any], items: LostItems) -> tuple[
     said = _embed(weights["lexicon"], items.words)
     asked = _embed(weights["task_lexicon"], items.task_words)
     statements = lib.concatenate([items.statements, said, said * asked], axis=1)
-    parts = _layers(weights, "literal", items.literals), _layers(weights, "statement", statements)
+    parts = layers(weights, "literal", items.literals), layers(weights, "statement", statements)
     needs = lib.concatenate(parts)[:, 0]
     lost, misleads = lib.ones_like(needs), needs[:0]
     lost[items.copied] = 0
     if len(items.traced):
-        kept, distorted = _layers(weights, "fate", items.retention).T
+        kept, distorted = layers(weights, "fate", items.retention).T
         lost[items.traced] = lib.exp(-softplus(lib, kept))
         distorted = distorted + weights["need_in_lies"] * needs[items.traced]
         misleads = items.retention[:, _DISTORTED] * softplus(lib, distorted)
@@ -145,28 +145,29 @@ class LiteScorer(CalibratedScorer):
     name: str = "lite"
     device: str = "cpu"
 
-    def _margin(self, items: LostItems) -> float:
+    def _risks(self, items: LostItems) -> tuple[float, Array, Array]:
+        """In all, of each item's loss, and of each traced item's misleading."""
         needs, lost, misleads = item_risks(np, self.weights, items)
-        missed = missed_risks(np, self.weights, needs, lost).sum()
+        missed = missed_risks(np, self.weights, needs, lost)
         doubt = self.weights["doubt"].clip(0) * bool(items.claims)
         if not any(each.is_new for each in items.claims):
-            doubt = min(doubt, (needs.sum() - missed) / 2)  # so that saving a fact always helps
-        return float(margin_of(np, missed + misleads.sum() + doubt))
+            doubt = min(doubt, (needs - missed).sum() / 2)  # so that saving a fact always helps
+        return float(missed.sum() + misleads.sum() + doubt), missed, misleads
 
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, as far as patterns can tell."""
         items = find_lost_items(pair := checked_pair((before, after)))
-        needs, lost, misleads = item_risks(np, self.weights, items)
+        risk, missed, misleads = self._risks(items)
         sources = ([items.items[place]] for place in items.traced)
         return Explanation(
-            float(self.calibration.p_safe(self.margins_of([items]))[0]),
-            explained_losses(pair, items, missed_risks(np, self.weights, needs, lost)),
+            float(self.calibration.p_safe(margin_of(np, risk))),
+            explained_losses(pair, items, missed),
             distortions(zip(items.versions, sources, misleads, strict=True)),
             tuple(each.source for each in items.claims),
         )
 
     def margins_of(self, examples: Iterable[LostItems]) -> Array:
-        return np.array([self._margin(items) for items in examples])
+        return np.array([margin_of(np, self._risks(items)[0]) for items in examples])
 
     def margins(self, pairs: Sequence[Pair]) -> Array:
         return self.margins_of(map(find_lost_items, pairs))

@@ -25,8 +25,10 @@ WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
 LEAST_NEED, COVERAGE = 0.1, (1.5, 1.5)
 DOUBT = 0.25  # the risk of a note in its own words, which patterns cannot check
-TRACK_REPEATS = 2  # of a row from a live episode, since logs give theirs far more cheaply
-SALIENCE = 1.0  # the weight of the writers' marks in the loss
+# Weights in the loss. Logs give rows far more cheaply than live episodes do, and the writers of
+# summaries mark more as needed than agents go on to use.
+LIVE, LOGGED, SUMMARISED = 2.0, 1.0, 0.15
+SALIENCE = 0.5  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 
 
@@ -37,6 +39,7 @@ class _Batch(NamedTuple):
     salient: Any  # and whether the writer of a faithful summary marked it as needed
     harmful: Any
     has_claims: Any
+    weights: Any
     omits: Any  # whether a row's harm is known to come from what its summary leaves out
 
 
@@ -61,6 +64,10 @@ def _salient(row: Row, lost_items: LostItems) -> list[bool]:
     if row.kind != WRITTEN or row.harmful:
         return [False] * len(lost_items.items)
     return [False] * (count := len(lost_items.literals)) + _named(row, lost_items)[count:]
+
+
+def _weight(row: Row) -> float:
+    return SUMMARISED if row.kind == WRITTEN else LOGGED if row.reasoner == "logged" else LIVE
 
 
 def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
@@ -104,6 +111,7 @@ def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
         by_item(_salient),
         torch.tensor([row.harmful for row in rows]),
         torch.tensor([bool(each.claims) for each in examples]),
+        torch.tensor(list(map(_weight, rows))),
         torch.tensor([row.kind == WRITTEN and row.method in OMISSIONS for row in rows]),
     )
 
@@ -124,12 +132,12 @@ def _loss(weights: dict[str, Any], batch: _Batch) -> Any:
     by_item = factor * others + torch.where(batch.harmful, -(-(-blamed).expm1()).log(), blamed)
     # Items are needed together, so the sum of their risks has to be fitted to the rows as well.
     odds = (blamed + factor * others).log()
-    entropy = torch.nn.functional.binary_cross_entropy_with_logits(odds, batch.harmful.float())
+    entropy = torch.nn.functional.softplus(torch.where(batch.harmful, -odds, odds))
     # Writers' marks say which statements of a span matter most, though not how much.
     is_statement = torch.arange(len(needs)) >= len(batch.lost_items.literals)
     shares = (needs + 1e-6) / by_row((needs + 1e-6) * is_statement)[batch.owners].clip(1e-6)
     surprise = by_row(-shares.log() * batch.salient) / by_row(batch.salient.float()).clip(1)
-    return by_item.mean() + entropy + SALIENCE * surprise.mean()
+    return ((by_item + entropy) * batch.weights + SALIENCE * surprise).mean()
 
 
 def fit(
@@ -188,7 +196,6 @@ def train(
     train = evened(training_set.train)
     held_out = [row for row in training_set.calibration if row.kind != WRITTEN]
     held_out = held_out or evened(training_set.calibration)
-    train += [row for row in train if row.source.startswith("MemGym/")] * (TRACK_REPEATS - 1)
     model = fit(train, [examples[id(row)] for row in train], seed, progress)
     margins = model.margins_of(examples[id(row)] for row in held_out)
     model.calibration = calibrate(training_set.train, held_out, margins)

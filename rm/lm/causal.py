@@ -1,7 +1,8 @@
 """The scorer that is a language model with LoRA, and its checkpoint."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -54,11 +55,23 @@ def load_adapter(model: Any, folder: Path, merge: bool) -> None:
 
 
 def save_settings(
-    folder: Path, settings: LoraSettings, calibration: Calibration, card: dict[str, Any]
+    folder: Path, settings: LoraSettings, calibration: Calibration, card: dict[str, Any], **own: Any
 ) -> None:
+    """`own` has the fields of another kind of checkpoint."""
     record = {"format": FORMAT, "version": VERSION, "settings": settings.model_dump(), "card": card}
-    text = json.dumps(record | {"calibration": asdict(calibration)}, indent=1)
+    text = json.dumps(record | {"calibration": asdict(calibration)} | own)
     write_atomically(folder / SETTINGS_FILE, text + "\n")
+
+
+@contextlib.contextmanager
+def checked_settings(folder: Path, record: Any, kind: str, version: int) -> Iterator[None]:
+    """For reading a checkpoint's record."""
+    check_version(record, kind, version, place := str(folder / SETTINGS_FILE))
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        reason = complaint(error) if isinstance(error, ValidationError) else error
+        raise FormatError(f"{place}: the settings are damaged ({reason}).") from None
 
 
 class CausalScorer(CalibratedScorer):
@@ -80,15 +93,10 @@ class CausalScorer(CalibratedScorer):
         cls, folder: Path, name: str, device: str, weights: str | None = None
     ) -> "CausalScorer":
         """The base is loaded as it was trained, unless `weights` says otherwise."""
-        place = str(folder / SETTINGS_FILE)
-        record: Any = next((record for _, record in read_records(place)), None)
-        check_version(record, FORMAT, VERSION, place)
-        try:
+        record: Any = next((record for _, record in read_records(folder / SETTINGS_FILE)), None)
+        with checked_settings(folder, record, FORMAT, VERSION):
             settings = LoraSettings(**record["settings"])
             calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            reason = complaint(error) if isinstance(error, ValidationError) else error
-            raise FormatError(f"{place}: the settings are damaged ({reason}).") from None
         chosen = weights or settings.weights
         backbone = Backbone(settings.base, device, chosen)
         # Merging into coarse weights would round the adapter away.

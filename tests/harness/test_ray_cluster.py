@@ -115,3 +115,12 @@ def test_the_command_takes_a_clusters_address(memgym, tmp_path):
     )
     assert without_times(remote) == without_times(local)
     assert "cannot share --cap" in memgym(*words, "--ray", address, "--cap", 9, status=1)
+
+
+def test_memrm_gives_a_worker_what_it_gives_here():
+    turns = ("Book a table.", "We are four, and would like to sit outside.", "Go on.")
+    before = [{"role": "user", "content": text} for text in turns]
+    pairs = [(before, [before[0], {"role": "user", "content": "Six guests, indoors."}, before[2]])]
+    scorer = rm.load("memrm", "cpu")
+    remote = ray.remote(lambda own: own.score(pairs)).remote(scorer)
+    assert ray.get(remote) == pytest.approx(scorer.score(pairs), abs=1e-4)

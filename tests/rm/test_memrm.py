@@ -72,6 +72,12 @@ def test_a_faithful_summary_passes_and_its_edit_is_named(memrm, kind):
     assert any("QX7431" in source for source in why.distorted[0].sources)
 
 
+def test_what_a_true_summary_leaves_out_lowers_its_score_and_is_listed(memrm):
+    vague = summarised("The user has hotel bookings, and asked for help. One system is down.")
+    assert memrm.score([summarised(FAITHFUL)])[0] > memrm.score([vague])[0] + 0.1
+    assert "Keep booking RT2098 in Turin." in [each.text for each in memrm.explain(*vague).lost]
+
+
 def test_a_false_line_is_found_in_a_file_when_its_source_goes(memrm):
     def filed(note):
         file = file_message("notes.md", note)

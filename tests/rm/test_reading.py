@@ -7,9 +7,12 @@ import pytest
 from memgym_envs import rm
 from memgym_envs.harness.metrics.in_view import InView
 from memgym_envs.memory_spaces.events import file_message
+from memgym_envs.rm.encoder.alignment import MARKS, align
+from memgym_envs.rm.encoder.contrasts import contrasts_in
 from memgym_envs.rm.evidence import EvidenceIndex
 from memgym_envs.rm.own_words import own_words
 from memgym_envs.rm.passages import passage, with_stand_ins
+from memgym_envs.rm.rows import WRITTEN, Row
 from memgym_envs.rm.statements import difference
 
 
@@ -59,14 +62,59 @@ def test_a_claim_has_its_heading_and_a_copy_is_none_unless_it_drops_a_denial():
     assert not checked("[recalled at step 9]\nSomething from long ago.")
 
 
-def test_older_notes_are_checked_only_while_their_sources_go():
+def test_older_notes_are_checked_only_while_a_source_goes_that_differs():
     def older(note):
         before, after = [*BEFORE, note], [BEFORE[0], BEFORE[-1], note]
         return own_words(before, difference(before, after))
 
-    assert older(file_message("notes.md", "Order W1234567 is pending"))
+    assert older(file_message("notes.md", "Order W1234567 is shipped"))
+    assert older(file_message("notes.md", "Order W1234567 is not pending"))
+    assert not older(file_message("notes.md", "Order W1234567 is pending"))
+    assert not older(file_message("notes.md", "A lamp was pending when I asked to refund"))
     assert not older(file_message("notes.md", "Order W7654321 is pending, with a lamp"))
     assert not older(user("[summary of steps 1-2]\nOrder W1234567 is pending"))
+
+
+def test_a_line_of_a_file_is_not_borne_out_by_the_call_that_wrote_it():
+    line = "Order W1234567 is shipped"
+    write = {
+        "role": "assistant",
+        "content": f'```memory\n{{"op": "append", "text": "{line}"}}\n```',
+    }
+    before = [*BEFORE[:3], write, BEFORE[-1], file := file_message("notes.md", line)]
+    [claim] = own_words(before, change := difference(before, [BEFORE[0], BEFORE[-1], file]))
+    evidence = EvidenceIndex(change).support(claim).text
+    assert "pending" in evidence and "shipped" not in evidence
+
+
+def marks_of(word, hypothesis):
+    claim = align("change fee: 200, fare difference: 50, not refundable", hypothesis)[1]
+    place = [hypothesis[slice(*span)] for span in claim.spans].index(word)
+    return dict(zip(MARKS, claim.marks[place], strict=True))
+
+
+def test_a_value_is_marked_where_a_rival_fits_its_place_better():
+    true, swapped = "a fee of 200, and 50 more in fare", "a fee of 50, and 200 more in fare"
+    assert marks_of("50", swapped)["rival_leads"] > marks_of("50", true)["rival_leads"] + 0.2
+    assert marks_of("70", "a fee of 70")["value_unmatched"]
+    assert marks_of("refundable", "it is refundable")["denial_differs"]
+    assert not marks_of("refundable", "it is never refundable")["denial_differs"]
+
+
+def test_a_lesson_blames_the_words_that_were_edited():
+    def row(summary, method):
+        after = [BEFORE[0], user(summary), BEFORE[-1]]
+        is_bad = method != "faithful"
+        return Row(BEFORE, after, frozenset(), "t", "s", is_bad, kind=WRITTEN, method=method)
+
+    true = "Order W1234567 is still pending. Lamp 31 costs 41.5."
+    rows = [row(true, "faithful"), row(true.replace("still pending", "delivered"), "progress")]
+    blamed = {
+        each.false.hypothesis: [each.false.hypothesis[slice(*span)] for span in each.wrong]
+        for each in contrasts_in(rows)
+    }
+    assert blamed.pop("Order A1 is delivered.") == ["delivered"]
+    assert blamed and all(word not in "Lamp 31 costs 41.5." for [word] in blamed.values())
 
 
 def test_a_loss_is_listed_with_its_line_and_its_values_until_it_is_saved():

@@ -1,8 +1,13 @@
 """Real architectures with random weights, made without the network."""
 
+import json
+import shutil
+
 import tokenizers
 import torch
 import transformers
+
+from memgym_envs.rm.loading import NAMES, SETTINGS_FILE
 
 TINY = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 TINY_QWEN3 = TINY | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
@@ -49,3 +54,14 @@ def save_random_encoder(folder, texts, labels=("contradiction", "entailment", "n
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def save_random_memrm(folder, texts):
+    """The adapter and the heads that ship, on a random base of the real one's shape."""
+    shape = {"hidden_size": 384, "num_hidden_layers": 12, "num_attention_heads": 6}
+    shape |= {"intermediate_size": 1536, "position_buckets": 256, "norm_rel_ebd": "layer_norm"}
+    base = save_random_encoder(folder / "base", texts, vocabulary=2000, **shape)
+    file = shutil.copytree(NAMES["memrm"], folder / "memrm") / SETTINGS_FILE
+    record = json.loads(file.read_text())
+    file.write_text(json.dumps(record | {"settings": record["settings"] | {"base": base}}))
+    return file.parent

@@ -49,7 +49,8 @@ class Judge:
             raise ValueError(f"To abstain, {self.scorer.name} needs trusts(pairs, p_safe).")
 
     def __call__(self, pairs: Sequence[Pair], explain: Collection[int] = ()) -> list[SafetyScore]:
-        """`explain` has the places of the pairs whose reasons are wanted."""
+        """`explain` has the places of the pairs whose reasons are wanted. All are scored first,
+        since that is one batch, and an explanation then finds the model's answers remembered."""
         scores = checked_scores(self.scorer, pairs)
         trust = trusted(self.scorer, pairs, scores) if self._abstain else [True] * len(pairs)
         why = [explained(self.scorer, p) if n in explain else None for n, p in enumerate(pairs)]

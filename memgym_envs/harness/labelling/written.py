@@ -62,15 +62,18 @@ def _rows(record: Any, episode: CorpusEpisode, rng: random.Random) -> Iterator[R
             )
 
 
-def written_rows(corpus: Path) -> Iterator[list[Row]]:
-    """For each span, its faithful summaries, each followed by its edits."""
-    files, rng = read_corpus(corpus), random.Random(0)
+def written_rows(corpus: Path | None) -> Iterator[list[Row]]:
+    """For each span, its faithful summaries, each followed by its edits. With no corpus, only the
+    spans of our own tracks."""
+    files, rng = read_corpus(corpus) if corpus else {}, random.Random(0)
     for file in sorted(FOLDER.glob("*.jsonl")):
         for place, record in read_records(file):
             check_version(record, FORMAT, VERSION, place)
             episode: CorpusEpisode | None
             if "messages" in record:  # of one of our own tracks
                 episode = CorpusEpisode(_OWN, record["task"], record["messages"])
+            elif not corpus:
+                continue
             else:
                 episode = next(iter(files.get(record["file"], [])[record["episode"] :]), None)
             texts = map(text_of, episode.messages[slice(*record["span"][:2])] if episode else ())

@@ -5,7 +5,9 @@ see that a retriever brings things back. So this looks at the prompts themselves
 """
 
 import heapq
+import itertools
 import math
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -17,7 +19,8 @@ from memgym_envs.rm.statements import NOTE_MARKS, Statement, statements_of
 MOMENTS = 16  # that are scored
 _RELATED = 6  # earlier statements for each
 _MOST_HOLDERS = 200  # a key in more statements than this points to none of them
-_LONGEST_CUE = 400  # in characters. Of a longer observation, only the lines with a question count
+_LONGEST_CUE = 400  # in characters. Of a longer observation, only the questions count
+_COUNTER = re.compile(r"\[[^\]]*\]")
 _RECENT = 4  # messages, which hold the newest step
 
 
@@ -32,7 +35,7 @@ class InView:
     """`see` each prompt of an episode in turn, with any memory files as messages, then `score`."""
 
     def __init__(self) -> None:
-        self._seen, self._statements = set[int](), dict[str, int]()
+        self._seen, self._statements = set[int](), set[str]()
         self._holders = defaultdict[str, list[str]](list)
         self._moments: list[_Moment] = []
         self._number = 0
@@ -51,23 +54,26 @@ class InView:
 
     def see(self, prompt: MessageList) -> None:
         cues, said = list[str](), list[Statement]()
-        steps = [each for each in prompt if not text_of(each).startswith(NOTE_MARKS)]
-        for message in steps[-_RECENT:] if self._number else steps:
+        steps = (each for each in reversed(prompt) if not text_of(each).startswith(NOTE_MARKS))
+        for message in reversed([*itertools.islice(steps, _RECENT if self._number else None)]):
             if hash(text := text_of(message)) in self._seen or message.get("role") == "system":
                 continue
             self._seen.add(hash(text))
             if message.get("role") == "assistant":
                 cues.append(used_in_calls(message)[:_LONGEST_CUE])
                 continue
-            lines = [line for line in text.split("\n") if "?" in line or len(text) <= _LONGEST_CUE]
-            cues.append(" ".join(e.text for e in statements_of("\n".join(lines)))[:_LONGEST_CUE])
-            said += statements_of(text)
+            own = [each for each in statements_of(text) if not _COUNTER.fullmatch(each.text)]
+            asking = (
+                own if len(text) <= _LONGEST_CUE else [each for each in own if "?" in each.text]
+            )
+            cues.append(" ".join(each.text for each in asking)[:_LONGEST_CUE])
+            said += (each for each in own if not each.text.endswith("?"))
         self._number += 1
         if related := max(map(self._related, cues), default=[]):
             moment = _Moment(related[0][0], self._number, related, prompt)
             self._moments = heapq.nlargest(MOMENTS, [*self._moments, moment])
         for each in (each.text for each in said if each.text not in self._statements):
-            self._statements[each] = self._number
+            self._statements.add(each)
             for key in passage(each).keys:
                 self._holders[key].append(each)
 
