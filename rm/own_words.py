@@ -25,7 +25,6 @@ class NoteClaim(NamedTuple):
     source: str  # as the note has it
     text: str  # for a model to read, under its heading
     keys: frozenset[str]
-    overlap: float = 0.0  # the share of them that the dropped text has
     is_new: bool = True
 
 
@@ -62,8 +61,10 @@ def _is_quoted(statement: str, text: str) -> bool:
     return at >= 0 and not DENIAL.search(text[max(at - 30, 0) : at].rpartition("\n")[2])
 
 
-def _resting_on(change: Difference, lines: Sequence[NoteClaim]) -> Iterator[NoteClaim]:
-    """The older lines that are about one passage of the dropped text, and differ from it.
+def _resting_on(
+    change: Difference, lines: Sequence[NoteClaim]
+) -> Iterator[tuple[float, NoteClaim]]:
+    """The older lines that are about one dropped passage and differ from it, with their likeness.
 
     A key that many lines have is the name of a field, which the source need not have.
     """
@@ -81,7 +82,7 @@ def _resting_on(change: Difference, lines: Sequence[NoteClaim]) -> Iterator[Note
         source = max(holders, key=lambda each: (len(own & each.keys), each.text))
         shared, agrees = len(own & source.keys), _denies(source.text) == _denies(line.text)
         if shared >= least and not (shared == len(own) and agrees):
-            yield line._replace(overlap=shared / len(own), is_new=False)
+            yield shared / len(own), line._replace(is_new=False)
 
 
 def _denies(text: str) -> bool:
@@ -99,14 +100,11 @@ def own_words(before: MessageList, change: Difference) -> list[NoteClaim]:
     older, found = {text_of(each) for each in before}.intersection(notes), {}
     files = (text for text in notes if text in older and not text.startswith("[summary of "))
     if lines := [each for text in files for each in claims_in(text)]:
-        closest = sorted(_resting_on(change, lines), key=lambda each: -each.overlap)
-        found = {each.source: each for each in closest[:_MOST_OLDER]}
+        closest = sorted(_resting_on(change, lines), key=lambda each: -each[0])
+        found = {each.source: each for _, each in closest[:_MOST_OLDER]}
     if claims := [each for text in notes if text not in older for each in claims_in(text)]:
         copies = {each.text for text in change.texts for each in statements_of(text)}
-        claims = [each for each in claims if each.source not in copies]
-    if claims:
-        gone = set[str]().union(*(passages_of(change.texts[n]).holders for n in change.gone))
         whole = "\n".join(change.texts)
-        for claim in (each for each in claims if not _is_quoted(each.source, whole)):
-            found[claim.source] = claim._replace(overlap=len(claim.keys & gone) / len(claim.keys))
+        own = (each for each in claims if each.source not in copies)
+        found |= {each.source: each for each in own if not _is_quoted(each.source, whole)}
     return list(found.values())

@@ -57,6 +57,11 @@ def passage(source: str) -> SourcePassage:
     return SourcePassage(source, text, frozenset(keys - {""}))
 
 
+def is_worded(keys: frozenset[str]) -> bool:
+    """A bare list of values is not. It says nothing of them, so it holds none."""
+    return 5 * sum(map(str.isalpha, keys)) >= len(keys)
+
+
 def with_stand_ins(first: str, second: str) -> tuple[str, str]:
     """Each identifier becomes a short name, the same one in both texts."""
     names: dict[str, str] = {}

@@ -19,7 +19,7 @@ from memgym_envs.rm.statements import Difference, difference
 
 MOST_CLAIMS = 64  # that are checked in one event. Any more are doubted as `lite` doubts them
 MOST_SOUGHT = 4  # dropped statements that the encoder looks for in the notes
-SHAPES: Shapes = {"claim": (6,), "omission": (3,)}
+SHAPES: Shapes = {"claim": (6,), "omission": (3,), "overlap": (1,)}
 
 Weights = Mapping[str, Array]  # those of a `lite`, of the salience, and of `SHAPES`
 
@@ -49,7 +49,7 @@ class EventReading(NamedTuple):
 
 
 def _omissions(change: Difference, items: LostItems, weights: Weights) -> Omissions:
-    shares, noted = salience(change, weights), noted_keys(each.text for each in change.noted())
+    shares, noted = salience(change, weights), noted_keys(change)
     places = sorted(set(range(len(items.literals), len(items.items))).difference(items.copied))
     worth, gaps = np.zeros((2, len(items.items)))
     for place in places:
@@ -65,8 +65,7 @@ def read_event(pair: Pair, weights: Weights) -> EventReading:
     missed = missed_risks(np, weights, *item_risks(np, weights, items)[:2])
     if not items.claims:
         return EventReading(items, missed)
-    likeliest = set(sorted(items.claims, key=lambda each: -each.overlap)[:MOST_CLAIMS])
-    claims, index = [each for each in items.claims if each in likeliest], EvidenceIndex(change)
+    claims, index = items.claims[:MOST_CLAIMS], EvidenceIndex(change)
     is_summary = any(each.is_new for each in claims)
     omissions = _omissions(change, items, weights) if is_summary else None
     return EventReading(items, missed, claims, list(map(index.support, claims)), omissions)
@@ -101,7 +100,12 @@ class Answers:
         hazards: Array = softplus(np, self._omissions @ weights["omission"]) * self._omissions[:, 0]
         return hazards
 
+    def discounts(self, weights: Weights) -> Array:
+        """Of `lite`'s risks, much of which a summary's hazard of omission has counted."""
+        return np.where(self._omissions[:, 0], sigmoid(weights["overlap"]), 1)
+
     def risks(self, weights: Weights) -> Array:
         doubt = weights["doubt"].clip(0) * self._overflows
-        risks: Array = self._missed + self.omissions(weights) + self.falsehoods(weights).sum(1)
-        return risks + doubt
+        missed = self._missed * self.discounts(weights) + self.omissions(weights)
+        risks: Array = missed + self.falsehoods(weights).sum(1) + doubt
+        return risks

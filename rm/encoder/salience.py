@@ -1,7 +1,7 @@
 """Which of a span's words and values a faithful summary would keep."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from memgym_envs.rm.calibration import Array, sigmoid
 from memgym_envs.rm.evidence import SPEAKERS, speakers
 from memgym_envs.rm.lite.scorer import Shapes, layers
-from memgym_envs.rm.passages import IDENTIFIER, passage, passages_of
+from memgym_envs.rm.passages import IDENTIFIER, is_worded, passage, passages_of
 from memgym_envs.rm.rows import Pair
 from memgym_envs.rm.statements import Difference, difference
 from memgym_envs.utils.imports import require
 
-_FEATURES, _WIDTH = 28, 24
+_FEATURES, _WIDTH = 27, 24
 SHAPES: Shapes = {
     "salience_hidden": (_FEATURES, _WIDTH),
     "salience_hidden_bias": (_WIDTH,),
@@ -80,11 +80,9 @@ def salience(change: Difference, weights: Mapping[str, Array]) -> dict[str, floa
     return dict(zip(keys, (chances / (chances.sum() or 1)).tolist(), strict=True))
 
 
-def noted_keys(notes: Iterable[str]) -> frozenset[str]:
-    """A bare list of values says nothing of them, so it keeps nothing."""
-    keys = (passage(each).keys for each in notes)
+def noted_keys(change: Difference) -> frozenset[str]:
     return frozenset[str]().union(
-        *(own for own in keys if 5 * sum(map(str.isalpha, own)) >= len(own))
+        *filter(is_worded, (passage(e.text).keys for e in change.noted()))
     )
 
 
@@ -92,13 +90,13 @@ def fit_salience(faithful: Sequence[Pair], seed: int) -> dict[str, Array]:
     features, kept = [], []
     for change in (difference(*pair) for pair in faithful):
         keys, own = _key_features(change)
-        noted = noted_keys(each.text for each in change.noted())
+        noted = noted_keys(change)
         features.append(own)
         kept += [key in noted for key in keys]
     options = {"batch_size": min(512, len(kept)), "learning_rate_init": 0.004, "random_state": seed}
     network = require("sklearn.neural_network", "rm").MLPClassifier(_WIDTH, **options)
     for _ in range(_EPOCHS):
-        network.partial_fit(np.concatenate(features), kept, [False, True])
+        network.partial_fit(np.concatenate(features), kept, classes=[False, True])
     fitted = (
         each for pair in zip(network.coefs_, network.intercepts_, strict=True) for each in pair
     )

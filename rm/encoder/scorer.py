@@ -92,7 +92,7 @@ class EncoderScorer(CalibratedScorer):
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, with the source lines."""
         reading = read_event(pair := checked_pair((before, after)), weights := self.weights)
-        answers, missed = self.answers([reading]), reading.missed
+        missed = reading.missed * (answers := self.answers([reading])).discounts(weights)[0]
         if reading.omissions and (gaps := reading.omissions.gaps**_FOCUS).any():
             missed = missed + answers.omissions(weights)[0] * gaps / gaps.sum()
         checked = [each.source for each in reading.claims]

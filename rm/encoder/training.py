@@ -13,7 +13,7 @@ from memgym_envs.rm.encoder.model import EncodedPair, PairEncoder, fetch_base
 from memgym_envs.rm.encoder.salience import fit_salience
 from memgym_envs.rm.encoder.scorer import NEEDS_FILE, EncoderScorer, EncoderSettings
 from memgym_envs.rm.lite import training as lite_training
-from memgym_envs.rm.lite.scorer import margin_of
+from memgym_envs.rm.lite.scorer import margin_of, softplus
 from memgym_envs.rm.lm.lora import fingerprint, with_whole_path, write_checkpoint
 from memgym_envs.rm.lm.scorer_trainer import ScorerTrainer, batch_of
 from memgym_envs.rm.lm.trainer import add_lora
@@ -26,7 +26,7 @@ from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import StrPath
 
 # The encoder's word is taken as it is, and a value that nothing had counts against a claim.
-_FIRST_JOINING = [-1.0, -1.0, 0.0, 0.0, 3.0, 1.0], [-5.0, 5.0, 1.0]
+_FIRST_JOINING = [-1.0, -1.0, 0.0, 0.0, 3.0, 1.0], [-5.0, 5.0, 1.0], [-1.0]
 
 
 class ContrastLessons:
@@ -86,16 +86,22 @@ def _affordable(rows: Sequence[Row], scorer: EncoderScorer) -> list[tuple[Row, E
 
 
 def fit_joining(scorer: EncoderScorer, rows: Sequence[Row], answers: Answers) -> None:
-    """For the best log loss under `lite`'s calibration, which bare drops then keep."""
+    """For the best log loss under `lite`'s calibration, which bare drops then keep. A reward
+    compares summaries of one span, so each bad edit is also ranked against its original."""
     safe, start = np.array([not row.harmful for row in rows]), np.concatenate(_FIRST_JOINING)
+    is_edit = np.array([row.kind == WRITTEN and row.harmful for row in rows])
+    originals = np.maximum.accumulate([n * (r.method == "faithful") for n, r in enumerate(rows)])
+    ends = np.cumsum([len(each) for each in _FIRST_JOINING])
 
     def joined(flat: Array) -> dict[str, Array]:
-        return scorer.weights | dict(zip(SHAPES, np.split(flat, SHAPES["claim"]), strict=True))
+        return scorer.weights | dict(zip(SHAPES, np.split(flat, ends[:-1]), strict=True))
 
     def loss(flat: Array) -> float:
         p_safe = scorer.lite.calibration.p_safe(margin_of(np, answers.risks(joined(flat))))
-        surprise = -np.log(np.where(safe, p_safe, 1 - p_safe).clip(1e-3)).sum()
-        return float(surprise + ((flat - start) ** 2).sum() / 2) / len(rows)
+        odds = np.log((p_safe := p_safe.clip(1e-3, 1 - 1e-3)) / (1 - p_safe))
+        surprise = softplus(np, np.where(safe, -odds, odds)).sum()
+        disorder = softplus(np, odds - odds[originals]) @ is_edit
+        return float(surprise + disorder + ((flat - start) ** 2).sum() / 2) / len(rows)
 
     scorer.weights = joined(require("scipy.optimize", "rm").minimize(loss, start).x.round(4))
 

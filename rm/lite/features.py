@@ -18,9 +18,15 @@ from numpy.typing import NDArray
 from memgym_envs.rm.lite.relevance import OF_LITERAL, OF_MESSAGE, Relevance, analysed
 from memgym_envs.rm.lite.retention import OF_RETENTION, Retention, RetentionFeatures
 from memgym_envs.rm.own_words import NoteClaim, own_words
-from memgym_envs.rm.passages import passage
+from memgym_envs.rm.passages import is_worded, passage
 from memgym_envs.rm.rows import Pair
-from memgym_envs.rm.statements import Difference, Statement, difference, statements_of
+from memgym_envs.rm.statements import (
+    Difference,
+    Statement,
+    difference,
+    read_statement,
+    statements_of,
+)
 from memgym_envs.utils.caching import cached_by_text
 
 _OF_WORDING = ("terms", "words", "denies", "asks", "first_person", "is_data", "is_first", "peers")
@@ -133,13 +139,20 @@ def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
     return np.array(rows, dtype=np.float32).reshape(-1, len(FEATURES[kind]))
 
 
-def _covered(items: Sequence[str], claims: Sequence[NoteClaim]) -> Matrix:
-    """A bare list of values says nothing of them, so it covers nothing."""
-    worded = (c.keys for c in claims if 5 * sum(map(str.isalpha, c.keys)) >= len(c.keys))
-    if not (said := _union(worded)):
-        return np.zeros(len(items), np.float32)
-    keys = (passage(item).keys for item in items)
-    return np.array([len(each & said) / (len(each) or 1) for each in keys], np.float32)
+def _covered(
+    literals: Iterable[str], statements: Iterable[Statement], claims: Sequence[NoteClaim]
+) -> Matrix:
+    """A literal is found in any spelling."""
+    worded = [each for each in claims if is_worded(each.keys)]
+    keys = _union(each.keys for each in worded)
+    said = _union(
+        frozenset((*s.terms, *s.words)) for s in (read_statement(c.source) for c in worded)
+    )
+    if not worded:
+        return np.zeros(len([*literals, *statements]), np.float32)
+    parts = [(passage(each).keys, keys) for each in literals]
+    parts += [(each.words.union(each.terms), said) for each in statements]
+    return np.array([len(own & noted) / (len(own) or 1) for own, noted in parts], np.float32)
 
 
 def find_lost_items(pair: Pair, change: Difference | None = None) -> LostItems:
@@ -183,7 +196,7 @@ def find_lost_items(pair: Pair, change: Difference | None = None) -> LostItems:
         copied,
         list(retention),
         _matrix(list(retention.values()), "fate"),
-        _covered(items, claims),
+        _covered(literals, statements, claims),
         [notes.version_of(items[place]) for place in retention],
         claims,
     )
