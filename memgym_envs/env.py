@@ -264,14 +264,17 @@ class MemoryEnv(gym.Env[Observation, Any]):
         exchange = episode.run_calls(checked["reply"], calls_in(checked), self.track, memory)
         label = text_tool(self.track.tools)[0]
         newest = memory.add_step(step_messages(memory.step, *exchange[:3], label))
-        # 2. A strategy sees the uncut step, and its operations run.
-        memory.run_strategy(newest)
-        # 3. A step that could not fit even alone is cut.
-        memory.cut_newest()
-        # 4. Over budget, the oldest steps go.
-        memory.evict_oldest()
+        if keep_context := next(filter(None, (each.keep_context for each in self._hooks)), None):
+            newest = keep_context(newest, bool(episode.end_reason or self._forced_ending(episode)))
+        else:
+            # 2. A strategy sees the uncut step, and its operations run.
+            memory.run_strategy(newest)
+            # 3. A step that could not fit even alone is cut.
+            memory.cut_newest()
+            # 4. Over budget, the oldest steps go.
+            memory.evict_oldest()
+            memory.show_status()
 
-        memory.show_status()
         episode.results = memory.as_shown(exchange.results)
         episode.end_reason = episode.end_reason or self._forced_ending(episode)
         self._episode = episode

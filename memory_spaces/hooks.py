@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
+from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.protocols import GateHook, Strategy, Transition
 
 LASTING = ("strategy", "describe_tools", "max_memory_steps")
@@ -11,7 +12,7 @@ LASTING = ("strategy", "describe_tools", "max_memory_steps")
 class Hooks(NamedTuple):
     """What a wrapper of one environment may ask of `MemoryEnv`. Each is optional.
 
-    The first three last from a reset or a restore until the next one. The other two hold for a
+    The first three last from a reset or a restore until the next one. The others hold for a
     step.
 
     Args:
@@ -20,6 +21,9 @@ class Hooks(NamedTuple):
         max_memory_steps: Replaces the environment's own limit.
         gate: Sees each change by the policy or the strategy, and returns a reason to refuse it.
         watch: Is given the `Transition` of each step of the bare environment.
+        keep_context: Stands for the strategy and overflow, where an agent keeps its own context.
+            It is given the newest step and whether the episode is over, calls `Memory.take`, and
+            returns that step as the agent keeps it.
     """
 
     strategy: Strategy | None = None
@@ -27,6 +31,7 @@ class Hooks(NamedTuple):
     max_memory_steps: int | None = None
     gate: GateHook | None = None
     watch: Callable[[Transition], None] | None = None
+    keep_context: Callable[[Block, bool], Block] | None = None
 
 
 class HookScope:

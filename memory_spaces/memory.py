@@ -180,6 +180,12 @@ class Memory:
             operations, self.failure = [], error
         self.strategy_results = [self.run(each, "strategy") for each in operations]
 
+    def take(self, prompt: Context, tool_tokens: int, event: Event | None = None) -> None:
+        """A context that an agent keeps itself, with the event in which it lost something."""
+        if event:
+            self._commit(event, State(prompt, self.files))
+        self.context, self.tool_tokens = prompt, tool_tokens
+
     def as_shown(self, results: list[Result]) -> list[Result]:
         """This step's results, without the texts that were cut out of the prompt."""
         if not (results and self._may_have_cut()):

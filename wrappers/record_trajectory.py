@@ -12,6 +12,7 @@ from typing import Any
 from memgym_envs.memory_spaces.context import Context
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.messages import step_mark
 from memgym_envs.memory_spaces.protocols import Info, Observation, Transition
 from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.imports import require
@@ -132,7 +133,10 @@ class RecordTrajectory(MemoryWrapper):
         if memory.crossed:
             line["off_record"] = memory.off_record
         is_cut = any(change.event["kind"] == "cut" for change in turn.changes)
-        if is_cut or memory.crossed or memory.off_record:
+        # A reader knows a step's answers by their mark, which an outside agent may have wrapped.
+        answers = (each["content"] for each in turn.whole if each["role"] != "assistant")
+        is_marked = all(each.startswith(step_mark(turn.step)) for each in answers)
+        if is_cut or memory.crossed or memory.off_record or not is_marked:
             line["whole"] = turn.whole
         for index, (_, message) in enumerate(line["added"]):
             if message["role"] == "assistant" and message["content"] == turn.action["reply"]:

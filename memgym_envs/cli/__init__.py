@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import typer
 
-from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, serve, view
+from memgym_envs.cli import bench, doctor, evolve, list_envs, play, record, replay, serve, view
 from memgym_envs.cli.common import errors, printable
 from memgym_envs.cli.rm import evaluate, label, score
 from memgym_envs.cli.rm import serve as rm_serve
@@ -27,6 +27,7 @@ app.command("list")(list_envs.list_envs)
 app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
+app.command()(record.record)
 app.command()(replay.replay)
 app.command()(view.view)
 app.command()(evolve.evolve)

@@ -44,6 +44,9 @@ def bench(
             help="Names or module:Class, with commas. none and full always run.",
         ),
     ] = "none,full,window,mask,notes",
+    agent: Annotated[
+        str, typer.Option(help="Your own agent, as module:make. Several, with commas.")
+    ] = "",
     episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
     trials: Annotated[
         int, typer.Option(min=1, help="Runs of each episode's task.")
@@ -123,8 +126,10 @@ def bench(
             "model": model,
             "writer": writer,
             "load": load,
+            "agents": split_names(agent, ","),
         }
-        names = split_names(strategy, ",")
+        is_alone = agent and not _is_given(context, "strategy")
+        names = [] if is_alone else split_names(strategy, ",")
         if suite is None:
             how |= {"seed": seed, "trials": trials, "budgets": budgets}
             run = BenchSettings(env_ids, names, episodes, place, options, **how)
@@ -147,9 +152,13 @@ def bench(
     name_report(Path(place))
 
 
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 def _check_flags(context: typer.Context) -> None:
-    sources = {flag: context.get_parameter_source(name) for name, flag in _FIXED_BY_A_SUITE.items()}
-    if given := [flag for flag, source in sources.items() if source and source.name != "DEFAULT"]:
+    if given := [flag for name, flag in _FIXED_BY_A_SUITE.items() if _is_given(context, name)]:
         raise ValueError(
             f"A suite's tasks are fixed, so leave out {', '.join(given)}, or leave out --suite."
         )

@@ -14,6 +14,7 @@ from memgym_envs.agents.player import FilePlayer, Player
 from memgym_envs.agents.scribe import Scribe
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.outside.agents import OutsideAgent, PlayedByAgent
 from memgym_envs.memory_spaces.protocols import Reasoner
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET, parse_name
 from memgym_envs.registry import ENTRIES
@@ -80,6 +81,8 @@ def make_env(
     named = parse_name(name_for(strategy, name))
     budget = {"budget": FULL_BUDGET} if named.is_full else {}
     env: gym.Env[Any, Any] = gym.make(env_id, **{**options, **budget})
+    if isinstance(strategy, OutsideAgent):
+        return PlayedByAgent(env, strategy, models.reasoner)
     if named.scaffold:
         scaffolded = Scaffolded(env, named.scaffold, named.hooks)
         if not (models.reasoner or named.phases):

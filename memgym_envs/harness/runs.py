@@ -17,6 +17,7 @@ from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.outside.agents import PlayedByAgent
 from memgym_envs.harness.provenance import episode_digests
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
@@ -113,14 +114,16 @@ def play_episode(
     env = make_env(job.env, options, job.strategy, models, strategy)
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
     models.attach(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
-    if scorer:
-        env = MemRMReward(env, scorer)
+    agent = env if isinstance(env, PlayedByAgent) else None
+    if scorer:  # shaping follows our own steps and notes, which an outside agent does not have
+        env = MemRMReward(env, scorer, weight=0) if agent else MemRMReward(env, scorer)
     recorder = None
     if record and (record.seeds is None or job.seed in record.seeds):
         env = recorder = RecordTrajectory(env, record.folder / job.folder, record.pictures)
     with env:
         reasoner = reasoner_for(job.env, name_for(strategy, job.strategy), env, models)
-        sharing = None if parent is None else SharedPrefix(reasoner, parent)
+        reasoner = agent.act if agent else reasoner
+        sharing = None if parent is None or agent else SharedPrefix(reasoner, parent)
         try:
             start = env.reset(seed=job.seed, options={"task_id": job.task_id})
         except ModelError as error:  # of a simulated user, who speaks first
@@ -128,10 +131,11 @@ def play_episode(
         else:
             if record and record.manifest and recorder and recorder.path:
                 record.manifest.note(recorder.path)
-            figures = {**episode_digests(bare(env)), "chance": bare(env).track.guess_score()}
+            digests = agent.digests if agent else episode_digests(bare(env))
+            figures = {**digests, "chance": bare(env).track.guess_score()}
             figures |= play(env, sharing or reasoner, *start, in_view=bool(scorer))
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
-    return {
+    episode = {
         **job._asdict(),
         "budget": None if job.is_full else bare(env).memory.budget,
         "memory_budget": bare(env).memory.memory_budget,
@@ -144,6 +148,7 @@ def play_episode(
         "recording": file or "",
         **({"trace": sharing.trace} if sharing and job.is_full else {}),
     }
+    return agent.results(episode) if agent else episode
 
 
 def _played(order: tuple[EpisodeJob, Any, ActionTrace | None], **settings: Any) -> Episode:

@@ -15,6 +15,7 @@ from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
+from memgym_envs.harness.outside.agents import named_agents
 from memgym_envs.harness.provenance import (
     fingerprints,
     named_strategies,
@@ -45,6 +46,8 @@ class BenchSettings(RunSettings):
             used.
         out: The folder for the results.
         options: Arguments of `gym.make`.
+        agents: Agents that keep their own history, each a row like a strategy's: functions that
+            make them or their "module:name", in a list or in a dict that names them.
         seed: Orders the tasks, and is the first episode's seed.
         trials: Runs of each episode's task, with other seeds.
         budgets: Context budgets to sweep over. `full` is played once.
@@ -71,6 +74,7 @@ class BenchSettings(RunSettings):
     out: StrPath
     options: Mapping[str, Any] | None = None
     _: KW_ONLY
+    agents: Sequence[Any] | Mapping[str, Any] = ()
     seed: int = 0
     trials: int = 1
     budgets: Sequence[int] = ()
@@ -115,9 +119,8 @@ class BenchSettings(RunSettings):
 
     def named(self) -> dict[str, Any]:
         """Every strategy that plays, by its name."""
-        return (
-            {"none": "none", "full": "none"} | named_strategies(self.strategies) | {"full": "none"}
-        )
+        named = {"none": "none", "full": "none"} | named_strategies(self.strategies)
+        return named | named_agents(self.agents, taken=named) | {"full": "none"}
 
     def jobs(self, names: Sequence[str]) -> list[EpisodeJob]:
         options, seed, trials = self.options or {}, self.seed, self.trials

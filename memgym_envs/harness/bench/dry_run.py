@@ -107,6 +107,8 @@ class _Sample:
 
 def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> dict[str, Any]:
     """`max_tokens` is the longest reply. By default it is the model's own limit, or 1024."""
+    if settings.agents:
+        raise ValueError("No program can stand in for your agent, so use --cap, not --dry-run.")
     named, longest = settings.named(), max_tokens or getattr(settings.model, "max_tokens", 1024)
     writer = settings.model if settings.writer is None else settings.writer
     extracts = isinstance(writer, str) and writer.lower() == EXTRACTIVE

@@ -36,6 +36,8 @@ def on_policy_run(source: str, settings: BenchSettings) -> tuple[BenchSettings, 
     options = dict(settings.options or {})
     if len(settings.envs) != 1 or settings.budgets or "transcripts" in options:
         raise ValueError("--off-policy takes one environment, at one budget, with no transcripts=.")
+    if settings.agents:
+        raise ValueError("Transcripts cannot be put in an agent's own history. Leave out --agent.")
     with gym.make(env_id := settings.envs[0], **options) as env:
         track = bare(env).track
     if not track.takes_transcripts:

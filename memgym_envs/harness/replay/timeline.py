@@ -11,6 +11,7 @@ from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
+from memgym_envs.memory_spaces.tokens import message_tokens
 from memgym_envs.rm.protocol import explained
 from memgym_envs.rm.rows import Pair
 from memgym_envs.wrappers.recording.trajectory import StepState, Trajectory, text_changes
@@ -148,7 +149,8 @@ def build(
         if moment.step in to_score:
             judged = _judged(scorer, builder.pair(own, moment), [e.get("kind") for e in here])
             here = [here[0] | judged, *(e | {"p_safe": judged["p_safe"]} for e in here[1:])]
-        tokens = tokens_shown(moment.messages)
+        sizes = (message_tokens(each, count) for each in moment.messages)
+        tokens = tokens_shown(moment.messages) or sum(sizes)  # an outside agent shows no counter
         frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
         builder.add(frame, own, here, picture=record.get("picture"))
     ended = {"budget": recorded.settings.get("budget"), "end_reason": recording.end_reason}
