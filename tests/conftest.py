@@ -8,7 +8,7 @@ import gymnasium as gym
 import pytest
 from filelock import FileLock
 from hypothesis import settings
-from paths import python_path
+from paths import ROOT, python_path
 from servers import SMOL, MockServer
 from worlds import make_echo, write_repo
 
@@ -23,6 +23,9 @@ from memgym_envs.utils.journal import Journal
 os.environ["DOCKER_HOST"] = os.environ.get("MEMGYM_TEST_DOCKER", "unix:///nonexistent/docker.sock")
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+# mini-swe-agent would read and make a folder in the user's home, and LiteLLM fetch its prices.
+os.environ["MSWEA_GLOBAL_CONFIG_DIR"] = str(ROOT / ".pytest_cache" / "mini-swe-agent")
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 
 # On a CPU memrm takes seconds to load, and to read a summary. It has tests of its own.
 os.environ["MEMGYM_SCORER"] = "lite"

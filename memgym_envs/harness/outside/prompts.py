@@ -81,9 +81,9 @@ def prompt_change(
         return PromptChange(turn, before, after, None)
 
     own, dropped = _compared(earlier.own, turn, call.own, count)
-    had, gone = set(map(id, earlier.own + turn)), set(map(id, lost))
+    had, kept = set(map(id, earlier.own + turn)), set(map(id, shown))
     summary = "\n".join(text_of(each) for each in own if id(each) not in had)
-    forgotten = [index for index, each in enumerate(before.messages) if id(each) in gone]
+    forgotten = [index for index, each in enumerate(before.messages) if id(each) not in kept]
     overflow: EventKind = "cut" if forgotten[-1] >= len(earlier.shown) else "evict"
     event = Event(
         step=step,

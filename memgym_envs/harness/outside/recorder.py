@@ -25,7 +25,7 @@ _SHORTEST_KEY = 12  # a shorter one is a placeholder such as "EMPTY", and may be
 def _keys_in(request: HttpRequest) -> list[str]:
     named = [*request.headers.items(), *parse_qsl(urlsplit(request.path).query)]
     values = (value.rpartition(" ")[2] for name, value in named if _KEY_NAME.search(name))
-    return [each for each in values if len(each) >= _SHORTEST_KEY]
+    return sorted((each for each in values if len(each) >= _SHORTEST_KEY), key=len, reverse=True)
 
 
 def _without_keys(value: Any, keys: re.Pattern[str]) -> Any:

@@ -1,0 +1,79 @@
+"""The two examples, with embedded reasoners as their models."""
+
+import json
+import re
+import runpy
+
+import gymnasium as gym
+import pytest
+from paths import ROOT
+from served_reasoners import serving
+from worlds import EchoReader
+
+from memgym_envs import compare, read_episodes
+from memgym_envs.agents.amemgym import AMemGymReader
+from memgym_envs.agents.swe import SweFollower
+from memgym_envs.memory_spaces.tokens import estimate_tokens
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def bench(server, tmp_path):
+    def bench(example, env_id, **options):
+        agents = {"mine": runpy.run_path(ROOT / "examples" / example)["make"]}
+        how = {"model": f"m@{server.url}", "noise": False, "record": True, "workers": 1}
+        results = compare(env_id, [], 1, tmp_path, options, agents=agents, **how)
+        [recorded] = read_episodes(tmp_path / "episodes" / results["episodes"][-1]["recording"])
+        return results["rows"], recorded
+
+    return bench
+
+
+def test_langchains_summaries_are_events_and_its_summariser_is_the_writer(bench, server):
+    summaries = []
+
+    def summarise(request):
+        summaries.append("The code is " + re.findall(r"ZX\d+Q", request)[0])
+        return summaries[-1]
+
+    server.answer = serving(EchoReader(), summarise)
+    (none, _, mine), recorded = bench("langchain_agent.py", "Test/Echo-v0", budget=1800)
+    assert (none["score"], mine["score"]) == (0, 1)
+    events = [e for step in recorded.recording.steps for e in step["info"]["condensations"]]
+    assert 0 < len(events) == len(summaries) == mine["usage"]["writer"]["calls"]
+    assert all(e["cause"] == "strategy" and e["summary"].endswith(summaries[0]) for e in events)
+    assert mine["p_safe"] is not None and mine["writer_tokens"] > 0
+    replayed = [frame.step for frame in recorded.as_recorded(estimate_tokens) if frame.losses]
+    assert replayed == [event["step"] for event in events]
+
+
+def test_langchain_keeps_no_question_that_is_off_the_record(bench, server):
+    server.answer = serving(AMemGymReader())
+    options = {"difficulty": "paper", "periods": 2, "questions": 2, "budget": 20_000}
+    (_, full, mine), recorded = bench("langchain_agent.py", "MemGym/AMemGym-v0", **options)
+    assert mine["score"] == full["score"] > 0.5 and mine["events"] == 0
+    asked = [s["whole"][-1]["content"] for s in recorded.recording.steps if s.get("off_record")]
+    own = [body["messages"] for body in server.bodies if "tools" not in body]
+    assert len(asked) >= 4 and len(own) == mine["steps"]
+    assert [prompt[-1]["content"] for prompt in own if prompt[-1]["content"] in asked] == asked
+    assert not any(each["content"] in asked for prompt in own for each in prompt[:-1])
+
+
+def test_mini_swe_agent_repairs_a_repository(bench, server, shop_tasks):
+    options = {"tasks": str(shop_tasks), "split": "all", "tickets": 1}
+    with gym.make("MemGym/SWE-v0", **options) as env:
+        answer = serving(SweFollower(env.unwrapped.track))
+
+        def as_its_prompt_asks(body):
+            system, task, *steps = body["messages"]
+            statement = re.search(r"(?s)\[step 0\].*", task["content"])[0]
+            return answer(body | {"messages": [system, task | {"content": statement}, *steps]})
+
+        server.answer = as_its_prompt_asks
+        (_, full, mine), recorded = bench("mini_swe_agent.py", "MemGym/SWE-v0", **options)
+    assert (mine["score"], mine["steps"], mine["events"]) == (1, full["steps"], 0)
+    assert mine["usage"].keys() == {"reasoner"} and mine["tokens"] > full["tokens"]
+    # Its outputs are wrapped in JSON, and replay still has each step whole.
+    outputs = [json.loads(step[1]["content"])["output"] for step in recorded.steps[1:-1]]
+    assert outputs and all(text.startswith(f"[step {n}]") for n, text in enumerate(outputs, 1))
