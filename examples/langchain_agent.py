@@ -1,5 +1,6 @@
-"""A LangChain agent with its summarisation middleware. It needs the extra `langchain`.
+"""A LangChain agent with its summarisation middleware.
 
+pip install ".[llm,langchain]" langchain-openai
 memgym bench --env dr --agent examples.langchain_agent:make --model NAME@URL
 """
 

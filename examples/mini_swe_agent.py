@@ -1,5 +1,6 @@
-"""mini-swe-agent, with its own loop and prompts. It needs `pip install mini-swe-agent`.
+"""mini-swe-agent, with its own loop and prompts.
 
+pip install ".[llm]" mini-swe-agent
 memgym bench --env swe --agent examples.mini_swe_agent:make --model NAME@URL
 """
 

@@ -1,13 +1,25 @@
-"""Embedded reasoners behind an OpenAI-compatible server, for agents that bring their own prompts."""
+"""Servers for agents that bring their own prompts, with embedded reasoners as their models."""
 
+import contextlib
 import json
 import re
+import threading
 import zlib
 
 from servers import call, completion
 
+from memgym_envs.harness.outside.relay import Relay
 from memgym_envs.memory_spaces.actions import text_tool
 from memgym_envs.memory_spaces.messages import as_text
+
+
+@contextlib.contextmanager
+def relaying(answer):
+    """A server that can stream, unlike `MockServer`."""
+    with Relay(answer) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
+        yield relay
+        relay.shutdown()
 
 
 def unwrapped(message):

@@ -229,7 +229,7 @@ class PlayedByAgent(MemoryWrapper):
     def _show(self, call: ModelCall | None, observation: str) -> list[dict[str, Any]]:
         memory, count, turn = self._memory, self._meter.count, []
         earlier, answers = self._seen.call, (*self._seen.answers, observation)
-        if call is None:  # as for the second of two tool calls in one reply
+        if call is None:
             self._seen = _Seen(earlier, answers)
             if earlier:
                 memory.take(as_context(earlier.shown, count), earlier.tool_tokens)

@@ -141,11 +141,9 @@ class Meter:
 
     def _metered(self, request: HttpRequest) -> HttpResponse:
         route = request.path.partition("?")[0]
-        if (request.method, route) not in (
-            ("POST", CHAT),
-            ("POST", _EMBEDDINGS),
-            ("GET", "/models"),
-        ):
+        if request.method == "GET" and route.startswith("/models"):
+            return self._forward(request)
+        if request.method != "POST" or route not in (CHAT, _EMBEDDINGS):
             raise ValueError(
                 f"The agent asked for {route}. In a comparison it may use only {CHAT} and "
                 f"{_EMBEDDINGS}, so set its client to the Chat Completions API."
@@ -171,8 +169,6 @@ class Meter:
         return response
 
     def _send(self, request: HttpRequest) -> tuple[HttpResponse, ModelCall | None]:
-        if request.method == "GET":
-            return self._forward(request), None
         body, is_chat = json_object(request.body) or {}, request.path.startswith(CHAT)
         try:
             own = shown = list(map(_plain, body["messages"])) if is_chat else []

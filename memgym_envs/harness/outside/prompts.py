@@ -37,15 +37,22 @@ def _turn_between(earlier: ModelCall, call: ModelCall, name: str | None) -> list
 def acting_call(
     calls: Sequence[ModelCall], action: str, earlier: ModelCall | None
 ) -> ModelCall | None:
-    """The one whose reply became the action. The others wrote summaries, notes or the like."""
+    """The one whose reply became the action. The others wrote summaries, notes or the like.
+
+    None if it is still the `earlier` one, as for the second of two tool calls in one reply.
+    """
+    words = action.strip()
+    forms = words, *(json.dumps(words, ensure_ascii=each)[1:-1] for each in (True, False))
 
     def likelihood(call: ModelCall) -> tuple[bool, bool, bool]:
-        said, words = text_of(call.reply.message), action.strip()
-        holds = words in said or json.dumps(words)[1:-1] in said
-        return said.strip() == words, holds, bool(earlier and _turn_between(earlier, call, None))
+        said = text_of(call.reply.message).strip()
+        goes_on = bool(earlier and call is not earlier and _turn_between(earlier, call, None))
+        return said == words, any(each in said for each in forms), goes_on
 
-    chats = [each for each in reversed(calls) if each.own]
-    return max(chats, key=likelihood) if len(chats) > 1 else next(iter(chats), None)
+    best = max((each for each in reversed(calls) if each.own), key=likelihood, default=None)
+    if best and earlier and not any(likelihood(best)) and any(likelihood(earlier)):
+        return None
+    return best
 
 
 def _shared(old: list[Message], new: list[Message]) -> list[Message]:

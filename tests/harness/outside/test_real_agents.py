@@ -30,11 +30,21 @@ def bench(server, tmp_path):
     return bench
 
 
+def test_the_guides_agent_plays(server, tmp_path):
+    [code] = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/your-agent.md").read_text())
+    exec(code, guide := {})
+    server.answer = serving(EchoReader())
+    how = {"agents": [guide["make"]], "model": f"m@{server.url}", "noise": False}
+    *_, mine = compare("Test/Echo-v0", [], 1, tmp_path, {"budget": 20_000}, **how)["rows"]
+    assert (mine["strategy"], mine["steps"], mine["write_failure"]) == ("make", 15, 1)
+    assert mine["events"] > 0 == mine["figures"]["requests_over_budget"]
+
+
 def test_langchains_summaries_are_events_and_its_summariser_is_the_writer(bench, server):
     summaries = []
 
     def summarise(request):
-        summaries.append("The code is " + re.findall(r"ZX\d+Q", request)[0])
+        summaries.append(f"Note {len(summaries)}: the code is " + re.findall(r"ZX\d+Q", request)[0])
         return summaries[-1]
 
     server.answer = serving(EchoReader(), summarise)
@@ -42,7 +52,8 @@ def test_langchains_summaries_are_events_and_its_summariser_is_the_writer(bench,
     assert (none["score"], mine["score"]) == (0, 1)
     events = [e for step in recorded.recording.steps for e in step["info"]["condensations"]]
     assert 0 < len(events) == len(summaries) == mine["usage"]["writer"]["calls"]
-    assert all(e["cause"] == "strategy" and e["summary"].endswith(summaries[0]) for e in events)
+    found = [(event["cause"], event["summary"].split("\n")[-1]) for event in events]
+    assert found == [("strategy", each) for each in summaries]
     assert mine["p_safe"] is not None and mine["writer_tokens"] > 0
     replayed = [frame.step for frame in recorded.as_recorded(estimate_tokens) if frame.losses]
     assert replayed == [event["step"] for event in events]

@@ -12,11 +12,12 @@ import time
 
 import pytest
 from paths import python_path
+from served_reasoners import relaying
 from servers import call, completion
 
 from memgym_envs import read_episodes
 from memgym_envs.harness.outside.recorder import RequestRecorder
-from memgym_envs.harness.outside.relay import HttpResponse, Relay
+from memgym_envs.harness.outside.relay import HttpResponse
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 
 KEY = "sk-hunter2-hunter2"
@@ -24,22 +25,14 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "hello"}]}
 STREAM = {"content-type": "text/event-stream; charset=utf-8"}
 
 
-@contextlib.contextmanager
-def serving(answer):
-    with Relay(answer) as relay:
-        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
-        yield relay
-        relay.shutdown()
-
-
 class Rig:
     """A scripted provider, and a recorder before it."""
 
     def __init__(self, stack, folder):
         self.queued, self.requests, self.warnings = [], [], []
-        self.provider = stack.enter_context(serving(self.answer))
+        self.provider = stack.enter_context(relaying(self.answer))
         self.recorder = RequestRecorder(f"{self.provider.url}/v1", folder, self.warnings.append)
-        self.relay = stack.enter_context(serving(self.recorder.answer))
+        self.relay = stack.enter_context(relaying(self.recorder.answer))
 
     def answer(self, request):
         self.requests.append(request)

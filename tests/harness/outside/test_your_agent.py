@@ -11,6 +11,7 @@ from collections import Counter
 from functools import partial
 
 import pytest
+from served_reasoners import relaying
 from servers import Scripted, completion, echo_player, failure
 from typer.testing import CliRunner
 from worlds import Echo
@@ -20,6 +21,7 @@ from memgym_envs.cli import app
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.outside import meter
 from memgym_envs.harness.outside.agents import OutsideAgent
+from memgym_envs.harness.outside.relay import HttpResponse
 from memgym_envs.harness.runs import EpisodeJob, Recording, play_episode
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
@@ -195,6 +197,44 @@ def test_an_agent_with_its_own_loop_makes_several_calls_from_one_reply(play, ser
     assert episode["tokens"] == sum(size(body["messages"]) for body in server.bodies)
     assert [(event["step"], event["kind"]) for event in episode["events"]] == [(3, "cut")]
     assert not ended[0].is_alive()
+
+
+def test_a_note_written_between_two_calls_of_one_reply_is_not_its_context(play, server):
+    server.answer = lambda body: completion("look;roll" if len(body["messages"]) > 1 else "Noted.")
+
+    def make(task):
+        def run(text):
+            agent = Keeper(task)
+            while True:
+                for command in agent(text).split(";"):
+                    text = task.call("action", {"command": command})
+                    agent.ask([user(f"Take a note: {text}")])
+
+        return run
+
+    episode = play(make, max_steps=5)
+    assert all(prompt[0]["role"] == "system" for prompt in episode["prompts"])
+    assert [episode["usage"][role]["calls"] for role in ("reasoner", "writer")] == [3, 4]
+
+
+def test_a_streamed_reply_is_counted(play, server):
+    choices = [{"delta": {"content": "look"}, "finish_reason": "stop"}]
+    events = {"choices": choices}, {"usage": {"prompt_tokens": 70, "completion_tokens": 7}}
+    data = "".join(f"data: {json.dumps(each)}\n\n" for each in events).encode()
+    streamed = HttpResponse(200, {"content-type": "text/event-stream"}, [data])
+
+    def make(task):
+        def run(text):
+            body = json.dumps({"messages": [user(text)], "stream": True}).encode()
+            with urllib.request.urlopen(f"{task.base_url}/chat/completions", body) as response:
+                return "look" if response.read() == data else None
+
+        return run
+
+    with relaying(lambda request: streamed) as provider:
+        server.url = provider.url
+        usage = play(make, max_steps=2)["usage"]["reasoner"]
+    assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (2, 140, 14)
 
 
 class Quiz(Track):
