@@ -15,7 +15,7 @@ from memgym_envs.harness.provenance import episode_digests, named_strategies
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
-from memgym_envs.memory_spaces.messages import text_of, without_status
+from memgym_envs.memory_spaces.messages import Message, text_of, without_status
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.base import Passive
@@ -128,7 +128,7 @@ class PlayedByAgent(MemoryWrapper):
 
     def close(self) -> None:
         self._open.close()
-        super().close()
+        self.env.close()
 
     def _interrupt(self, error: Exception) -> None:
         self._agent.interrupt(error)
@@ -158,7 +158,7 @@ class PlayedByAgent(MemoryWrapper):
         turn = self._take_turn(observation, self._cross if memory.crossed else lambda: None)
         return newest.rewritten(turn, memory.count) if turn else newest
 
-    def _take_turn(self, observation: str, prepare: Callable[[], None]) -> list[dict[str, Any]]:
+    def _take_turn(self, observation: str, prepare: Callable[[], None]) -> list[Message]:
         """Returns the latest turn as the agent keeps it, where a request shows that."""
         words = ""
         try:
@@ -226,8 +226,8 @@ class PlayedByAgent(MemoryWrapper):
                 "what make(task) returns, and in what save_state() copies."
             )
 
-    def _show(self, call: ModelCall | None, observation: str) -> list[dict[str, Any]]:
-        memory, count, turn = self._memory, self._meter.count, []
+    def _show(self, call: ModelCall | None, observation: str) -> list[Message]:
+        memory, count, turn = self._memory, self._meter.count, list[Message]()
         earlier, answers = self._seen.call, (*self._seen.answers, observation)
         if call is None:
             self._seen = _Seen(earlier, answers)

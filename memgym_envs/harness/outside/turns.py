@@ -88,7 +88,7 @@ class AgentThread:
 
     def call(self, name: str, arguments: Mapping[str, Any] | str) -> str:
         """The agent's side, on any of its threads."""
-        self._waiting.add(answers := SimpleQueue())
+        self._waiting.add(answers := SimpleQueue[str | None]())
         self._moves.put((ToolUse(name, arguments), answers))
         if self._is_stopped or (answer := answers.get()) is None:
             raise _EpisodeOver

@@ -72,7 +72,7 @@ class Summariser(Keeper):
 
 
 class Archivist(Keeper):
-    """Shows the model its latest turn only. After each reply it has a note written, and files it."""
+    """Shows its latest turn only. After each reply it has a note written, and files it."""
 
     def __init__(self, task):
         super().__init__(task)
