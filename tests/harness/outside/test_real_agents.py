@@ -10,9 +10,12 @@ from paths import ROOT
 from served_reasoners import serving
 from worlds import EchoReader
 
-from memgym_envs import compare, read_episodes
+from memgym_envs import compare, models, read_episodes
 from memgym_envs.agents.amemgym import AMemGymReader
 from memgym_envs.agents.swe import SweFollower
+from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.outside.agents import OutsideAgent
+from memgym_envs.harness.runs import EpisodeJob, Recording, play_episode
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 
 pytestmark = pytest.mark.heavy
@@ -71,20 +74,24 @@ def test_langchain_keeps_no_question_that_is_off_the_record(bench, server):
     assert not any(each["content"] in asked for prompt in own for each in prompt[:-1])
 
 
-def test_mini_swe_agent_repairs_a_repository(bench, server, shop_tasks):
+def test_mini_swe_agent_repairs_a_repository(server, shop_tasks, tmp_path):
     options = {"tasks": str(shop_tasks), "split": "all", "tickets": 1}
+    agent = OutsideAgent(runpy.run_path(ROOT / "examples/mini_swe_agent.py")["make"])
     with gym.make("MemGym/SWE-v0", **options) as env:
         answer = serving(SweFollower(env.unwrapped.track))
 
-        def as_its_prompt_asks(body):
+        def past_its_preamble(body):
             system, task, *steps = body["messages"]
             statement = re.search(r"(?s)\[step 0\].*", task["content"])[0]
             return answer(body | {"messages": [system, task | {"content": statement}, *steps]})
 
-        server.answer = as_its_prompt_asks
-        (_, full, mine), recorded = bench("mini_swe_agent.py", "MemGym/SWE-v0", **options)
-    assert (mine["score"], mine["steps"], mine["events"]) == (1, full["steps"], 0)
-    assert mine["usage"].keys() == {"reasoner"} and mine["tokens"] > full["tokens"]
+        server.answer, roles = past_its_preamble, ModelRoles(models.load(f"m@{server.url}"))
+        job = EpisodeJob("MemGym/SWE-v0", "mine", env.unwrapped.task_ids[0], 0)
+        episode = play_episode(job, options, Recording(tmp_path), "lite", roles, agent)
+    assert (episode["score"], episode["steps"], episode["p_safe"]) == (1, len(server.bodies), [])
+    assert episode["usage"].keys() == {"reasoner"}
+    assert episode["tokens"] == episode["usage"]["reasoner"]["prompt_tokens"]
     # Its outputs are wrapped in JSON, and replay still has each step whole.
+    [recorded] = read_episodes(tmp_path)
     outputs = [json.loads(step[1]["content"])["output"] for step in recorded.steps[1:-1]]
     assert outputs and all(text.startswith(f"[step {n}]") for n, text in enumerate(outputs, 1))
