@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 from memgym_envs.harness.episodes import bare
-from memgym_envs.harness.outside.meter import AgentFailed, Meter, ModelCall, endpoint_of
+from memgym_envs.harness.outside.meter import AgentFailed, MeteredEndpoint, ModelCall, endpoint_of
 from memgym_envs.harness.outside.prompts import acting_call, as_context, prompt_change
 from memgym_envs.harness.outside.turns import AgentRaised, AgentTask, AgentThread, ToolUse
 from memgym_envs.harness.provenance import episode_digests, named_strategies
@@ -119,7 +119,7 @@ class PlayedByAgent(MemoryWrapper):
         self._files = {path: file.text for path, file in memory.files.items()}
         self._limit = memory.budget - memory.reserve
         self._agent = AgentThread()
-        self._meter = Meter(self._model, self._limit, memory.count, self._interrupt)
+        self._meter = MeteredEndpoint(self._model, self._limit, memory.count, self._interrupt)
         self._open.callback(self._meter.close)
         self._open.callback(lambda: self._agent.stop())
         self._take_turn(self._statement, self._start)

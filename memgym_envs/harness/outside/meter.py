@@ -70,7 +70,7 @@ def endpoint_of(model: Client | None) -> Client:
     return model
 
 
-class Meter:
+class MeteredEndpoint:
     """It serves at `url` until it is closed. `interrupt` is given what ends the agent's turn."""
 
     def __init__(

@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.path.startswith("/"):
             return error_response(400, "Give this address as the base URL, not as a proxy.")
         if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
-            return error_response(426, "MemGym relays HTTP only. Turn WebSockets off.")
+            return error_response(426, "MemGym relays HTTP only. Turn websockets off.")
         if "transfer-encoding" in headers or not length.isdecimal():
             return error_response(411, "Send the body with its Content-Length.")
         if int(length[:20]) > MAX_BODY_BYTES:
