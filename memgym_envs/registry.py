@@ -197,6 +197,15 @@ register(
     max_steps=100_000,
     max_memory_steps=2000,
 )
+register(
+    "MemGym/LongChat-v0",
+    "memgym_envs.tracks.longchat.track:LongChatTrack",
+    summary="Read a long conversation, such as LongMemEval's or LoCoMo's, then answer on it",
+    reasoner="memgym_envs.agents.longchat:LongChatReader",
+    budget=4000,
+    memory_budget=6000,
+    max_steps=100_000,
+)
 register(  # one step and no events, so there is nothing to label
     "MemGym/MemCalib-v0",
     "memgym_envs.tracks.memcalib.track:MemCalibTrack",

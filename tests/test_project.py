@@ -44,7 +44,7 @@ def test_imports_run_downward(floor):
 
 
 TRACK_NAME = re.compile(
-    r"(?i:amemgym|memcalib|crafter|nethack|minihack|tau2|codeqa|webarena|synthetic)"
+    r"(?i:amemgym|longchat|memcalib|crafter|nethack|minihack|tau2|codeqa|webarena|synthetic)"
     r"|(?<![A-Za-z])(?i:(?:swe|dr)(?![a-z]))|(?:Swe|Dr|Web)(?![a-z])"
 )
 MAY_NAME_TRACKS = {

@@ -12,7 +12,7 @@ from memgym_envs.cli.common import errors, printable
 from memgym_envs.cli.rm import evaluate, label, score
 from memgym_envs.cli.rm import serve as rm_serve
 from memgym_envs.cli.rm import train as rm_train
-from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
+from memgym_envs.cli.tasks import amemgym, check, longchat, swe, synthetic
 from memgym_envs.cli.train import export, grpo, memcalib, specialist
 from memgym_envs.utils.credentials import redacted
 
@@ -38,6 +38,7 @@ _tasks.command("codeqa")(synthetic.make)
 _tasks.command("amemgym")(amemgym.make)
 _tasks.command("swe")(swe.make)
 _tasks.command()(check.check)
+_tasks.command()(longchat.answers)
 
 _rm = typer.Typer(
     help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True

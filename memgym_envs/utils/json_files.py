@@ -1,8 +1,10 @@
 """Reading JSON and JSON Lines as people save them."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,10 +28,15 @@ def stamped(file: StrPath) -> tuple[Path, int]:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        is_packed = path.suffix.lower() == ".gz"
+        if (size := path.stat().st_size) <= MAX_FILE_BYTES:
+            with gzip.open(path) if is_packed else path.open("rb") as file:
+                size = len(data := file.read(MAX_FILE_BYTES + 1 if is_packed else -1))
+        if size > MAX_FILE_BYTES:
             raise FormatError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it into parts.")
-        data = path.read_bytes()
         return data.decode(json.detect_encoding(data))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise FormatError(f"{path} is not a whole gzip file. Fetch it again.") from None
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

@@ -48,7 +48,7 @@ WRITERS = {
 }
 # Paths that are only read, or folders that only gain files under new names.
 OTHER_PATHS = {"files", "run", "rows", "recordings", "logs", "personas", "cache", "record"}
-OTHER_PATHS |= {"before", "after", "corpus"}
+OTHER_PATHS |= {"before", "after", "corpus", "preds"}
 
 
 @pytest.fixture(autouse=True)

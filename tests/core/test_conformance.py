@@ -8,7 +8,7 @@ from worlds import Echo, EchoReader, Graded
 import memgym_envs
 from memgym_envs import Outcome, conformance
 
-CORE_TRACKS = ["SWE", "DR", "CodeQA", "AMemGym", "MemCalib"]
+CORE_TRACKS = ["SWE", "DR", "CodeQA", "AMemGym", "LongChat", "MemCalib"]
 TRACKS_WITH_EXTRAS = ["Tau2", "WebArena", "Crafter", "MiniHack", "NetHack"]
 ENV_IDS = [
     "Test/Echo-v0",

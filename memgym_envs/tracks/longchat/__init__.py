@@ -1,0 +1,1 @@
+"""LongChat: a long conversation, and then questions on it."""

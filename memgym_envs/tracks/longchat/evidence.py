@@ -1,0 +1,60 @@
+"""From the turns that a file marks to the sentences that an answer rests on, as facts."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.memory_spaces.strategies.extraction import statements
+from memgym_envs.tracks.longchat.conversations import ChatQuestion, TurnPart
+from memgym_envs.tracks.longchat.terms import terms
+
+MOST_FOR_A_SUMMARY = 4  # sentences. A marked span can run to hundreds of turns
+_LONGEST_VALUE = 40  # characters
+_ROLES = ("User", "Assistant")  # whom notes seldom name
+
+Source = tuple[TurnPart, str]  # a sentence, and where it stands
+
+
+def sources_of(question: ChatQuestion, turns: Mapping[int, Sequence[TurnPart]]) -> list[Source]:
+    """Of each marked turn the sentence nearest to the answer, and of a span the nearest few."""
+    if question.form == "absent":  # what is marked there is a lure
+        return []
+    marked = [
+        [(part, each.strip()) for part in turns.get(turn, ()) for each in statements(part.text)]
+        for turn in question.evidence
+    ]
+    asked = terms(question.text)
+    wanted = terms(question.reference) - asked
+
+    def nearness(source: Source) -> tuple[int, int]:
+        own = terms(source[1])
+        return 2 * len(own & wanted) + len(own & asked), len(own)
+
+    if question.form != "summary":
+        return [max(each, key=nearness) for each in marked if each]
+    candidates, chosen = [source for each in marked for source in each], list[Source]()
+    while candidates and len(chosen) < MOST_FOR_A_SUMMARY:
+        best = max(candidates, key=lambda source: len(terms(source[1]) & wanted))
+        if len(terms(best[1]) & wanted) <= bool(chosen):
+            break
+        chosen.append(best)
+        wanted -= terms(best[1])
+    return chosen
+
+
+def fact_of(name: str, source: Source, question: ChatQuestion, due: int) -> Fact:
+    """Where the sentence spells the answer out, a note in other words can hold it too."""
+    part, sentence = source
+    quoted = Fact(name, (sentence,), question.text, due)
+    values = (each.strip(" .\"'") for each in question.reference.split(", "))
+    spelled = (
+        found[0]
+        for value in values
+        if len(value) <= _LONGEST_VALUE
+        and terms(value) - terms(question.text)
+        and (found := re.search(rf"(?i)(?<!\w){re.escape(value)}(?!\w)", sentence))
+    )
+    if question.form != "short" or not (value := tuple(spelled)[:1]):
+        return quoted
+    fact = quoted._replace(value=value, about=() if part.speaker in _ROLES else (part.speaker,))
+    return fact if fact.visible_in(part.line) else quoted

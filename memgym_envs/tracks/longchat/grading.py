@@ -1,0 +1,152 @@
+"""Marking a reply from 0 to 1: by its words, or by a judge where words fall short.
+
+The benchmarks' own measures pay for guesses. A list of them has a good token F1, and any reply with
+the year in it earns part of a date. These rules pay for neither.
+"""
+
+import datetime
+import re
+from collections.abc import Sequence
+from statistics import fmean
+
+from memgym_envs.memory_spaces.claims import sentences
+from memgym_envs.memory_spaces.model import Model
+from memgym_envs.tracks.longchat.conversations import ChatQuestion
+from memgym_envs.tracks.longchat.dates import dates_in, only_a_date
+from memgym_envs.tracks.longchat.terms import numbers_among, terms
+from memgym_envs.tracks.synthetic.assisted import judged_right
+from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
+from memgym_envs.tracks.synthetic.instances import HopQuestion
+
+NOT_MENTIONED = "Not mentioned"
+QUANTITY = re.compile(r"(?i)\bhow (?:many|much|long|old|often|far)\b")
+_LEAST_SHORT, _LEAST_LONG = 0.25, 0.1  # a mark must be above these, which chance reaches
+
+_TOLD = r"(?:mention|sa(?:y|id)|stat(?:e|ed)\b|t(?:ell|old)|specif|discuss|provide|given|know)"
+_ABSTAINS = re.compile(
+    rf"(?i)(?:\bnot|n['’]t|\bnever|\bno one|\bnobody) (?:\w+ )?{_TOLD}|\bunknown\W*$"
+    r"|\bno (?:such )?(?:information|mention|record of|idea)|\bunanswerable"
+    r"|(?:\bnot|n['’]t) (?:have )?(?:enough|any|that|this) information"
+    r"|\binformation .{0,20}not enough"
+    r"|\bcan(?:not|['’]t) (?:be )?(?:determine|answer|recall|remember|find any)"
+    r"|(?:\bnot|n['’]t) (?:recall|remember)\b"
+)
+_SET_ASIDE = re.compile(
+    r"(?i)\b(not|never|instead of|rather than|previously|formerly|no longer)\b[^,;.)]*"
+)
+_YES_OR_NO = re.compile(r"(?i)\W*(?:(?:most )?likely,? |probably,? )?(yes|no(?=t?(?! \w)\b))\b")
+_RUNNER_UP = re.compile(r"(?is)\b(?:before|than|followed by|and then)\b.*")
+_UNITS = terms("second minute hour day week month year")
+_FRAMING = terms(
+    "say tell mention think believe according conversation chat earlier recall remember call name "
+    "currently now total approximately around time ago"
+)
+# Every summary of a meeting has these, and every rubric.
+_REPORTING = _FRAMING | terms(
+    "team group meeting member discuss discussion talk suggest suggestion propose agree decide "
+    "decision point state explain add ask want need use make like good new first next last finally "
+    "however therefore user prefer response recommend recommendation previous especially specific"
+)
+
+
+def abstains(reply: str) -> bool:
+    return len(reply) <= MAX_ANSWER_CHARACTERS and bool(_ABSTAINS.search(reply))
+
+
+def options_in(question: str) -> list[str]:
+    """The two sides of a question such as "Which came first, the move or the wedding?"."""
+    before, has_or, after = question.rpartition(" or ")
+    left = re.split(r"[,:?] ", before)
+    return [left[-1] if left[1:] else " ".join(before.split()[-3:]), after] if has_or else []
+
+
+def _committed(reply: str, context: str) -> str:
+    """Without what it denies or calls past, unless the answer itself is put in that way."""
+    return _SET_ASIDE.sub(lambda found: found[0] * (found[1].lower() in context.lower()), reply)
+
+
+def _short_mark(reply: str, answer: str, question: ChatQuestion, support: str) -> float:
+    if span := only_a_date(answer):
+        given = dates_in(reply, datetime.date.fromordinal(span.last).year)
+        return float(bool(given) and all(each.falls_in(span) for each in given))
+    if verdict := _YES_OR_NO.match(answer):
+        own = _YES_OR_NO.match(reply)
+        is_both = re.match(r"(?i)\W*(?:yes|no)\W+(?:(?:or|and) )?(?:yes|no)\W*$", reply)
+        return float(bool(own and own[1].lower() == verdict[1].lower() and not is_both))
+    asked, said, reference = terms(question.text), terms(reply), terms(answer)
+    if not reference:  # all its words are common ones
+        return float(re.findall(r"\w+", reply.lower()) == re.findall(r"\w+", answer.lower()))
+    if not (wanted := reference - asked - _FRAMING):  # so the question offers it
+        wanted, said = reference, terms(_RUNNER_UP.sub("", reply))
+        if sides := list(map(terms, options_in(question.text))):
+            other = min(sides, key=lambda side: len(side & reference)) - reference
+            if other and 2 * len(other & said) > len(other):
+                return 0.0
+        elif said > reference and said >= asked:
+            return 0.0
+    if any(terms(each) <= said for each in question.rivals):
+        return 0.0
+    if (numbers := numbers_among(wanted)) and QUANTITY.search(question.text):
+        is_same = numbers_among(said - (asked - wanted)) == numbers
+        return float(is_same and (wanted & _UNITS <= said or not said & _UNITS))
+    # The sentence that gave the answer may be quoted, but a number in it may be another's.
+    quotable = terms(support) - (numbers_among(terms(support)) if numbers else frozenset())
+    hits, spare = len(wanted & said), len(said - wanted - asked - quotable - _FRAMING)
+    mark = hits / len(wanted) * hits / (hits + spare or 1)
+    return mark if mark > _LEAST_SHORT else 0.0
+
+
+def _rubric(question: ChatQuestion) -> str:
+    """LongMemEval's rubrics end with what the user would not like."""
+    return re.split(r"They (?:might|may|would) not", question.reference)[0]
+
+
+def _long_mark(reply: str, question: ChatQuestion, unpaid: frozenset[str]) -> float:
+    unpaid |= terms(question.text) | _REPORTING
+    reference = _rubric(question) if question.form == "advice" else question.reference
+    said, wanted = terms(reply) - unpaid, terms(reference) - unpaid
+    mark = 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
+    return mark if mark > _LEAST_LONG else 0.0
+
+
+def _by_words(reply: str, question: ChatQuestion, support: str, speakers: str) -> float:
+    if question.form != "short":
+        return _long_mark(reply, question, terms(speakers))
+    committed = _committed(reply, f"{question.reference} {support}")
+    if _YES_OR_NO.match(question.reference):
+        committed = reply
+    answers = question.answers or (question.reference,)
+    return max(_short_mark(committed, each, question, f"{support} {speakers}") for each in answers)
+
+
+def _by_judge(judge: Model, reply: str, question: ChatQuestion) -> float:
+    references = [question.reference]
+    if question.form == "advice":
+        references = [f"Any response that suits this: {question.reference}"]
+    elif question.form == "summary":
+        points = sentences(question.reference) or references
+        references = [f"Any response that says, among other things: {each}" for each in points]
+    asked = (HopQuestion(text=question.text, answer=each) for each in references)
+    return fmean(judged_right(judge, reply, each) for each in asked)
+
+
+def marked(
+    reply: str,
+    question: ChatQuestion,
+    support: Sequence[str] = (),
+    speakers: Sequence[str] = (),
+    judge: Model | None = None,
+) -> float:
+    """`support` has the sentences that gave the answer. Raises ModelError if the judge is down."""
+    if len(reply) > MAX_ANSWER_CHARACTERS or not any(map(str.isalnum, reply)):
+        return 0.0
+    if question.form == "absent":
+        return float(abstains(reply))
+    quotable = " ".join(support)
+    # Or else "not mentioned, or Leeds" would be right either way.
+    is_hedge = abstains(reply) and not abstains(f"{question.reference} {quotable}")
+    if question.form == "short" and is_hedge:
+        return 0.0
+    mark = _by_words(reply, question, quotable, " ".join(speakers))
+    is_settled = mark == 1 or any(terms(each) <= terms(reply) for each in question.rivals)
+    return mark if is_settled or not judge else _by_judge(judge, reply, question)
