@@ -4,9 +4,11 @@ import datetime
 import functools
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from memgym_envs.agents.notes import Finding
 from memgym_envs.memory_spaces.messages import Message, text_of
@@ -19,6 +21,7 @@ from memgym_envs.tracks.longchat.terms import numbers_among, terms
 
 NEXT = "next"
 SUMMARY_WORDS = 90
+_REACH = 12  # sentences on either side of a match that are taken to be on its matter
 _ASKED = re.compile(
     rf"(?m)^{re.escape(QUESTION_MARK)}(.*)(?:\n{TODAY}(.*)\.)?(\n{re.escape(AT_LENGTH)})?"
 )
@@ -30,17 +33,19 @@ _OURS = re.compile(rf"\[(?:Page|recalled|Question|memory file)|(?:{NEXT}|{TODAY}
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|my|me|we|our)\b")
 _PROPER = re.compile(r"(?<=[\w,] )[A-Z][a-z]+|\d")
 _WHEN = re.compile(r"(?i)^when\b|\b(?:what|which) (?:date|day|month|year)\b")
-_YES_OR_NO = re.compile(r"(?i)(?:did|does|do|is|are|was|were|has|have|would|will|can)\b")
+_YES_OR_NO = re.compile(r"(?i)(?:did|does|do|is|are|was|were|has|have|would|will)\b")
 _SEVERAL = re.compile(
     r"(?i)\b(?:what|which) (?:are|(?:\w+ ){0,3}?\w+[^s\W]s (?<!does )(?:has|have|do|does))\b"
 )
 _ALSO = re.compile(r"\b(?:also|as well|too,)")
 _UNIT = "|".join(dates.UNIT_DAYS)
+_WEEKDAYS = {name[:n].lower(): name for name in dates.WEEKDAYS for n in (3, 4, 5, 9)}
 _AGO = re.compile(rf"(?i)\b({dates.COUNT}) ({_UNIT})s? ago\b")
 _NEAR = re.compile(
-    rf"(?i)\b(last|this past|next) ({'|'.join(dates.WEEKDAYS)}|weekend|{_UNIT})\b"
+    rf"(?i)\b(last|this past|next|on) ({'|'.join(_WEEKDAYS)}|weekend|{_UNIT})\b"
     r"|\b(yesterday|last night|tomorrow)\b"
 )
+_TIMED = re.compile(rf"{_NEAR.pattern}|\b(?:ago|today|this morning|tonight)\b")
 _ELAPSED = re.compile(rf"(?i)\bhow many ({_UNIT})s (?:ago|ha(?:ve|d) passed|passed|before|after)")
 _TWO_EVENTS = re.compile(
     r"(?i)\bbetween (.*) and (.*)|\b(?:since|before|after) (.*) (?:when|did) (.*)"
@@ -157,21 +162,30 @@ def _named(question: str, said: Sequence[_Said]) -> set[str]:
 
 def _matches(question: str, said: Sequence[_Said]) -> list[float]:
     """For each sentence, the share of the question's terms that it or its neighbours have."""
-    speakers = frozenset[str]().union(*(terms(each) for each in {each.speaker for each in said}))
+    speakers = frozenset[str]().union(*map(terms, {each.speaker for each in said}))
     asked = sorted(terms(question) - speakers - _ASKING)
     counts = Counter(term for each in said for term in terms(each.text).intersection(asked))
     # A small prompt says little of how rare a word is, and one that is nowhere tells nothing.
     weights = {term: math.log(1 + (len(said) + 50) / (counts[term] or 20)) for term in asked}
-    whole, spans = sum(weights.values()) or 1, dates.dates_in(question, 1)
+    whole, is_when = sum(weights.values()), _WHEN.search(question) or _ELAPSED.search(question)
+    spans = dates.dates_in(question, said[-1].day.year if said and said[-1].day else 1)
 
     def match(each: _Said) -> float:
-        own, found = terms(each.text), 0.0
-        for term, weight in weights.items():
-            found += weight * (term in own or 0.5 * (term in each.turn or term in each.earlier))
-        day = each.day.toordinal() if each.day else 0
-        is_then = any(first <= day <= last + 7 for first, last in spans)
-        is_empty = each.text.endswith("?") or len(own - speakers - weights.keys()) == 0
-        return found / whole * (1 + is_then) * (0.3 if is_empty else min(0.7 + len(own) / 20, 1))
+        if each.turn.isdisjoint(asked) and each.earlier.isdisjoint(asked):
+            return 0.0
+        own, day = terms(each.text), each.day.toordinal() if each.day else 0
+        found = sum(
+            weight * max(term in own, 0.5 * (term in each.earlier), 0.3 * (term in each.turn))
+            for term, weight in weights.items()
+        )
+        if any(first <= day <= last + 7 for first, last in spans):
+            found *= 2
+        if is_when and _TIMED.search(each.text):
+            found *= 1.4
+        if each.text.endswith("?") or not own - speakers - weights.keys():
+            return 0.3 * found / whole
+        is_caption = each.text.startswith("[")
+        return found / whole * min(0.4 + len(own) / 20, 1) * (0.6 if is_caption else 1)
 
     return list(map(match, said))
 
@@ -208,7 +222,7 @@ def _happened(each: _Said) -> str:
         return dates.spelled(datetime.date.fromordinal(given[0].first)) if is_a_day else today
     else:
         count = -1 if (near[1] or near[3]).lower() in ("next", "tomorrow") else 1
-        unit = (near[2] or "day").lower()
+        unit = _WEEKDAYS.get(unit := (near[2] or "day").lower(), unit)
     if unit not in ("day", "month", "year"):
         times = f"{count} {unit}s" if count > 1 else f"The {unit}"
         return f"{times} {'before' if count > 0 else 'after'} {today}"
@@ -282,26 +296,23 @@ def _summary(question: str, said: Sequence[_Said]) -> str:
     """Sentences from where the matter is talked of most, for the terms that are common there."""
     if not said:
         return NOT_MENTIONED
-    matches, named = _matches(question, said), _named(question, said)
-    reach = range(-12, 13)
-    heat = [
-        sum(matches[n + d] ** 2 / (4 + abs(d)) for d in reach if 0 <= n + d < len(said))
-        for n in range(len(said))
-    ]
-    hottest = max(heat)
-    heat = [(each / hottest) ** 2 if hottest else 1.0 for each in heat]
-    counts, local = Counter[str](), dict[str, float]()
-    for warmth, each in zip(heat, said, strict=True):
-        for term in terms(each.text):
+    matches, named = np.array(_matches(question, said)), _named(question, said)
+    nearness = 1 / (4 + np.abs(np.arange(-_REACH, _REACH + 1)))
+    heat = np.convolve(matches**2, nearness)[_REACH:-_REACH]
+    heat = heat / heat.max() if heat.any() else heat + 1
+    counts, local = Counter[str](), defaultdict[str, float](float)
+    for warmth, each in zip(heat.tolist(), said, strict=True):
+        for term in sorted(terms(each.text)):
             counts[term] += 1
-            local[term] = local.get(term, 0) + warmth
-    worth = {t: math.sqrt(x) * math.log(1 + len(said) / counts[t]) for t, x in local.items()}
+            local[term] += warmth
+    worth = {t: x**0.5 * math.log(1 + len(said) / counts[t]) for t, x in local.items()}
+    worth |= {term: 0.0 for term, count in counts.most_common(40) if count > 9}
     chosen: list[int] = []
 
     def gain(n: int) -> float:
         own = sorted(terms(said[n].text))
-        speaks = 1.5 if said[n].speaker in named else 1
-        return speaks * heat[n] ** 0.5 * sum(worth[each] for each in own) / (len(own) + 6)
+        weight = float(heat[n]) ** 0.25 * (1.5 if said[n].speaker in named else 1)
+        return weight * sum(worth[each] for each in own) / (len(own) + 6)
 
     candidates = sorted(range(len(said)), key=gain, reverse=True)[:60]
     while candidates and sum(len(said[n].text.split()) for n in chosen) < SUMMARY_WORDS:

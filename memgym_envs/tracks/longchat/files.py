@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from memgym_envs.memory_spaces.claims import sentences
 from memgym_envs.tracks.longchat.conversations import (
     AnswerForm,
     ChatQuestion,
@@ -24,7 +25,8 @@ from memgym_envs.tracks.longchat.conversations import (
     Utterance,
 )
 from memgym_envs.tracks.longchat.dates import moment_in
-from memgym_envs.tracks.longchat.grading import NOT_MENTIONED
+from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, QUANTITY
+from memgym_envs.tracks.longchat.terms import numbers_among, terms
 from memgym_envs.tracks.task_files import read_by_id
 from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, stamped
 from memgym_envs.utils.validation import LenientModel, Text, any_case
@@ -40,12 +42,17 @@ _NOISES = re.compile(r" ?\{(?:vocalsound|nonvocalsound|disfmarker|pause|gap|comm
 Moment = Annotated[datetime.datetime, BeforeValidator(lambda given: moment_in(str(given)))]
 
 
-def _answers(reference: str) -> tuple[str, ...]:
-    """Some references give a second answer, or a remark in brackets."""
+def _answers(question: str, reference: str) -> tuple[str, ...]:
+    """Some references give a second answer, or an acronym or a remark in brackets."""
     if len(reference) < 1000 and (both := _ALSO_RIGHT.fullmatch(reference)):
         return both.groups()
-    others = [text for is_other, text in _IN_BRACKETS.findall(reference) if is_other]
-    return tuple(dict.fromkeys(filter(None, [reference, _IN_BRACKETS.sub("", reference), *others])))
+    others = [
+        text for is_other, text in _IN_BRACKETS.findall(reference) if is_other or text.isupper()
+    ]
+    bare = _IN_BRACKETS.sub("", reference)
+    if QUANTITY.search(question) and question.count("?") < 2:  # the rest is its working
+        others += [each for each in sentences(bare)[:1] if numbers_among(terms(each))]
+    return tuple(dict.fromkeys(filter(None, [reference, bare, *others])))
 
 
 class _HaystackTurn(LenientModel, frozen=True):
@@ -90,7 +97,7 @@ class _LongMemEval(LenientModel, frozen=True):
             category,
             forms.get(category, "short"),
             evidence,
-            _answers(self.answer),
+            _answers(self.question, self.answer),
             today=self.question_date.date(),
         )
         opening = "These are your past chats with one user, who will then ask you something."
@@ -104,7 +111,7 @@ class _DialogTurn(LenientModel, frozen=True):
     blip_caption: str = ""
 
     def read(self) -> Utterance:
-        picture = f" [shares {self.blip_caption}]" * bool(self.blip_caption)
+        picture = f"\n[shares {self.blip_caption}]" * bool(self.blip_caption)
         return Utterance(self.speaker, self.text.rstrip() + picture)
 
 
@@ -139,7 +146,7 @@ class _DialogQuestion(LenientModel, frozen=True):
             category,
             "absent" if is_absent else "short",
             tuple(dict.fromkeys(cited)),
-            _answers(answer),
+            _answers(self.question, answer),
         )
 
 

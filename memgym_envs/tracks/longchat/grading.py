@@ -5,15 +5,16 @@ the year in it earns part of a date. These rules pay for neither.
 """
 
 import datetime
+import itertools
 import re
-from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from memgym_envs.memory_spaces.claims import sentences
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.longchat.conversations import ChatQuestion
 from memgym_envs.tracks.longchat.dates import dates_in, only_a_date
-from memgym_envs.tracks.longchat.terms import numbers_among, terms
+from memgym_envs.tracks.longchat.terms import numbers_among, terms, terms_in_order
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
 from memgym_envs.tracks.synthetic.instances import HopQuestion
@@ -29,24 +30,36 @@ _ABSTAINS = re.compile(
     r"|(?:\bnot|n['’]t) (?:have )?(?:enough|any|that|this) information"
     r"|\binformation .{0,20}not enough"
     r"|\bcan(?:not|['’]t) (?:be )?(?:determine|answer|recall|remember|find any)"
-    r"|(?:\bnot|n['’]t) (?:recall|remember)\b"
+    r"|(?:\bnot|n['’]t) (?:recall|remember|possible to (?:determine|answer))\b"
 )
 _SET_ASIDE = re.compile(
     r"(?i)\b(not|never|instead of|rather than|previously|formerly|no longer)\b[^,;.)]*"
 )
 _YES_OR_NO = re.compile(r"(?i)\W*(?:(?:most )?likely,? |probably,? )?(yes|no(?=t?(?! \w)\b))\b")
+_BOTH = re.compile(r"(?i)\W*(?:yes|no)\W+(?:(?:or|and) )?(?:yes|no)\W*$")
+_ORDER = re.compile(r"(?i)\b(?:the order (?:of|in|from)|in (?:what|which) order|first, second)\b")
 _RUNNER_UP = re.compile(r"(?is)\b(?:before|than|followed by|and then)\b.*")
 _UNITS = terms("second minute hour day week month year")
 _FRAMING = terms(
     "say tell mention think believe according conversation chat earlier recall remember call name "
-    "currently now total approximately around time ago"
+    "currently now total approximately around time ago based information provided given therefore "
+    "thus conclude conclusion appear seem clear likely indeed question session history previous "
+    "user extract step above reasoning final state indicate specifically actually sure"
 )
 # Every summary of a meeting has these, and every rubric.
 _REPORTING = _FRAMING | terms(
     "team group meeting member discuss discussion talk suggest suggestion propose agree decide "
-    "decision point state explain add ask want need use make like good new first next last finally "
-    "however therefore user prefer response recommend recommendation previous especially specific"
+    "decision point explain add ask want need use make like good new first next last finally "
+    "however prefer response recommend recommendation especially specific"
 )
+
+
+class Background(NamedTuple):
+    """What a mark takes from the conversation."""
+
+    support: str = ""  # the sentences that gave the answer
+    speakers: frozenset[str] = frozenset()  # the terms of their names
+    commonplace: frozenset[str] = frozenset()  # terms that any page would show
 
 
 def abstains(reply: str) -> bool:
@@ -65,58 +78,68 @@ def _committed(reply: str, context: str) -> str:
     return _SET_ASIDE.sub(lambda found: found[0] * (found[1].lower() in context.lower()), reply)
 
 
-def _short_mark(reply: str, answer: str, question: ChatQuestion, support: str) -> float:
+def _is_in_order(reply: str, answer: str) -> bool:
+    """Nine in ten pairs of the words that the answer has once."""
+    wanted, said = terms_in_order(answer), terms_in_order(reply)
+    places = [said.index(each) for each in wanted if wanted.count(each) == 1 and each in said]
+    return fmean([a < b for a, b in itertools.combinations(places, 2)] or [0]) >= 0.9
+
+
+def _names_both_options(said: frozenset[str], question: str, reference: frozenset[str]) -> bool:
+    sides = map(terms, options_in(question))
+    other = min(sides, key=lambda side: len(side & reference), default=reference) - reference
+    return 2 * len(other & said) > len(other)
+
+
+def _short_mark(reply: str, answer: str, question: ChatQuestion, quotable: frozenset[str]) -> float:
     if span := only_a_date(answer):
         given = dates_in(reply, datetime.date.fromordinal(span.last).year)
         return float(bool(given) and all(each.falls_in(span) for each in given))
     if verdict := _YES_OR_NO.match(answer):
         own = _YES_OR_NO.match(reply)
-        is_both = re.match(r"(?i)\W*(?:yes|no)\W+(?:(?:or|and) )?(?:yes|no)\W*$", reply)
-        return float(bool(own and own[1].lower() == verdict[1].lower() and not is_both))
+        return float(bool(own and own[1].lower() == verdict[1].lower() and not _BOTH.match(reply)))
     asked, said, reference = terms(question.text), terms(reply), terms(answer)
     if not reference:  # all its words are common ones
         return float(re.findall(r"\w+", reply.lower()) == re.findall(r"\w+", answer.lower()))
-    if not (wanted := reference - asked - _FRAMING):  # so the question offers it
-        wanted, said = reference, terms(_RUNNER_UP.sub("", reply))
-        if sides := list(map(terms, options_in(question.text))):
-            other = min(sides, key=lambda side: len(side & reference)) - reference
-            if other and 2 * len(other & said) > len(other):
-                return 0.0
-        elif said > reference and said >= asked:
-            return 0.0
-    if any(terms(each) <= said for each in question.rivals):
+    is_echo = reply.strip(" ?.").lower() == question.text.strip(" ?.").lower()
+    if is_echo or (_ORDER.search(question.text) and not _is_in_order(reply, answer)):
         return 0.0
+    if not (wanted := reference - asked - _FRAMING):  # so the question offers it
+        wanted = reference
+        if not _ORDER.search(question.text):
+            said = terms(_RUNNER_UP.sub("", reply)) if options_in(question.text) else said
+            if _names_both_options(said, question.text, reference):
+                return 0.0
     if (numbers := numbers_among(wanted)) and QUANTITY.search(question.text):
         is_same = numbers_among(said - (asked - wanted)) == numbers
-        return float(is_same and (wanted & _UNITS <= said or not said & _UNITS))
-    # The sentence that gave the answer may be quoted, but a number in it may be another's.
-    quotable = terms(support) - (numbers_among(terms(support)) if numbers else frozenset())
+        return float(is_same and (reference & _UNITS <= said or not (said - asked) & _UNITS))
     hits, spare = len(wanted & said), len(said - wanted - asked - quotable - _FRAMING)
     mark = hits / len(wanted) * hits / (hits + spare or 1)
     return mark if mark > _LEAST_SHORT else 0.0
 
 
-def _rubric(question: ChatQuestion) -> str:
-    """LongMemEval's rubrics end with what the user would not like."""
-    return re.split(r"They (?:might|may|would) not", question.reference)[0]
-
-
-def _long_mark(reply: str, question: ChatQuestion, unpaid: frozenset[str]) -> float:
-    unpaid |= terms(question.text) | _REPORTING
-    reference = _rubric(question) if question.form == "advice" else question.reference
+def _long_mark(reply: str, question: ChatQuestion, known: Background) -> float:
+    unpaid = known.commonplace | known.speakers | terms(question.text) | _REPORTING
+    reference = question.reference
+    if question.form == "advice":  # a rubric ends with what the user would not like
+        reference = re.split(r"They (?:might|may|would) not", reference)[0]
     said, wanted = terms(reply) - unpaid, terms(reference) - unpaid
     mark = 2 * len(said & wanted) / (len(said) + len(wanted) or 1)
     return mark if mark > _LEAST_LONG else 0.0
 
 
-def _by_words(reply: str, question: ChatQuestion, support: str, speakers: str) -> float:
+def _by_words(reply: str, question: ChatQuestion, known: Background) -> float:
     if question.form != "short":
-        return _long_mark(reply, question, terms(speakers))
-    committed = _committed(reply, f"{question.reference} {support}")
-    if _YES_OR_NO.match(question.reference):
-        committed = reply
+        return _long_mark(reply, question, known)
+    # The sentence that gave the answer may be quoted, and its speaker named. But where the answer
+    # is a speaker or a number, another is a second guess.
+    quotable, reference = terms(known.support) | known.speakers, terms(question.reference)
+    if known.speakers & (reference - terms(question.text)):
+        quotable -= known.speakers
+    if numbers_among(reference):
+        quotable -= numbers_among(quotable)
     answers = question.answers or (question.reference,)
-    return max(_short_mark(committed, each, question, f"{support} {speakers}") for each in answers)
+    return max(_short_mark(reply, each, question, quotable) for each in answers)
 
 
 def _by_judge(judge: Model, reply: str, question: ChatQuestion) -> float:
@@ -131,22 +154,21 @@ def _by_judge(judge: Model, reply: str, question: ChatQuestion) -> float:
 
 
 def marked(
-    reply: str,
-    question: ChatQuestion,
-    support: Sequence[str] = (),
-    speakers: Sequence[str] = (),
-    judge: Model | None = None,
+    reply: str, question: ChatQuestion, known: Background, judge: Model | None = None
 ) -> float:
-    """`support` has the sentences that gave the answer. Raises ModelError if the judge is down."""
+    """Raises ModelError if the judge is down."""
     if len(reply) > MAX_ANSWER_CHARACTERS or not any(map(str.isalnum, reply)):
         return 0.0
     if question.form == "absent":
         return float(abstains(reply))
-    quotable = " ".join(support)
-    # Or else "not mentioned, or Leeds" would be right either way.
-    is_hedge = abstains(reply) and not abstains(f"{question.reference} {quotable}")
-    if question.form == "short" and is_hedge:
-        return 0.0
-    mark = _by_words(reply, question, quotable, " ".join(speakers))
-    is_settled = mark == 1 or any(terms(each) <= terms(reply) for each in question.rivals)
-    return mark if is_settled or not judge else _by_judge(judge, reply, question)
+    own_words, committed = f"{question.reference} {known.support}", reply
+    if question.form == "short":
+        # Or else "not mentioned, or Leeds" would be right either way.
+        if abstains(reply) and not _ABSTAINS.search(own_words):
+            return 0.0
+        if not _YES_OR_NO.match(question.reference):
+            committed = _committed(reply, own_words)
+        if any(terms(each) <= terms(committed) for each in question.rivals):
+            return 0.0
+    mark = _by_words(committed, question, known)
+    return mark if mark == 1 or not judge else _by_judge(judge, reply, question)

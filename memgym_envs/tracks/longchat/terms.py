@@ -22,7 +22,7 @@ _FORMS = (
 )
 _ROOTS = dict(pair.split(":") for pair in _FORMS.split())
 _PRONOUN_ONE = re.compile(r"(?i)\b(?:(?:the|this|that|no|which|new|last|next) one|one(?= of))\b")
-_ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\d)(?=[ap]m\b)")
+_AFTER_A_NUMBER = re.compile(r"(?i)(?<=\d)(?:(?:st|nd|rd|th|:00)\b|(?::00)?(?=[ap]m\b))")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:(?:ing|ed|ly)s?|(?<![su])s)$")
 _LAST_LETTER = re.compile(r"(?<=[a-z]{3})(?:ie|[eiy])$|(?<=([b-z]))\1$")
 
@@ -33,10 +33,14 @@ def _stem(word: str) -> str:
     return _LAST_LETTER.sub("", _ENDING.sub("", word)) if word.isalpha() else word
 
 
+def terms_in_order(text: str) -> list[str]:
+    found = words_of(_AFTER_A_NUMBER.sub(" ", _PRONOUN_ONE.sub(" ", text)))
+    return [_stem(word) for word in found if word not in _STOP_WORDS]
+
+
 @functools.lru_cache(maxsize=1 << 15)
 def terms(text: str) -> frozenset[str]:
-    found = words_of(_ORDINAL.sub(" ", _PRONOUN_ONE.sub(" ", text)))
-    return frozenset(_stem(word) for word in found if word not in _STOP_WORDS)
+    return frozenset(terms_in_order(text))
 
 
 def numbers_among(found: frozenset[str]) -> frozenset[str]:

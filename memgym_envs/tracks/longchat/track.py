@@ -3,7 +3,7 @@
 import functools
 import json
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -18,12 +18,14 @@ from memgym_envs.tracks.longchat.evidence import fact_of, sources_of
 from memgym_envs.tracks.longchat.exports import entry_for
 from memgym_envs.tracks.longchat.files import load_conversations
 from memgym_envs.tracks.longchat.generate import PRESETS, generated_chat
-from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, marked
+from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, Background, marked
+from memgym_envs.tracks.longchat.terms import terms
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_IN_A_SPLIT = 10_000
 PAGE_TOKENS = 500
+_COMMONEST, _OFTEN = 50, 10  # terms of a meeting that earn nothing, and their fewest turns
 _MOST_EXPORTED = 20_000  # characters of a reply
 
 
@@ -42,14 +44,26 @@ class _Script:
         self.talk, self.numbers = talk, sorted(random.Random(talk.id).sample(numbers, count))
         self.questions = [talk.questions[number] for number in self.numbers]
         pages, turns = paged(talk, page_tokens), defaultdict[int, list[TurnPart]](list)
-        for part in (part for page in pages for part in page):
+        self._parts = [part for page in pages for part in page]
+        for part in self._parts:
             turns[part.turn].append(part)
-        self.speakers = sorted({parts[0].speaker for parts in turns.values()})
+        self._speakers = terms(" ".join({part.speaker for part in self._parts}))
         self.pages = [
             "\n".join([f"[Page {number} of {len(pages)}]", *(part.line for part in page)])
             for number, page in enumerate(pages, 1)
         ]
         self.sources = [sources_of(question, turns) for question in self.questions]
+
+    @functools.cached_property
+    def _commonplace(self) -> frozenset[str]:
+        counts = Counter(term for part in self._parts for term in sorted(terms(part.text)))
+        return frozenset(term for term, n in counts.most_common(_COMMONEST) if n >= _OFTEN)
+
+    def background(self, place: int) -> Background:
+        support = " ".join(sentence for _, sentence in self.sources[place])
+        if self.questions[place].form != "summary":
+            return Background(support, self._speakers)
+        return Background(support, self._speakers, self._commonplace)
 
     @functools.cached_property
     def facts(self) -> list[Fact]:
@@ -181,9 +195,8 @@ class LongChatTrack(Track):
         script, before = self._script, self._progress
         after = before._replace(actions=before.actions + 1)
         if self._phase == "question":
-            question, sources = (x[len(before.marks)] for x in (script.questions, script.sources))
-            support = [sentence for _, sentence in sources]
-            mark = marked(command, question, support, script.speakers, self.model("judge"))
+            question, known = script.questions[place := len(before.marks)], script.background(place)
+            mark = marked(command, question, known, self.model("judge"))
             reply = command[:_MOST_EXPORTED]
             after = after._replace(replies=(*before.replies, reply), marks=(*before.marks, mark))
         self._advance(after)
