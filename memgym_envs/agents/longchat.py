@@ -3,6 +3,7 @@
 import datetime
 import functools
 import math
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,9 +27,8 @@ _ASKED = re.compile(
     rf"(?m)^{re.escape(QUESTION_MARK)}(.*)(?:\n{TODAY}(.*)\.)?(\n{re.escape(AT_LENGTH)})?"
 )
 _STEP = re.compile(r"\[(?:step |summary of steps? )(\d+)[^\]]*\] ?")
-_TURN = re.compile(
-    r"(?:- |[\w/.-]+:\d+: |\d+: )?(?:\((\d\d? [A-Z][a-z]+ \d{4})\) )?([A-Z][^:\n]{0,80}): (.*)"
-)
+_TURN = re.compile(r"(?:\((\d\d? [A-Z][a-z]+ \d{4})\) )?([A-Z][^:\n]{0,80}): (.*)")
+_LISTED = re.compile(r"(?:(?:search|read|tail): )?(?:[\w/.-]+:\d+: |\d+: |- )?")
 _OURS = re.compile(rf"\[(?:Page|recalled|Question|memory file)|(?:{NEXT}|{TODAY}.*)$|\{{\"op\"")
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|my|me|we|our)\b")
 _PROPER = re.compile(r"(?<=[\w,] )[A-Z][a-z]+|\d")
@@ -102,8 +102,9 @@ class LongChatReader:
             return []
         # A search matches letters, so each word is cut to the part that its other forms share.
         words = [each for each in re.findall(r"[^\W\d_]{3,}", asked[1]) if terms(each) - _ASKING]
-        names = [f"{each}:" for each in words[1:] if each.istitle()]
-        return names[:1] or sorted(words, key=len, reverse=True)[:3]
+        roots = [os.path.commonprefix([each.lower(), *terms(each)]) for each in words]
+        topics = [root for root, word in zip(roots, words, strict=True) if word.islower()] or roots
+        return sorted((each for each in topics if each[2:]), key=len, reverse=True)[:4]
 
 
 def _question(messages: Sequence[Message]) -> re.Match[str] | None:
@@ -120,6 +121,7 @@ def _read(message: str) -> list[_Said]:
         if mark := _STEP.match(line):  # a recalled passage may begin in the middle of a turn
             step, speaker, day, earlier = int(mark[1]), "", None, frozenset()
             line = line[mark.end() :].removeprefix(f"{NEXT} ")
+        line = _LISTED.sub("", line, count=1)
         if _OURS.match(line) or line == AT_LENGTH or not plain(line):
             continue
         if turn := _TURN.fullmatch(line):
@@ -144,9 +146,9 @@ def _findings(said: Sequence[_Said]) -> list[Finding]:
 
     def worth(each: _Said) -> int:
         own = bool(_FIRST_PERSON.search(each.text))
-        return len(terms(each.text)) + 3 * bool(_PROPER.search(each.text)) + own
+        return len(terms(each.text)) + 3 * bool(_PROPER.search(each.text)) + 2 * own
 
-    kept = [each for each in said if each.speaker and worth(each) > 5 and each.text[-1] != "?"]
+    kept = [each for each in said if each.speaker and worth(each) > 4 and each.text[-1] != "?"]
     return [Finding("", said_on(e.day, e.speaker, e.text)) for e in sorted(kept, key=worth)]
 
 

@@ -22,6 +22,7 @@ _CHARACTERS_A_TOKEN = 3
 class Utterance(NamedTuple):
     speaker: str
     text: str
+    id: str = ""  # where its file gives one
 
 
 class Sitting(NamedTuple):

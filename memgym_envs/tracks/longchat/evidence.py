@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.tracks.longchat.conversations import ChatQuestion, TurnPart
+from memgym_envs.tracks.longchat.dates import only_a_date
 from memgym_envs.tracks.longchat.terms import terms
 
 MOST_FOR_A_SUMMARY = 4  # sentences. A marked span can run to hundreds of turns
@@ -42,19 +43,36 @@ def sources_of(question: ChatQuestion, turns: Mapping[int, Sequence[TurnPart]]) 
     return chosen
 
 
+def _value_in(sentence: str, question: ChatQuestion) -> str:
+    """The answer, or an item of it, as the sentence spells it."""
+    for value in (each.strip(" .\"'") for each in question.reference.split(", ")):
+        is_new = len(value) <= _LONGEST_VALUE and terms(value) - terms(question.text)
+        if is_new and (found := re.search(rf"(?i)(?<!\w){re.escape(value)}(?!\w)", sentence)):
+            return found[0]
+    return ""
+
+
+def _with_speaker(source: Source, dated: bool) -> tuple[str, ...]:
+    """As a note would quote it, and as its page does. Alone it could be anyone's, of any day."""
+    part, sentence = source
+    first_line = part.line.partition("\n")[0]
+    head = f"{part.speaker}: "
+    start, end = first_line.index(head), first_line.rfind(sentence)
+    if part.speaker in _ROLES or end < start:
+        return (sentence,)
+    date = first_line[:start] if dated else ""
+    shown = first_line[start : end + len(sentence)]
+    return tuple(dict.fromkeys([date + head + sentence, date + shown]))
+
+
 def fact_of(name: str, source: Source, question: ChatQuestion, due: int) -> Fact:
     """Where the sentence spells the answer out, a note in other words can hold it too."""
     part, sentence = source
     quoted = Fact(name, (sentence,), question.text, due)
-    values = (each.strip(" .\"'") for each in question.reference.split(", "))
-    spelled = (
-        found[0]
-        for value in values
-        if len(value) <= _LONGEST_VALUE
-        and terms(value) - terms(question.text)
-        and (found := re.search(rf"(?i)(?<!\w){re.escape(value)}(?!\w)", sentence))
-    )
-    if question.form != "short" or not (value := tuple(spelled)[:1]):
+    if only_a_date(question.reference):
+        return quoted._replace(evidence=_with_speaker(source, dated=True))
+    if question.form != "short" or not (value := _value_in(sentence, question)):
         return quoted
-    fact = quoted._replace(value=value, about=() if part.speaker in _ROLES else (part.speaker,))
+    about = () if part.speaker in _ROLES else (part.speaker,)
+    fact = Fact(name, _with_speaker(source, dated=False), question.text, due, about, (value,))
     return fact if fact.visible_in(part.line) else quoted

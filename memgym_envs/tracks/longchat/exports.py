@@ -20,11 +20,7 @@ class _Entry(BaseModel):
 
 def entry_for(conversation: LongConversation, replies: Mapping[int, str]) -> dict[str, Any]:
     """What `preds.json` has for one task. `replies` are by the questions' places in the file."""
-    turns = [
-        f"D{session}:{turn}"
-        for session, sitting in enumerate(conversation.sittings, 1)
-        for turn in range(1, len(sitting.turns) + 1)
-    ]
+    turns = [turn.id for sitting in conversation.sittings for turn in sitting.turns]
     answers: list[dict[str, Any]] = []
     for number, reply in replies.items():
         question = conversation.questions[number]

@@ -112,7 +112,7 @@ class _DialogTurn(LenientModel, frozen=True):
 
     def read(self) -> Utterance:
         picture = f"\n[shares {self.blip_caption}]" * bool(self.blip_caption)
-        return Utterance(self.speaker, self.text.rstrip() + picture)
+        return Utterance(self.speaker, self.text.rstrip() + picture, self.dia_id)
 
 
 def _turn_ids(texts: Iterable[str]) -> list[tuple[int, int]]:

@@ -32,16 +32,21 @@ class ChatPreset(NamedTuple):
     sessions: int
     small_talk: int  # exchanges in a session
     span: int  # the tokens at the end on which no question turns
-    asked: Sequence[str]
-    page_tokens: int
+    asked: Sequence[str]  # the category of each question
 
 
 PRESETS = {
-    "starter": ChatPreset(2, 4, 1, 4, 0, 0, ("recall",) * 2, 200),
+    "starter": ChatPreset(
+        friends=2, matters=4, tellers=1, sessions=4, small_talk=0, span=0, asked=("recall",) * 2
+    ),
     "standard": ChatPreset(
-        *(6, 30, 2, 12, 2, 4000),
-        ("change",) * 2 + ("addition",) + ("date",) * 2 + ("recall",) * 5 + ("unsaid",) * 2,
-        500,
+        friends=6,
+        matters=30,
+        tellers=2,
+        sessions=12,
+        small_talk=2,
+        span=2000,
+        asked=("change", "date", "unsaid") * 2 + ("addition",) + ("recall",) * 5,
     ),
 }
 
@@ -154,7 +159,7 @@ class _Author:
                 stories[scene.matter, scene.teller].insert(0, (turn, scene))
                 too_late |= {(scene.matter, scene.teller)} if behind < self._preset.span else set()
             day = self._days[scene.session]
-            behind += sum(estimate_tokens(said_on(day, *each)) for each in scene.turns)
+            behind += sum(estimate_tokens(said_on(day, *each[:2])) for each in scene.turns)
         return [story for key, story in stories.items() if key not in too_late]
 
     def _question(self, category: str, story: Sequence[tuple[int, _Scene]]) -> ChatQuestion | None:

@@ -24,7 +24,6 @@ from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
 
 TASKS_IN_A_SPLIT = 10_000
-PAGE_TOKENS = 500
 _COMMONEST, _OFTEN = 50, 10  # terms of a meeting that earn nothing, and their fewest turns
 _MOST_EXPORTED = 20_000  # characters of a reply
 
@@ -74,8 +73,8 @@ class _Script:
         ]
 
 
-def _within(name: str, value: int | None, least: int, most: int) -> int | None:
-    if value is not None and (type(value) is not int or not least <= value <= most):
+def _within(name: str, value: int, least: int, most: int) -> int:
+    if type(value) is not int or not least <= value <= most:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return value
 
@@ -125,14 +124,14 @@ class LongChatTrack(Track):
         split: str,
         tasks: StrPath | None = None,
         questions: int | None = None,
-        page_tokens: int | None = None,
+        page_tokens: int = 500,
         judge: Model | str | None = None,
         difficulty: str | None = None,
     ) -> None:
         super().__init__(known_split(split))
         if tasks and difficulty is not None:
             raise ValueError(f"difficulty shapes generated chats. Leave it out with tasks={tasks}.")
-        self._most = _within("questions", questions, 1, 100_000)
+        self._most = None if questions is None else _within("questions", questions, 1, 100_000)
         self._page_tokens = _within("page_tokens", page_tokens, 50, 1_000_000)
         self._file, self.roles = tasks, {"judge": judge}
         self._prepared: tuple[str, str | None] | None = None
@@ -165,13 +164,12 @@ class LongChatTrack(Track):
     def restore(self, task_id: str, seed: int, state: _Progress) -> None:
         if self._prepared != (task_id, self.difficulty):
             if self.difficulty:
-                preset = PRESETS[self.difficulty]
-                talk, page_tokens = generated_chat(task_id, preset), preset.page_tokens
+                talk = generated_chat(task_id, PRESETS[self.difficulty])
             elif task_id in self._stored:
-                talk, page_tokens = self._stored[task_id], PAGE_TOKENS
+                talk = self._stored[task_id]
             else:
                 raise ValueError(f"The task {task_id!r} is not in {self._file}.")
-            self._script = _Script(talk, self._page_tokens or page_tokens, self._most)
+            self._script = _Script(talk, self._page_tokens, self._most)
             self._prepared = task_id, self.difficulty
         self._advance(state)
 
