@@ -160,7 +160,8 @@ def marked(
     if len(reply) > MAX_ANSWER_CHARACTERS or not any(map(str.isalnum, reply)):
         return 0.0
     if question.form == "absent":
-        return float(abstains(reply))
+        is_none = question.reference.startswith("0.") and terms(reply) == {"0"}
+        return float(abstains(reply) or is_none)
     own_words, committed = f"{question.reference} {known.support}", reply
     if question.form == "short":
         # Or else "not mentioned, or Leeds" would be right either way.
