@@ -205,6 +205,7 @@ register(
     budget=4000,
     memory_budget=6000,
     max_steps=100_000,
+    max_memory_steps=10_000,
 )
 register(  # one step and no events, so there is nothing to label
     "MemGym/MemCalib-v0",

@@ -307,13 +307,13 @@ def _summary(question: str, said: Sequence[_Said]) -> str:
         for term in sorted(terms(each.text)):
             counts[term] += 1
             local[term] += warmth
-    worth = {t: x**0.5 * math.log(1 + len(said) / counts[t]) for t, x in local.items()}
+    worth = {t: math.sqrt(x) * math.log(1 + len(said) / counts[t]) for t, x in local.items()}
     worth |= {term: 0.0 for term, count in counts.most_common(40) if count > 9}
     chosen: list[int] = []
 
     def gain(n: int) -> float:
         own = sorted(terms(said[n].text))
-        weight = float(heat[n]) ** 0.25 * (1.5 if said[n].speaker in named else 1)
+        weight = math.pow(heat[n], 0.25) * (1.5 if said[n].speaker in named else 1)
         return weight * sum(worth[each] for each in own) / (len(own) + 6)
 
     candidates = sorted(range(len(said)), key=gain, reverse=True)[:60]

@@ -151,7 +151,8 @@ class _Author:
 
     def _stories(self) -> list[list[tuple[int, _Scene]]]:
         """What one friend told of one matter, with its turns, if none of it is near the end."""
-        stories, too_late = defaultdict(list), set()
+        stories = defaultdict[tuple[int, str], list[tuple[int, _Scene]]](list)
+        too_late = set[tuple[int, str]]()
         turn, behind = sum(len(scene.turns) for scene in self._scenes), 0
         for scene in reversed(self._scenes):
             turn -= len(scene.turns)
