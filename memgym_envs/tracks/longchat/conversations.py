@@ -19,7 +19,7 @@ GOES_ON = "  "  # before a turn's later lines, so that none can pass for a speak
 _CHARACTERS_A_TOKEN = 3
 
 
-class Utterance(NamedTuple):
+class SpokenTurn(NamedTuple):
     speaker: str
     text: str
     id: str = ""  # where its file gives one
@@ -28,7 +28,7 @@ class Utterance(NamedTuple):
 class Sitting(NamedTuple):
     """One session of talk."""
 
-    turns: tuple[Utterance, ...]
+    turns: tuple[SpokenTurn, ...]
     start: datetime.datetime | None = None
 
 

@@ -13,10 +13,12 @@ MOST_FOR_A_SUMMARY = 4  # sentences. A marked span can run to hundreds of turns
 _LONGEST_VALUE = 40  # characters
 _ROLES = ("User", "Assistant")  # whom notes seldom name
 
-Source = tuple[TurnPart, str]  # a sentence, and where it stands
+CitedSentence = tuple[TurnPart, str]  # a sentence, and where it stands
 
 
-def sources_of(question: ChatQuestion, turns: Mapping[int, Sequence[TurnPart]]) -> list[Source]:
+def sources_of(
+    question: ChatQuestion, turns: Mapping[int, Sequence[TurnPart]]
+) -> list[CitedSentence]:
     """Of each marked turn the sentence nearest to the answer, and of a span the nearest few."""
     if question.form == "absent":  # what is marked there is a lure
         return []
@@ -27,13 +29,13 @@ def sources_of(question: ChatQuestion, turns: Mapping[int, Sequence[TurnPart]]) 
     asked = terms(question.text)
     wanted = terms(question.reference) - asked
 
-    def nearness(source: Source) -> tuple[int, int]:
+    def nearness(source: CitedSentence) -> tuple[int, int]:
         own = terms(source[1])
         return 2 * len(own & wanted) + len(own & asked), len(own)
 
     if question.form != "summary":
         return [max(each, key=nearness) for each in marked if each]
-    candidates, chosen = [source for each in marked for source in each], list[Source]()
+    candidates, chosen = [source for each in marked for source in each], list[CitedSentence]()
     while candidates and len(chosen) < MOST_FOR_A_SUMMARY:
         best = max(candidates, key=lambda source: len(terms(source[1]) & wanted))
         if len(terms(best[1]) & wanted) <= bool(chosen):
@@ -52,7 +54,7 @@ def _value_in(sentence: str, question: ChatQuestion) -> str:
     return ""
 
 
-def _with_speaker(source: Source, dated: bool) -> tuple[str, ...]:
+def _with_speaker(source: CitedSentence, dated: bool) -> tuple[str, ...]:
     """As a note would quote it, and as its page does. Alone it could be anyone's, of any day."""
     part, sentence = source
     first_line = part.line.partition("\n")[0]
@@ -65,7 +67,7 @@ def _with_speaker(source: Source, dated: bool) -> tuple[str, ...]:
     return tuple(dict.fromkeys([date + head + sentence, date + shown]))
 
 
-def fact_of(name: str, source: Source, question: ChatQuestion, due: int) -> Fact:
+def fact_of(name: str, source: CitedSentence, question: ChatQuestion, due: int) -> Fact:
     """Where the sentence spells the answer out, a note in other words can hold it too."""
     part, sentence = source
     quoted = Fact(name, (sentence,), question.text, due)

@@ -22,7 +22,7 @@ from memgym_envs.tracks.longchat.conversations import (
     ChatQuestion,
     LongConversation,
     Sitting,
-    Utterance,
+    SpokenTurn,
 )
 from memgym_envs.tracks.longchat.dates import moment_in
 from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, QUANTITY
@@ -81,7 +81,7 @@ class _LongMemEval(LenientModel, frozen=True):
         pairs = zip(self.haystack_dates, self.haystack_sessions, strict=True)
         dated = sorted(pairs, key=lambda pair: pair[0])
         sittings = tuple(
-            Sitting(tuple(Utterance(each.role.title(), each.content) for each in turns), start)
+            Sitting(tuple(SpokenTurn(each.role.title(), each.content) for each in turns), start)
             for start, turns in dated
         )
         every_turn = (turn for _, turns in dated for turn in turns)
@@ -110,9 +110,9 @@ class _DialogTurn(LenientModel, frozen=True):
     text: str
     blip_caption: str = ""
 
-    def read(self) -> Utterance:
+    def read(self) -> SpokenTurn:
         picture = f"\n[shares {self.blip_caption}]" * bool(self.blip_caption)
-        return Utterance(self.speaker, self.text.rstrip() + picture, self.dia_id)
+        return SpokenTurn(self.speaker, self.text.rstrip() + picture, self.dia_id)
 
 
 def _turn_ids(texts: Iterable[str]) -> list[tuple[int, int]]:
@@ -207,7 +207,7 @@ class _Qmsum(LenientModel, frozen=True):
     queries: list[_MeetingQuery] = Field(default_factory=list)
 
     def read(self, name: str) -> LongConversation:
-        turns = tuple(Utterance(each.speaker, _NOISES.sub("", each.text)) for each in self.turns)
+        turns = tuple(SpokenTurn(each.speaker, _NOISES.sub("", each.text)) for each in self.turns)
         queries = (*self.general_query_list, *self.specific_query_list, *self.queries)
         return LongConversation(
             self.id or name,

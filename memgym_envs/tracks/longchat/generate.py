@@ -15,7 +15,7 @@ from memgym_envs.tracks.longchat.conversations import (
     ChatQuestion,
     LongConversation,
     Sitting,
-    Utterance,
+    SpokenTurn,
     said_on,
 )
 from memgym_envs.tracks.longchat.dates import WEEKDAYS, spelled
@@ -51,7 +51,7 @@ PRESETS = {
 }
 
 
-class Matter(NamedTuple):
+class ChatMatter(NamedTuple):
     """Each of `tell`, `change` and `add` has the train split's wordings, and then the test's."""
 
     values: str
@@ -65,7 +65,7 @@ class Matter(NamedTuple):
 
 class _Scene(NamedTuple):
     session: int
-    turns: tuple[Utterance, ...]  # of which the first gives the value
+    turns: tuple[SpokenTurn, ...]  # of which the first gives the value
     matter: int = -1
     value: str = ""
     day: datetime.date | None = None  # of what is told
@@ -81,7 +81,7 @@ def chat_texts() -> dict[str, Any]:
     values = {
         name: text.strip().replace("\n", " ").split(", ") for name, text in data["values"].items()
     }
-    return data | {"values": values, "matters": [Matter(**each) for each in data["matters"]]}
+    return data | {"values": values, "matters": [ChatMatter(**each) for each in data["matters"]]}
 
 
 class _Author:
@@ -90,7 +90,7 @@ class _Author:
         self._is_test, self._texts = "-test-" in task_id, texts
         self._unused = {name: self._shuffled(each) for name, each in texts["values"].items()}
         self.friends = self._unused["friend"][: preset.friends]
-        self._matters: list[Matter] = self._shuffled(texts["matters"])[: preset.matters]
+        self._matters: list[ChatMatter] = self._shuffled(texts["matters"])[: preset.matters]
         gaps = (self._rng.randint(6, 24) for _ in range(preset.sessions - 1))
         days = itertools.accumulate(gaps, initial=self._rng.randrange(1200))
         self._days = [_FIRST_DAY + datetime.timedelta(each) for each in days]
@@ -104,9 +104,9 @@ class _Author:
         half = len(wordings) // 2
         return self._shuffled(wordings[half:] if self._is_test else wordings[:half])
 
-    def _exchange(self, first: str, lines: Sequence[str]) -> tuple[Utterance, ...]:
+    def _exchange(self, first: str, lines: Sequence[str]) -> tuple[SpokenTurn, ...]:
         second = self._rng.choice([each for each in self.friends if each != first])
-        return tuple(map(Utterance, itertools.cycle((first, second)), lines))
+        return tuple(map(SpokenTurn, itertools.cycle((first, second)), lines))
 
     def _scene(self, number: int, teller: str, session: int, lines: Sequence[str]) -> _Scene:
         today = self._days[session]

@@ -54,7 +54,7 @@ _REPORTING = _FRAMING | terms(
 )
 
 
-class Background(NamedTuple):
+class MarkingContext(NamedTuple):
     """What a mark takes from the conversation."""
 
     support: str = ""  # the sentences that gave the answer
@@ -118,7 +118,7 @@ def _short_mark(reply: str, answer: str, question: ChatQuestion, quotable: froze
     return mark if mark > _LEAST_SHORT else 0.0
 
 
-def _long_mark(reply: str, question: ChatQuestion, known: Background) -> float:
+def _long_mark(reply: str, question: ChatQuestion, known: MarkingContext) -> float:
     unpaid = known.commonplace | known.speakers | terms(question.text) | _REPORTING
     reference = question.reference
     if question.form == "advice":  # a rubric ends with what the user would not like
@@ -128,7 +128,7 @@ def _long_mark(reply: str, question: ChatQuestion, known: Background) -> float:
     return mark if mark > _LEAST_LONG else 0.0
 
 
-def _by_words(reply: str, question: ChatQuestion, known: Background) -> float:
+def _by_words(reply: str, question: ChatQuestion, known: MarkingContext) -> float:
     if question.form != "short":
         return _long_mark(reply, question, known)
     # The sentence that gave the answer may be quoted, and its speaker named. But where the answer
@@ -154,7 +154,7 @@ def _by_judge(judge: Model, reply: str, question: ChatQuestion) -> float:
 
 
 def marked(
-    reply: str, question: ChatQuestion, known: Background, judge: Model | None = None
+    reply: str, question: ChatQuestion, known: MarkingContext, judge: Model | None = None
 ) -> float:
     """Raises ModelError if the judge is down."""
     if len(reply) > MAX_ANSWER_CHARACTERS or not any(map(str.isalnum, reply)):

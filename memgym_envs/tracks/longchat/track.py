@@ -18,7 +18,7 @@ from memgym_envs.tracks.longchat.evidence import fact_of, sources_of
 from memgym_envs.tracks.longchat.exports import entry_for
 from memgym_envs.tracks.longchat.files import load_conversations
 from memgym_envs.tracks.longchat.generate import PRESETS, generated_chat
-from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, Background, marked
+from memgym_envs.tracks.longchat.grading import NOT_MENTIONED, MarkingContext, marked
 from memgym_envs.tracks.longchat.terms import terms
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import known_split, splits_in
@@ -58,11 +58,11 @@ class _Script:
         counts = Counter(term for part in self._parts for term in sorted(terms(part.text)))
         return frozenset(term for term, n in counts.most_common(_COMMONEST) if n >= _OFTEN)
 
-    def background(self, place: int) -> Background:
+    def background(self, place: int) -> MarkingContext:
         support = " ".join(sentence for _, sentence in self.sources[place])
         if self.questions[place].form != "summary":
-            return Background(support, self._speakers)
-        return Background(support, self._speakers, self._commonplace)
+            return MarkingContext(support, self._speakers)
+        return MarkingContext(support, self._speakers, self._commonplace)
 
     @functools.cached_property
     def facts(self) -> list[Fact]:

@@ -13,7 +13,7 @@ from memgym_envs.agents.longchat import LongChatReader
 from memgym_envs.agents.notes import NoteTaker, Restater
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.tracks.longchat.generate import PRESETS, chat_texts, generated_chat
-from memgym_envs.tracks.longchat.grading import Background, marked
+from memgym_envs.tracks.longchat.grading import MarkingContext, marked
 from memgym_envs.tracks.longchat.terms import terms
 from memgym_envs.tracks.longchat.track import LongChatTrack
 from memgym_envs.wrappers import ManagedMemory, MemRMReward
@@ -136,7 +136,7 @@ def test_each_answer_is_where_its_evidence_says(split):
             assert all(turn.speaker in question.text for turn in said)
             if question.rivals:
                 quote = " ".join(turn.text for turn in said)
-                assert marked(quote, question, Background(quote)) == 1, question
+                assert marked(quote, question, MarkingContext(quote)) == 1, question
 
 
 def test_a_date_is_worked_out_from_the_day_of_the_talk():

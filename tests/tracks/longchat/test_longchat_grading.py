@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from servers import Scripted
 
 from memgym_envs.tracks.longchat.conversations import ChatQuestion
-from memgym_envs.tracks.longchat.grading import Background, marked
+from memgym_envs.tracks.longchat.grading import MarkingContext, marked
 from memgym_envs.tracks.longchat.terms import terms
 
-KNOWN = Background(
+KNOWN = MarkingContext(
     "Ben, my aunt Ida gave me 2 old chairs and a walnut desk.", speakers=terms("Ann Ben")
 )
 SUMMARY = "The team chose a rubber case. Marketing wanted a yellow logo on the remote."
@@ -95,7 +95,7 @@ def test_a_question_with_no_answer(reply, mark):
 
 def test_a_summary_is_paid_for_what_is_particular_to_it():
     asked = question("What was decided on the look?", SUMMARY, "summary")
-    known = Background(speakers=terms("Marketing"), commonplace=terms("remote"))
+    known = MarkingContext(speakers=terms("Marketing"), commonplace=terms("remote"))
     assert marked("They chose rubber cases, with yellow logos.", asked, known) == 1
     assert 0.4 < marked("A rubber case.", asked, known) < 0.7
     assert marked("The team and Marketing wanted to discuss the remote.", asked, known) == 0
