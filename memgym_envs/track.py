@@ -12,10 +12,7 @@ from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.off_record import OffRecord
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.protocols import SUMMARY_FIELDS
-
-
-class ReplayDiverged(RuntimeError):
-    """A track that forks by replay did not answer as it had before."""
+from memgym_envs.memory_spaces.protocols import ReplayDiverged as ReplayDiverged
 
 
 class Outcome(NamedTuple):

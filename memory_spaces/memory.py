@@ -109,7 +109,7 @@ class Memory:
             )
         self.show_status()
         if self.strategy is not None:
-            self.strategy.reset()
+            self._call_strategy(self.strategy, None)
 
     def _first_files(self, texts: Mapping[str, str]) -> Files:
         edit = FileEdit({}, self.memory_budget, self.count)
@@ -175,10 +175,17 @@ class Memory:
         if self.strategy is None:
             return
         try:
-            operations = _checked(self.strategy.manage(self._view(newest)))
+            operations = self._call_strategy(self.strategy, newest)
         except ModelError as error:
             operations, self.failure = [], error
         self.strategy_results = [self.run(each, "strategy") for each in operations]
+
+    def _call_strategy(self, strategy: Strategy, newest: Block | None) -> list[Operation]:
+        """Without a step, it is reset."""
+        if newest is None:
+            strategy.reset()
+            return []
+        return _checked(strategy.manage(self._view(newest)))
 
     def as_shown(self, results: list[Result]) -> list[Result]:
         """This step's results, without the texts that were cut out of the prompt."""

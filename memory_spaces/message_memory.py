@@ -2,15 +2,19 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from memgym_envs.memory_spaces.context import Block, make_block
 from memgym_envs.memory_spaces.events import Change
-from memgym_envs.memory_spaces.memory import Memory
+from memgym_envs.memory_spaces.memory import LEAST_STEP_TOKENS, Memory
 from memgym_envs.memory_spaces.messages import Message, as_text, native_calls
 from memgym_envs.memory_spaces.model import Model
+from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.paper_api import BaseMemoryManager, FilteredContext
 from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.memory_spaces.truncation import cut_step
 
 
 def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
@@ -22,13 +26,60 @@ def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
     return [list(messages[a:b]) for a, b in itertools.pairwise([0, *starts, len(roles)])]
 
 
+class _Conversation(Memory):
+    """Holds the user's latest request as it holds the task, while the agent works on it alone."""
+
+    _asked_at = 0  # the latest step, if it has a user's message
+
+    def add_step(self, messages: list[Message]) -> Block:
+        if any(message["role"] == "user" for message in messages):
+            self._release_request()
+            self._asked_at = self.step
+        elif self._asked_at:
+            self._hold_request()
+            self._asked_at = 0
+        return super().add_step(messages)
+
+    def _hold_request(self) -> None:
+        """It becomes a block of its own, so that the rest of its step can go."""
+        place, room = self._newest_and_room()
+        step = self.context.blocks[place]
+        asked = [message for message in step.messages if message["role"] == "user"]
+        if (room := min(room // 2, self.most_text)) < LEAST_STEP_TOKENS // 2:
+            return
+        request = make_block("task", 0, 0, asked, self.count)
+        if request.tokens > room:
+            request = cut_step(request, room, self.count)
+        rest = step.rewritten((m for m in step.messages if m["role"] != "user"), self.count)
+        self.context = self.context.edited({place: rest if rest.messages else None})
+        self.context = self.context.inserted(place + bool(rest.messages), request)
+
+    def _release_request(self) -> None:
+        """It joins the step after it, to be summarised or dropped with that."""
+        blocks = self.context.blocks
+        held = [place for place, block in enumerate(blocks) if block.kind == "task"][1:]
+        for place in held:
+            after = next(n for n in range(place + 1, len(blocks)) if blocks[n].kind != "recall")
+            messages = (*blocks[place].messages, *blocks[after].messages)
+            joined = blocks[after].rewritten(messages, self.count)
+            self.context = self.context.edited({place: None, after: joined})
+
+    def _view(self, newest: Block) -> View:
+        view = super()._view(newest)
+        if not (requests := [block.observation for block in view.steps if block.kind == "task"]):
+            return view
+        steps = [block for block in view.steps if block.kind != "task"]
+        return replace(view, task="\n".join([view.task, *requests]), steps=steps)
+
+
 class MessageMemory(BaseMemoryManager):
     """A strategy for an agent of your own: from OpenAI-style messages to those that fit a budget.
 
     Call it before each request, and send what it returns. Pass the whole history, or its last
     answer with the new messages added. The system prompt may change, and any other change starts
-    it afresh. Messages that stay are the very objects that came in. `changes` has the latest
-    call's events, each with the memory before and after it.
+    it afresh. The opening and the user's latest request always stay. Messages that stay are the
+    very objects that came in. `changes` has the latest call's events, each with the memory before
+    and after it.
 
     Args:
         strategy: A name such as "mask+summary", a class or an instance.
@@ -57,7 +108,7 @@ class MessageMemory(BaseMemoryManager):
 
     def reset(self) -> None:
         count = token_counter(self.tokenizer_name)
-        self._memory = Memory(
+        self._memory = _Conversation(
             self.max_tokens,
             self._memory_budget,
             0,
@@ -93,8 +144,11 @@ class MessageMemory(BaseMemoryManager):
             self.changes += self._memory.changes
         self._given = given[:whole]
         shown = self._memory.context.messages
-        kept = [self._originals[id(m)][1] if id(m) in self._originals else dict(m) for m in shown]
-        return [*kept, *messages[whole:]]
+        return [*map(self._original, shown), *messages[whole:]]
+
+    def _original(self, message: Message) -> Any:
+        plain, original = self._originals.get(id(message), (None, None))
+        return original if plain is message else dict(message)  # a copy of this has stale ids
 
     def _known(self, given: list[Message]) -> int:
         """How many of these messages were handled before."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from memgym_envs.memory_spaces.actions import Exchange
@@ -9,8 +10,9 @@ from memgym_envs.memory_spaces.context import Block, Context
 from memgym_envs.memory_spaces.events import Event, State
 from memgym_envs.memory_spaces.memory import Memory, SavedMemory
 from memgym_envs.memory_spaces.messages import Message
-from memgym_envs.memory_spaces.protocols import GateHook, View
-from memgym_envs.memory_spaces.strategies.base import load_into, state_of
+from memgym_envs.memory_spaces.operations import Operation
+from memgym_envs.memory_spaces.protocols import GateHook, Strategy, View
+from memgym_envs.memory_spaces.strategies.rebuilding import CallLog
 
 # How such a question is put: to memory as it stands, or to an empty one.
 OffRecord = Literal["remembering", "blank"]
@@ -25,9 +27,10 @@ class OffRecordMemory(Memory):
 
     off_record: OffRecord | None = None  # how the open question is put
     crossed = False  # in this step
-    _checkpoint: tuple[State, Any] | None = None  # with the strategy's state
+    _checkpoint: tuple[State, Any, int] | None = None  # with the strategy's state and its calls
     _held: tuple[Exchange, int] | None = None  # the step and the call that led off the record
     _unrecorded: tuple[int, ...] = ()
+    _log = CallLog()  # each episode has its own
 
     @property
     def on_record(self) -> State:
@@ -41,12 +44,13 @@ class OffRecordMemory(Memory):
     def cross(self, question: OffRecord | None) -> None:
         """Before the step is added: undo all that was done off the record, and go on."""
         if self._checkpoint is None:
-            private = None if self.strategy is None else state_of(self.strategy)
-            self._checkpoint = self.state, private
+            private = None if self.strategy is None else self.state_of(self.strategy)
+            self._checkpoint = self.state, private, len(self._log.calls)
         else:
-            (self.context, self.files), private = self._checkpoint
+            (self.context, self.files), private, calls = self._checkpoint
             if self.strategy is not None and self.off_record != "blank":
-                load_into(self.strategy, private)
+                del self._log.calls[calls:]
+                self.load_into(self.strategy, private)
         self.off_record, self.crossed, self.strategy_results = question, True, []
         if question is None:
             self._checkpoint = None
@@ -73,15 +77,38 @@ class OffRecordMemory(Memory):
         self, messages: list[Message], tool_tokens: int, files: Mapping[str, str] | None = None
     ) -> None:
         self.off_record, self._checkpoint, self._held, self._unrecorded = None, None, None, ()
+        self._log = CallLog()
         super().start(messages, tool_tokens, files)
 
     def save(self) -> SavedMemory:
         extra = self.off_record, self._checkpoint, self._held, self._unrecorded
-        return super().save()._replace(extra=extra)
+        return super().save()._replace(extra=(*extra, tuple(self._log.calls)))
 
     def load(self, saved: SavedMemory) -> None:
         super().load(saved)
-        self.off_record, self._checkpoint, self._held, self._unrecorded = saved.extra
+        self.off_record, self._checkpoint, self._held, self._unrecorded, calls = saved.extra
+        self._log = CallLog(calls)
+
+    def state_of(self, strategy: Strategy) -> Any:
+        """A copy of its strategy's state, or a mark that it must be rebuilt."""
+        return self._log.save(strategy)
+
+    def load_into(self, strategy: Strategy, state: Any) -> None:
+        """Once this memory is back where that state was saved."""
+        self._log.load(strategy, state, partial(self._call_at, strategy))
+
+    def _call_strategy(self, strategy: Strategy, newest: Block | None) -> list[Operation]:
+        if not (self._log.calls if newest else CallLog.is_needed(strategy)):
+            return super()._call_strategy(strategy, newest)
+        now = self.state, self.step, self.budget, self.off_record, self._unrecorded, newest
+        return self._log.noted(strategy, newest and now, partial(self._call_at, strategy))
+
+    def _call_at(self, strategy: Strategy, moment: Any) -> list[Operation]:
+        then, newest = self, None
+        if moment:
+            then = self.trial(*moment[:3])
+            then.off_record, then._unrecorded, newest = moment[3:]
+        return Memory._call_strategy(then, strategy, newest)
 
     def begin_step(self, gates: Sequence[GateHook] = ()) -> None:
         super().begin_step(gates)

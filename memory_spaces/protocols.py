@@ -56,6 +56,10 @@ class InfrastructureError(RuntimeError):
         return next(each for each in endings if each in INFRASTRUCTURE_ENDINGS)
 
 
+class ReplayDiverged(RuntimeError):
+    """A track or a strategy that forks by replay did not answer as it had before."""
+
+
 @dataclass(frozen=True, slots=True)
 class View:
     """What a strategy sees, after the world has answered and before any overflow."""

@@ -1,6 +1,5 @@
 """A strategy remembers, and the policy only acts."""
 
-import copy
 from functools import partial
 from inspect import isfunction
 from typing import Any
@@ -9,7 +8,7 @@ from memgym_envs.memory_spaces.hooks import Hooks
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.strategies import make_strategy
-from memgym_envs.memory_spaces.strategies.base import load_into, state_of
+from memgym_envs.memory_spaces.strategies.copying import another
 from memgym_envs.wrappers.base import (
     Env,
     MemoryWrapper,
@@ -39,7 +38,7 @@ class ManagedMemory(MemoryWrapper):
     ) -> None:
         # An environment remade from the spec must not share an instance with this one.
         is_instance = not isinstance(strategy, str | type | partial) and not isfunction(strategy)
-        remade = partial(copy.deepcopy, strategy) if is_instance else strategy
+        remade = partial(another, strategy) if is_instance else strategy
         given = {"model": model, "embedder": embedder}
         super().__init__(env, strategy=remade, **{k: v for k, v in given.items() if v is not None})
         self._check_sole_manager()
@@ -62,11 +61,11 @@ class ManagedMemory(MemoryWrapper):
         return info | {"strategy_results": [r.copy() for r in self._core.memory.strategy_results]}
 
     def save_state(self) -> Any:
-        return type(self.strategy).__name__, state_of(self.strategy)
+        return type(self.strategy).__name__, self._core.memory.state_of(self.strategy)
 
     def load_state(self, state: Any, obs: Observation, info: Info) -> ResetReturn:
         name, saved = state
         if name != type(self.strategy).__name__:
             raise ValueError(f"The snapshot was taken under another strategy, {name}.")
-        load_into(self.strategy, saved)
+        self._core.memory.load_into(self.strategy, saved)
         return obs, self._with_results(info)

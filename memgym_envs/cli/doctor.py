@@ -18,6 +18,8 @@ from memgym_envs.utils.imports import install_command
 _EXTRAS = {
     "llm": ("openai", "models at an endpoint, and Hugging Face tokenizers"),
     "local": ("sentence_transformers", "local models, and embeddings for rag"),
+    "mem0": ("mem0", "the strategy mem0ai"),
+    "langchain": ("langchain", "the strategy langchain"),
     "rm": ("peft", "memrm, and training and evaluating scorers"),
     "train": ("trl", "memgym train"),
     "ray": ("ray", "--ray"),

@@ -4,7 +4,7 @@ import gymnasium as gym
 
 from memgym_envs.cli import common
 from memgym_envs.harness.episodes import bare
-from memgym_envs.memory_spaces.strategies import ASSISTANTS, STRATEGIES
+from memgym_envs.memory_spaces.strategies import ASSISTANTS, LIBRARIES, STRATEGIES
 from memgym_envs.registry import ENTRIES
 
 
@@ -21,3 +21,4 @@ def list_envs() -> None:
     common.print_table("Environments", ["id", "tasks", "budget", "what"], rows)
     strategies = ", ".join(STRATEGIES | ASSISTANTS)
     common.console.print(f"\nStrategies: full, self, files, {strategies}")
+    common.console.print(f"On other people's libraries: {', '.join(LIBRARIES)}")

@@ -22,7 +22,8 @@ from memgym_envs.memory_spaces.protocols import (
     Reasoner,
     Transition,
 )
-from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.memory_spaces.strategies.base import stored_by
+from memgym_envs.memory_spaces.strategies.reporting import report_of
 from memgym_envs.wrappers.fixed_reasoner import decide
 
 ActionTrace = Sequence[Sequence[Any]]  # for each step, the prompt's digest and the action

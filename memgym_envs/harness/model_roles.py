@@ -1,6 +1,5 @@
 """Which models play which part in a run."""
 
-import copy
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from memgym_envs.memory_spaces.model import Model, Reply
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import parts_of
+from memgym_envs.memory_spaces.strategies.copying import another, own_clients
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy
 from memgym_envs.models import Client
 from memgym_envs.models.backend import ChatRequest
@@ -45,6 +45,11 @@ class _Loader:
 
     load: Callable[[str], Client] = models.load
     loaded: dict[str, Client] = field(default_factory=dict)
+
+    @property
+    def is_capped(self) -> bool:
+        cap = getattr(self.load, "keywords", {}).get("cap")
+        return getattr(cap, "cap", cap) is not None
 
     def client(self, given: Model | str | None, role: str) -> Client | None:
         if not isinstance(given, str):
@@ -86,15 +91,24 @@ class ModelRoles:
 
     def strategy(self, given: Any) -> Strategy:
         """A new one. The copy of an instance shares its models, whose tokens count here."""
-        own = (getattr(part, "model", None) for part in parts_of(given))
-        copied = copy.deepcopy(given, {id(each): each for each in own if hasattr(each, "chat")})
+        copied = another(given)
         for part in parts_of(copied):
             model = getattr(part, "model", None)
+            model = getattr(model, "untaped", model)
             if isinstance(model, Client) or (model and isinstance(part, WritingStrategy)):
                 client = model if isinstance(model, Client) else Client(_OwnModel(model, "writer"))
                 part.model = client.branch(*self.labels)
                 self.brought.append(part.model)
-        return make_strategy(copied, model=self.writer, embedder=self.embedder)
+        made = make_strategy(copied, model=self.writer, embedder=self.embedder)
+        if self.loader.is_capped:
+            made.reset()  # where a library's client is often made
+            if clients := own_clients(made):
+                raise ValueError(
+                    f"The cap cannot hold {type(parts_of(made)[0]).__name__}, which has its own "
+                    f"{clients} client. Give its class an argument model and call that, or leave "
+                    "out --cap."
+                )
+        return made
 
     @property
     def usage(self) -> dict[str, dict[str, int]]:

@@ -112,9 +112,17 @@ def write_results(
     output.write({**texts, **more}, last=earlier.name)
 
 
+_ORIGINS = {
+    "library": "{strategy} runs the library itself: {library}.",
+    "idea_of": "{strategy} is MemGym's own version of {idea_of}, not the original code.",
+    "uncounted": "{strategy} has its own {uncounted} client, whose tokens are not counted here. "
+    "Give its class an argument model, and call that.",
+}
+
+
 def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Notes on who wrote, who embedded, and what went wrong."""
-    notes = []
+    """Notes on whose code ran, who wrote, who embedded, and what went wrong."""
+    notes = [note.format_map(row) for key, note in _ORIGINS.items() for row in rows if row.get(key)]
     for part in ("writer", "embedder"):
         for name in dict.fromkeys(filter(None, (row.get(part) for row in rows))):
             users = ", ".join(row["strategy"] for row in rows if row.get(part) == name)
@@ -125,7 +133,12 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
         for row in rows
         if 4 * row["refused"] > row["operations"]
     ]
-    if fallbacks := sum(row["writer_fallbacks"] for row in rows):
+    notes += [
+        f"The writer gave {row['strategy']} nothing of use {row['writer_fallbacks']} times."
+        for row in rows
+        if row.get("library") and row["writer_fallbacks"]
+    ]
+    if fallbacks := sum(row["writer_fallbacks"] for row in rows if not row.get("library")):
         notes.append(f"The writer gave nothing of use {fallbacks} times, and extraction stood in.")
     return notes
 

@@ -37,6 +37,7 @@ class AMem(Retrieval, WritingStrategy):
     """
 
     links: int = 3
+    idea_of = "A-Mem"
 
     def reset(self) -> None:
         super().reset()

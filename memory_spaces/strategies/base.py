@@ -1,13 +1,12 @@
-"""What strategies share: choosing the steps to give up, and being saved and reported on."""
+"""What strategies share: choosing the steps to give up, and finding their parts."""
 
-import copy
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.operations import Operation
-from memgym_envs.memory_spaces.protocols import FREED_SHARE, Strategy, View
+from memgym_envs.memory_spaces.protocols import FREED_SHARE, View
 
 HEADING_TOKENS = 24  # the most that a summary or a recall takes beyond its text
 
@@ -74,33 +73,6 @@ def recall(view: View, text: str) -> list[Operation]:
     return [] if text == view.recalled else [{"op": "recall", "text": text}]
 
 
-def _models(strategy: Strategy) -> dict[str, Any]:
-    return {name: value for name, value in vars(strategy).items() if hasattr(value, "chat")}
-
-
-def state_of(strategy: Strategy) -> Any:
-    """A copy of all but its models, which are large or hold keys."""
-    if hasattr(strategy, "save_state"):
-        return strategy.save_state()
-    models = _models(strategy)
-    try:
-        return copy.deepcopy({k: value for k, value in vars(strategy).items() if k not in models})
-    except TypeError as error:
-        raise TypeError(
-            f"{type(strategy).__name__} cannot be copied ({error}). "
-            "Give it save_state() and load_state(state)."
-        ) from error
-
-
-def load_into(strategy: Strategy, state: Any) -> None:
-    if hasattr(strategy, "load_state"):
-        strategy.load_state(state)
-        return
-    models = _models(strategy)
-    vars(strategy).clear()
-    vars(strategy).update(copy.deepcopy(state) | models)
-
-
 def parts_of(strategy: Any) -> list[Any]:
     """The strategy itself, or a pipeline's stages, or the manager that it adapts."""
     inner = getattr(strategy, "parts", None)
@@ -113,16 +85,3 @@ def stored_by(strategy: object) -> str:
     """The text in its private index."""
     stores = (part.stored() for part in parts_of(strategy) if hasattr(part, "stored"))
     return "\n".join(filter(None, stores))
-
-
-def report_of(strategy: object) -> dict[str, Any]:
-    """What results say of it: its `writer`, `embedder` and `writer_fallbacks`."""
-
-    def names(*attributes: str) -> str | None:
-        found = (getattr(part, each, None) for part in parts_of(strategy) for each in attributes)
-        named = (getattr(each, "name", each) for each in found)
-        return ", ".join(dict.fromkeys(each for each in named if isinstance(each, str))) or None
-
-    fallbacks = sum(getattr(part, "writer_fallbacks", 0) for part in parts_of(strategy))
-    writer, embedder = names("writer", "model"), names("embedder")
-    return {"writer": writer, "embedder": embedder, "writer_fallbacks": fallbacks}

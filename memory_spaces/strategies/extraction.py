@@ -3,6 +3,7 @@
 import functools
 import heapq
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -17,21 +18,55 @@ STATEMENT_LENGTH = 240
 _OWN_LINES = re.compile(
     rf"^(```\w*|\[step \d+\]( masked)?|{STATUS}|\[summary of .*\])$\n?", re.MULTILINE
 )
-_BREAKS = ("\n", ". ", "}, ", ", ", " ")
-_SENTENCE_END = re.compile(r"\n|(?<=[^\s.]{2}[.!?]) +(?=[A-Z\"])")
+_BREAKS = ("\n", ". ", "。", "}, ", ", ", "，", "、", " ")
+_SENTENCE_END = re.compile(r"\n|(?<=[^\s.]{2}[.!?]) +(?=[A-Z\"])|(?<=[。！？；।။។])(?![」』”）])")
 _CAPITALISED = re.compile(r"\b[A-Z][a-z]{2,}\b")
-_WORD = re.compile(r"[^\W_]+")
+# `\w` leaves out the vowel signs of the Indic scripts.
+_WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0963\u0966-\u0dff])+")
+_HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Han, kana, Thai, Lao, Tibetan, Burmese and Khmer, and Hangul, whose particles join their words.
+_UNSPACED = re.compile(
+    f"[{_HAN}\u3041-\u30fa\u30fc-\u30ff\uff66-\uff9f\u0e00-\u0fff\u1000-\u1049\u104c-\u109f"
+    "\u1780-\u17d3\uac00-\ud7a3]+"
+)
+_IDEOGRAPH = re.compile(f"[{_HAN}]")
+_WIDE_PUNCTUATION = re.compile("[\u3000-\u3004\u3008-\u303f\u30fb“”]")
+_WIDTH = 4  # a character of those scripts takes as many tokens as this many English ones
+
+
+def spaced(text: str) -> str:
+    """With spaces in place of the scripts that have none, so that values stand out of them."""
+    if text.isascii() or not _UNSPACED.search(text):
+        return text
+    return unicodedata.normalize("NFKC", _WIDE_PUNCTUATION.sub(" ", _UNSPACED.sub(" ", text)))
+
+
+def _pairs(text: str) -> list[str]:
+    """Neighbouring characters stand for the words of such scripts, as in Lucene's CJK analyser."""
+    runs = () if text.isascii() else _UNSPACED.findall(text)
+    return [run[n : n + 2] for run in runs for n in range(max(len(run) - 1, 1))]
+
+
+def narrowed(length: int, text: str) -> int:
+    """How many characters of this text take the tokens that `length` of English do."""
+    wide = 0 if text.isascii() else sum(map(len, _UNSPACED.findall(text)))
+    return (
+        length * len(text) // (len(text) + (_WIDTH - 1) * wide) if 10 * wide > len(text) else length
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def words(text: str) -> tuple[str, ...]:
-    return tuple([word for word in _WORD.findall(text.lower()) if word not in COMMON_WORDS])
+    found = [word for word in _WORD.findall(spaced(text).lower()) if word not in COMMON_WORDS]
+    return tuple(found if text.isascii() else found + _pairs(text) + _IDEOGRAPH.findall(text))
 
 
 @functools.lru_cache(maxsize=1024)
 def key_terms(text: str) -> Mapping[str, float]:
     """What could not be guessed again, with a weight: values count for more than names."""
-    terms = {name: 0.5 for name in _CAPITALISED.findall(text) if name.lower() not in COMMON_WORDS}
+    terms = dict.fromkeys(_pairs(text), 0.1)  # no capital tells which of these are names
+    text = spaced(text)
+    terms |= {name: 0.5 for name in _CAPITALISED.findall(text) if name.lower() not in COMMON_WORDS}
     return terms | {k: 1.0 if shape in VALUE_SHAPES else 0.5 for k, shape in literals(text).items()}
 
 
@@ -56,7 +91,7 @@ def passages(text: str, length: int) -> Iterator[str]:
 def statements(text: str) -> list[str]:
     """Lines and sentences."""
     parts = _SENTENCE_END.split(plain(text))
-    return [piece for part in parts for piece in passages(part, STATEMENT_LENGTH)]
+    return [piece for part in parts for piece in passages(part, narrowed(STATEMENT_LENGTH, part))]
 
 
 def statements_in(blocks: Iterable[Block]) -> list[str]:

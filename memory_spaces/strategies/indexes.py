@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import zlib
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -50,6 +51,12 @@ class Bm25:
         rarity = np.log(1 + (len(lengths) - holders + 0.5) / (holders + 0.5)).repeat(holders)
         saturated = counts / (counts + K1 * (1 - B + B * lengths[texts] / lengths.mean()))
         return np.bincount(texts, rarity * saturated, len(lengths)).astype(float)
+
+
+def hashed_words(texts: Sequence[str]) -> list[Any]:
+    """An embedder that needs no model: a text's vector counts its words."""
+    slots = ([1 + zlib.crc32(word.encode()) % 511 for word in words(text)] for text in texts)
+    return [np.bincount(each or [0], minlength=512) for each in slots]
 
 
 @functools.lru_cache(maxsize=2)

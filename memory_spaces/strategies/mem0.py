@@ -23,8 +23,30 @@ _RECONCILE = (
     "UPDATE number: the new form of a stored fact that has changed\n"
     "DELETE number, for a stored fact that no longer holds"
 )
-_DECISION = re.compile(r"(?im)^\W*(ADD|UPDATE|DELETE|NONE)\b *(\d{1,3}(?= *(?:[:,.]|$)))?:? *(.*)")
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +")
+_WRAPPED = re.compile(r"^(\*\*|`)((?:(?!\1).)*)\1$")
+_NUMBER = r"(?:(?:fact|memory|item|number|no\.|id) *)?[#\[(]?\d{1,3}[\])]?"
+_MARKUP = r"(?:\*\*|`|[*_\]]+(?=[\s:]|$))?"
+# Models dress a decision up: `**UPDATE 1**: ...`, `UPDATE #1 - ...`, `2. DELETE: 1, 3`.
+_DECISION = re.compile(
+    rf"(?i)[\W_]*(?:(?P<verb>UPDATE|DELETE){_MARKUP}:?{_MARKUP} *"
+    rf"(?P<numbers>{_NUMBER}(?:(?: *,| and) *{_NUMBER})*)(?![\w-]|[.:]\d)"
+    rf"|(?P<bare>ADD|UPDATE|DELETE|NONE)(?![^\W_])){_MARKUP} *(?:[:,.]|[-–—=]+>? )?{_MARKUP}"
+    r"(?P<text>.*)"
+)
 _WITHDRAWN = re.compile(r"(?i)no longer|withdrawn|retracted|revoked|was (wrong|mistaken)")
+
+
+def _undressed(line: str) -> str:
+    """Without a list's bullet, or emphasis around the whole of it."""
+    return _WRAPPED.sub(r"\2", _BULLET.sub("", line).strip())
+
+
+def _repeats(text: str, fact: str) -> bool:
+    """Whether the text has all the fact's values, and most of its words."""
+    own = set(words(fact))
+    values = {term for term, weight in key_terms(fact).items() if weight == 1}
+    return values <= key_terms(text).keys() and 3 * len(own - set(words(text))) < len(own)
 
 
 def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
@@ -41,6 +63,8 @@ def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
 class Mem0(Retrieval, WritingStrategy):
     """Retrieval of facts, each of which is added, or updates or deletes a stored one.
 
+    This is MemGym's own version of the paper's idea. `Mem0Library` runs the `mem0ai` package.
+
     Without a model, a fact is a statement with a name or a value. It updates one that has the
     same subject and wording, and deletes one whose terms it all repeats and calls withdrawn.
 
@@ -54,6 +78,7 @@ class Mem0(Retrieval, WritingStrategy):
     """
 
     top: int = 20
+    idea_of = "Mem0"
 
     def reset(self) -> None:
         super().reset()
@@ -62,8 +87,8 @@ class Mem0(Retrieval, WritingStrategy):
 
     def _store(self, view: View, block: Block) -> None:
         if written := self.ask(view, as_record([block]), self._request(view), 400):
-            facts = [re.sub(r"^\s*([-*]|\d+[.)]) ", "", line) for line in written.split("\n")]
-            facts = [fact for fact in facts if fact.strip(" .").upper() != "NONE"]
+            facts = list(map(_undressed, written.split("\n")))
+            facts = [fact for fact in facts if fact.strip(" .*").upper() not in ("", "NONE")]
             if self._reconciled_by_model(view, block.first, facts):
                 return
         else:
@@ -97,13 +122,21 @@ class Mem0(Retrieval, WritingStrategy):
             return False
         stored = "\n".join(f"{n}. {self._entries[other].text}" for n, other in enumerate(near, 1))
         answer = self.ask(view, record, _RECONCILE.format(stored=stored), 500)
-        if not (decisions := _DECISION.findall(answer)):
+        lines = map(_undressed, answer.split("\n"))
+        if not (decisions := list(filter(None, map(_DECISION.match, lines)))):
             self.writer_fallbacks += bool(answer)
             return False
-        for verb, number, text in decisions:
-            replaces = verb.upper() == "DELETE" or (verb.upper() == "UPDATE" and text)
-            if replaces and 0 < int(number or 0) <= len(near):
-                self._deleted.add(near[int(number) - 1])
-            if verb.upper() in ("ADD", "UPDATE") and text:
-                self._add(step, [text])
+        written, leaves_gap = [], False
+        for decision in decisions:
+            verb, text = (decision["verb"] or decision["bare"]).upper(), decision["text"].strip()
+            numbers = map(int, re.findall(r"\d+", decision["numbers"] or ""))
+            self._deleted.update(near[n - 1] for n in numbers if 0 < n <= len(near))
+            if verb in ("ADD", "UPDATE") and text:
+                written.append(_WRAPPED.sub(r"\2", text))
+            else:
+                leaves_gap |= verb != "NONE"
+        if leaves_gap:  # a model that deletes the stale fact often forgets to add the new one
+            held = [*written, *(self._entries[n].text for n in near if n not in self._deleted)]
+            written += [fact for fact in facts if not any(_repeats(text, fact) for text in held)]
+        self._add(step, written)
         return True

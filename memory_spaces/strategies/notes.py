@@ -10,7 +10,7 @@ from memgym_envs.memory_spaces.messages import STATUS, step_mark
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.base import HEADING_TOKENS, oldest, ranges
-from memgym_envs.memory_spaces.strategies.extraction import TROUBLE
+from memgym_envs.memory_spaces.strategies.extraction import TROUBLE, spaced
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
 
 _OWN_LINES = re.compile(rf"```\w*$|\[step \d+\]|{STATUS}")
@@ -60,7 +60,7 @@ class Notes(WritingStrategy):
 
     def _extracted(self, view: View, notes: str, old: list[Block], room: int) -> str:
         actions = (block.action for block in (*view.steps, view.newest))
-        cues = set(literals("\n".join((view.task, *actions))))
+        cues = set(literals(spaced("\n".join((view.task, *actions)))))
         entries = split_lines(notes) + [line for b in old for line in self._key_lines(b, cues)]
         kept: list[str] = []
         for entry in reversed(entries):
@@ -71,7 +71,7 @@ class Notes(WritingStrategy):
 
     def _key_lines(self, block: Block, cues: set[str]) -> list[str]:
         def worth(line: str) -> float:
-            found = literals(line).keys()
+            found = literals(spaced(line)).keys()
             return len(found & cues) + bool(TROUBLE.search(line)) + min(len(found), 5) / 10
 
         action, output = (

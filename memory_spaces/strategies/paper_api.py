@@ -12,12 +12,11 @@ from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.base import (
     HEADING_TOKENS,
-    load_into,
     make_room_to_recall,
     ranges,
     recall,
-    state_of,
 )
+from memgym_envs.memory_spaces.strategies.copying import load_into, state_of
 from memgym_envs.memory_spaces.tokens import message_tokens, token_counter
 from memgym_envs.memory_spaces.truncation import cut_text
 
@@ -31,7 +30,13 @@ class FilteredContext:
 
 
 class BaseMemoryManager(ABC):
-    """Gets the whole history at each step, and returns what the agent may see of it."""
+    """Gets the whole history at each step, and returns what the agent may see of it.
+
+    One that sets `rewrites_history` gets its own last answer with the new messages added, as
+    summarising middleware expects. Otherwise it would summarise the same messages at every step.
+    """
+
+    rewrites_history = False
 
     def __init__(
         self,
@@ -77,20 +82,27 @@ class ManagerStrategy:
         self.manager, self._takes_budget = manager, takes_budget
         self.parts = (manager,)
         self._history: dict[int, Block] = {}
+        self._answer: list[Message] | None = None  # of a manager that rewrites the history
 
     def reset(self) -> None:
         self.manager.reset()
-        self._history = {}
+        self._history, self._answer = {}, None
 
     def manage(self, view: View) -> list[Operation]:
         self._history[view.newest.first] = view.newest
         if self._takes_budget:
             opening = sum(message_tokens(message, view.count) for message in view.opening)
             self.manager.max_tokens = view.limit - view.fixed + opening
-        history = [*view.opening, *(m for block in self._history.values() for m in block.messages)]
+        if self._answer is None:
+            history = [*view.opening, *(m for b in self._history.values() for m in b.messages)]
+        else:
+            history = [*self._answer, *view.newest.messages]
         *earlier, newest = copy_messages(history)
         content = self.manager.manage_context(earlier, newest, {"step": view.newest.last}).content
-        texts = list(map(_text, content if isinstance(content, list | tuple) else [content]))
+        items = content if isinstance(content, list | tuple) else [content]
+        texts = list(map(_text, items))
+        if getattr(self.manager, "rewrites_history", False):
+            self._answer = copy_messages(map(_message, items))
 
         unmatched = Counter(texts)
         unmatched.subtract(map(_text, (*view.opening, *view.newest.messages)))
@@ -115,11 +127,17 @@ class ManagerStrategy:
         return operations + recall(view, text)
 
     def save_state(self) -> Any:
-        return state_of(self.manager), dict(self._history)
+        return state_of(self.manager), dict(self._history), self._answer
 
     def load_state(self, state: Any) -> None:
         load_into(self.manager, state[0])
-        self._history = dict(state[1])
+        self._history, self._answer = dict(state[1]), state[2]
+
+
+def _message(item: Message | str) -> Message:
+    if isinstance(item, Mapping) and "role" in item:
+        return item
+    return {"role": "user", "content": as_text(item)}
 
 
 def _text(item: Message | str) -> str:

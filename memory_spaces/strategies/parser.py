@@ -12,10 +12,15 @@ from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies.amem import AMem
 from memgym_envs.memory_spaces.strategies.assistants import Awe, Awi, ChatRag
 from memgym_envs.memory_spaces.strategies.base import Passive
+from memgym_envs.memory_spaces.strategies.focus import Focus
+from memgym_envs.memory_spaces.strategies.graph import Graph
+from memgym_envs.memory_spaces.strategies.libraries.langchain import LangChainSummary
+from memgym_envs.memory_spaces.strategies.libraries.mem0 import Mem0Library
 from memgym_envs.memory_spaces.strategies.mem0 import Mem0
 from memgym_envs.memory_spaces.strategies.notes import Notes
 from memgym_envs.memory_spaces.strategies.paper_api import ManagerStrategy
 from memgym_envs.memory_spaces.strategies.pipeline import Pipeline
+from memgym_envs.memory_spaces.strategies.rebuilding import TapedModel
 from memgym_envs.memory_spaces.strategies.retrieval import MemoryBank, Rag, Retrieval
 from memgym_envs.memory_spaces.strategies.summaries import Adaptive, Structured, Summary
 from memgym_envs.memory_spaces.strategies.trimming import Mask, Window
@@ -42,6 +47,13 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "memorybank": MemoryBank,
     "amem": AMem,
     "mem0": Mem0,
+    "graph": Graph,
+    "focus": Focus,
+}
+# Other people's packages, each of which needs an extra.
+LIBRARIES: dict[str, Callable[..., Strategy]] = {
+    "mem0ai": Mem0Library,
+    "langchain": LangChainSummary,
 }
 # The AMemGym paper's four. They are for conversations, so sweeps over all strategies omit them.
 ASSISTANTS: dict[str, Callable[..., Strategy]] = {
@@ -105,7 +117,7 @@ def split_names(text: str, separator: str) -> list[str]:
 def parse(name: str) -> tuple[Any, list[Any], dict[str, Any]]:
     """What one stage's name stands for, and its arguments."""
     target, bracket, rest = (part.strip() for part in name.partition("("))
-    known = STRATEGIES | ASSISTANTS
+    known = STRATEGIES | LIBRARIES | ASSISTANTS
     if meaning := _SETUPS.get(target.lower()):
         raise ValueError(f"{target} stands for {meaning}, or give the name alone to bench.")
     if ":" not in target and target.lower() not in known:
@@ -123,6 +135,10 @@ def parse(name: str) -> tuple[Any, list[Any], dict[str, Any]]:
         ) from None
 
 
+def _module_of(maker: Any) -> str:
+    return str(getattr(maker, "func", maker).__module__)
+
+
 def make_strategy(strategy: Any, *, model: Model | None = None, embedder: Any = None) -> Strategy:
     """A strategy from a name, a class or an instance, which may be a `BaseMemoryManager`'s.
 
@@ -138,6 +154,8 @@ def make_strategy(strategy: Any, *, model: Model | None = None, embedder: Any = 
     is_maker = isinstance(made, type | functools.partial) or inspect.isfunction(made)
     if is_maker:
         signature = inspect.signature(made)
+        if model is not None and not _module_of(made).startswith("memgym_envs."):
+            model = TapedModel(model)  # it may be handed on to a library, out of a fork's sight
         for name, value in (("model", model), ("embedder", embedder)):
             if value is not None and name in signature.parameters:
                 named.setdefault(name, value)

@@ -4,7 +4,7 @@ from typing import Any
 
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import Strategy, View
-from memgym_envs.memory_spaces.strategies.base import load_into, state_of
+from memgym_envs.memory_spaces.strategies.copying import load_into, state_of
 
 
 class Pipeline:

@@ -19,7 +19,7 @@ from memgym_envs.memory_spaces.strategies.base import (
     ranges,
     recall,
 )
-from memgym_envs.memory_spaces.strategies.extraction import fitted, passages, plain
+from memgym_envs.memory_spaces.strategies.extraction import fitted, narrowed, passages, plain
 from memgym_envs.memory_spaces.strategies.indexes import (
     DEFAULT_EMBEDDER,
     Bm25,
@@ -43,7 +43,8 @@ class Passage(NamedTuple):
 
 
 def passages_in(block: Block) -> list[str]:
-    return list(passages(f"{plain(block.action)}\n{plain(block.observation)}", PASSAGE_LENGTH))
+    text = f"{plain(block.action)}\n{plain(block.observation)}"
+    return list(passages(text, narrowed(PASSAGE_LENGTH, text)))
 
 
 def best(scores: Scores, top: int) -> list[int]:
@@ -192,6 +193,7 @@ class MemoryBank(Retrieval):
     """
 
     span: float = 24.0
+    idea_of = "MemoryBank"
 
     def reset(self) -> None:
         super().reset()

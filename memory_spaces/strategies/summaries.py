@@ -1,7 +1,7 @@
 """Strategies that fold old steps into one summary."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from memgym_envs.memory_spaces.context import Block
@@ -37,6 +37,23 @@ _HOMES = {
 }
 
 
+def folded(
+    view: View, blocks: Sequence[Block], write: Callable[[Sequence[Block]], str]
+) -> list[Operation]:
+    """The blocks go, and one pinned text takes the place of their first unbroken run.
+
+    `write` is given that run, which the text must be smaller than.
+    """
+    first, *others = ranges("condense", view, blocks)
+    text = write([block for block in blocks if block.last <= first["last"]])
+    return [
+        *({"op": "unpin", "step": block.first} for block in blocks if block.pinned),
+        *others,
+        first | {"summary": text},
+        *([{"op": "pin", "step": first["first"]}] if text else []),
+    ]
+
+
 @dataclass
 class Summary(WritingStrategy):
     """When the context is full, the summary so far and the oldest steps become a new summary.
@@ -68,20 +85,15 @@ class Summary(WritingStrategy):
         if used <= view.limit or not (old := self._old(view, used - held + size - view.limit)):
             return []
         blocks = sorted((*earlier, *old), key=lambda block: block.first)
-        first, *others = ranges("condense", view, blocks)
-        # Smaller than what it replaces, so that every round frees something.
-        replaced = (
-            b.tokens if b.pinned else b.tokens // 2 for b in blocks if b.last <= first["last"]
-        )
-        tokens = min(size, sum(replaced)) - HEADING_TOKENS
-        text = self._write(view, blocks, tokens) if tokens >= _LEAST_TOKENS else ""
-        self._pinned = first["first"]
-        return [
-            *({"op": "unpin", "step": block.first} for block in earlier),
-            *others,
-            first | {"summary": text},
-            *([{"op": "pin", "step": self._pinned}] if text else []),
-        ]
+
+        def write(replaced: Sequence[Block]) -> str:
+            # Smaller than what it replaces, so that every round frees something.
+            most = sum(block.tokens if block.pinned else block.tokens // 2 for block in replaced)
+            tokens = min(size, most) - HEADING_TOKENS
+            return self._write(view, blocks, tokens) if tokens >= _LEAST_TOKENS else ""
+
+        self._pinned = blocks[0].first
+        return folded(view, blocks, write)
 
     def _size(self, room: int) -> int:
         return int(room * self.share)

@@ -114,8 +114,6 @@ def test_a_strategy_is_restored_in_place_and_never_shared():
     assert strategy.calls == 0
 
     strategy.client = threading.Lock()
-    with pytest.raises(TypeError, match="save_state"):
-        snapshot(env)
     strategy.save_state = lambda: 5
     strategy.load_state = lambda state: setattr(strategy, "calls", state)
     restore(env, snapshot(env))

@@ -19,7 +19,7 @@ from memgym_envs.models import ContextOverflow, ModelError, Reply
 from memgym_envs.wrappers import ManagedMemory
 
 ALL = [*STRATEGIES, "mask+summary", "window(steps=2)+bm25", "structured+mem0"]
-WRITERS = ["notes", "adaptive", "summary", "structured", "amem", "mem0"]
+WRITERS = ["notes", "adaptive", "summary", "structured", "amem", "mem0", "graph", "focus"]
 KEEPERS = [*WRITERS, "bm25", "rag", "memorybank", "window(steps=2)+bm25"]
 
 
@@ -223,7 +223,7 @@ def test_a_model_extracts_and_reconciles_facts():
 
     memory = MessageMemory("mem0", 500, model=Scripted(answer))
     memory(chat("pet cat, pet dog, pet eel", "pet news", *FILLER))
-    assert memory.strategy.stored().split("\n") == ["pet eel", "pet lion", "2 pet ants"]
+    assert memory.strategy.stored().split("\n") == ["pet eel", "pet lion", "2 pet ants", "pet news"]
 
 
 def test_extraction_prefers_what_the_task_names_and_says_nothing_twice():
@@ -257,7 +257,9 @@ def test_a_wrong_name_says_how_to_write_it(name, complaint):
         make_strategy(name)
 
 
-@pytest.mark.parametrize("name", ["bm25", "rag", "memorybank", "amem", "mem0", "chat_rag", "awe"])
+@pytest.mark.parametrize(
+    "name", ["bm25", "rag", "memorybank", "amem", "mem0", "graph", "chat_rag", "awe"]
+)
 def test_a_limited_index_fits_the_memory_budget_and_cannot_recall_what_it_dropped(name):
     def crates(texts):
         return [[f"K{n}X" in text.upper() for n in range(30)] for text in texts]

@@ -3,14 +3,12 @@
 import itertools
 import re
 import time
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-import numpy as np
 
 from memgym_envs.agents.notes import Finder
 from memgym_envs.harness.bench.scores import total_usage
@@ -36,6 +34,7 @@ from memgym_envs.memory_spaces.protocols import (
 )
 from memgym_envs.memory_spaces.strategies.base import parts_of
 from memgym_envs.memory_spaces.strategies.extraction import choose, statements
+from memgym_envs.memory_spaces.strategies.indexes import hashed_words
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval
 from memgym_envs.memory_spaces.tokens import estimate_tokens
@@ -67,11 +66,6 @@ class _Extractor:
         text = "\n".join(lines) or "None."
         message = {"role": "assistant", "content": text}
         return Reply(message, request.prompt_tokens, estimate_tokens(text))
-
-
-def _hashed_words(texts: Sequence[str]) -> list[Any]:
-    slots = ([zlib.crc32(word) % 256 for word in text.encode().split()] for text in texts)
-    return [np.bincount([0, *each], minlength=256) for each in slots]
 
 
 class _StandIns(ModelRoles):
@@ -117,7 +111,7 @@ def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> di
     models = _StandIns(
         stand_in if has_reasoner else None,
         None if extracts else stand_in,
-        _hashed_words,
+        hashed_words,
         settings.text_actions,
         settings.restated_tokens,
     )

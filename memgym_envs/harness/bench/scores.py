@@ -13,6 +13,7 @@ from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.strategies.reporting import DESCRIPTIONS
 from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.stats import mean, t_quantile
 
@@ -119,8 +120,7 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
                 "strategy": strategy,
                 "memory_budget": own[0].get("memory_budget"),
                 "reasoner": own[0]["reasoner"],
-                "writer": own[0].get("writer"),
-                "embedder": own[0].get("embedder"),
+                **{name: own[0].get(name) for name in DESCRIPTIONS},
                 **{name: _digest(own, name) for name in ("task_digest", "prompt_digest")},
                 "episodes": len(kept),
                 "lost_episodes": len(own) - len(kept),
@@ -144,11 +144,13 @@ def _digest(episodes: Sequence[Episode], name: str) -> str | None:
 
 def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
     averaged = ("steps", "shared_steps", "tokens", "writer_tokens", "index_tokens")
+    uncounted = any(episode.get("uncounted") for episode in episodes)
     attributed = any(episode.get("failures") for episode in episodes)
     failures = [e["failures"] or {} for e in episodes if attributed and "failures" in e]
     return {
         **{name: mean(each.get(name, 0) for each in episodes) for name in averaged},
         "cost": mean(each["tokens"] + each.get("writer_tokens", 0) for each in episodes),
+        **({"writer_tokens": None, "cost": None} if uncounted else {}),
         "events": mean(len(each["p_safe"]) for each in episodes),
         "p_safe": mean(p for each in episodes for p in each["p_safe"]),
         "in_view": mean(p for e in episodes if (p := e.get("in_view")) is not None),

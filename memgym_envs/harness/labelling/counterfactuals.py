@@ -25,7 +25,8 @@ from memgym_envs.memory_spaces.protocols import (
     Transition,
 )
 from memgym_envs.memory_spaces.strategies import Passive
-from memgym_envs.memory_spaces.strategies.base import load_into, stored_by
+from memgym_envs.memory_spaces.strategies.base import stored_by
+from memgym_envs.memory_spaces.strategies.copying import load_into
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
 from memgym_envs.wrappers.fixed_reasoner import decide
 

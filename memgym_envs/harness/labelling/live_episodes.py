@@ -23,7 +23,8 @@ from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.events import Change, State
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Reasoner
-from memgym_envs.memory_spaces.strategies.base import state_of, stored_by
+from memgym_envs.memory_spaces.strategies.base import stored_by
+from memgym_envs.memory_spaces.strategies.copying import state_of
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET
 from memgym_envs.rm.rows import Row, split_of
 from memgym_envs.rm.statements import statements_of

@@ -32,8 +32,9 @@ from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Strategy
-from memgym_envs.memory_spaces.strategies.base import report_of, stored_by
+from memgym_envs.memory_spaces.strategies.base import stored_by
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET, parse_name
+from memgym_envs.memory_spaces.strategies.reporting import DESCRIPTIONS, report_of
 from memgym_envs.memory_spaces.tokens import Count, message_tokens, token_counter, tokenizer_name
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import FormatError, StrPath
@@ -300,7 +301,7 @@ def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
     first, used, repeats = episodes[0], total("evidence_used"), listed("repeats")
     sizes = ("steps", "tokens", "full_tokens", "writer_tokens", "index_tokens")
     return {
-        **{name: first.get(name) for name in ("env", "strategy", "writer", "embedder")},
+        **{name: first.get(name) for name in ("env", "strategy", *DESCRIPTIONS)},
         "budget": None if first["strategy"] in ("full", "recorded") else budget,
         "memory_budget": max(episode["memory_budget"] for episode in episodes),
         "episodes": len(episodes),

@@ -1,0 +1,1 @@
+"""Strategies on other people's packages, each of which is an extra."""

@@ -1,0 +1,37 @@
+"""One of our models as LangChain's. Importing this needs the extra `langchain`."""
+
+from typing import Any, Self
+
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from memgym_envs.memory_spaces.model import ContextOverflow
+from memgym_envs.memory_spaces.strategies.libraries.calls import controlled
+
+
+class _Overflow(ContextOverflowError, ContextOverflow):
+    """Known to both sides."""
+
+
+class LangChainModel(BaseChatModel):
+    """`LangChainModel(model=model)` writes text for LangChain. It calls no tools."""
+
+    model: Any
+
+    @property
+    def _llm_type(self) -> str:
+        return "memgym"
+
+    def with_retry(self, **_options: Any) -> Self:
+        return self  # our client has tried again already, and a spending cap must not wait
+
+    def _generate(self, messages: list[BaseMessage], *_: Any, **_options: Any) -> ChatResult:
+        try:
+            reply = controlled(self.model, convert_to_openai_messages(messages))
+        except ContextOverflow as error:
+            raise _Overflow(str(error)) from None
+        # A line that was cut off may end in half an identifier.
+        text = reply.text.rpartition("\n")[0] if reply.cut_off else reply.text
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(text))])
