@@ -155,3 +155,65 @@ def test_the_papers_runner_and_agent(tmp_path):
     assert [each.end_reason for each in read_trajectories(tmp_path)] == ["solved"] * 2
     lost = BaseRunner(make_echo(budget=1200), Agent()).run_episode({"task_id": "task-3"}, 0)
     assert (lost["task_id"], lost["score"]) == ("task-3", 0)
+
+
+def asks(text):
+    return [{"role": "assistant", "content": "Done. " * 80}, {"role": "user", "content": text}]
+
+
+@pytest.mark.parametrize("name", sorted(STRATEGIES.keys() - {"rag"}))
+def test_the_latest_request_outlasts_a_long_tool_loop_and_the_one_before_does_not(name):
+    first, second, loop = asks("Now cancel it."), asks("And book a train."), history(14)[2:]
+    messages = history(2) + first + loop + second + copy.deepcopy(loop)
+    memory = MessageMemory(name, 900)
+    replies = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
+    for end in [*replies[3:], len(messages)]:
+        shown = memory(messages[:end])
+        latest = second[1] if second[1] in messages[:end] else first[1]
+        assert sum(each is latest for each in shown) == 1
+        assert memory.count_tokens(shown) <= 900
+    assert first[1] not in shown
+    assert shown == MessageMemory(name, 900)(messages)
+
+
+def test_a_held_request_changes_nothing_that_fits_and_is_summarised_once_it_is_old():
+    messages = history(1) + asks("Use seat Q7710.") + history(14)[2:]
+    assert MessageMemory("summary", 9000)(messages + asks("Go.")) == messages + asks("Go.")
+    model = Scripted("so far")
+    MessageMemory("summary", 900, model=model)(messages + asks("Go.") + history(14)[2:])
+    assert any("Q7710" in asked.partition("<record>")[2] for asked in model.asked)
+
+
+def test_a_request_too_long_to_hold_whole_is_cut_and_held():
+    messages = history(1) + asks("First this. " + "word " * 600 + "Then that.") + history(9)[2:]
+    memory = MessageMemory("summary", 900)
+    [request] = [
+        each for each in memory(messages) if "First this." in str(each) and "cut" in str(each)
+    ]
+    assert request["content"].endswith("Then that.")
+    assert memory.count_tokens(memory(messages)) <= 900
+
+
+class Middleware(BaseMemoryManager):
+    """Summarises whatever it is given, whenever that is too long."""
+
+    def __init__(self, model, rewrites_history):
+        super().__init__(900)
+        self.model, self.rewrites_history = model, rewrites_history
+
+    def manage_context(self, original_context, current_observation, metadata=None):
+        messages = [*original_context, current_observation]
+        if self.count_tokens(messages) > self.max_tokens:
+            messages = [*messages[:2], self.model.chat(messages[2:-2]).text, *messages[-2:]]
+        return FilteredContext(messages)
+
+
+def test_a_manager_that_rewrites_the_history_summarises_each_message_once():
+    def calls(rewrites_history):
+        env = ManagedMemory(make_echo(budget=1200), Middleware(Scripted("gist"), rewrites_history))
+        env.reset(seed=0)
+        text = prompt(say(env, *(f"big {100 + n}" for n in range(20)))[0])
+        assert "gist" in text and "big 119" in text and "big 100" not in text
+        return len(env.strategy.manager.model.asked)
+
+    assert 0 < 4 * calls(True) < calls(False)

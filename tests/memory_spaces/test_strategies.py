@@ -13,7 +13,7 @@ from memgym_envs.harness.episodes import play
 from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.memory_spaces.strategies.base import stored_by
-from memgym_envs.memory_spaces.strategies.extraction import choose, passages, words
+from memgym_envs.memory_spaces.strategies.extraction import choose, key_terms, passages, words
 from memgym_envs.memory_spaces.strategies.indexes import Bm25
 from memgym_envs.models import ContextOverflow, ModelError, Reply
 from memgym_envs.wrappers import ManagedMemory
@@ -286,3 +286,118 @@ def test_a_limited_index_keeps_what_it_goes_on_recalling():
     assert "QX77" in recalled(memory(chat(*turns, task="Find the vault code.")))
     memory(chat(*turns))
     assert "QX77" not in stored_by(memory.strategy)
+
+
+@pytest.mark.parametrize(
+    ("decision", "stored"),
+    [
+        ("DELETE 1", "Mara lives in Oslo."),
+        ("- **DELETE:** #1, 7 (it is stale)", "Mara lives in Oslo."),
+        ("UPDATE 1", "Mara lives in Oslo."),
+        ("DELETE 1\nADD: Mara now lives in Oslo.", "Mara now lives in Oslo."),
+        ("**UPDATE 1**: Mara is in Oslo.", "Mara is in Oslo."),
+        ("**UPDATE 1:** __init__.py is Mara's.", "__init__.py is Mara's."),
+        ("UPDATE #1: *.py is Mara's.", "*.py is Mara's."),
+        ("1. `UPDATE [1] - 12 Elm Road is Mara's.`", "12 Elm Road is Mara's."),
+        ("Update fact 1 -> Mara is in Oslo.", "Mara is in Oslo."),
+        ("UPDATE: 1. Mara is in Oslo.", "Mara is in Oslo."),
+        ("**NONE**", "Mara lives in Rome."),
+    ],
+)
+def test_a_decision_is_read_however_a_model_dresses_it_and_loses_no_new_fact(decision, stored):
+    def answer(asked):
+        facts = re.findall(r"Mara lives in \w+\.", asked)
+        return decision if "stored already" in asked else "".join(facts) or "**None.**"
+
+    memory = MessageMemory("mem0", 500, model=Scripted(answer))
+    memory(chat("Mara lives in Rome.", "Mara lives in Oslo.", *FILLER))
+    assert memory.strategy.stored() == stored
+
+
+UNSPACED = {
+    "Chinese": ("我的猫叫做小橘子，它很怕水。", "我的猫叫什么名字？", "今天下午河边很安静。"),
+    "Japanese": ("金庫の鍵は台所の棚にあります。", "金庫の鍵はどこ？", "今日の午後は静かでした。"),
+    "Thai": ("กุญแจตู้เซฟอยู่ในห้องครัว", "กุญแจตู้เซฟอยู่ไหน", "บ่ายวันนี้ริมแม่น้ำเงียบมาก"),
+    "Korean": (
+        "금고열쇠는 부엌에 있습니다.",
+        "금고열쇠를 어디서 찾나요?",
+        "오후 강가는 조용했다. ",
+    ),
+}
+
+
+@pytest.mark.parametrize("language", UNSPACED)
+@pytest.mark.parametrize("name", ["bm25", "memorybank", "amem", "mem0", "graph"])
+def test_retrieval_works_in_languages_without_spaces(name, language):
+    fact, question, filler = UNSPACED[language]
+    turns = [filler * 12 + fact + filler * 12, *[filler * 5] * 9]
+    memory = MessageMemory(name, 900)
+    assert fact not in str([each for each in memory(chat(*turns)) if "[recalled" not in str(each)])
+    assert fact in recalled(memory(chat(*turns, question)))
+
+
+def test_a_value_stands_out_of_text_without_spaces():
+    assert key_terms("订单号是Ｗ1001，请保存。")["W1001"] == 1
+    assert words("किताब मेज़ पर है।") == ("किताब", "मेज़", "पर", "है")
+
+
+CHAIN = ["Orla works for Brantmoor.", "Brantmoor sits in Quillhaven.", "Quillhaven uses 4471."]
+
+
+def test_a_graph_recalls_as_many_links_as_it_has_hops():
+    others = [f"Firm{n}x sits in Town{n}x. Town{n}x uses {n}000." for n in range(1, 9)]
+    said = [CHAIN[2], *others[:4], CHAIN[0], *others[4:], CHAIN[1], *FILLER]
+    for hops in range(3):
+        shown = MessageMemory(f"graph(hops={hops})", 700)(chat(*said, "What is Orla's postcode?"))
+        assert [link for link in CHAIN if link in recalled(shown)] == CHAIN[: hops + 1]
+        assert "Town" not in recalled(shown)
+
+
+def test_a_models_triples_link_things_that_have_no_capitals():
+    triples = {
+        "kettle": "- **kettle** | plugs into | red socket",
+        "fuse": "| Red socket | on | fuse |",
+    }
+    model = Scripted(lambda asked: next((t for k, t in triples.items() if k in asked), "NONE"))
+    memory = MessageMemory("graph", 700, model=model)
+    shown = recalled(memory(chat("on the kettle", "on the fuse", *FILLER * 2, "And the kettle?")))
+    assert "kettle plugs into red socket" in shown and "Red socket on fuse" in shown
+    assert memory.strategy.writer_fallbacks == 0
+
+
+def focus_on(env, goal, note):
+    env.step({"task": "big 60", "reply": f"[focus] {goal}"})
+    say(env, "big 60")
+    return env.step({"task": "on", "reply": f"Good.\n**[done]** {note}\n```action\non\n```"})
+
+
+def test_an_agent_closes_its_focus_into_a_note_that_stays_as_written():
+    env = managed("focus", budget=1500)
+    env.reset(seed=0)
+    assert "[focus]" in prompt(say(env, "look")[0])  # it is told how
+    text = prompt(focus_on(env, "find the door", "It is the third.\nIt is red.")[0])
+    note = "[summary of steps 2-3]\nfind the door: It is the third.\nIt is red.\n"
+    assert note in text and "Your booking code" in text and "word word" not in text
+    assert note in prompt(say(env, *["big 200"] * 5, "big 5000")[0])
+
+
+def test_only_the_agents_own_words_close_a_focus():
+    quoting = {"role": "assistant", "content": "```sh\ncat <<E\n[done] quoted\nE\n```"}
+    turns = [
+        *chat(*FILLER[:2], "[done] said by the world"),
+        quoting,
+        {"role": "user", "content": "."},
+    ]
+    assert MessageMemory("focus", 2000)(turns)[:3] == turns[:3]
+
+
+def test_the_oldest_notes_are_merged_when_they_outgrow_their_share():
+    env = managed("focus", budget=1500)
+    env.reset(seed=0)
+    for n in range(25):
+        obs, *_, info = focus_on(env, f"room {n}", f"It has the key K{n}00X and nothing else.")
+        assert all(result["ok"] for result in info["strategy_results"])
+    notes = [each["content"] for each in obs["messages"] if each["content"].startswith("[summary")]
+    assert estimate_tokens("".join(notes)) <= 0.4 * 1500
+    assert notes[-1].endswith("\nroom 24: It has the key K2400X and nothing else.")
+    assert any(note.count("00X") > 1 for note in notes)
