@@ -29,15 +29,15 @@ def split_steps(messages: Sequence[Message]) -> list[list[Message]]:
 class _Conversation(Memory):
     """Holds the user's latest request as it holds the task, while the agent works on it alone."""
 
-    _asked_at = 0  # the latest step, if it has a user's message
+    _was_asked = False  # whether the latest step has a user's message
 
     def add_step(self, messages: list[Message]) -> Block:
         if any(message["role"] == "user" for message in messages):
             self._release_request()
-            self._asked_at = self.step
-        elif self._asked_at:
+            self._was_asked = True
+        elif self._was_asked:
             self._hold_request()
-            self._asked_at = 0
+            self._was_asked = False
         return super().add_step(messages)
 
     def _hold_request(self) -> None:

@@ -134,7 +134,7 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
         if 4 * row["refused"] > row["operations"]
     ]
     notes += [
-        f"The writer gave {row['strategy']} nothing of use {row['writer_fallbacks']} times."
+        f"{row['strategy']} wrote nothing of use {row['writer_fallbacks']} times, and lost text."
         for row in rows
         if row.get("library") and row["writer_fallbacks"]
     ]

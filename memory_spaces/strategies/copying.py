@@ -47,7 +47,8 @@ def _package_of_client(kind: type) -> str:
 
 def _provider(value: object) -> str:
     """The package, if this is its client."""
-    return _package_of_client(value.__class__)
+    kind: type = type(value)
+    return _package_of_client(kind)
 
 
 def models_of(part: object) -> dict[str, Any]:

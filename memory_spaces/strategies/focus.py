@@ -49,11 +49,11 @@ class Focus(Summary):
 
         now = view
         for mark, text in _marks(view.newest):
-            if mark == "done" or self._goal:
+            if self._goal:
                 stretch = [b for b in now.steps if b.first >= self._opened and not b.pinned]
                 now = run(self._closed(now, stretch, text if mark == "done" else ""))
             self._opened = view.newest.first
-            self._goal = text.partition("\n")[0] or "a stretch" if mark == "focus" else ""
+            self._goal = (text.partition("\n")[0][:80] or "Focus") if mark == "focus" else ""
         if not now.recall and now.count(HOW_TO) + HEADING_TOKENS <= now.most_text // 3:
             now = run(recall(now, HOW_TO))
         if (excess := use_after_cut(now, now.limit - now.fixed) - now.limit) > 0:
@@ -68,12 +68,12 @@ class Focus(Summary):
 
     def _closed(self, view: View, steps: Sequence[Block], note: str) -> list[Operation]:
         """The steps become a note, after the older notes have made room for it."""
-        if not steps:
-            return []
+        note = note and f"{self._goal}: {note}"
+        if sum(b.tokens for b in steps) <= (view.count(note) + HEADING_TOKENS if note else 0):
+            return []  # that would free nothing
         kept, allowance = self._kept(view), self._allowance(view)
         allowance = min(allowance, view.most_text + sum(block.tokens for block in kept))
         if note:
-            note = f"{self._goal}: {note}" if self._goal else note
             size = min(view.count(note) + HEADING_TOKENS, allowance * 3 // 4)
         else:
             size = min(max(allowance // _NOTES, 3 * HEADING_TOKENS), allowance // 2)

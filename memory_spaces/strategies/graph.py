@@ -88,7 +88,8 @@ class Graph(Retrieval, WritingStrategy):
         # A walk prefers the rare entities, and one that a single fact names leads nowhere.
         weights = (mentions > 1) / mentions
         weights /= np.maximum(np.bincount(facts, weights)[facts], 1e-9)
-        here, visits = np.zeros(len(nearness)), np.zeros(len(nearness))
+        here: Scores = np.zeros(len(nearness))
+        visits = np.zeros(len(nearness))
         here[seeds] = nearness[seeds]
         for _ in range(self.hops):
             leaving = here[facts] * weights

@@ -151,6 +151,8 @@ def test_langchain_summarises_each_step_once_and_traces_nothing():
     assert "Here is a summary of the conversation to date:\ngist" in shown[1]["content"]
     assert re.findall(r"R(\d+)R", str([model.asked, shown])) == list(map(str, range(30)))
     assert traced == [False] * len(traced) and 1 < len(traced) < 6
+    trimmed = MessageMemory("langchain(trim=100)", 900, model=model)
+    assert "too long" in trimmed(messages)[1]["content"] and trimmed.strategy.writer_fallbacks
     with pytest.raises(ValueError, match="needs a model"):
         make_strategy("langchain")
 

@@ -388,7 +388,11 @@ def test_only_the_agents_own_words_close_a_focus():
         quoting,
         {"role": "user", "content": "."},
     ]
-    assert MessageMemory("focus", 2000)(turns)[:3] == turns[:3]
+    unopened = [{"role": "assistant", "content": "[done] a checklist's line"}, turns[-1]]
+    assert MessageMemory("focus", 2000)(turns + unopened)[:2] == turns[:2]
+    turns[1]["content"] = "[focus] the river"
+    assert MessageMemory("focus", 2000)(turns)[:2] == turns[:2]
+    assert "[summary of steps 1-4]" in MessageMemory("focus", 2000)(turns + unopened)[1]["content"]
 
 
 def test_the_oldest_notes_are_merged_when_they_outgrow_their_share():

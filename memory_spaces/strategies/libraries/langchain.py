@@ -67,7 +67,7 @@ class LangChainSummary(Summary):
         old = [*task, *(message for block in blocks for message in block.messages)]
         messages = convert_to_messages([*map(_converted, old), ("user", "The steps that stay.")])
         middleware: SummarizationMiddleware[Any, Any] = SummarizationMiddleware(
-            LangChainModel(model=self.model),
+            writer := LangChainModel(model=self.model),
             trigger=("messages", 1),
             keep=("messages", 1),
             trim_tokens_to_summarize=self.trim,
@@ -79,7 +79,8 @@ class LangChainSummary(Summary):
         except RequestRefused:
             update = None
         text = update["messages"][1].text if update else ""
-        self.writer_fallbacks += not text.partition("\n\n")[2]  # after the library's own heading
+        # The library adds a heading, and writes an apology where it trimmed all the messages away.
+        self.writer_fallbacks += not (writer.requests and text.partition("\n\n")[2])
         lines = (piece for line in text.split("\n") for piece in passages(line, 400))
         return fitted(lines, tokens, view.count)
 

@@ -19,6 +19,7 @@ class LangChainModel(BaseChatModel):
     """`LangChainModel(model=model)` writes text for LangChain. It calls no tools."""
 
     model: Any
+    requests: int = 0
 
     @property
     def _llm_type(self) -> str:
@@ -28,6 +29,7 @@ class LangChainModel(BaseChatModel):
         return self  # our client has tried again already, and a spending cap must not wait
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **_options: Any) -> ChatResult:
+        self.requests += 1
         try:
             reply = controlled(self.model, convert_to_openai_messages(messages))
         except ContextOverflow as error:

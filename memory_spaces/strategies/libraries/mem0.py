@@ -75,7 +75,9 @@ class _Store:
     def __init__(self, embedder: Embedder, instructions: str | None) -> None:
         self.changes: list[_Addition | int] = []
         self.ids: list[str] = []
-        self.ask: Any = None
+        self._ask: Any = None  # these four are of the addition under way
+        self._request = self._reply = ""
+        self._error: Exception | None = None
         self._embedder, mem0 = embedder, _library()
         size = len(self.embed("size"))
         store = {"path": ":memory:", "embedding_model_dims": size}
@@ -89,21 +91,20 @@ class _Store:
         self.memory = mem0.Memory(config)
 
     def embed(self, text: str, _action: str = "") -> list[float]:
-        return _vector(self._embedder, text).tolist()  # type: ignore[no-any-return]
+        return list(_vector(self._embedder, text).tolist())
 
     def answer(self, messages: list[Message], **_options: Any) -> str:
         undated = [m | {"content": _TODAY.sub(r"\1unknown", m["content"])} for m in messages]
         self._request = data_digest(undated)
         try:
-            self._reply = self.ask(undated)
+            self._reply = self._ask(undated)
         except Exception as error:  # the library would make its own of it, and hide the kind
             self._error = error
         return self._reply
 
     def add(self, messages: list[Message], ask: Any) -> list[str]:
         """The new memories. Without `ask`, they are the messages themselves."""
-        self.ask, self._request, self._reply = ask, "", ""
-        self._error: Exception | None = None
+        self._ask, self._request, self._reply, self._error = ask, "", "", None
         added = self.memory.add(messages, infer=ask is not None, **_USER)["results"]
         self.changes.append(_Addition(messages, self._request, self._reply))
         if self._error:
