@@ -139,7 +139,6 @@ class ChatRag(Buffered, Retrieval):
     """
 
     top: int = 30
-    idea_of = "AMemGym's assistants"
 
     def __post_init__(self) -> None:
         Buffered.__post_init__(self)
@@ -197,7 +196,6 @@ class Awi(Buffered, WritingStrategy, Instructed):
     """
 
     path: str = field(default="user.md", kw_only=True)
-    idea_of = "AMemGym's assistants"
 
     def __post_init__(self) -> None:
         super().__post_init__()

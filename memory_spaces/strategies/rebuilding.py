@@ -19,13 +19,13 @@ from memgym_envs.memory_spaces.strategies.copying import (
 )
 from memgym_envs.utils.digests import data_digest
 
-Answers = list[tuple[str, Reply | ModelError]]  # each with its request's digest
+_Answers = list[tuple[str, Reply | ModelError]]  # each with its request's digest
 
 
 class _Tape:
     """Takes down a model's answers, or gives back those that it is made with."""
 
-    def __init__(self, answers: Answers | None = None) -> None:
+    def __init__(self, answers: _Answers | None = None) -> None:
         self.answers, self.is_playing = list(answers or ()), answers is not None
         self.was_surprised = False
 
@@ -95,7 +95,7 @@ def _taping(strategy: Strategy, tape: _Tape) -> Iterator[None]:
 
 class PastCall(NamedTuple):
     moment: Any  # what the memory needs to make the call again, or None for `reset`
-    answers: Answers
+    answers: _Answers
     operations: list[Operation] | None  # None where its model failed
 
 
