@@ -1,7 +1,14 @@
-"""Strategies on real GPT-4o episodes, and the reasoner calls that a replay saves."""
+"""Strategies on real GPT-4o episodes, the reasoner calls that a replay saves, and long logs."""
 
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
+from parts.long_history import write_history
 from parts.report import arguments, finish, log_folder
 
 import memgym_envs
@@ -31,12 +38,38 @@ def judge_one_compression(episodes, policy, control):
     return [result for result in map(runner.run, episodes) if result["judged"]]
 
 
+def history_seconds(megabytes):
+    """CPU time of the whole command, from Python's start to the HTML report."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_history(log := Path(folder, "history.jsonl"), megabytes * 10**6)
+        command = [sys.executable, "-c", "from memgym_envs.cli import main; main()", "replay"]
+        command += [log, "--scorer", "lite", "--out", out := Path(folder, "out")]
+        started = sum(os.times()[2:4])
+        subprocess.run(command, check=True, capture_output=True)
+        seconds = sum(os.times()[2:4]) - started
+        [episode] = json.loads((out / "results.json").read_text())["episodes"]
+    return seconds, len(episode["events"])
+
+
+def long_histories():
+    (short, few), (long, many) = history_seconds(3), history_seconds(30)
+    figures = {"cpu_seconds_3_mb": short, "cpu_seconds_30_mb": long, "compactions": [few, many]}
+    targets = {
+        "a 3 MB history in 10 s of CPU with lite": few > 0 and short < 10,
+        "ten times that history in at most 15 times as long": long <= 15 * short,
+    }
+    return figures, targets
+
+
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--rag", action="store_true", help="add rag, which is not timed")
     parser.add_argument("--model", help="also measure this model's divergence on the long episodes")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--histories", action="store_true", help="time only the long histories")
     options = parser.parse_args()
+    if options.histories:
+        return finish(*long_histories(), options.json)
     log = log_folder() / "tau-bench-airline-gpt-4o.json"
 
     started = time.perf_counter()
@@ -67,7 +100,8 @@ def main():
         ),
         "10 times fewer reasoner calls than full reruns": figures["fewer_calls"] >= 10,
     }
-    finish(figures, targets, options.json)
+    timed, met = long_histories()
+    return finish(figures | timed, targets | met, options.json)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from memgym_envs.models import Spending
 from memgym_envs.utils.outputs import DefaultPath
 
 _SCORER = str(ReplaySettings.scorer)
-_DEFAULT = ",".join(run.DEFAULT_STRATEGIES)
+_DEFAULT = f"recorded for a coding agent's history, or else {','.join(run.DEFAULT_STRATEGIES)}"
 
 
 def replay(
@@ -23,7 +23,9 @@ def replay(
     strategy: Annotated[
         str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
     ] = "",
-    budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = ReplaySettings.budget,
+    budget: Annotated[
+        int | None, typer.Option(min=1, help="Context tokens. Default: the log's own, or 4000.")
+    ] = None,
     out: Annotated[
         Path | None, common.out_option("The folder for the results.", "runs/replay")
     ] = None,
@@ -52,7 +54,7 @@ def replay(
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
-    """Run memory strategies over recorded episodes, and show what they lose."""
+    """Show what an agent's compactions lost, or what other strategies would lose."""
     spending, place = Spending(cap), out or DefaultPath("runs/replay")
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending

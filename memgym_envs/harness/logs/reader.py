@@ -1,30 +1,34 @@
-"""Reading other agents' logs as episodes of OpenAI chat messages."""
+"""Finding logs, telling their formats apart, and reading them as episodes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from memgym_envs.harness.logs import request_logs
-from memgym_envs.harness.logs.message_formats import chat_form, chat_messages, chat_tools, joined
-from memgym_envs.memory_spaces.messages import Message, as_text
-from memgym_envs.memory_spaces.model import Tools
-from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, read_records
+from memgym_envs.harness.logs import (
+    archives,
+    atif,
+    chat,
+    claude_code,
+    codex,
+    inspect_logs,
+    langchain_states,
+    openhands,
+    request_logs,
+    traces,
+)
+from memgym_envs.harness.logs.fields import PlacedRecords, fields, first, inside, reading, word
+from memgym_envs.harness.logs.history import LoggedEpisode as LoggedEpisode
+from memgym_envs.utils.json_files import FormatError, StrPath, read_records
 
-LOG_SUFFIXES = (".json", ".jsonl", ".traj")
-# Where each format keeps its messages.
-_FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat", "input": "chat"}
-_ENVELOPES = ("request", "body", "kwargs")
+LOG_SUFFIXES = (".json", ".jsonl", ".traj", *archives.SUFFIXES)
+# Each has `matches(records)` and `read(records, path)`. What none matches goes to `chat`.
+_READERS = (atif, inspect_logs, codex, claude_code, openhands, traces, langchain_states)
+# What agents keep beside their logs.
+_SIDE_FILES = re.compile(r"(.*\.meta|sessions-index|base_state)\.json")
 _SNIFFED_BYTES = 16 << 20  # a tool that sorts keys puts the format after the episodes
-_CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "episode_id")
 
-
-class LoggedEpisode(NamedTuple):
-    task: str  # the same for every trial of one task
-    format: str
-    messages: list[Message]
-    tools: Tools = ()
-    conversation: request_logs.LoggedConversation | None = None  # where the log has each prompt
+OnProblem = Callable[[str], None]
 
 
 def log_files(path: StrPath) -> list[Path]:
@@ -32,7 +36,7 @@ def log_files(path: StrPath) -> list[Path]:
         return [folder]
     found = (f for f in folder.rglob("*") if f.suffix.lower() in LOG_SUFFIXES and f.is_file())
     shown = (f for f in found if not any(p.startswith(".") for p in f.relative_to(folder).parts))
-    if not (files := sorted(shown)):
+    if not (files := sorted(f for f in shown if not _SIDE_FILES.fullmatch(f.name))):
         raise FormatError(f"{path} holds no {', '.join(LOG_SUFFIXES)} file.")
     return files
 
@@ -49,101 +53,101 @@ def stored_format(path: Path) -> str:
     return ""
 
 
-def _raise(problem: str) -> None:
+def raise_problem(problem: str) -> None:
     raise FormatError(problem)
 
 
-def read_log(path: StrPath, on_problem: Callable[[str], None] = _raise) -> list[LoggedEpisode]:
-    """Any log that docs/formats.md lists. A broken episode or line goes to `on_problem`."""
-    name, records = Path(path).stem, list(read_records(path, on_bad_line=on_problem))
-    if not records:
-        raise FormatError(f"{path} is empty.")
-    if messages := _bare_messages(records, on_problem):
-        return [LoggedEpisode(name, "chat", joined(messages))]
-    episodes, requests = [], []
-    for number, (place, record) in enumerate(_runs(records)):
+def _records(path: Path, on_problem: OnProblem) -> PlacedRecords:
+    is_packed = path.suffix.lower() in archives.SUFFIXES
+    bad_lines: list[str] = []
+    found = (
+        archives.read_archive(path)
+        if is_packed
+        else read_records(path, on_bad_line=bad_lines.append)
+    )
+    if not (records := list(found)):
+        raise FormatError(bad_lines[0] if bad_lines else f"{path} is empty.")
+    for problem in bad_lines:
+        on_problem(problem)
+    return records
+
+
+def _episodes(records: PlacedRecords, path: Path, on_problem: OnProblem) -> list[LoggedEpisode]:
+    with reading(str(path)):
+        if word(inside(records[0][1], "type")) == "thread.started":
+            raise FormatError(
+                f"{path} is the output of `codex exec --json`, which lacks the prompts. Replay "
+                "the rollout in Codex's sessions folder."
+            )
+        if reader := next((each for each in _READERS if each.matches(records)), None):
+            return list(reader.read(records, path))
+        return chat.read(records, path, on_problem)
+
+
+def read_log(path: StrPath, on_problem: OnProblem = raise_problem) -> list[LoggedEpisode]:
+    """Any log that docs/logs.md lists. A broken episode or line goes to `on_problem`."""
+    return _episodes(_records(Path(path), on_problem), Path(path), on_problem)
+
+
+def read_logs(
+    files: Iterable[Path], on_problem: OnProblem = raise_problem
+) -> list[tuple[Path, LoggedEpisode]]:
+    """With each episode's file. Files of one event or one request are joined, folder by folder."""
+    by_folder: dict[Path, list[Path]] = {}
+    for file in files:
+        by_folder.setdefault(file.parent, []).append(file)
+    found = [each for item in by_folder.items() for each in _Folder(*item, on_problem).episodes()]
+    parts = {source for _, each in found if each.history for source in each.history.sources}
+    return [(file, episode) for file, episode in found if file not in parts]
+
+
+def _in_number_order(file: Path) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", file.name)]
+
+
+class _Folder:
+    def __init__(self, path: Path, files: list[Path], on_problem: OnProblem) -> None:
+        self._path, self._on_problem = path, on_problem
+        self._read: dict[Path, list[LoggedEpisode]] = {}
+        self._events: dict[Path, tuple[str, Any]] = {}
+        self._requests: dict[Path, tuple[Any, request_logs.LoggedRequest]] = {}
+        for file in files:
+            try:
+                self._take(file)
+            except FormatError as error:
+                on_problem(str(error))
+
+    def _take(self, file: Path) -> None:
+        records = _records(file, self._on_problem)
+        if len(records) == 1 and openhands.is_event(records[0][1]):
+            self._events[file] = records[0]
+            return
+        self._read[file] = episodes = _episodes(records, file, self._on_problem)
+        if [e.format for e in episodes] == ["chat"] and (request := chat.lone_request(records)):
+            record = fields(records[0][1])
+            time = first(record, "timestamp", "created") or inside(record, "response", "created")
+            self._requests[file] = time, request
+
+    def episodes(self) -> Iterator[tuple[Path, LoggedEpisode]]:
+        events = [self._events[file] for file in sorted(self._events, key=_in_number_order)]
         try:
-            episode = _episode(record, place, f"{name}-{number}")
-            requests += [_request(episode, record, place)] if episode.format == "chat" else []
-            episodes.append(episode)
+            yield from (
+                (self._path, each) for each in events and openhands.read(events, self._path)
+            )
         except FormatError as error:
-            on_problem(str(error))
-    found = request_logs.conversations(requests) if len(requests) == len(episodes) else []
-    return [
-        LoggedEpisode(
-            each.first.conversation or each.first.task or f"{name}-{number}",
-            "requests",
-            [message for step in each.steps for message in step],
-            each.first.tools,
-            each,
-        )
-        for number, each in enumerate(found)
-    ] or episodes
+            self._on_problem(str(error))
+        yield from self._joined_requests()
+        yield from ((file, each) for file, episodes in self._read.items() for each in episodes)
 
-
-def _bare_messages(
-    records: Sequence[tuple[str, Any]], on_problem: Callable[[str], None]
-) -> list[Message]:
-    """Of a file that is one conversation, a message to a record or inside each under `message`."""
-    fields = [(place, lower_keys(record)) for place, record in records]
-    holders = (isinstance(each.get(key), list) for _, each in fields for key in _FORMATS)
-    items = [(p, each if "role" in each else each.get("message", each)) for p, each in fields]
-    if any(holders) or not any("role" in lower_keys(item) for _, item in items):
-        return []
-    messages = []
-    for place, item in items:
-        try:
-            messages += chat_form(item, place)
-        except FormatError as error:
-            on_problem(str(error))
-    return messages
-
-
-def _runs(records: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for place, raw in records:
-        record = {"messages": raw} if isinstance(raw, list) else lower_keys(raw)
-        for envelope in _ENVELOPES:
-            record |= lower_keys(record.get(envelope))
-        if not record.keys() & {"simulations", "simulation_index"}:
-            yield place, record
-            continue
-        policy = lower_keys(lower_keys(record.get("info")).get("environment_info")).get("policy")
-        simulations = record.get("simulations")
-        for number, run in enumerate(simulations if isinstance(simulations, list) else (), 1):
-            run = lower_keys(run)
-            yield f"{place}, simulation {number}", run | {"policy": run.get("policy") or policy}
-
-
-def _episode(record: dict[str, Any], place: str, name: str) -> LoggedEpisode:
-    key = next((key for key in _FORMATS if isinstance(record.get(key), list)), None)
-    if key is None or not (messages := chat_messages(record[key], place)):
-        raise FormatError(f"{place}: found no list of messages under {', '.join(_FORMATS)}.")
-    kind = _FORMATS[key]
-    if "trajectory_format" in record:
-        kind = "mini-swe-agent"
-    elif "policy" in record or "termination_reason" in record:
-        kind = "tau2"
-    system = record.get("system") or record.get("instructions") or record.get("policy")
-    if system and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": as_text(system)})
-    # Trials of one task may be spread over several files.
-    task = str(record.get("task_id", record.get("instance_id", name))).removesuffix(".0")
-    return LoggedEpisode(task, kind, messages, chat_tools(record.get("tools")) or ())
-
-
-def _request(
-    episode: LoggedEpisode, record: dict[str, Any], place: str
-) -> request_logs.LoggedRequest:
-    prompt, response = episode.messages, []
-    reply = lower_keys(record.get("response"))
-    reply = lower_keys(reply.get("body", reply))
-    if isinstance(choices := reply.get("choices"), list) and choices:
-        reply = lower_keys(lower_keys(choices[0]).get("message"))
-    if "role" in reply:
-        response = chat_form(reply, f"{place}, response")
-    elif len(prompt) > 1 and prompt[-1]["role"] == "assistant":
-        prompt, response = prompt[:-1], prompt[-1:]
-    ids = lower_keys(record.get("metadata")) | record
-    named = next((ids[key] for key in _CONVERSATION_IDS if ids.get(key) is not None), None)
-    labels = (None if each is None else as_text(each) for each in (named, ids.get("task_id")))
-    return request_logs.LoggedRequest(prompt, response, next(labels), next(labels), episode.tools)
+    def _joined_requests(self) -> Iterator[tuple[Path, LoggedEpisode]]:
+        files = sorted(self._requests, key=_in_number_order)
+        kinds = {type(time) for time, _ in self._requests.values()}
+        if kinds <= {int, float} or kinds == {str}:
+            files.sort(key=lambda file: self._requests[file][0])
+        requests = [self._requests[file][1] for file in files]
+        if not request_logs.conversations(requests):
+            return
+        for file in files:
+            del self._read[file]
+        for number, told in enumerate(request_logs.all_conversations(requests)):
+            yield self._path, chat.of_conversation(told, f"{self._path.name}-{number}")

@@ -100,8 +100,10 @@ class _Line:
         return rank, keeps_task, -len(self.held - last.held)
 
 
-def conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]:
-    """Empty if the lines are whole episodes. Among requests, many go on from an earlier one."""
+def _grouped(
+    requests: Sequence[LoggedRequest], keeps_replies: bool = False
+) -> tuple[list[list[_Line]], int]:
+    """Each conversation's lines, and how many lines go on from an earlier one."""
     known: dict[object, Message] = {}
     found: list[list[_Line]] = []
     recent: dict[object, list[list[_Line]]] = defaultdict(list)
@@ -109,13 +111,25 @@ def conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]
     for request in requests:
         line, candidates = _Line(request, known), recent[request.conversation, request.task]
         home = max(candidates, key=line.kinship, default=[])
-        if home and line.kinship(home)[0]:
+        is_answered = keeps_replies and home and home[-1].request.response
+        if home and line.kinship(home)[0] and not (is_answered and line.prompt == home[-1].prompt):
             last = home[-1]
             linked += line.follows(last) or line.rewrites(last) or request.conversation is not None
         else:
             found.append(home := [])
         home.append(line)
         candidates[:] = [home, *(c for c in candidates if c is not home)][:OPEN_CONVERSATIONS]
+    return found, linked
+
+
+def all_conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]:
+    """Of what is known to be requests. Every reply is kept, so a lone one is a conversation."""
+    return list(map(_told, _grouped(requests, keeps_replies=True)[0]))
+
+
+def conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]:
+    """Empty if the lines are whole episodes. Among requests, many go on from an earlier one."""
+    found, linked = _grouped(requests)
     if not linked or 4 * linked < len(requests):
         return []
     # A lone request under other instructions is a summariser's, a title's or the like.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, hides_summary
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import (
@@ -54,17 +54,19 @@ class EvidenceUse:
     """What each action used from before it, and whether that was in sight.
 
     That is the facts that the track declared, or else the identifiers, dates and amounts in the
-    action's calls.
+    action's calls. A value that a hidden summary may have held is not counted.
     """
 
     def __init__(self, recorded: RecordedEpisode) -> None:
         self._episode = recorded
         self._declared = _facts_used(recorded)
         self._last_held: dict[str, int] = {}
+        self._changed = Frame(-1, [], 0, [])  # the latest at which the prompt did not just grow
         self.used = 0
         self.lost: list[dict[str, Any]] = []
 
     def see(self, frame: Frame) -> None:
+        self._changed = frame if frame.added is None else self._changed
         for text, seen_at, visible in self._uses(frame):
             self.used += 1
             if not visible:
@@ -80,9 +82,12 @@ class EvidenceUse:
             self._last_held |= dict.fromkeys(values_in(text_of(message)), frame.step)
         if action := self._episode.action_after(frame.step):
             for value in filter(self._last_held.__contains__, values_in(commands_in(action))):
-                texts = map(text_of, reversed(frame.messages))
-                shown = any(value in text and value in values_in(text) for text in texts)
-                yield value, self._last_held[value], shown
+                texts = map(text_of, reversed(self._changed.messages))
+                shown = self._last_held[value] > self._changed.step or any(
+                    value in text and value in values_in(text) for text in texts
+                )
+                if shown or not hides_summary(self._changed.messages):
+                    yield value, self._last_held[value], shown
 
 
 def _facts_used(recorded: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | None:
@@ -111,15 +116,17 @@ class Repeats:
     def __init__(self, recorded: RecordedEpisode) -> None:
         self._episode = recorded
         self._steps: dict[object, int] = {}
+        self._changed_at = -1
         self.found: list[dict[str, Any]] = []
 
     def see(self, frame: Frame) -> None:
+        self._changed_at = frame.step if frame.added is None else self._changed_at
         if not (action := self._episode.action_after(frame.step)):
             return
         asked = _askings(action["content"], tuple(calls_of(action)), commands_in(action))
         for key, (kind, text) in asked.items():
             if (earlier := self._steps.get(key)) is not None:
-                answers = self._episode.steps[earlier][1:]
+                answers = self._episode.steps[earlier][1:] if earlier <= self._changed_at else ()
                 in_sight = all(_shows(frame.messages, each["content"]) for each in answers)
                 repeat = {"kind": kind, "text": text[:200], "step": frame.step + 1}
                 self.found.append(repeat | {"earlier": earlier, "answer_in_sight": in_sight})
@@ -164,6 +171,8 @@ class Visibility:
 
     def see(self, frame: Frame) -> None:
         was_visible = bool(self.spans) and self.spans[-1]["left"] is None
+        if frame.added is not None and (was_visible or not any(map(self._holds, frame.added))):
+            return
         if any(map(self._holds, frame.messages)) == was_visible:
             return
         if not was_visible:

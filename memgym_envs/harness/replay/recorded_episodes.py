@@ -1,7 +1,6 @@
 """A recorded episode from any source as steps, and its prompts under any strategy."""
 
 import functools
-import itertools
 import json
 import os
 import re
@@ -14,10 +13,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from memgym_envs.env import default_reserve
-from memgym_envs.harness.logs.message_formats import chat_messages
-from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.harness.logs.history import AgentHistory, LoggedCompaction, LoggedEpisode
+from memgym_envs.harness.logs.message_formats import HIDDEN_SUMMARY, chat_messages
+from memgym_envs.harness.logs.reader import log_files, raise_problem, read_logs, stored_format
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.events import file_message
+from memgym_envs.memory_spaces.memory import NEWEST_STEP_TOKENS
 from memgym_envs.memory_spaces.message_memory import split_steps
 from memgym_envs.memory_spaces.messages import Message, step_mark, text_of, without_status
 from memgym_envs.memory_spaces.model import Tools
@@ -43,6 +44,13 @@ class ReplayEvent(NamedTuple):
     before: list[Message]  # memory files included
     after: list[Message]
     lost: list[Message]
+    trigger: str = ""  # as a log names it
+    logged_tokens: int = 0  # before it, by the agent's own count
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Not where a log lacks the summary, or what came before it."""
+        return bool(self.before) and not hides_summary(self.after)
 
 
 class Frame(NamedTuple):
@@ -54,6 +62,11 @@ class Frame(NamedTuple):
     losses: list[ReplayEvent]
     results: Sequence[Result] = ()  # of the strategy's operations
     files: Mapping[str, str] = {}  # left empty by `as_recorded`
+    added: Sequence[Message] | None = None  # where it is known that the prompt only grew by these
+
+
+def hides_summary(prompt: Sequence[Message]) -> bool:
+    return any(HIDDEN_SUMMARY in each["content"] for each in prompt)
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,7 @@ class RecordedEpisode:
     tools: Tools = ()
     sent: Sequence[list[Message]] = ()  # each prompt, where a log has them
     recording: Trajectory | None = None
+    history: AgentHistory | None = None  # where a log has each change to the context
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -115,10 +129,23 @@ class RecordedEpisode:
                 yield moment.messages[:], [as_message(*file) for file in moment.files.items()]
             return
         prompt: list[Message] = []
-        for step, sent in itertools.zip_longest(self.steps, self.sent):
-            yield (prompt := sent or prompt + step), []
+        known = self.history.prompts if self.history else dict(enumerate(self.sent))
+        for number, step in enumerate(self.steps):
+            yield (prompt := known[number] if number in known else prompt + step), []
 
     def as_recorded(self, count: Count) -> Iterator[Frame]:
+        return self._compared(count) if self.recording or self.sent else self._as_logged(count)
+
+    def _as_logged(self, count: Count) -> Iterator[Frame]:
+        history, tokens = self.history or AgentHistory(), self._tool_tokens(count)
+        for number, (prompt, _) in enumerate(self.prompts()):
+            added = None if number in history.prompts else self.steps[number]
+            tokens = self._tool_tokens(count) if added is None else tokens
+            tokens += sum(message_tokens(m, count) for m in (prompt if added is None else added))
+            losses = list(map(_as_event, history.compactions.get(number, ())))
+            yield Frame(number, prompt, tokens, losses, added=added)
+
+    def _compared(self, count: Count) -> Iterator[Frame]:
         """Events are found by comparing each prompt with the one before."""
         tokens = self._tool_tokens(count)
         earlier: list[Message] = []
@@ -139,6 +166,11 @@ class RecordedEpisode:
             losses = [ReplayEvent("recorded", "agent", before, after, lost)] if lost else []
             yield Frame(number, prompt, tokens, losses)
             earlier, files = prompt, files_now
+
+    def least_budget(self, count: Count) -> int:
+        """Below this, no strategy can start."""
+        opening = sum(message_tokens(each, count) for each in self.steps[0])
+        return self._tool_tokens(count) + opening + NEWEST_STEP_TOKENS
 
     def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
         """One of our own recordings gets just the prompts that its environment would have made."""
@@ -173,6 +205,13 @@ class RecordedEpisode:
         return OffRecordMemory(
             budget, settings["memory_budget"], reserve, count, strategy=strategy, fields=fields
         )
+
+
+def _as_event(compaction: LoggedCompaction) -> ReplayEvent:
+    before, after, trigger, tokens = compaction
+    kept = set(map(text_of, after))
+    lost = [each for each in before if text_of(each) not in kept]
+    return ReplayEvent("recorded", "agent", before, after, lost, trigger, tokens)
 
 
 def _without(messages: Sequence[Message], others: Sequence[Message]) -> list[Message]:
@@ -214,23 +253,22 @@ def as_recorded_episode(episode: Any, file: str = "") -> RecordedEpisode:
             file, episode.task_id, source, _recorded_steps(episode), tools, (), episode
         )
     if isinstance(episode, LoggedEpisode):
-        task, source, messages, tools, told = episode
+        task, source, messages, tools, told, history = episode
+        if history:
+            return RecordedEpisode(file, task, source, history.steps, tools, history=history)
         steps, sent = (told.steps, told.prompts) if told else (split_steps(messages), [])
         return RecordedEpisode(file, task, source, steps, tools, sent)
     if isinstance(episode, list):
         return RecordedEpisode(file, "", "chat", split_steps(chat_messages(episode, "The list")))
-    if len(found := _episodes_in(Path(episode))) != 1:
+    if len(found := read_episodes(episode)) != 1:
         raise ValueError(f"{episode} holds {len(found)} episodes. Pass one, from read_episodes.")
     return found[0]
 
 
-def _episodes_in(file: Path, **options: Any) -> list[RecordedEpisode]:
-    kind = stored_format(file)
-    episodes = (
-        read_trajectories(file) if kind == FORMAT else [] if kind else read_log(file, **options)
-    )
+def _recordings_in(file: Path) -> list[RecordedEpisode]:
+    recordings = read_trajectories(file)
     try:
-        return [as_recorded_episode(episode, str(file)) for episode in episodes]
+        return [as_recorded_episode(each, str(file)) for each in recordings]
     except (LookupError, TypeError, AttributeError) as error:
         raise FormatError(f"{file}: its messages are damaged ({error!r}).") from None
 
@@ -240,20 +278,19 @@ def read_episodes(
     on_problem: Callable[[str], None] | None = None,
 ) -> list[RecordedEpisode]:
     """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
-    options: dict[str, Any] = {"on_problem": on_problem} if on_problem else {}
+    report = on_problem or raise_problem
 
-    def guarded(read: Callable[[], list[Any]]) -> list[Any]:
+    def guarded(read: Callable[[Any], list[Any]], path: StrPath) -> list[Any]:
         try:
-            return read()
+            return read(path)
         except FormatError as error:
-            if on_problem is None:
-                raise
-            on_problem(str(error))
+            report(str(error))
             return []
 
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = dict.fromkeys(
-        file for path in listed for file in guarded(functools.partial(log_files, path))
-    )
-    reads = (functools.partial(_episodes_in, f, **options) for f in files)
-    return [episode for read in reads for episode in guarded(read)]
+    kinds = {file: stored_format(file) for path in listed for file in guarded(log_files, path)}
+    own = (e for file in kinds if kinds[file] == FORMAT for e in guarded(_recordings_in, file))
+    logs = read_logs((file for file in kinds if not kinds[file]), report)
+    episodes = [*own, *(as_recorded_episode(episode, str(file)) for file, episode in logs)]
+    order = {str(file): number for number, file in enumerate(kinds)}
+    return sorted(episodes, key=lambda each: order.get(each.file, len(order)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from memgym_envs.harness.replay.compaction_report import compaction_sections, quoted
 from memgym_envs.harness.tables import Section, about_indexes, about_strategies, about_usage, table
 
 Rows = Sequence[Mapping[str, Any]]
@@ -32,15 +33,17 @@ def replay_report(results: Mapping[str, Any]) -> list[Section]:
     settings, sections = results["settings"], []
     for source in dict.fromkeys(row["env"] for row in results["rows"]):
         rows = [row for row in results["rows"] if row["env"] == source]
-        budget = f", budget={settings['budget']}" if any(row["budget"] for row in rows) else ""
+        budget = "".join([f", budget={row['budget']}" for row in rows if row["budget"]][-1:])
         sections.append(table(f"{source}{budget}", _FIGURES, rows, _notes(rows)))
         if settings["model"]:
             title = f"Actions of {settings['model']['name']} that differ from the recorded ones"
             sections.append(table(title, _DIVERGENCE, rows))
     episodes = results["episodes"]
+    sections += compaction_sections(episodes)
+    others = [e for e in episodes if not any("needed" in event for event in e["events"])]
     listings = {
-        "Evidence that was out of sight when it was used": _in_turn(episodes, _lost_evidence),
-        "What the agent itself dropped, riskiest first": _dropped(episodes),
+        "Evidence that was out of sight when it was used": _in_turn(others, _lost_evidence),
+        "What the agent itself dropped, riskiest first": _dropped(others),
         "Found": list(_found_texts(episodes, settings["step"])),
         "Left out": results["problems"],
     }
@@ -70,13 +73,9 @@ def _name(episode: Mapping[str, Any]) -> str:
     return f"{episode['strategy']}, {file} #{episode['number']} (task {episode['task_id']})"
 
 
-def _quoted(text: str) -> str:
-    return repr(text if len(text) <= 80 else f"{text[:77]}...")
-
-
 def _lost_evidence(episode: Mapping[str, Any]) -> list[str]:
     return [
-        f"{_name(episode)}: {_quoted(lost['text'])} of step {lost['seen_at']}, "
+        f"{_name(episode)}: {quoted(lost['text'])} of step {lost['seen_at']}, "
         f"used at step {lost['used_at']}"
         for lost in episode["lost"]
     ]
@@ -95,7 +94,7 @@ def _dropped(episodes: Rows) -> list[str]:
     events = [(e, event) for e in episodes if e["strategy"] == "recorded" for event in e["events"]]
     return [
         f"{_name(episode)}: step {event['step']}, P(SAFE) {event['p_safe']:.2f}, "
-        f"{event['messages']} messages, from {_quoted(event['quoted'][0])}"
+        f"{event['messages']} messages, from {quoted(event['quoted'][0])}"
         for episode, event in sorted(events, key=lambda each: each[1]["p_safe"])
     ]
 
@@ -104,7 +103,7 @@ def _found_texts(episodes: Rows, step: int | None) -> Iterator[str]:
     for number, text in enumerate(found["text"] for found in episodes[0]["found"]):
         holders = [episode for episode in episodes if episode["found"][number]["spans"]]
         if not holders:
-            yield f"{_quoted(text)} never entered the context of any episode."
+            yield f"{quoted(text)} never entered the context of any episode."
         for episode in holders:
             found = episode["found"][number]
             clauses = [
@@ -115,4 +114,4 @@ def _found_texts(episodes: Rows, step: int | None) -> Iterator[str]:
             if step is not None:
                 verdicts = {True: "visible at", False: "not visible at", None: "there is no"}
                 clauses.append(f"{verdicts[found['visible_at_step']]} step {step}")
-            yield f"{_name(episode)}: {_quoted(text)} {'; '.join(clauses)}"
+            yield f"{_name(episode)}: {quoted(text)} {'; '.join(clauses)}"

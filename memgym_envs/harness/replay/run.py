@@ -8,14 +8,16 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from memgym_envs import __version__, rm
 from memgym_envs.harness.bench.scores import total_usage
+from memgym_envs.harness.logs import atif, claude_code, codex, openhands
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
 from memgym_envs.harness.replay import timeline
+from memgym_envs.harness.replay.compactions import Aftermath
 from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Visibility
 from memgym_envs.harness.replay.divergence import Divergence, rates
 from memgym_envs.harness.replay.recorded_episodes import (
@@ -42,6 +44,7 @@ from memgym_envs.utils.stats import mean
 from memgym_envs.utils.stored_settings import as_stored
 
 DEFAULT_STRATEGIES = ("none", "window", "mask", "notes", "summary", "bm25")
+_CODING_AGENTS = (claude_code.NAME, codex.NAME, openhands.NAME, atif.NAME)
 _JOBS_WORTH_PROCESSES = 200
 _QUOTED_MESSAGES, _QUOTED_LENGTH = 8, 160
 
@@ -54,8 +57,8 @@ class ReplaySettings(RunSettings):
         paths: Agent logs or recordings: files or folders.
         strategies: As in `compare`, and "recorded" for the agent's own memory. The default is
             none, window, mask, notes, summary and bm25, after "recorded" where the logs show it.
-            With `find` it is "recorded" alone.
-        budget: Context tokens.
+            With `find`, and for the history of an agent that compacts, it is "recorded" alone.
+        budget: Context tokens. The default is a log's own context size, or else 4,000.
         out: The folder for the results. Without one, nothing is written.
         find: Texts for which to report when they entered the context and when they left.
         step: With `find`, also report whether each was visible after this step.
@@ -70,7 +73,7 @@ class ReplaySettings(RunSettings):
 
     paths: Sequence[StrPath] | StrPath
     strategies: Iterable[Any] | Mapping[str, Any] | None = None
-    budget: int = DEFAULT_BUDGET
+    budget: int | None = None
     out: StrPath | None = None
     _: KW_ONLY
     find: Sequence[str] | str = ()
@@ -92,11 +95,17 @@ class ReplaySettings(RunSettings):
         return [self.find] if isinstance(self.find, str) else list(self.find)
 
 
+class _Limit(NamedTuple):
+    own: int | None  # the log's context size
+    budget: int
+    room: int  # what a strategy may fill of it
+
+
 @dataclass(frozen=True)
 class _Replayer:
     """It holds only what can be sent to another process."""
 
-    budget: int
+    budget: int | None
     strategies: Mapping[str, Any]
     tokenizer: Any
     scorer: rm.Scorer
@@ -110,27 +119,43 @@ class _Replayer:
         """An episode under each strategy, or why that could not be played."""
         number, recorded = job
         count = functools.cache(token_counter(self.tokenizer))  # they all count the same texts
+        limit = self._limit(recorded, count)
         outcomes: list[dict[str, Any] | str] = []
         for name in self.strategies:
             try:
-                outcomes.append(self._episode(recorded, number, name, count))
+                outcomes.append(self._episode(recorded, number, name, count, limit))
             except (BudgetTooSmall, ModelError) as error:
                 outcomes.append(f"{recorded.file}, task {recorded.task}: {error}")
         return outcomes
 
+    def _limit(self, recorded: RecordedEpisode, count: Count) -> _Limit:
+        """A log lacks part of each prompt, so strategies get the room that it shows in use."""
+        stated = recorded.history.context_size if recorded.history else 0
+        has_own = not recorded.recording and bool(stated or "recorded" in self.strategies)
+        largest, has_compacted = 0, False
+        for frame in recorded.as_recorded(count) if has_own else ():
+            largest, has_compacted = max(largest, frame.tokens), has_compacted or bool(frame.losses)
+        own = stated or (largest if has_compacted else None)
+        if self.budget or not own:
+            return _Limit(own, self.budget or DEFAULT_BUDGET, self.budget or DEFAULT_BUDGET)
+        room = largest if has_compacted else max(own, largest)
+        return _Limit(own, own, max(room, recorded.least_budget(count)))
+
     def _setup(
-        self, recorded: RecordedEpisode, number: int, name: str
+        self, recorded: RecordedEpisode, number: int, name: str, limit: _Limit
     ) -> tuple[ModelRoles, Strategy | None, int]:
         models = self.models.branch(recorded.task, number, name)
         strategy = None if name == "recorded" else models.strategy(self.strategies[name])
-        return models, strategy, FULL_BUDGET if parse_name(name).is_full else self.budget
+        return models, strategy, FULL_BUDGET if parse_name(name).is_full else limit.room
 
-    def timeline_of(self, recorded: RecordedEpisode, number: int, name: str) -> timeline.Timeline:
+    def timeline_of(self, recorded: RecordedEpisode, played: dict[str, Any]) -> timeline.Timeline:
         """Played again, with any model's replies from the cache."""
-        _, strategy, budget = self._setup(recorded, number, name)
-        count, about = token_counter(self.tokenizer), {"number": number, "strategy": name}
-        if not strategy:
-            return timeline.build(recorded, self.scorer, count, **about)
+        number, name, count = played["number"], played["strategy"], token_counter(self.tokenizer)
+        about = {"number": number, "strategy": name}
+        if name == "recorded":
+            return timeline.build(recorded, self.scorer, count, played["events"], **about)
+        _, strategy, budget = self._setup(recorded, number, name, self._limit(recorded, count))
+        assert strategy
         frames, about["budget"] = (
             recorded.under(strategy, budget, count),
             None if parse_name(name).is_full else budget,
@@ -138,9 +163,9 @@ class _Replayer:
         return timeline.from_frames(recorded, frames, self.scorer, **about)
 
     def _episode(
-        self, recorded: RecordedEpisode, number: int, name: str, count: Count
+        self, recorded: RecordedEpisode, number: int, name: str, count: Count, limit: _Limit
     ) -> dict[str, Any]:
-        models, strategy, budget = self._setup(recorded, number, name)
+        models, strategy, budget = self._setup(recorded, number, name, limit)
         frames = (
             recorded.under(strategy, budget, count) if strategy else recorded.as_recorded(count)
         )
@@ -150,12 +175,16 @@ class _Replayer:
         judges = [Divergence(recorded, models.reasoner, *options)] if models.reasoner else []
         watchers: list[Any] = [evidence, repeats, *searches, *judges]
         sizes, events, tally = [], [], Refusals()
+        aftermath = None if strategy or recorded.recording else Aftermath(recorded, count)
         for frame in frames:
             sizes.append(frame.tokens)
             tally.add(frame.results)
             for watcher in watchers:
                 watcher.see(frame)
-            events += [self._event(frame.step, loss) for loss in frame.losses]
+            here = [self._event(frame.step, loss, count, bool(aftermath)) for loss in frame.losses]
+            if aftermath:
+                aftermath.see(frame, here)
+            events += here
         added = (sum(message_tokens(m, count) for m in step) for step in recorded.steps[1:])
         whole = (
             sizes
@@ -168,7 +197,9 @@ class _Replayer:
             "task_id": recorded.task,
             "number": number,
             "strategy": name,
+            "budget": None if name == "full" else limit.own if name == "recorded" else limit.budget,
             "steps": len(sizes) - 1,
+            "calls": sum(len(m.get("tool_calls", ())) for step in recorded.steps for m in step),
             "tokens": sum(sizes),
             "full_tokens": sum(whole),
             "writer_tokens": models.writer_tokens,
@@ -185,10 +216,14 @@ class _Replayer:
             "usage": models.usage,
         }
 
-    def _event(self, step: int, loss: ReplayEvent) -> dict[str, Any]:
-        [p_safe] = self.scorer.score([(loss.before, loss.after)])
+    def _event(self, step: int, loss: ReplayEvent, count: Count, is_own: bool) -> dict[str, Any]:
         quoted = [text_of(each)[:_QUOTED_LENGTH] for each in loss.lost[:_QUOTED_MESSAGES]]
-        event = {"step": step, "kind": loss.kind, "cause": loss.cause, "p_safe": float(p_safe)}
+        event = {"step": step, "kind": loss.kind, "cause": loss.cause}
+        event |= timeline.judged(self.scorer, loss, is_own)
+        if is_own:
+            sides = {"tokens_before": loss.before, "tokens_after": loss.after}
+            event |= {k: sum(message_tokens(m, count) for m in side) for k, side in sides.items()}
+            event |= {"trigger": loss.trigger, "logged_tokens": loss.logged_tokens or None}
         return event | {"messages": len(loss.lost), "quoted": quoted}
 
     def _found(self, search: Visibility, frames: int) -> dict[str, Any]:
@@ -218,7 +253,9 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
         models.strategy(named[name])  # fail before any work
     problems: list[str] = []
     recorded = read_episodes(paths, problems.append)
-    if not settings.strategies and any(each.sent or each.recording for each in recorded):
+    if not settings.strategies and any(map(_is_history, recorded)):
+        named = {"recorded": "recorded"}
+    elif not settings.strategies and any(each.sent or each.recording for each in recorded):
         named = {"recorded": "recorded"} | named
     judge = rm.load(settings.scorer)
     replayer = _Replayer(budget, named, tokenizer, judge, models, find, settings.step, ask, control)
@@ -256,6 +293,8 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
         scored = len(episodes)
         if output:
             output.require_scored(scored, "")
+        budgets = {each["budget"] for each in episodes} - {None}
+        stored["budget"] = budget or (DEFAULT_BUDGET if budgets <= {DEFAULT_BUDGET} else None)
         groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for episode in episodes:
             groups.setdefault((episode["env"], episode["strategy"]), []).append(episode)
@@ -264,14 +303,14 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
             "version": 1,
             "settings": as_stored(stored),
             "versions": versions(),
-            "rows": [_row(group, budget) for group in groups.values()],
+            "rows": [_row(group) for group in groups.values()],
             "usage": total_usage(episodes),
             "problems": redacted(problems),
             "episodes": episodes,
         }
         if output:
             timelines = [
-                replayer.timeline_of(recorded[e["number"]], e["number"], e["strategy"])
+                replayer.timeline_of(recorded[e["number"]], e)
                 for e in _worst(episodes, settings.sample)
             ]
             record = {"format": timeline.FORMAT, "version": timeline.VERSION, "stories": timelines}
@@ -282,6 +321,12 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
     return results
 
 
+def _is_history(recorded: RecordedEpisode) -> bool:
+    """Of an agent that compacts by itself."""
+    history = recorded.history
+    return bool(history and (history.compactions or recorded.source in _CODING_AGENTS))
+
+
 def _worst(episodes: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
     """Those of the logs that lost most evidence, and then had most events."""
     harm = Counter[int]()
@@ -290,7 +335,7 @@ def _worst(episodes: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
     return [each for n, _ in harm.most_common(count) for each in episodes if each["number"] == n]
 
 
-def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
+def _row(episodes: list[dict[str, Any]]) -> dict[str, Any]:
     def total(name: str) -> int:
         return sum(episode.get(name, 0) for episode in episodes)
 
@@ -301,13 +346,13 @@ def _row(episodes: list[dict[str, Any]], budget: int) -> dict[str, Any]:
     sizes = ("steps", "tokens", "full_tokens", "writer_tokens", "index_tokens")
     return {
         **{name: first.get(name) for name in ("env", "strategy", "writer", "embedder")},
-        "budget": None if first["strategy"] in ("full", "recorded") else budget,
+        "budget": max(episode["budget"] or 0 for episode in episodes) or None,
         "memory_budget": max(episode["memory_budget"] for episode in episodes),
         "episodes": len(episodes),
         **{name: total(name) / len(episodes) for name in sizes},
-        "compression": total("full_tokens") / (total("tokens") + total("writer_tokens")),
+        "compression": total("full_tokens") / (total("tokens") + total("writer_tokens") or 1),
         "events": len(listed("events")) / len(episodes),
-        "p_safe": mean(event["p_safe"] for event in listed("events")),
+        "p_safe": mean(e["p_safe"] for e in listed("events") if e["p_safe"] is not None),
         "evidence_used": used,
         "evidence_visible": 1 - len(listed("lost")) / used if used else None,
         "episodes_intact": mean(not episode["lost"] for episode in episodes),

@@ -7,7 +7,7 @@ from typing import Any
 
 from memgym_envs import rm
 from memgym_envs.harness.replay.diagnosis import commands_in, values_in
-from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, ReplayEvent
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
@@ -38,12 +38,12 @@ class _Needs:
     def lost(self, step: int, gone: str, shown: str) -> dict[str, Fact]:
         """Each by the words in which the step showed it."""
         facts = (each for each, until in self._facts.items() if until >= step)
-        values = (Fact("", (v,), "") for v in values_in(gone) if self._values.get(v, -1) >= step)
+        values = (v for v in values_in(gone) if self._values.get(v, -1) >= step)
         return {
             fact.wording_in(gone): fact
-            for fact in itertools.chain(facts, values)
+            for fact in facts
             if fact.visible_in(gone) and not fact.visible_in(shown)
-        }
+        } | {value: Fact("", (value,), "") for value in values if value not in shown}
 
 
 def _units(text: str) -> int:
@@ -110,13 +110,25 @@ class _Builder:
         return entry | {"texts": list(self._ids), "steps": self.steps}
 
 
+def judged(scorer: rm.Scorer, loss: ReplayEvent, with_reasons: bool) -> dict[str, Any]:
+    if not loss.can_be_judged:
+        return {"p_safe": None}
+    return _judged(scorer, (loss.before, loss.after), ["condense"] * with_reasons)
+
+
 def from_frames(
-    recorded: RecordedEpisode, frames: Iterable[Frame], scorer: rm.Scorer, **about: Any
+    recorded: RecordedEpisode,
+    frames: Iterable[Frame],
+    scorer: rm.Scorer,
+    verdicts: Iterable[Mapping[str, Any]] = (),
+    **about: Any,
 ) -> Timeline:
-    builder = _Builder(recorded)
+    """`verdicts` are the events as they were already judged, in order."""
+    builder, known = _Builder(recorded), iter(verdicts)
     for frame, own in zip(frames, recorded.steps, strict=True):
         events = [
-            loss._asdict() | _judged(scorer, (loss.before, loss.after), [loss.kind])
+            {"kind": loss.kind, "cause": loss.cause}
+            | dict(next(known, None) or judged(scorer, loss, loss.kind in ("condense", "recorded")))
             for loss in frame.losses
         ]
         builder.add(frame, own, events)
@@ -132,11 +144,15 @@ def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
 
 
 def build(
-    recorded: RecordedEpisode, scorer: rm.Scorer, count: Callable[[str], int], **about: Any
+    recorded: RecordedEpisode,
+    scorer: rm.Scorer,
+    count: Callable[[str], int],
+    verdicts: Iterable[Mapping[str, Any]] = (),
+    **about: Any,
 ) -> Timeline:
-    """As it happened. A recording's events are its own, and a log's are found by comparing."""
+    """As it happened. A recording's events are its own, and a log's are judged here."""
     if not (recording := recorded.recording):
-        return from_frames(recorded, recorded.as_recorded(count), scorer, **about)
+        return from_frames(recorded, recorded.as_recorded(count), scorer, verdicts, **about)
     builder, events = _Builder(recorded), _events_by_step(recording)
     unscored = [step for step, own in events.items() if "p_safe" not in own[0]]
     to_score = set(unscored[:: len(unscored) // MOST_SCORED + 1])

@@ -1,0 +1,117 @@
+"""The part of a replay's report that lists an agent's own compactions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memgym_envs.harness.tables import Section, table
+
+Entry = Mapping[str, Any]
+
+_IN_TERMINAL, _IN_DETAIL = 5, 200  # compactions, the costliest first. The JSON has them all
+_SHOWN = {"needed": 8, "read_again": 6, "distorted": 3, "lost": 3}
+_COLUMNS = {
+    "log": ("log", "{}"),
+    "step": ("step", "{}"),
+    "tokens": ("tokens", "{}"),
+    "p_safe": ("P(SAFE)", "{:.2f}"),
+    "needed": ("needed later", "{}"),
+    "distorted": ("distorted", "{}"),
+    "read_again": ("tokens read again", "{:,}"),
+}
+_MOST_ROWS = 40
+
+
+def quoted(text: str, length: int = 80) -> str:
+    return repr(text if len(text) <= length else f"{text[: length - 3]}...")
+
+
+def compaction_sections(episodes: Sequence[Entry]) -> list[Section]:
+    own = [each for each in episodes if each["strategy"] == "recorded"]
+    found = [(each, event) for each in own for event in each["events"] if "needed" in event]
+    if not found:
+        is_alone = len(own) == len(episodes) and not any(e["events"] or e["found"] for e in own)
+        hint = "To see what a smaller context would lose, add --strategy summary --budget 30000."
+        return [Section("No compaction is in these logs", notes=[hint])] * is_alone
+    rows = [_row(*each) for each in found]
+    is_brief = len(rows) <= _MOST_ROWS
+    sections = [table("Compactions", _COLUMNS, rows)._replace(brief=is_brief)]
+    ranked = sorted(found, key=lambda each: _cost(each[1]), reverse=True)
+    for rank, (episode, event) in enumerate(ranked[:_IN_DETAIL]):
+        title = f"{_log(episode)}, compaction after step {event['step']}"
+        sections.append(Section(title, notes=list(_story(event)), brief=rank < _IN_TERMINAL))
+    if len(found) > _IN_TERMINAL:
+        note = (
+            "Those that cost most come first. results.md has the table of all, and more accounts."
+        )
+        sections.insert(1, Section(f"{len(found):,} compactions", notes=[note]))
+    return sections
+
+
+def _log(episode: Entry) -> str:
+    file, task = Path(episode["file"]), episode["task_id"]
+    return task if task.startswith(file.name.partition(".")[0]) else f"{file.name} ({task})"
+
+
+def _reasons(event: Entry, kind: str) -> list[Entry]:
+    return list(event.get("explanation", {}).get(kind, ()))
+
+
+def _cost(event: Entry) -> tuple[int, int, float]:
+    again = sum(each["tokens"] for each in event["read_again"])
+    return again, len(event["needed"]), -(event["p_safe"] or 0)
+
+
+def _row(episode: Entry, event: Entry) -> dict[str, Any]:
+    name = _log(episode)
+    return {
+        "log": name if len(name) <= 24 else f"{name[:10]}...{name[-11:]}",
+        "step": event["step"],
+        "tokens": f"{event['tokens_before']:,} to {event['tokens_after']:,}",
+        "p_safe": event["p_safe"],
+        "needed": len(event["needed"]),
+        "distorted": len(_reasons(event, "distorted")) if "explanation" in event else None,
+        "read_again": _cost(event)[0],
+    }
+
+
+def _some(kind: str, lines: list[str]) -> list[str]:
+    more = len(lines) - _SHOWN[kind]
+    return lines[: _SHOWN[kind]] + [f"... and {more} more, in results.json"] * (more > 0)
+
+
+def _needed(each: Entry) -> str:
+    back = "out of sight" if each["back_at"] is None else f"seen again at step {each['back_at']}"
+    source = f", from {quoted(each['line'])}" * (each["line"] != each["text"])
+    return f"Needed: {quoted(each['text'])}{source}. Used at step {each['used_at']}, {back}."
+
+
+def _distorted(each: Entry) -> str:
+    source = "".join(f" The log had {quoted(line, 120)}." for line in each["sources"][:1])
+    used = f" A call used it at step {each['used_at']}." if "used_at" in each else ""
+    return f"Distorted (risk {each['risk']:.2f}): {quoted(each['text'], 120)}.{source}{used}"
+
+
+def _story(event: Entry) -> Iterator[str]:
+    about = [event["trigger"]] * bool(event["trigger"])
+    if event["logged_tokens"]:
+        about.append(f"at {event['logged_tokens']:,} tokens by the agent's count")
+    yield f"It dropped {event['messages']} messages" + f" ({', '.join(about)})" * bool(about) + "."
+    if not event["tokens_before"]:
+        yield "What came before it is not in this file."
+    elif event["p_safe"] is None:
+        yield "The log does not show its summary, which may have held what is listed as needed."
+    # A long value is the least likely to have been thought of anew.
+    needed = sorted(event["needed"], key=lambda each: -len(each["text"]))
+    yield from _some("needed", list(map(_needed, needed)))
+    again = sorted(event["read_again"], key=lambda each: -each["tokens"])
+    lines = [f"Read again at step {e['step']}, {e['tokens']:,} tokens: {e['call']}" for e in again]
+    yield from _some("read_again", lines)
+    if event["messages"] and not (needed or again):
+        yield "No later call used or read again what it dropped."
+    distorted = sorted(_reasons(event, "distorted"), key=lambda each: "used_at" not in each)
+    yield from _some("distorted", list(map(_distorted, distorted)))
+    lost = _reasons(event, "lost")
+    yield from _some(
+        "lost", [f"Lost (risk {e['risk']:.2f}): {quoted(e['text'], 120)}" for e in lost]
+    )

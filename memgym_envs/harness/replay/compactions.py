@@ -1,0 +1,134 @@
+"""What came of an agent's own compactions: what it needed afterwards, and what it read again."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from memgym_envs.harness.replay.diagnosis import canonical, commands_in
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, ReplayEvent
+from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
+from memgym_envs.memory_spaces.messages import Message, calls_of, text_of
+from memgym_envs.memory_spaces.tokens import Count
+
+_QUOTED = 160
+_LINE_NUMBER = re.compile(r"(?m)^ *\d+(?:[→\t:|]| {2})")
+_LEAST_SHARE, _LEAST_CHARACTERS = 0.5, 60  # of an answer that was read before
+_SHORTEST_LINE = 8
+
+
+class _Dropped(NamedTuple):
+    event: dict[str, Any]
+    text: str  # of the latest message that had it
+    is_own: bool  # the agent wrote it before anything showed it
+
+
+def _plain(message: Message) -> str:
+    """Without what differs from one reading of a file to the next."""
+    text = text_of(message)
+    if "tool_calls" in message or text[:1] in "[{":
+        text = text.replace("\\n", "\n").replace('\\"', '"').replace("\\t", "\t")
+    return _LINE_NUMBER.sub("", text)
+
+
+def _lines(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE]
+
+
+def _around(value: str, text: str) -> str:
+    found = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
+    at = found.start() if found else max(text.find(value), 0)
+    start = max(text.rfind("\n", 0, at) + 1, at - _QUOTED // 2)
+    return text[start : start + _QUOTED].partition("\n")[0].strip()
+
+
+def _exchanges(step: list[Message]) -> Iterator[tuple[str, Message]]:
+    """Each answer, with the call or the command that asked for it."""
+    action = step[0]
+    ids = (call["id"] for call in action.get("tool_calls", ()))
+    calls = [f"{name} {canonical(text)}" for name, text in calls_of(action)]
+    by_id = dict(zip(ids, calls, strict=True))
+    for answer in step[1:]:
+        if calls and answer["role"] == "tool":
+            yield by_id.get(answer["tool_call_id"], calls[0]), answer
+        elif not calls and (command := canonical(commands_in(action))):
+            yield command, answer
+
+
+class Aftermath:
+    """Watches the frames of `recorded`, and adds to each event what the later steps show.
+
+    A value is `needed` if a call uses it while no prompt since the event held it, or after an
+    answer brought it back. An answer is `read_again` if most of it is lines that the event dropped.
+    """
+
+    def __init__(self, recorded: RecordedEpisode, count: Count) -> None:
+        self._steps, self._count = recorded.steps, count
+        self._values: dict[str, _Dropped] = {}
+        self._back: dict[str, int] = {}  # of those, the step that showed each again
+        self._lines: dict[str, dict[str, Any]] = {}
+        self._calls: set[str] = set()
+        self._distorted: dict[str, dict[str, Any]] = {}  # by a value that its sources lack
+
+    def see(self, frame: Frame, events: list[dict[str, Any]]) -> None:
+        step = self._steps[frame.step]
+        if frame.step and step and step[0]["role"] == "assistant":
+            self._use(step, frame.step)
+            for call, answer in _exchanges(step):
+                if self._lines:
+                    self._read(call, answer, frame.step)
+                self._calls.add(call)
+        for loss, event in zip(frame.losses, events, strict=True):
+            self._drop(loss, event)
+
+    def _drop(self, loss: ReplayEvent, event: dict[str, Any]) -> None:
+        event |= {"needed": [], "read_again": []}
+        own: dict[str, bool] = {}
+        for message in loss.lost:
+            for value in literals(text := _plain(message)):
+                is_own = own.setdefault(value, message["role"] == "assistant")
+                self._values[value] = _Dropped(event, text, is_own)
+            self._lines |= dict.fromkeys(_lines(text), event)
+        for text in map(_plain, loss.after):
+            for value in literals(text):
+                self._values.pop(value, None)
+            for line in _lines(text):
+                self._lines.pop(line, None)
+        self._back = {
+            value: step
+            for value, step in self._back.items()
+            if value in self._values and self._values[value].event is not event
+        }
+        for each in event.get("explanation", {}).get("distorted", ()):
+            new = literals(each["text"]).keys() - literals("\n".join(each["sources"])).keys()
+            self._distorted |= dict.fromkeys(new, each)
+
+    def _use(self, step: list[Message], number: int) -> None:
+        if not (self._values or self._distorted):
+            return
+        for value, shape in literals(commands_in(step[0])).items():
+            if statement := self._distorted.pop(value, None):
+                statement.setdefault("used_at", number)
+            if not (dropped := self._values.pop(value, None)):
+                continue
+            back = self._back.pop(value, None)
+            # What a model thought of once, or can guess, counts only if it had to look it up.
+            is_guessable = dropped.is_own or shape not in VALUE_SHAPES
+            if len(value) > 2 and (back is not None or not is_guessable):
+                found = {"text": value, "line": _around(value, dropped.text)}
+                dropped.event["needed"].append(found | {"used_at": number, "back_at": back})
+        for answer in step[1:]:
+            for value in self._values.keys() & literals(_plain(answer)):
+                self._back.setdefault(value, number)
+
+    def _read(self, call: str, answer: Message, number: int) -> None:
+        lines = set(_lines(_plain(answer)))
+        known = {line: self._lines.pop(line) for line in sorted(lines) if line in self._lines}
+        size, whole = sum(map(len, known)), sum(map(len, lines))
+        is_enough = size >= _LEAST_CHARACTERS or call in self._calls
+        if known and is_enough and size >= _LEAST_SHARE * whole:
+            events = {id(each): each for each in known.values()}
+            [(most, _)] = Counter(map(id, known.values())).most_common(1)
+            tokens = round(self._count(answer["content"]) * size / whole)
+            found = {"step": number, "call": call[:_QUOTED], "tokens": tokens}
+            events[most]["read_again"].append(found)
