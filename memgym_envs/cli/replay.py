@@ -1,5 +1,6 @@
 """`memgym replay`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -55,6 +56,7 @@ def replay(
     cache: model_flags.Cache = None,
 ) -> None:
     """Show what an agent's compactions lost, or what other strategies would lose."""
+    gc.set_threshold(100_000)  # a long log makes millions of objects, and hardly any cycles
     spending, place = Spending(cap), out or DefaultPath("runs/replay")
     load = model_flags.loader(
         base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending

@@ -44,9 +44,10 @@ _MOST_NAMED = 3  # of a file's broken episodes
 def read(
     records: PlacedRecords, path: Path, on_problem: Callable[[str], None]
 ) -> list[LoggedEpisode]:
-    items = [fields(record) for _, record in records]
-    is_nested = any(isinstance(each.get(key), list) for each in items for key in _FORMATS)
-    if not is_nested and any(role_of(unwrapped(each)) for each in items):
+    is_nested = any(
+        isinstance(each.get(key), list) for _, each in _runs(records) for key in _FORMATS
+    )
+    if not is_nested and any(role_of(unwrapped(each)) for _, each in records):
         messages = joined([m for place, record in records for m in chat_form(record, place)])
         return [LoggedEpisode(path.stem, "chat", messages)]
     episodes, requests, problems = [], [], []

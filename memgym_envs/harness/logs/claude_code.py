@@ -66,7 +66,6 @@ class _Transcript:
         self._marks: dict[Any, tuple[Any, AgentHistory, ContextMark]] = {}  # by line
         self._held: dict[Any, tuple[Any, list[Message]]] = {}  # by line: as logged, and as held
         self._is_chained = False  # whether lines name their parents
-        self._prompts = 0
         self._kept: list[Message] = []  # by a compaction, to follow its summary
         self._awaiting: AgentHistory | None = None  # whose summary comes next
 
@@ -138,9 +137,7 @@ class _Transcript:
             _, owner, mark = self._marks[line["parentuuid"]]
             if owner is thread and mark.steps < len(thread.steps):  # the user went back
                 thread.replace(mark.context[: mark.length])
-        self._prompts += is_prompt and not line.get("ismeta") and not line.get("issidechain")
-        reply = message.get("id") or line.get("requestid")
-        return thread.add(messages, reply and (reply, self._prompts))
+        return thread.add(messages, message.get("id") or line.get("requestid"))
 
     def _system(self, line: Fields, thread: AgentHistory) -> list[Message]:
         kind = word(line.get("subtype"))

@@ -143,6 +143,11 @@ class AgentHistory:
         replies = (each for each in reversed(prompt) if each["role"] == "assistant")
         return any(_reply_key(each) == latest for each in replies)
 
+    def replies_in(self, messages: Sequence[Message]) -> int:
+        """How many of its replies these hold."""
+        keys = {_reply_key(each) for each in messages if each["role"] == "assistant"}
+        return sum(_reply_key(step[0]) in keys for step in self.steps[1:])
+
     def episode(self, task: str, format: str, tools: Tools = ()) -> "LoggedEpisode":
         messages = [message for step in self.steps for message in step]
         return LoggedEpisode(task, format, messages, tools, None, self)

@@ -119,7 +119,8 @@ class _Sample:
 
     def _chosen(self, threads: list[AgentHistory]) -> list[LoggedEpisode]:
         """The sample's own conversation, and its subagents'. A grader's lone call is left out."""
-        main = next((each for each in threads if each.is_continued_by(self._messages)), None)
+        shared = {id(each): each.replies_in(self._messages) for each in threads}
+        main = max((e for e in threads if shared[id(e)]), key=lambda e: shared[id(e)], default=None)
         others = [each for each in threads if each is not main and len(each.steps) > 2]
         if main and main.compactions:
             self._answer(main)

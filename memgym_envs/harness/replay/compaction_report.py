@@ -57,9 +57,9 @@ def _reasons(event: Entry, kind: str) -> list[Entry]:
     return list(event.get("explanation", {}).get(kind, ()))
 
 
-def _cost(event: Entry) -> tuple[int, int, float]:
+def _cost(event: Entry) -> tuple[int, int, int, float]:
     again = sum(each["tokens"] for each in event["read_again"])
-    return again, len(event["needed"]), -(event["p_safe"] or 0)
+    return len(event["misquoted"]), again, len(event["needed"]), -(event["p_safe"] or 0)
 
 
 def _row(episode: Entry, event: Entry) -> dict[str, Any]:
@@ -70,8 +70,8 @@ def _row(episode: Entry, event: Entry) -> dict[str, Any]:
         "tokens": f"{event['tokens_before']:,} to {event['tokens_after']:,}",
         "p_safe": event["p_safe"],
         "needed": len(event["needed"]),
-        "distorted": len(_reasons(event, "distorted")) if "explanation" in event else None,
-        "read_again": _cost(event)[0],
+        "distorted": None if event["p_safe"] is None else len(_distortions(event)),
+        "read_again": _cost(event)[1],
     }
 
 
@@ -86,10 +86,20 @@ def _needed(each: Entry) -> str:
     return f"Needed: {quoted(each['text'])}{source}. Used at step {each['used_at']}, {back}."
 
 
-def _distorted(each: Entry) -> str:
-    source = "".join(f" The log had {quoted(line, 120)}." for line in each["sources"][:1])
-    used = f" A call used it at step {each['used_at']}." if "used_at" in each else ""
-    return f"Distorted (risk {each['risk']:.2f}): {quoted(each['text'], 120)}.{source}{used}"
+def _distortions(event: Entry) -> list[str]:
+    """Those that a call acted on, and then the scorer's others."""
+    lines = [
+        f"Distorted: {quoted(each['line'], 120)}. The log had {quoted(each['source'], 120)}. "
+        f"A call used {quoted(each['text'])} at step {each['used_at']}."
+        for each in event["misquoted"]
+    ]
+    for each in _reasons(event, "distorted"):
+        if not any(other["text"] in each["text"] for other in event["misquoted"]):
+            source = "".join(f" The log had {quoted(line, 120)}." for line in each["sources"][:1])
+            lines.append(
+                f"Distorted (risk {each['risk']:.2f}): {quoted(each['text'], 120)}.{source}"
+            )
+    return lines
 
 
 def _story(event: Entry) -> Iterator[str]:
@@ -107,10 +117,9 @@ def _story(event: Entry) -> Iterator[str]:
     again = sorted(event["read_again"], key=lambda each: -each["tokens"])
     lines = [f"Read again at step {e['step']}, {e['tokens']:,} tokens: {e['call']}" for e in again]
     yield from _some("read_again", lines)
-    if event["messages"] and not (needed or again):
+    if event["messages"] and not (needed or again or event["misquoted"]):
         yield "No later call used or read again what it dropped."
-    distorted = sorted(_reasons(event, "distorted"), key=lambda each: "used_at" not in each)
-    yield from _some("distorted", list(map(_distorted, distorted)))
+    yield from _some("distorted", _distortions(event))
     lost = _reasons(event, "lost")
     yield from _some(
         "lost", [f"Lost (risk {e['risk']:.2f}): {quoted(e['text'], 120)}" for e in lost]

@@ -1,20 +1,23 @@
 """What came of an agent's own compactions: what it needed afterwards, and what it read again."""
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from memgym_envs.harness.replay.diagnosis import canonical, commands_in
+from memgym_envs.harness.replay.diagnosis import canonical, commands_in, without_line_numbers
 from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, ReplayEvent
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import Message, calls_of, text_of
+from memgym_envs.memory_spaces.strategies.extraction import words
 from memgym_envs.memory_spaces.tokens import Count
 
 _QUOTED = 160
-_LINE_NUMBER = re.compile(r"(?m)^ *\d+(?:[→\t:|]| {2})")
 _LEAST_SHARE, _LEAST_CHARACTERS = 0.5, 60  # of an answer that was read before
 _SHORTEST_LINE = 8
+_EXACT = VALUE_SHAPES - {"file"}  # a summary may well name a file that is yet to be written
+_MOST_RIVALS, _LIKENESS = 8, 0.5
 
 
 class _Dropped(NamedTuple):
@@ -28,7 +31,7 @@ def _plain(message: Message) -> str:
     text = text_of(message)
     if "tool_calls" in message or text[:1] in "[{":
         text = text.replace("\\n", "\n").replace('\\"', '"').replace("\\t", "\t")
-    return _LINE_NUMBER.sub("", text)
+    return without_line_numbers(text)
 
 
 def _lines(text: str) -> list[str]:
@@ -59,7 +62,8 @@ class Aftermath:
     """Watches the frames of `recorded`, and adds to each event what the later steps show.
 
     A value is `needed` if a call uses it while no prompt since the event held it, or after an
-    answer brought it back. An answer is `read_again` if most of it is lines that the event dropped.
+    answer brought it back. It is `misquoted` if a call uses a summary's wrong copy of it.
+    An answer is `read_again` if most of it is lines that the event dropped.
     """
 
     def __init__(self, recorded: RecordedEpisode, count: Count) -> None:
@@ -68,7 +72,7 @@ class Aftermath:
         self._back: dict[str, int] = {}  # of those, the step that showed each again
         self._lines: dict[str, dict[str, Any]] = {}
         self._calls: set[str] = set()
-        self._distorted: dict[str, dict[str, Any]] = {}  # by a value that its sources lack
+        self._novel: dict[str, _Dropped] = {}  # values that a summary was the first to have
 
     def see(self, frame: Frame, events: list[dict[str, Any]]) -> None:
         step = self._steps[frame.step]
@@ -82,7 +86,7 @@ class Aftermath:
             self._drop(loss, event)
 
     def _drop(self, loss: ReplayEvent, event: dict[str, Any]) -> None:
-        event |= {"needed": [], "read_again": []}
+        event |= {"needed": [], "misquoted": [], "read_again": []}
         own: dict[str, bool] = {}
         for message in loss.lost:
             for value in literals(text := _plain(message)):
@@ -99,16 +103,30 @@ class Aftermath:
             for value, step in self._back.items()
             if value in self._values and self._values[value].event is not event
         }
-        for each in event.get("explanation", {}).get("distorted", ()):
-            new = literals(each["text"]).keys() - literals("\n".join(each["sources"])).keys()
-            self._distorted |= dict.fromkeys(new, each)
+        old = set(map(text_of, loss.before))
+        known = set[str]().union(*(literals(_plain(each)) for each in loss.before))
+        for text in (text for text in map(text_of, loss.after) if text not in old):
+            new = (v for v, shape in literals(text).items() if shape in _EXACT and v not in known)
+            self._novel |= dict.fromkeys(new, _Dropped(event, text, True))
+
+    def _check(self, value: str, novel: _Dropped, number: int) -> None:
+        """A summary's new value misquotes a dropped one that is like it, in a line that is too."""
+        line = _around(value, novel.text)
+        rivals = [v for v, each in self._values.items() if each.event is novel.event]
+        for rival in difflib.get_close_matches(value, rivals, _MOST_RIVALS, _LIKENESS):
+            source = _around(rival, self._values[rival].text)
+            shared = {*words(line)} & {*words(source)} - {*words(value), *words(rival)}
+            if shared and literals(rival).get(rival) == literals(value).get(value):
+                found = {"text": value, "line": line, "source": source, "used_at": number}
+                novel.event["misquoted"].append(found)
+                return
 
     def _use(self, step: list[Message], number: int) -> None:
-        if not (self._values or self._distorted):
+        if not (self._values or self._novel):
             return
         for value, shape in literals(commands_in(step[0])).items():
-            if statement := self._distorted.pop(value, None):
-                statement.setdefault("used_at", number)
+            if novel := self._novel.pop(value, None):
+                self._check(value, novel, number)
             if not (dropped := self._values.pop(value, None)):
                 continue
             back = self._back.pop(value, None)

@@ -22,6 +22,7 @@ from memgym_envs.memory_spaces.strategies.extraction import words
 _STEP_NUMBERS = re.compile(r"\[(step|summary of steps?|recalled at step) [\d-]+\]")
 _COMMAND_TAG = re.compile(r"<(\w{0,30}(command|call|bash|execute)\w{0,30}>|(?=function=|invoke ))")
 _REACT = re.compile(r"(?ms)^Action(?: \d+)?:(.*)")
+_LINE_NUMBER = re.compile(r"(?m)^ *(\d{1,6})(?:→|\t)")
 _SENTENCE = re.compile(r"(?:[^\n.!?]|\.(?=\w))+[.!?]?")
 
 
@@ -29,6 +30,13 @@ _SENTENCE = re.compile(r"(?:[^\n.!?]|\.(?=\w))+[.!?]?")
 def values_in(text: str) -> tuple[str, ...]:
     found = literals(_STEP_NUMBERS.sub("", without_status(text)))
     return tuple(literal for literal, shape in found.items() if shape in VALUE_SHAPES)
+
+
+def without_line_numbers(text: str) -> str:
+    """Those that a tool puts before a file's lines, which count up as a table's ids may not."""
+    numbers = list(map(int, _LINE_NUMBER.findall(text)))
+    rising = sum(b == a + 1 for a, b in itertools.pairwise(numbers))
+    return _LINE_NUMBER.sub("", text) if rising and rising >= 0.8 * (len(numbers) - 1) else text
 
 
 def commands_in(message: Message) -> str:

@@ -134,7 +134,10 @@ class _Replayer:
         has_own = not recorded.recording and bool(stated or "recorded" in self.strategies)
         largest, has_compacted = 0, False
         for frame in recorded.as_recorded(count) if has_own else ():
-            largest, has_compacted = max(largest, frame.tokens), has_compacted or bool(frame.losses)
+            full = (loss.before for loss in frame.losses if loss.logged_tokens)
+            sizes = (sum(message_tokens(each, count) for each in prompt) for prompt in full)
+            largest = max(largest, frame.tokens, *sizes)
+            has_compacted |= bool(frame.losses)
         own = stated or (largest if has_compacted else None)
         if self.budget or not own:
             return _Limit(own, self.budget or DEFAULT_BUDGET, self.budget or DEFAULT_BUDGET)

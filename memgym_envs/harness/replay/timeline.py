@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from memgym_envs import rm
-from memgym_envs.harness.replay.diagnosis import commands_in, values_in
+from memgym_envs.harness.replay.diagnosis import commands_in, values_in, without_line_numbers
 from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, ReplayEvent
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
@@ -113,7 +113,14 @@ class _Builder:
 def judged(scorer: rm.Scorer, loss: ReplayEvent, with_reasons: bool) -> dict[str, Any]:
     if not loss.can_be_judged:
         return {"p_safe": None}
-    return _judged(scorer, (loss.before, loss.after), ["condense"] * with_reasons)
+    pair = loss.before, loss.after
+    if loss.cause == "agent":  # a scorer would take each line's number for a lost value
+        before, after = (
+            [each | {"content": without_line_numbers(each["content"])} for each in side]
+            for side in pair
+        )
+        pair = before, after
+    return _judged(scorer, pair, ["condense"] * with_reasons)
 
 
 def from_frames(
