@@ -160,7 +160,8 @@ def inspect_sample():
         return {"event": "model", "input": [], "input_refs": refs, "output": output}
 
     pool = [say("user", TASK), call("a", LOOK), result("a", "attachment://k")]
-    pool += [say("user", "Sum up."), say("user", SUMMARY), call("b", SHIP), result("b", "Sent.")]
+    pool += [say("user", "Sum up."), say("user", SUMMARY) | {"metadata": {"summary": True}}]
+    pool += [call("b", SHIP), result("b", "Sent.")]
     events = [model([[0, 1]], pool[1]), model([[0, 4]], say("assistant", SUMMARY))]
     events += [{"event": "compaction", "type": "summary", "tokens_before": 900}]
     events += [model([[0, 1], [4, 5]], pool[5]), model([[0, 1], [4, 7]], say("assistant", "Done."))]
@@ -218,7 +219,8 @@ LANG_END = [
 
 
 def checkpoints():
-    states = [LANG_START[:1], LANG_START, LANG_END[:1], LANG_END]
+    task = LANG_START[:1]
+    states = [task, LANG_START, task + LANG_END[:1], task + LANG_END]
     config = {"configurable": {"thread_id": "t"}}
     return [
         {"values": {"messages": each}, "config": config, "metadata": {"step": n}}
@@ -237,7 +239,9 @@ HISTORIES = {
     "OpenHands, its SDK": kinds(),
     "ATIF": atif(*ATIF_START, managed("replace"), *ATIF_END),
     "Inspect": [{"version": 2, "eval": {}, "samples": [inspect_sample()]}],
+    "Inspect, no events": [inspect_sample() | {"events": []}],
     "LangChain": checkpoints(),
+    "LangChain, no thread": [each["values"] for each in checkpoints()],
     "LangChain, removals": [*LANG_START, lang("remove", "__remove_all__"), *LANG_END],
 }
 
@@ -401,7 +405,7 @@ def test_a_history_lists_what_was_needed_distorted_and_read_again(tmp_path):
     assert [each["step"] for each in found["read_again"]] == [3]
     [wrong] = found["misquoted"]
     assert (wrong["text"], wrong["source"], wrong["used_at"]) == ("LM-70421", FOUND, 4)
-    assert FOUND in [each["text"] for each in found["explanation"]["lost"]]
+    assert found["explanation"]["p_safe"] == found["p_safe"]
     report = (tmp_path / "out/results.md").read_text()
     for text in ("after step 2", "'58231'", "cat dock.py", "A call used 'LM-70421' at step 4"):
         assert text in report

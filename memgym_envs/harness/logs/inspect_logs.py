@@ -50,6 +50,8 @@ class _Sample:
         self._events = list(map(fields, listed(sample.get("events") or old.get("events"))))
         self._pool = list(map(self._message, listed(inside(sample, "eventsdata", "messages"))))
         self._messages = self._all(sample["messages"])
+        marked = [each for each in sample["messages"] if inside(each, "metadata", "summary")]
+        self._summaries = self._all(marked)
         self._results = {m["tool_call_id"]: m for m in self._messages if m["role"] == "tool"}
         self._tools: list[dict[str, Any]] = []
 
@@ -78,13 +80,15 @@ class _Sample:
     def _calls(self) -> Iterator[tuple[Fields, list[Message], Fields]]:
         """Each model event with its reply, and the compaction that came before it in its span."""
         compactions: dict[Any, Fields] = {}
+        spans = {e.get("spanid") for e in self._events if word(e.get("event")) == "model"}
         for event in self._events:
             kind, span = word(event.get("event")), event.get("spanid")
             choices = listed(inside(event, "output", "choices"))
             if kind == "compaction":
-                compactions[span] = event
+                compactions[span if span in spans else None] = event
             elif kind == "model" and choices and not event.get("error"):
-                yield event, self._message(fields(choices[0])["message"]), compactions.pop(span, {})
+                compaction = compactions.pop(span, None) or compactions.pop(None, {})
+                yield event, self._message(fields(choices[0])["message"]), compaction
 
     def episodes(self) -> list[LoggedEpisode]:
         threads: list[AgentHistory] = []
@@ -93,7 +97,7 @@ class _Sample:
         for (event, answer, compaction), following in zip(calls, [*calls[1:], None], strict=False):
             prompt, span = self._prompt(event), event.get("spanid")
             continued = (each for each in reversed(threads[-64:]) if each.is_continued_by(prompt))
-            thread = latest.get(span) if compaction else next(continued, None)
+            thread = latest.get(span, latest.get(None)) if compaction else next(continued, None)
             if following and word(following[2].get("type")) == "summary":
                 text, after = answer[0]["content"].strip(), self._prompt(following[0])
                 if text and any(m["role"] == "user" and text in m["content"] for m in after):
@@ -108,7 +112,8 @@ class _Sample:
             else:
                 threads.append(thread := AgentHistory())
                 thread.give(prompt)
-            latest[span], self._tools = thread, self._tools or chat_tools(event.get("tools"))
+            latest[span] = latest[None] = thread
+            self._tools = self._tools or chat_tools(event.get("tools"))
             thread.add(answer)
         return self._chosen(threads)
 
@@ -116,6 +121,16 @@ class _Sample:
         """Adds the results that no prompt showed."""
         made = (call["id"] for call in thread.steps[-1][-1].get("tool_calls", ()))
         thread.add([self._results[each] for each in made if each in self._results])
+
+    def _of_messages(self) -> AgentHistory:
+        """Without events, only summaries show. Inspect keeps the opening before each."""
+        history = AgentHistory()
+        for message in self._messages:
+            if message in self._summaries:
+                history.compact([*history.steps[0], message], "summary")
+            else:
+                history.add([message])
+        return history
 
     def _chosen(self, threads: list[AgentHistory]) -> list[LoggedEpisode]:
         """The sample's own conversation, and its subagents'. A grader's lone call is left out."""
@@ -125,6 +140,6 @@ class _Sample:
         if main and main.compactions:
             self._answer(main)
         else:
-            (main := AgentHistory()).add(self._messages)
+            main = self._of_messages()
         named = [(self._task, main), *((f"{self._task}/{n}", e) for n, e in enumerate(others, 1))]
         return [e.episode(task, NAME, self._tools or ()) for task, e in named if any(e.steps)]

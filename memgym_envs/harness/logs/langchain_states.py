@@ -1,5 +1,6 @@
 """LangChain's messages, and LangGraph's states: one, or a thread's history of them."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from memgym_envs.harness.logs.fields import (
     first,
     inside,
     reading,
+    token_count,
     word,
 )
 from memgym_envs.harness.logs.history import AgentHistory, LoggedEpisode, episodes_of
@@ -49,12 +51,22 @@ def _about(record: Any) -> Fields:
     return known
 
 
+def _is_newest_first(states: list[Any]) -> bool:
+    """As LangGraph lists a history. Most states are the one before them with more at the end."""
+    growth = 0
+    for old, new in itertools.pairwise(_messages_in(each) or [] for each in states):
+        if old and new and old[: len(new)] == new[: len(old)]:
+            growth += (len(new) > len(old)) - (len(new) < len(old))
+    steps = [token_count(_about(each).get("step")) for each in (states[0], states[-1])]
+    return growth < 0 or (not growth and steps[0] > steps[1])
+
+
 def read(records: PlacedRecords, path: Path) -> list[LoggedEpisode]:
     if any(map(_is_own, (each for _, each in records[:50]))):
         records = [(str(path), [each for _, each in records])]
     states = [(place, record, _about(record)) for place, record in records]
-    if all(isinstance(about.get("step"), int) and about.get("threadid") for *_, about in states):
-        states.sort(key=lambda each: each[2]["step"])  # a history comes newest first
+    if _is_newest_first([record for _, record in records]):
+        states.reverse()
     threads: dict[str, AgentHistory] = {}
     latest, last_ids = "", set[Any]()
     for number, (place, record, about) in enumerate(states):

@@ -131,9 +131,8 @@ class _Folder:
     def episodes(self) -> Iterator[tuple[Path, LoggedEpisode]]:
         events = [self._events[file] for file in sorted(self._events, key=_in_number_order)]
         try:
-            yield from (
-                (self._path, each) for each in events and openhands.read(events, self._path)
-            )
+            for episode in openhands.read(events, self._path) if events else ():
+                yield self._path, episode
         except FormatError as error:
             self._on_problem(str(error))
         yield from self._joined_requests()

@@ -28,7 +28,7 @@ NAME = "OpenTelemetry"
 _HOLDERS = ["resourcespans", "scopespans", "spans", "resourcelogs", "scopelogs", "logrecords"]
 _HOLDERS += ["batches", "data", "observations"]
 _TIMES = ("starttimeunixnano", "starttime", "timeunixnano", "timestamp", "observedtimeunixnano")
-_CHATS = ("chat", "textcompletion", "generatecontent", "completion", "llm")
+_AROUND_CALLS = ("agent", "chain", "tool", "workflow", "handoff", "retriever", "retrieval")
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _WRAPPERS = ("message", "message_content", "tool_call")
 
@@ -52,8 +52,7 @@ def matches(records: PlacedRecords) -> bool:
 
 def _value(typed: Any) -> Any:
     """OTLP wraps each value in the name of its type."""
-    if isinstance(typed, dict) and len(typed) == 1:
-        [(kind, value)] = fields(typed).items()
+    for kind, value in fields(typed).items():
         if kind == "arrayvalue":
             return list(map(_value, listed(inside(value, "values"))))
         if kind == "kvlistvalue":
@@ -150,10 +149,13 @@ def _request(records: list[Fields], place: str) -> tuple[bool, LoggedRequest | N
         or _nested(about, "llm.output_messages.")
         or answer[:1]
         or about.get("gen_ai.completion")
-        or about.get("gcp.vertex.agent.llm_response")
+        or parsed(about.get("gcp.vertex.agent.llm_response"))
     )
-    if not body:
-        return kind in _CHATS, None
+    is_call = not kind.endswith(_AROUND_CALLS)
+    if is_call and (isinstance(body, str) or (response and not body)):
+        raise Misfit("its input messages are missing or not JSON, as when a tracer cuts them short")
+    if not body or isinstance(body, str):
+        return is_call, None
     if isinstance(body, list):
         system, tools = (
             parsed(about.get(f"gen_ai.{n}")) for n in ("system_instructions", "tool.definitions")
@@ -161,7 +163,7 @@ def _request(records: list[Fields], place: str) -> tuple[bool, LoggedRequest | N
         body = {"messages": _unquoted(body), "system": system, "tools": tools}
     named = about.get("gen_ai.conversation.id") or about.get("session.id")
     request = chat.as_request(body, _unquoted(response), place)
-    return kind in (*_CHATS, ""), request._replace(conversation=named and as_text(named))
+    return is_call, request._replace(conversation=named and as_text(named))
 
 
 def _start(records: list[Fields]) -> tuple[float, str]:
@@ -174,7 +176,7 @@ def read(records: PlacedRecords, path: Path) -> list[LoggedEpisode]:
     for span in (span for _, record in records for span in _spans(record)):
         name = first(span, "spanid", "id") or inside(span, "context", "spanid")
         spans[as_text(name or len(spans))].append(span)
-    calls, others = [], []
+    calls, others = list[LoggedRequest](), list[LoggedRequest]()
     for name, held in sorted(spans.items(), key=lambda each: _start(each[1])):
         with reading(place := f"{path}, span {name}"):
             is_call, request = _request(held, place)

@@ -267,7 +267,8 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
         isinstance(v, str | None) for v in (tokenizer, *named.values())
     )
     is_long = len(recorded) * len(named) > _JOBS_WORTH_PROCESSES
-    stored = {"memgym": __version__, "command": "replay", "budget": budget, "step": settings.step}
+    stored: dict[str, Any] = {"memgym": __version__, "command": "replay"}
+    stored |= {"budget": budget, "step": settings.step}
     stored |= {"scorer": judge.name, "tokenizer": tokenizer_name(tokenizer)}
     stored |= {"ask": ask, **models.settings(), "fingerprints": fingerprints(named, {})}
     inputs = sorted({os.path.realpath(each.file) for each in recorded}), judge.name

@@ -135,7 +135,7 @@ def from_frames(
     for frame, own in zip(frames, recorded.steps, strict=True):
         events = [
             {"kind": loss.kind, "cause": loss.cause}
-            | dict(next(known, None) or judged(scorer, loss, loss.kind in ("condense", "recorded")))
+            | dict(next(known, {}) or judged(scorer, loss, loss.kind in ("condense", "recorded")))
             for loss in frame.losses
         ]
         builder.add(frame, own, events)
