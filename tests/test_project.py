@@ -51,7 +51,8 @@ MAY_NAME_TRACKS = {
     "memgym_envs/registry.py": "the table of tracks",
     "memgym_envs/cli/__init__.py": "the table of commands",
     "memgym_envs/agents/reader.py": "the reasoner of DR and CodeQA, at its documented path",
-    "memgym_envs/harness/logs/reader.py": "the log formats of SWE-agent and tau2-bench",
+    "memgym_envs/harness/logs/chat.py": "the log formats of SWE-agent and tau2-bench",
+    "memgym_envs/harness/logs/claude_code.py": "its word for a message that no model wrote",
     "memgym_envs/utils/output_layouts.py": "the table of what each command stores",
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from memgym_envs.harness.tables import Section, table
 
-Entry = Mapping[str, Any]
+_Result = Mapping[str, Any]
 
 _IN_TERMINAL, _IN_DETAIL = 5, 200  # compactions, the costliest first. The JSON has them all
 _SHOWN = {"needed": 8, "read_again": 6, "distorted": 3, "lost": 3}
@@ -26,7 +26,7 @@ def quoted(text: str, length: int = 80) -> str:
     return repr(text if len(text) <= length else f"{text[: length - 3]}...")
 
 
-def compaction_sections(episodes: Sequence[Entry]) -> list[Section]:
+def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
     own = [each for each in episodes if each["strategy"] == "recorded"]
     found = [(each, event) for each in own for event in each["events"] if "needed" in event]
     if not found:
@@ -48,21 +48,21 @@ def compaction_sections(episodes: Sequence[Entry]) -> list[Section]:
     return sections
 
 
-def _log(episode: Entry) -> str:
+def _log(episode: _Result) -> str:
     file, task = Path(episode["file"]), episode["task_id"]
     return task if task.startswith(file.name.partition(".")[0]) else f"{file.name} ({task})"
 
 
-def _reasons(event: Entry, kind: str) -> list[Entry]:
+def _reasons(event: _Result, kind: str) -> list[_Result]:
     return list(event.get("explanation", {}).get(kind, ()))
 
 
-def _cost(event: Entry) -> tuple[int, int, int, float]:
+def _cost(event: _Result) -> tuple[int, int, int, float]:
     again = sum(each["tokens"] for each in event["read_again"])
     return len(event["misquoted"]), again, len(event["needed"]), -(event["p_safe"] or 0)
 
 
-def _row(episode: Entry, event: Entry) -> dict[str, Any]:
+def _row(episode: _Result, event: _Result) -> dict[str, Any]:
     name = _log(episode)
     return {
         "log": name if len(name) <= 24 else f"{name[:10]}...{name[-11:]}",
@@ -80,13 +80,13 @@ def _some(kind: str, lines: list[str]) -> list[str]:
     return lines[: _SHOWN[kind]] + [f"... and {more} more, in results.json"] * (more > 0)
 
 
-def _needed(each: Entry) -> str:
+def _needed(each: _Result) -> str:
     back = "out of sight" if each["back_at"] is None else f"seen again at step {each['back_at']}"
     source = f", from {quoted(each['line'])}" * (each["line"] != each["text"])
     return f"Needed: {quoted(each['text'])}{source}. Used at step {each['used_at']}, {back}."
 
 
-def _distortions(event: Entry) -> list[str]:
+def _distortions(event: _Result) -> list[str]:
     """Those that a call acted on, and then the scorer's others."""
     lines = [
         f"Distorted: {quoted(each['line'], 120)}. The log had {quoted(each['source'], 120)}. "
@@ -102,7 +102,7 @@ def _distortions(event: Entry) -> list[str]:
     return lines
 
 
-def _story(event: Entry) -> Iterator[str]:
+def _story(event: _Result) -> Iterator[str]:
     about = [event["trigger"]] * bool(event["trigger"])
     if event["logged_tokens"]:
         about.append(f"at {event['logged_tokens']:,} tokens by the agent's count")
