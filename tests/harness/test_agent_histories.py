@@ -379,6 +379,15 @@ def test_a_subagent_is_an_episode_of_its_own(tmp_path):
     )
 
 
+def test_a_log_may_start_from_a_summary_or_a_reply(tmp_path):
+    save(tmp_path / "a.jsonl", chained(boundary(), SUMMED, user("Go on."), *END))
+    save(tmp_path / "b.jsonl", chained(*END))
+    assert list(map(text_of, read_episodes(tmp_path)[0].steps[0])) == [SUMMARY, "Go on."]
+    episodes = replay(tmp_path, "recorded,summary", 4000, scorer="lite")["episodes"]
+    assert [each["steps"] for each in episodes] == [2] * 4
+    assert [(each["p_safe"], each["messages"]) for each in episodes[0]["events"]] == [(None, 0)]
+
+
 def test_an_encrypted_summary_is_not_judged(tmp_path):
     log = save(tmp_path / "a.jsonl", rollout(compacted(item("compaction", encrypted_content="x"))))
     results = replay(log, out=tmp_path / "out", scorer="lite", sample=1)

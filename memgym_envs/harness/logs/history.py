@@ -30,7 +30,7 @@ class AgentHistory:
     """A reader tells it what happened, in order.
 
     Attributes:
-        steps: The opening, and then each reply with what answered it. Summaries are in none.
+        steps: The opening, and then each reply with what answered it. Later summaries are in none.
         context: What the agent has now.
         prompts: By step, each prompt that is not just the one before it and that step.
         compactions: By the step that they followed.
@@ -75,8 +75,8 @@ class AgentHistory:
         """What the agent was given and did not write now. That starts no step."""
         self.steps[-1] += messages
         self.note(messages)
-        if self.has_just_compacted:
-            self.compactions[self._step][-1].before.extend(messages)
+        if self.has_just_compacted and (before := self.compactions[self._step][-1].before):
+            before.extend(messages)
 
     def note(self, messages: Sequence[Message]) -> None:
         """What stands for dropped messages, such as a summary."""
@@ -149,6 +149,7 @@ class AgentHistory:
         return sum(_reply_key(step[0]) in keys for step in self.steps[1:])
 
     def episode(self, task: str, format: str, tools: Tools = ()) -> "LoggedEpisode":
+        self.steps[0] = self.prompts.get(0, self.steps[0])  # a log may start from a summary
         messages = [message for step in self.steps for message in step]
         return LoggedEpisode(task, format, messages, tools, None, self)
 

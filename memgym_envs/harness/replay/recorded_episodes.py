@@ -14,7 +14,7 @@ import gymnasium as gym
 
 from memgym_envs.env import default_reserve
 from memgym_envs.harness.logs.history import AgentHistory, LoggedCompaction, LoggedEpisode
-from memgym_envs.harness.logs.message_formats import HIDDEN_SUMMARY, chat_messages
+from memgym_envs.harness.logs.message_formats import HIDDEN_SUMMARY, chat_messages, said
 from memgym_envs.harness.logs.reader import log_files, raise_problem, read_logs, stored_format
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.events import file_message
@@ -167,15 +167,19 @@ class RecordedEpisode:
             yield Frame(number, prompt, tokens, losses)
             earlier, files = prompt, files_now
 
+    @property
+    def _opening(self) -> list[Message]:
+        return self.steps[0] or [said("user", "")]  # a resumed log may start with a reply
+
     def least_budget(self, count: Count) -> int:
         """Below this, no strategy can start."""
-        opening = sum(message_tokens(each, count) for each in self.steps[0])
+        opening = sum(message_tokens(each, count) for each in self._opening)
         return self._tool_tokens(count) + opening + NEWEST_STEP_TOKENS
 
     def under(self, strategy: Strategy, budget: int, count: Count) -> Iterator[Frame]:
         """One of our own recordings gets just the prompts that its environment would have made."""
         memory = self._memory(strategy, budget, count)
-        memory.start(self.steps[0], self._tool_tokens(count))
+        memory.start(self._opening, self._tool_tokens(count))
         for number, step in enumerate(self.steps):
             if number:
                 memory.begin_step()
