@@ -88,6 +88,15 @@ def test_grpo_trains_and_resumes_and_its_result_plays(base, tmp_path, weights, r
     assert model.chat([{"role": "user", "content": "Hello"}]).text
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="It needs two cards")
+def test_grpo_stays_on_the_second_card(base, tmp_path):
+    before = torch.cuda.memory_allocated(0)
+    torch.cuda.reset_peak_memory_stats(0)
+    with torch.cuda.device(0):  # training makes its card the current one
+        steps = quick_grpo.run(quick_grpo.quick(base, vllm_share=0), tmp_path, "cuda:1")
+    assert steps[0]["grad_norm"] > 0 and torch.cuda.max_memory_allocated(0) == before
+
+
 def test_memcalib_rl_trains(base, tmp_path):
     settings = quick_grpo.quick(base, weights="bf16", groups=2)
     steps = train(quick_grpo.Prompted(settings), settings, tmp_path, {})

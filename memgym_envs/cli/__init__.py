@@ -13,7 +13,7 @@ from memgym_envs.cli.rm import evaluate, label, score
 from memgym_envs.cli.rm import serve as rm_serve
 from memgym_envs.cli.rm import train as rm_train
 from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
-from memgym_envs.cli.train import export, grpo, memcalib, specialist
+from memgym_envs.cli.train import export, grpo, memcalib, sft, specialist
 from memgym_envs.utils.credentials import redacted
 
 app = typer.Typer(
@@ -52,6 +52,7 @@ _train = typer.Typer(help="Train a language model's use of memory.", no_args_is_
 _train.command()(grpo.grpo)
 _train.command()(memcalib.memcalib)
 _train.command()(export.export)
+_train.command()(sft.sft)
 _train.command()(specialist.specialist)
 
 app.add_typer(_tasks, name="tasks")

@@ -74,6 +74,9 @@ def bench(
     restate: Annotated[
         bool, typer.Option(help="The embedded reasoner repeats its findings in each reply.")
     ] = False,
+    seat: Annotated[
+        str | None, typer.Option(help="Play as in this seat of train: both, memory or a strategy.")
+    ] = None,
     restart: common.Restart = False,
     off_policy: Annotated[
         str | None, typer.Option(help="Rank again on this strategy's transcripts.")
@@ -119,12 +122,15 @@ def bench(
             "noise": suite is None if noise is None else noise,
             "fork": fork,
             "restate": restate,
+            "seat": seat,
             "restart": restart,
             "model": model,
             "writer": writer,
             "load": load,
         }
         names = split_names(strategy, ",")
+        if seat and not _is_given(context, "strategy"):
+            names = []
         if suite is None:
             how |= {"seed": seed, "trials": trials, "budgets": budgets}
             run = BenchSettings(env_ids, names, episodes, place, options, **how)
@@ -147,9 +153,13 @@ def bench(
     name_report(Path(place))
 
 
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 def _check_flags(context: typer.Context) -> None:
-    sources = {flag: context.get_parameter_source(name) for name, flag in _FIXED_BY_A_SUITE.items()}
-    if given := [flag for flag, source in sources.items() if source and source.name != "DEFAULT"]:
+    if given := [flag for name, flag in _FIXED_BY_A_SUITE.items() if _is_given(context, name)]:
         raise ValueError(
             f"A suite's tasks are fixed, so leave out {', '.join(given)}, or leave out --suite."
         )

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -63,7 +62,7 @@ def play(
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
     score, tokens, p_safe = 0.0, 0, []
     prompts = InView()
-    attribution, turns = Attribution(core), deque[Transition](maxlen=1)
+    attribution, turns = Attribution(core), list[Transition]()
     with core.hooked(Hooks(watch=attribution), Hooks(watch=turns.append)):
         while not info["end_reason"]:
             tokens += (prompt_tokens := int(obs["budget"][0]))
@@ -71,15 +70,17 @@ def play(
             if in_view:
                 prompts.see(core.memory.state.as_messages())
             action = decide(reasoner, obs)
+            turns.clear()  # a fixed reasoner takes one of its own
             obs, _, _, _, info = env.step({"task": action} if isinstance(action, str) else action)
-            calls = calls_in(checked_action(turns[0].action))
-            behaviour.add(calls, turns[0].whole, info, prompt_tokens, files)
+            for turn in turns:
+                calls = calls_in(checked_action(turn.action))
+                behaviour.add(calls, turn.whole, info, prompt_tokens * (turn is turns[0]), files)
             refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
             p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
 
     is_lost = info["end_reason"] in INFRASTRUCTURE_ENDINGS
-    answer = turns[0].whole[-1]["content"].partition("\n")[2] if turns else ""
+    answer = turns[-1].whole[-1]["content"].partition("\n")[2] if turns else ""
     return {
         "score": score,
         "end_reason": info["end_reason"],

@@ -7,6 +7,7 @@ from typing import Any, cast
 import gymnasium as gym
 
 from memgym_envs.agents.log_plan import LogPlanAgent, log_plan_instructions
+from memgym_envs.agents.memory_seat import ModelKeeper, ScriptedKeeper
 from memgym_envs.agents.model import ModelReasoner, acts_in_text
 from memgym_envs.agents.notes import Finder, NoteTaker, Restater
 from memgym_envs.agents.phases import ScriptedPhases
@@ -18,7 +19,7 @@ from memgym_envs.memory_spaces.protocols import Reasoner
 from memgym_envs.memory_spaces.strategies.parser import FULL_BUDGET, parse_name
 from memgym_envs.registry import ENTRIES
 from memgym_envs.utils.imports import resolve
-from memgym_envs.wrappers import ManagedMemory, Scaffolded, ToolsInPrompt
+from memgym_envs.wrappers import FixedReasoner, ManagedMemory, Scaffolded, ToolsInPrompt
 
 
 def name_for(given: Any, name: str) -> str:
@@ -45,11 +46,20 @@ def restating(reasoner: Reasoner, env: gym.Env[Any, Any], tokens: int) -> Reason
     return Restater(reasoner, bare(env), tokens)
 
 
+def _keeper(env_id: str, env: Any, models: ModelRoles) -> Reasoner:
+    if models.reasoner is None:
+        return ScriptedKeeper(reasoner_for(env_id, "self", env, ModelRoles()))
+    reasoner = embedded_reasoner(env_id, env)
+    return ModelKeeper(models.reasoner, env, getattr(reasoner, "name", type(reasoner).__name__))
+
+
 def reasoner_for(
     env_id: str, strategy: str, env: gym.Env[Any, Any], models: ModelRoles
 ) -> Reasoner:
     """Under `self` and a scaffold it runs the memory operations too."""
-    named = parse_name(strategy)
+    named, models = parse_name(strategy), models.under(strategy)
+    if models.seat == "memory" and named.is_self:
+        return _keeper(env_id, env, models)
     if models.reasoner and named.scaffold:
         apart = models.writer and models.writer.settings() != models.reasoner.settings()
         return LogPlanAgent(models.reasoner, env, models.writer if apart else None)
@@ -82,11 +92,13 @@ def make_env(
     env: gym.Env[Any, Any] = gym.make(env_id, **{**options, **budget})
     if named.scaffold:
         scaffolded = Scaffolded(env, named.scaffold, named.hooks)
-        if not (models.reasoner or named.phases):
+        if not (models.under(name).reasoner or named.phases):
             return scaffolded
         describe = partial(log_plan_instructions, scaffolded.scaffold, bare(env).track)
         return ToolsInPrompt(scaffolded, describe)
     if not named.is_self:
         env = ManagedMemory(env, models.strategy(named.strategy if strategy is None else strategy))
+    elif models.seat == "memory":
+        env = FixedReasoner(env, embedded_reasoner(env_id, env))
     in_text = models.reasoner and acts_in_text(models.reasoner, models.text_actions)
-    return ToolsInPrompt(env) if in_text else env
+    return ToolsInPrompt(env) if in_text or models.seat else env

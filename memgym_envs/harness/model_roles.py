@@ -14,6 +14,7 @@ from memgym_envs.memory_spaces.model import Model, Reply
 from memgym_envs.memory_spaces.protocols import Strategy
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import parts_of
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy
 from memgym_envs.models import Client
 from memgym_envs.models.backend import ChatRequest
@@ -64,6 +65,7 @@ class ModelRoles:
     embedder: Any = None
     text_actions: bool = False
     restate: int = 0  # the tokens of findings that the embedded reasoner repeats in a reply
+    seat: str | None = None  # the reasoner's jobs as in training, where the prompts are to be those
     labels: tuple[object, ...] = ()
     brought: list[Client] = field(default_factory=list)  # the models that instances came with
     loader: _Loader = field(default_factory=_Loader)
@@ -72,6 +74,11 @@ class ModelRoles:
     @property
     def has_any(self) -> bool:
         return bool(self.reasoner or self.writer or self.embedder)
+
+    def under(self, strategy: str) -> "ModelRoles":
+        """A model in the seat `memory` has no part where a strategy manages memory."""
+        is_idle = self.seat == "memory" and not parse_name(strategy).is_self
+        return replace(self, reasoner=None) if is_idle else self
 
     def branch(self, *labels: object) -> "ModelRoles":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))

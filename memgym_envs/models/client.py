@@ -57,6 +57,7 @@ class Client:
         self.name, self.temperature, self.max_tokens = backend.name, temperature, max_tokens
         self.spending = cap if isinstance(cap, Spending) else Spending(cap)
         self.usage: dict[str, Counter[str]] = defaultdict(Counter)
+        self.tries_when_empty = TRIES_WHEN_EMPTY
         self._backend = backend
         self._cache = None if cache is None else Cache(Path(cache))
         self._branch: tuple[object, ...] = ()
@@ -92,7 +93,7 @@ class Client:
     ) -> Reply:
         """An empty reply is asked for again, and returned as it is if it stays empty."""
         request = ChatRequest(messages, tools, max_tokens or self.max_tokens, self.temperature)
-        for attempt in range(TRIES_WHEN_EMPTY):
+        for attempt in range(self.tries_when_empty):
             reply = self._complete(request, attempt)
             reply = reply._replace(message=well_formed(reply.message))
             empty = not reply.text and not reply.message.get("tool_calls")

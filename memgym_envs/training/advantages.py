@@ -8,6 +8,12 @@ from numpy.typing import NDArray
 EPSILON = 1e-6
 
 
+def spread_of(rewards: Sequence[float | None], least_spread: float) -> float:
+    """What a group's advantages are measured in."""
+    valid = [each for each in rewards if each is not None]
+    return max(float(np.std(valid or [0])), least_spread) + EPSILON
+
+
 def group_advantages(
     rewards: Sequence[float | None], least_spread: float = 0.0
 ) -> NDArray[np.float64]:
@@ -19,6 +25,6 @@ def group_advantages(
     valid = values[~np.isnan(values)]
     if len(valid) < 2 or valid.std() < EPSILON:
         return np.zeros(len(values))
-    spread = max(valid.std(), least_spread) + EPSILON
+    spread = spread_of(valid.tolist(), least_spread)
     advantages: NDArray[np.float64] = (values - valid.mean()) / spread
     return np.nan_to_num(advantages)

@@ -1,11 +1,19 @@
 """TRL's `GRPOTrainer`, with a row for each segment where it would have one for each episode."""
 
+import contextlib
 import importlib.util
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+
+from memgym_envs.rm.lm.trainer import _OneDevice
+from memgym_envs.training import processes
 from memgym_envs.training.batches import BatchSource, Policy, TrainingSample
+from memgym_envs.training.reporting.dashboards import show_episodes
 from memgym_envs.training.rollouts import Completion, Segment
 from memgym_envs.training.sampling import Sampler
 from memgym_envs.training.settings import TrainingSettings
@@ -13,11 +21,26 @@ from memgym_envs.utils.imports import require
 
 torch, trl = require("torch", "train"), require("trl", "train")
 
+Result = TypeVar("Result")
+HELD_OUT = "eval_"  # transformers' loggers file such names apart
+
+
+class _Config(_OneDevice, trl.GRPOConfig):  # type: ignore[misc,name-defined]
+    """For the device that the model is on, however many are visible."""
+
 
 def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
     on_cpu = model.device.type == "cpu"
     has_vllm = not on_cpu and settings.vllm_share > 0 and bool(importlib.util.find_spec("vllm"))
-    return trl.GRPOConfig(
+    if has_vllm and model.device.index and processes.count() == 1:
+        raise ValueError(
+            f"vLLM would sample on the first card, and not on {model.device}. Leave out "
+            f"--device and set CUDA_VISIBLE_DEVICES={model.device.index}, or pass "
+            "--with vllm_share=0."
+        )
+    config = _Config(
+        model.device,
+        run_name=out.name,
         output_dir=str(out),
         seed=settings.seed,
         max_steps=settings.steps,
@@ -31,9 +54,8 @@ def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
         # The batch source makes the batches. These say only how many replies vLLM writes at once.
         per_device_train_batch_size=settings.groups * settings.group_size,
         num_generations=settings.groups * settings.group_size,
-        use_cpu=on_cpu,
         bf16=model.dtype == torch.bfloat16,
-        gradient_checkpointing=not on_cpu,
+        activation_checkpointing=not on_cpu,
         dataloader_pin_memory=False,
         use_vllm=has_vllm,
         vllm_mode="colocate",
@@ -43,8 +65,11 @@ def _config(settings: TrainingSettings, out: Path, model: Any) -> Any:
         save_steps=settings.save_every,
         save_total_limit=2,
         disable_tqdm=True,
-        report_to="none",
+        report_to=settings.loggers,
     )
+    if model.device.type == "cuda":  # TRL's kernels run on the current one
+        torch.cuda.set_device(model.device)
+    return config
 
 
 def _unused_reward(completions: Sequence[Any], **_: Any) -> list[None]:
@@ -52,13 +77,17 @@ def _unused_reward(completions: Sequence[Any], **_: Any) -> list[None]:
 
 
 class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
-    """The loss, the optimiser, the checkpoints and the route to vLLM are TRL's own."""
+    """The loss, the optimiser, the checkpoints and the route to vLLM are TRL's own.
+
+    Among several processes only the first has the `source`. It deals out what is to be sampled,
+    scored and trained on, so their number does not change the result.
+    """
 
     def __init__(
         self,
         model: Any,
         tokenizer: Any,
-        source: BatchSource,
+        source: BatchSource | None,
         settings: TrainingSettings,
         out: Path,
         on_log: Callable[[dict[str, float]], None] = lambda _: None,
@@ -74,29 +103,70 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
             processing_class=tokenizer,
             peft_config=peft.LoraConfig(task_type="CAUSAL_LM", **lora) if settings.rank else None,
         )
-        if self.accelerator.num_processes > 1:
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError(
-                "This trainer runs in one process. For several GPUs, use the verl loop."
+                "Each process needs the whole model, to sample from it. Launch with --multi_gpu, "
+                "and without FSDP or DeepSpeed. For a model that one card cannot hold, use verl."
             )
+        for weight in self.model.parameters():
+            if weight.requires_grad:  # bf16 would round most updates away. Passes stay in bf16
+                weight.data = weight.data.float()
         self.remove_callback(transformers.PrinterCallback)
         self._source, self._settings, self._on_log = source, settings, on_log
         self._sampler = Sampler(self.model, tokenizer, settings.max_tokens, settings.temperature)
         self._latest_logprobs: Any = None
+        self._latest_samples: Sequence[TrainingSample] = ()
 
-    def _sample(self, prompts: list[list[int]]) -> Sequence[Completion]:
+    def _led(self, work: Callable[[BatchSource, Policy], Result], *seed: int) -> Result:
+        """The first process does the work, and the others its orders. All get the result."""
+        if self._source is None:
+            while (order := processes.from_first())[0]:
+                self._carry_out(*order)
+            told: Result = order[1]
+            return told
+        chance = np.random.default_rng([self._settings.seed, *seed])
+
+        def generate(prompts: list[list[int]]) -> list[Completion]:
+            seeds = chance.integers(2**31, size=len(prompts)).tolist()
+            return self._deal("_sample", list(zip(prompts, seeds, strict=True)))
+
+        policy = Policy(generate, partial(self._deal, "_score"), self.processing_class)
+        result = work(self._source, policy)
+        processes.from_first(("", result))
+        return result
+
+    def _deal(self, method: str, items: Sequence[Any]) -> list[Any]:
+        return self._carry_out(*processes.from_first((method, items)))
+
+    def _carry_out(self, method: str, items: Sequence[Any]) -> list[Any]:
+        count = self.accelerator.num_processes
+        own = items[self.accelerator.process_index :: count]
+        shares = processes.from_each(getattr(self, method)(own) if own else [])
+        return [shares[place % count][place // count] for place in range(len(items))]
+
+    def _sample(self, seeded: Sequence[tuple[list[int], int]]) -> Sequence[Completion]:
+        prompts, seeds = zip(*seeded, strict=True)
         if not self.use_vllm:
-            return self._sampler(prompts)
-        ids, logprobs, *_ = self._generate_single_turn(prompts, None, {}, 1)
+            return self._sampler(prompts, seeds)
+        ids, logprobs, *_ = self._generate_single_turn(list(prompts), None, {}, 1)
         return [Completion(*each) for each in zip(ids, logprobs, strict=True)]
 
-    def _passes(self, segments: Sequence[Segment]) -> Iterator[list[int]]:
-        """The places of the segments that go through the model together."""
+    def _passes(self, segments: Sequence[Segment], models: int = 1) -> Iterator[list[int]]:
+        """The places of the segments that go together through this many copies of the model."""
         sizes = [len(each.prompt_ids) + len(each.completion_ids) for each in segments]
         waiting = sorted(range(len(sizes)), key=lambda place: -sizes[place])
         while waiting:
-            count = max(self._settings.tokens_per_pass // sizes[waiting[0]], 1)
+            count = max(self._settings.tokens_per_pass // sizes[waiting[0]], 1) * models
             yield waiting[:count]
             del waiting[:count]
+
+    def _own_batch(self, samples: Sequence[TrainingSample]) -> dict[str, Any]:
+        """This process's share. TRL gathers figures by row, so a masked row fills a short one."""
+        count = self.accelerator.num_processes
+        own = samples[self.accelerator.process_index :: count]
+        batch = self._batch([*own, samples[-1]][: math.ceil(len(samples) / count)])
+        batch["tool_mask"][len(own) :] = 0
+        return batch
 
     def _batch(self, samples: Sequence[TrainingSample]) -> dict[str, Any]:
         """Padding on the left would shift positions, so longer prompts spill into completions."""
@@ -159,29 +229,63 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
     def _prepare_inputs(self, batch: Any) -> Any:
         return batch
 
+    @property
+    def step_figures(self) -> list[dict[str, float]]:
+        return [each for each in self.state.log_history if "loss" in each]
+
+    @property
+    def held_out_figures(self) -> list[dict[str, float]]:
+        return [
+            {name.removeprefix(HELD_OUT): value for name, value in each.items() if name != "epoch"}
+            for each in self.state.log_history
+            if "loss" not in each
+        ]
+
+    def _test(self) -> None:
+        """With the same chances each time, so that scores differ by the weights alone."""
+        figures = self._led(lambda source, policy: source.held_out(policy), 0, 2)
+        super().log({HELD_OUT + name: value for name, value in figures.items()})
+
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-        number, history = self.state.global_step, self.state.log_history
-        torch.manual_seed(self._settings.seed * 2**31 + number)
-        policy = Policy(self._sample, self._score, self.processing_class)
-        samples, figures = self._source.step(number, policy, history[-1] if history else {})
+        number, steps = self.state.global_step, self.step_figures
+        earlier = steps[-1] if steps else {}
+        if self._settings.eval_every and not number:
+            self._test()
+        samples, figures = self._led(lambda s, policy: s.step(number, policy, earlier), number, 1)
         sampled = sum(sum(sample.segment.loss_mask) for sample in samples)
         total = torch.tensor(float(sampled), device=self.accelerator.device)
         judged = [sample for sample in samples if any(sample.advantages)]
         useful = samples if self.beta else judged
         loss, drifts = torch.zeros_like(total), []
-        for places in self._passes([sample.segment for sample in useful]):
-            batch = self._batch([useful[place] for place in places])
+        passes = list(self._passes([e.segment for e in useful], self.accelerator.num_processes))
+        for places in passes:
+            batch = self._own_batch([useful[place] for place in places])
             if self.beta:
                 batch["ref_per_token_logps"] = self._reference_logprobs(batch)
-            loss += super().training_step(model, batch | {"num_items_in_batch": total}, None)
+            is_last = places is passes[-1]  # gradients are added up across processes once
+            with contextlib.nullcontext() if is_last else self.accelerator.no_sync(model):
+                loss += super().training_step(model, batch | {"num_items_in_batch": total}, None)
             drift = (self._latest_logprobs - batch["sampling_per_token_logps"]) * batch["tool_mask"]
             drifts.append(drift.abs().max().item())
         figures |= {"sampled_tokens": sampled, "trained_segments": len(judged)}
-        for name, value in (figures | ({"logprob_drift": max(drifts)} if drifts else {})).items():
+        if drifts:
+            figures["logprob_drift"] = max(processes.from_each(max(drifts)))
+        for name, value in figures.items():
             self._metrics["train"][name] = [value]
+        self._latest_samples = samples
         return loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if "loss" in logs:  # and not the summary at the end
-            super().log(logs, start_time)
-            self._on_log(self.state.log_history[-1])
+        if "loss" not in logs:  # the summary at the end
+            return
+        super().log(logs, start_time)
+        if self.is_world_process_zero():
+            show_episodes(self, self._latest_samples)
+        self._on_log(self.state.log_history[-1])
+        number, every = self.state.global_step, self._settings.eval_every
+        if every and (number % every == 0 or number == self._settings.steps):
+            self._test()
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        if self.is_world_process_zero():  # only it may write, and each step seeds its own sampling
+            super()._save_rng_state(output_dir)

@@ -12,9 +12,10 @@ from memgym_envs.memory_spaces.model import Reply
 from memgym_envs.tracks.memcalib import CHANNELS, MemCalibTask
 from memgym_envs.tracks.memcalib.track import MemCalibTrack
 from memgym_envs.training import memcalib
-from memgym_envs.training.batches import Policy, TrainingSample, tasks_of
+from memgym_envs.training.batches import Policy, TrainingSample, held_out_options, tasks_of
 from memgym_envs.training.memcalib import Answer, Thresholds, token_advantages
-from memgym_envs.training.rollouts import Rollout, Sample, Segment, segments
+from memgym_envs.training.reporting.figures import held_out_figures
+from memgym_envs.training.rollouts import Completion, Rollout, Sample, Segment, segments
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.tokenization import Dialogue
 
@@ -49,6 +50,10 @@ class MemCalibBatches:
         if not options.get("tasks"):
             options.setdefault("difficulty", "easy")
         self._settings, self._method, self._eta = settings, method, eta
+        self._test: MemCalibBatches | None = None
+        if settings.eval_every:
+            plain = settings.model_copy(update={"eval_every": 0})
+            self._test = MemCalibBatches(plain, method, eta, held_out_options(options))
         self._track: Any = make_track(MemCalibTrack, options.pop("split", "train"), options)
         self._track.model("judge")  # once, for all the copies
         self.difficulty: str | None = self._track.difficulty
@@ -66,18 +71,34 @@ class MemCalibBatches:
         outcome = track.grade(Reply({"content": text}).text)
         return Answer(row, tokens, track.verdict), outcome.text
 
+    def _answered(
+        self, rows: Sequence[MemCalibTask], policy: Policy
+    ) -> tuple[list[list[int]], Sequence[Completion], Sequence[Answer], Sequence[str]]:
+        """The prompts, what was sampled, its verdicts, and how each ended."""
+        prompts = [prompt_ids(row.prompt_without(), policy.tokenizer) for row in rows]
+        sampled = policy.generate(prompts)
+        tokens = [each.ids for each in sampled]
+        texts = policy.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        with ThreadPoolExecutor(_JUDGMENTS_AT_ONCE) as pool:
+            answers, endings = zip(*pool.map(self.judged, rows, tokens, texts), strict=True)
+        return prompts, sampled, answers, endings
+
+    def held_out(self, policy: Policy) -> dict[str, float]:
+        """The score is SCS."""
+        test = self._test
+        assert test
+        tasks = tasks_of(0, test.task_ids, self._settings.eval_episodes, self._settings.seed)
+        answers = test._answered(list(map(test.row, tasks)), policy)[2]
+        scores = [each.verdict.metrics()["scs"] if each.verdict else None for each in answers]
+        return held_out_figures(tasks, scores)
+
     def step(
         self, number: int, policy: Policy, earlier: Mapping[str, float]
     ) -> tuple[list[TrainingSample], dict[str, float]]:
         settings, size, tokenizer = self._settings, self._settings.group_size, policy.tokenizer
         tasks = tasks_of(number, self.task_ids, settings.groups, settings.seed)
         rows = [row for row in map(self.row, tasks) for _ in range(size)]
-        prompts = [prompt_ids(row.prompt_without(), tokenizer) for row in rows]
-        sampled = policy.generate(prompts)
-        tokens = [each.ids for each in sampled]
-        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        with ThreadPoolExecutor(_JUDGMENTS_AT_ONCE) as pool:
-            answers, endings = zip(*pool.map(self.judged, rows, tokens, texts), strict=True)
+        prompts, sampled, answers, endings = self._answered(rows, policy)
         if not (metrics := [each.verdict.metrics() for each in answers if each.verdict]):
             raise RuntimeError(f"No answer of step {number + 1} could be judged. {endings[0]}")
 
@@ -89,15 +110,12 @@ class MemCalibBatches:
         thresholds = Thresholds({k: earlier[name] for k, name in names.items() if name in earlier})
         groups = [answers[first : first + size] for first in range(0, len(answers), size)]
         advantages = token_advantages(groups, self._method, score, thresholds, self._eta)
-        samples = [
-            TrainingSample(
-                segments(Rollout(answer.row.id, [Sample(prompt, *own)]))[0], values.tolist()
-            )
-            for answer, prompt, own, values in zip(
-                answers, prompts, sampled, advantages, strict=True
-            )
-            if answer.verdict
-        ]
+        samples = []
+        for place, answer in enumerate(answers):
+            if answer.verdict:
+                sample = Sample(prompts[place], *sampled[place], answer.verdict.metrics()["scs"])
+                [segment] = segments(Rollout(f"{answer.row.id} answer-{place}", [sample]))
+                samples.append(TrainingSample(segment, advantages[place].tolist()))
         figures = {name: float(np.mean([each[name] for each in metrics])) for name in metrics[0]}
         figures["unjudged"] = len(answers) - len(metrics)
         if self._method == "memcalib":

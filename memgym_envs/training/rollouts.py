@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS, Info
 
 Tokens = Sequence[int]
 
@@ -38,6 +38,8 @@ class Rollout:
     samples: list[Sample] = field(default_factory=list)
     end_reason: str | None = None
     task_reward: float = 0.0  # without shaping
+    # Of each step, with the place of the sample that it followed.
+    infos: list[tuple[int, Info]] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def reward(self) -> float | None:

@@ -8,7 +8,9 @@ from typing import Any
 
 from memgym_envs.harness.provenance import versions
 from memgym_envs.rm.lm.backbone import load_causal
+from memgym_envs.training import processes
 from memgym_envs.training.batches import BatchSource
+from memgym_envs.training.reporting import dashboards
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.json_files import StrPath
@@ -18,6 +20,7 @@ from memgym_envs.utils.stored_settings import as_stored
 
 FORMAT, VERSION = "memgym-training", 1
 _MAY_CHANGE = {"steps", "tokens_per_pass", "save_every", "vllm_share"}
+_MAY_CHANGE |= {"report_to", "eval_every", "eval_episodes"}
 _KEPT_CHECKPOINTS = 2
 _STATE = "trainer_state.json"
 _NO_THINKING = "{%- set enable_thinking = enable_thinking | default(false) -%}"
@@ -58,7 +61,9 @@ def train_into(trainer: Any, output: RunOutput, folder: Path) -> None:
             discard_checkpoints(output, folder, _KEPT_CHECKPOINTS)
 
     trainer.add_callback(Keeper())
-    trainer.train(resume_from_checkpoint=whole_checkpoint(folder))
+    checkpoint = processes.from_first(whole_checkpoint(folder))
+    dashboards.open_tensorboard(trainer, folder, int((checkpoint or "0").rpartition("-")[2]))
+    trainer.train(resume_from_checkpoint=checkpoint)
 
 
 def settle_template(tokenizer: Any) -> None:
@@ -71,6 +76,40 @@ def settle_template(tokenizer: Any) -> None:
             )
             tokenizer.chat_template = steady or tokenizer.chat_template
         tokenizer.chat_template = _NO_THINKING + tokenizer.chat_template
+
+
+def whole_model(name: str, out: StrPath) -> str:
+    """As the adapter will name its base."""
+    name = str(Path(name).resolve()) if Path(name).is_dir() else name
+    if name == str(Path(out).resolve()) and not isinstance(out, DefaultPath):
+        raise ValueError(
+            f"{Path(out)} holds the model that is to be trained. Choose another --out."
+        )
+    return name
+
+
+def refuse_adapter(name: str) -> None:
+    if require("transformers.utils", "train").find_adapter_config_file(name):
+        raise ValueError(
+            f"{name} is a LoRA adapter. Merge it into its base with peft's "
+            "merge_and_unload(), save that with the tokenizer, and name the new folder."
+        )
+
+
+def _loaded(settings: TrainingSettings, device: str) -> tuple[Any, Any]:
+    model, tokenizer = load_causal(settings.model, device, settings.weights)
+    settle_template(tokenizer)
+    return model, tokenizer
+
+
+def assist(device: str = "auto") -> None:
+    """What every process but the first does while that one is in `train`."""
+    from memgym_envs.training.grpo_trainer import SegmentTrainer
+
+    with processes.joined(device) as own:
+        settings, staged = processes.from_first()
+        trainer = SegmentTrainer(*_loaded(settings, own), None, settings, staged)
+        trainer.train(resume_from_checkpoint=processes.from_first())
 
 
 def train(
@@ -86,24 +125,16 @@ def train(
     """Returns each step's figures. `about` is whatever else a resumed run must agree in."""
     if not settings.rank and settings.weights == "nf4":
         raise ValueError("4-bit weights can be trained only through LoRA. Raise the rank.")
-    if Path(settings.model).is_dir():  # the adapter names its base
-        settings = settings.model_copy(update={"model": str(Path(settings.model).resolve())})
-    if settings.model == str(Path(out).resolve()) and not isinstance(out, DefaultPath):
-        raise ValueError(
-            f"{Path(out)} holds the model that is to be trained. Choose another --out."
-        )
+    settings = settings.model_copy(update={"model": whole_model(settings.model, out)})
     fixed = as_stored({**about, **settings.model_dump(exclude=_MAY_CHANGE)})
     inputs = [about, Path(settings.model, "config.json")]
-    with claim(out, "train", fixed, inputs, restart) as output:
+    with claim(out, "train", fixed, inputs, restart) as output, processes.joined(device) as own:
         from memgym_envs.training.grpo_trainer import SegmentTrainer
 
-        if require("transformers.utils", "train").find_adapter_config_file(settings.model):
-            raise ValueError(
-                f"{settings.model} is a LoRA adapter. Merge it into its base with peft's "
-                "merge_and_unload(), save that with the tokenizer, and name the new folder."
-            )
-        model, tokenizer = load_causal(settings.model, device, settings.weights)
-        settle_template(tokenizer)
+        refuse_adapter(settings.model)
+        dashboards.check_names(settings.loggers)
+        processes.from_first((settings, output.staged))
+        model, tokenizer = _loaded(settings, own)
         if len(output.journal.done) == 1 and not output.is_repeat:  # no step is this run's yet
             discard_checkpoints(output, output.folder)
 
@@ -114,13 +145,14 @@ def train(
         trainer = SegmentTrainer(model, tokenizer, source, settings, output.staged, note)
         train_into(trainer, output, output.folder)
         trainer.save_model(str(output.staged))
-        history: list[dict[str, float]] = trainer.state.log_history
+        history: list[dict[str, float]] = trainer.step_figures
         record = {
             "format": FORMAT,
             "version": VERSION,
             "settings": as_stored(settings.model_dump()) | fixed,
         }
         record |= {"versions": versions(), "used_vllm": trainer.use_vllm, "steps": history}
+        record |= {"held_out": trainer.held_out_figures, "processes": processes.count()}
         output.write({"training.json": json.dumps(record, indent=1)}, last="training.json")
         # An earlier run's adapter would load over a new model.
         output.discard(file for file in output.stale("*") if file.parent == output.folder)

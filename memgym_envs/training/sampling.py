@@ -11,20 +11,28 @@ from memgym_envs.utils.imports import require
 _UNBENT = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "num_beams": 1}
 
 
-class _Recorder:
-    """A logits processor. It holds one step's scores, where `output_scores` would hold them all."""
+class _Chooser:
+    """A logits processor that draws each row's token itself, and leaves `generate` no other.
 
-    def __init__(self, temperature: float) -> None:
-        self._temperature, self._latest, self.chosen = temperature, None, list[Any]()
+    Each row has its own generator, so a reply does not depend on its batch, or on which process
+    writes it. It also holds one score a step, where `output_scores` would hold them all.
+    """
 
-    def note(self, tokens: Any) -> None:
-        if self._latest is not None:
-            self.chosen.append(self._latest.gather(1, tokens[:, -1:]))
+    def __init__(self, temperature: float, seeds: Sequence[int], device: Any) -> None:
+        self._torch, self._temperature = require("torch", "train"), temperature
+        self._generators = [self._torch.Generator(device).manual_seed(seed) for seed in seeds]
+        self.logprobs: list[Any] = []
 
-    def __call__(self, tokens: Any, scores: Any) -> Any:
-        self.note(tokens)
-        self._latest = (scores.float() / self._temperature).log_softmax(-1)
-        return self._latest
+    def __call__(self, _: Any, scores: Any) -> Any:
+        torch = self._torch
+        logprobs = (scores.float() / (self._temperature or 1.0)).log_softmax(-1)
+        if self._temperature:
+            rows = zip(logprobs.exp(), self._generators, strict=True)
+            tokens = torch.stack([torch.multinomial(row, 1, generator=own) for row, own in rows])
+        else:
+            tokens = logprobs.argmax(-1, keepdim=True)
+        self.logprobs.append(logprobs.gather(1, tokens))
+        return torch.full_like(logprobs, -torch.inf).scatter(1, tokens, 0.0)
 
 
 class Sampler:
@@ -40,7 +48,9 @@ class Sampler:
         self._batches = Batches(model.device.type)
         self._batches.most_tokens *= 8  # no activations are kept
 
-    def __call__(self, prompts: Sequence[Tokens]) -> list[Completion]:
+    def __call__(self, prompts: Sequence[Tokens], seeds: Sequence[int] = ()) -> list[Completion]:
+        """Without a seed for each prompt, they are drawn from torch's generator."""
+        seeds = seeds or require("torch", "train").randint(2**31, (len(prompts),)).tolist()
         config, found = self._model.config.get_text_config(), dict[int, Completion]()
         lengths = [len(prompt) + self._max_tokens for prompt in prompts]
         if max(lengths, default=0) > (window := getattr(config, "max_position_embeddings", 1e9)):
@@ -50,7 +60,8 @@ class Sampler:
             )
 
         def work(places: list[int]) -> None:
-            found.update(zip(places, self._sample([prompts[n] for n in places]), strict=True))
+            sampled = self._sample([prompts[n] for n in places], [seeds[n] for n in places])
+            found.update(zip(places, sampled, strict=True))
 
         was_training = self._model.training
         self._model.eval()
@@ -60,25 +71,25 @@ class Sampler:
             self._model.train(was_training)
         return [found[place] for place in range(len(prompts))]
 
-    def _sample(self, prompts: Sequence[Tokens]) -> list[Completion]:
+    def _sample(self, prompts: Sequence[Tokens], seeds: Sequence[int]) -> list[Completion]:
         torch, width = require("torch", "train"), max(map(len, prompts))
         padded = [[self._ends[0]] * (width - len(each)) + list(each) for each in prompts]
         mask = [[0] * (width - len(each)) + [1] * len(each) for each in prompts]
-        recorder = _Recorder(self._temperature or 1.0)
-        options = {"do_sample": True, "temperature": 1.0, **_UNBENT}
+        chooser = _Chooser(self._temperature, seeds, self._model.device)
         with torch.no_grad():
             tokens = self._model.generate(
                 input_ids=torch.tensor(padded, device=self._model.device),
                 attention_mask=torch.tensor(mask, device=self._model.device),
-                logits_processor=[recorder],
+                logits_processor=[chooser],
                 max_new_tokens=self._max_tokens,
                 eos_token_id=self._ends,
                 pad_token_id=self._ends[0],
                 use_cache=True,
-                **options | ({} if self._temperature else {"top_k": 1}),
+                do_sample=True,
+                temperature=1.0,
+                **_UNBENT,
             )
-        recorder.note(tokens)
-        rows = zip(tokens[:, width:].tolist(), torch.cat(recorder.chosen, 1).tolist(), strict=True)
+        rows = zip(tokens[:, width:].tolist(), torch.cat(chooser.logprobs, 1).tolist(), strict=True)
         return [self._to_its_end(*row) for row in rows]
 
     def _to_its_end(self, ids: list[int], logprobs: list[float]) -> Completion:

@@ -22,6 +22,15 @@ class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fal
     save_every: int = Field(5, ge=1)
     vllm_share: float = Field(0.35, ge=0, lt=1)  # of the GPU's memory. 0 keeps vLLM off
     seed: int = Field(0, ge=0, lt=2**31)
+    report_to: str = "none"  # transformers' names of loggers, with commas between
+    eval_every: int = Field(0, ge=0)  # 0 plays no held-out task
+    eval_episodes: int = Field(32, ge=2)
+    promote_at: float = 0.7  # the mean task reward at which a curriculum rises
+    promote_after: int = Field(64, ge=1)  # the fewest episodes that it is judged on
+
+    @property
+    def loggers(self) -> list[str]:
+        return [name for name in self.report_to.lower().replace(",", " ").split() if name != "none"]
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, Field, ValidationError
+
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
 from memgym_envs.memory_spaces.messages import Message, copy_messages
-from memgym_envs.utils.json_files import FormatError
+from memgym_envs.utils.json_files import FormatError, check_version, read_records
 from memgym_envs.utils.manifest import HIDDEN
+from memgym_envs.utils.validation import complaint
 from memgym_envs.wrappers import Trajectory, read_trajectories
 
 FORMAT, VERSION = "memgym-sft", 1
@@ -43,11 +46,44 @@ def _reply_of(step: dict[str, Any], label: str) -> Message | None:
     return step_messages(step["step"], step["action"]["reply"], calls, [""] * len(calls), label)[0]
 
 
-def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any]]:
+def _memory_replies(episode: Trajectory, label: str) -> Iterator[Message | None]:
+    """For each step under a fixed reasoner, the policy's reply, or None if it was not asked.
+
+    It is asked before each of the reasoner's steps, and takes no step if it says nothing.
+    """
+    has_tool = any(tool["function"]["name"] == "memory" for tool in episode.header["tools"])
+    has_replied = False
+    for step in episode.steps:
+        kinds = {kind for call in calls_in(step["action"]) for kind in call}
+        if not has_tool or {"memory", "task"} <= kinds or (has_replied and "memory" in kinds):
+            raise ValueError(
+                f"The episode of {episode.task_id} was not played in the seat memory. Name only "
+                "the folder `self` of what memgym bench --seat memory --record wrote."
+            )
+        if has_replied:
+            yield None
+        else:
+            yield (
+                {"role": "assistant", "content": ""} if "task" in kinds else _reply_of(step, label)
+            )
+        has_replied = not has_replied and "task" not in kinds
+
+
+def sft_examples(
+    episode: Trajectory, merge: bool = False, seat: str = "both"
+) -> list[dict[str, Any]]:
     """For each action, the exact `prompt` and the `completion`, as lists of messages.
 
-    With `merge`, a completion goes on through later answers and actions until a rewrite.
+    With `merge`, a completion goes on through later answers and actions until a rewrite. In the
+    `seat` "memory" the fixed reasoner's actions are left out, and leaving memory alone is an
+    empty reply.
     """
+    if seat not in ("both", "memory"):
+        raise ValueError(f"The seat is both or memory, and not {seat!r}.")
+    if merge and seat == "memory":
+        raise ValueError(
+            "Merged examples would hold the reasoner's actions too. Leave out --merge."
+        )
     found: list[dict[str, Any]] = []
     so_far: list[Message] = []
     tools = episode.header["tools"]
@@ -55,8 +91,10 @@ def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any
     common = {"format": FORMAT, "version": VERSION, "task_id": episode.task_id}
     common |= {"reward": episode.task_reward}
     common |= {"tools": [] if episode.header["settings"].get("tools_in_prompt") else tools}
-    for before, step in zip(episode.shared_moments(), episode.steps, strict=False):
-        if (action := _reply_of(step, label)) is None:
+    replies: Iterator[Message | None] = (_reply_of(step, label) for step in episode.steps)
+    replies = _memory_replies(episode, label) if seat == "memory" else replies
+    for before, action in zip(episode.shared_moments(), replies, strict=False):
+        if action is None:
             so_far = []
             continue
         if not (merge and so_far and before.messages[: len(so_far)] == so_far):
@@ -65,4 +103,38 @@ def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any
         added = [*before.messages[len(so_far) :], action]
         found[-1]["completion"] += copy_messages(added)
         so_far += added
+    return found
+
+
+class _Turn(BaseModel):
+    role: str
+    content: str
+
+
+class _Example(BaseModel):
+    prompt: list[_Turn] = Field(min_length=1)
+    completion: list[_Turn] = Field(min_length=1)
+
+
+def read_examples(file: Path) -> list[dict[str, Any]]:
+    """One for each reply, also where the file has them merged."""
+    found = []
+    for place, record in read_records(file):
+        check_version(record, FORMAT, VERSION, place)
+        if record.get("tools"):
+            raise FormatError(
+                f"{place}: this prompt does not describe its tools, as those of training do. "
+                "Record the episodes with memgym bench --seat."
+            )
+        try:
+            prompt, completion = _Example.model_validate(record).model_dump().values()
+        except ValidationError as error:
+            raise FormatError(f"{place}: {complaint(error)}.") from None
+        found += [
+            {"prompt": prompt + completion[:number], "completion": [message]}
+            for number, message in enumerate(completion)
+            if message["role"] == "assistant"
+        ]
+    if not found:
+        raise FormatError(f"{file} holds no reply to train on.")
     return found

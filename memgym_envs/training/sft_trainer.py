@@ -1,4 +1,4 @@
-"""Supervised training of a LoRA adapter, on the replies alone."""
+"""Supervised training through LoRA, on the replies alone."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.rm.lm.backbone import load_causal
+from memgym_envs.training import processes
 from memgym_envs.training.run import (
     FORMAT,
     VERSION,
     discard_checkpoints,
+    refuse_adapter,
     settle_template,
     train_into,
+    whole_model,
 )
 from memgym_envs.training.tokenization import Dialogue
+from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import write_atomically
+from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
 
 
@@ -40,6 +45,51 @@ def train_adapter(
     """
     with claim(within or out, "train", {"model": base, **settings}) as output:
         _train(base, examples, out, settings, progress, output)
+
+
+def train_model(
+    base: str,
+    examples: Sequence[Mapping[str, Any]],
+    out: StrPath,
+    settings: Mapping[str, Any],
+    device: str = "auto",
+    restart: bool = False,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    inputs: Any = (),
+) -> dict[str, Any]:
+    """Writes a whole model, with its adapter merged in, so that more training can start from it.
+
+    Returns what `training.json` holds. The same call resumes a killed run.
+    """
+    if processes.count() > 1:
+        raise ValueError("Supervised training runs in one process. Start it without a launcher.")
+    base = whole_model(base, out)
+    fixed = {"model": base, "method": "sft", "data": data_digest(examples), **settings}
+    with claim(out, "train", fixed, [inputs, Path(base, "config.json")], restart) as output:
+        adapter = output.folder / "adapter"
+        refuse_adapter(base)
+        if len(output.journal.done) == 1 and not output.is_repeat:  # no step is this run's yet
+            output.discard(output.files("adapter/*"))
+
+        def note(done: int, total: int) -> None:
+            output.journal.add(str(done), {})
+            progress(done, total)
+
+        if not (adapter / "training.json").exists():
+            _train(base, examples, adapter, {**settings, "device": device}, note, output)
+        weights = "fp32" if settings["weights"] == "fp32" else "bf16"
+        model, tokenizer = load_causal(base, device, weights)
+        settle_template(tokenizer)
+        adapted = require("peft", "rm").PeftModel.from_pretrained(model, adapter)
+        adapted.merge_and_unload().save_pretrained(output.staged)
+        tokenizer.save_pretrained(output.staged)
+        record: dict[str, Any] = json.loads((adapter / "training.json").read_text()) | {
+            "settings": output.settings
+        }
+        output.write({"training.json": json.dumps(record, indent=1)}, last="training.json")
+        output.discard(output.stale("*") - set(output.files("adapter/*")))
+        output.finish()
+    return record
 
 
 def _train(

@@ -51,3 +51,4 @@ class Dialogue:
             last = rollout.samples[-1]
             rollout.samples[-1] = last._replace(reward=last.reward + shown.reward)
             rollout.task_reward += shown.info.get("task_reward", 0.0)
+            rollout.infos.append((len(rollout.samples) - 1, shown.info))

@@ -45,7 +45,7 @@ _MODEL = (
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
     "training_args.bin",
 )
-_STATE = ("optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json")
+_STATE = ("optimizer.pt", "scheduler.pt", "rng_state*.pth", "trainer_state.json")
 _TRAINED = (*_MODEL, *_under(CHECKPOINTS, _MODEL + _STATE))
 _VERSIONS = (
     *("version-*[0-9].toml", "scaffold.toml"),

@@ -45,6 +45,7 @@ WRITERS = {
     "train memcalib": ("", "out/config.json"),
     "train specialist": (f"--env {ECHO}", "out/versions/scaffold.toml"),
     "train export": ("log.json", "out.jsonl"),
+    "train sft": ("sft.json", "out/config.json"),
 }
 # Paths that are only read, or folders that only gain files under new names.
 OTHER_PATHS = {"files", "run", "rows", "recordings", "logs", "personas", "cache", "record"}
@@ -55,6 +56,8 @@ OTHER_PATHS |= {"before", "after", "corpus"}
 def inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("log.json").write_text(json.dumps(LOG))
+    example = {"format": "memgym-sft", "version": 1, "prompt": LOG[:1], "completion": LOG[1:2]}
+    Path("sft.json").write_text(json.dumps(example))
 
 
 def memgym(words):

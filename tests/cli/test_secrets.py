@@ -194,6 +194,7 @@ RUNS = {
     "tasks check": "--set tasks={url}",
     "rm label": f"{WORLD} {MODELS} {STRATEGY} --rows 1 --temperature 0 --workers 1",
     "train grpo": f"{WORLD} {TRAINING} --with groups=1",
+    "train sft": "{url} --model {url}",
     "train memcalib": f"{TRAINING} --set judge=j@{{url}}",
     "train specialist": f"{WORLD} --model m@{{url}} {ROUND} --base {{base}} --traces 1"
     " --examples 2 --turns 1 --reply-tokens 2",
@@ -248,7 +249,7 @@ def test_no_command_stores_shows_or_missends_a_secret(
 
     shown = "".join(capsys.readouterr())
     assert ended.value.code != 2, shown  # the words above are still the command's
-    assert server.heads or command in ("serve", "tasks check"), shown
+    assert server.heads or command in ("serve", "tasks check", "train sft"), shown
     assert not [text[:200] for text in (shown, *everything_in(tmp_path)) if "hunter2" in text]
     assert not [head for _, head in server.heads if "hunter2" in str(head)]
 

@@ -3,15 +3,16 @@
 import contextlib
 import json
 import shutil
+import warnings
 from types import SimpleNamespace
 
 import pytest
 import torch
 from quick_grpo import CHATTER, Prompted, quick, run
-from random_models import TINY_QWEN3
 from safetensors.torch import load_file
-from servers import SMOL, tiny
+from servers import SMOL
 from transformers import AutoTokenizer
+from trl import GRPOConfig
 from trl.chat_template_utils import qwen3_chat_template
 
 from memgym_envs import models
@@ -25,18 +26,10 @@ from memgym_envs.training import (
 )
 from memgym_envs.training.batches import TrainingSample
 from memgym_envs.training.grpo_batches import LEAST_SPREAD, GrpoBatches
-from memgym_envs.training.grpo_trainer import SegmentTrainer
+from memgym_envs.training.grpo_trainer import SegmentTrainer, _config
 from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.training.run import train
 from memgym_envs.training.settings import PRESETS, TrainingSettings
-
-
-@pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    answers = MemCalibBatches(TrainingSettings())
-    texts = [answers.row(task).prompt_without() for task in answers.task_ids[:20]]
-    # On a CPU, TRL's time goes with the size of the vocabulary.
-    return tiny(tmp_path_factory.mktemp("qwen3"), texts=texts, **TINY_QWEN3)
 
 
 def adapter(folder):
@@ -166,14 +159,14 @@ def test_the_route_to_vllm_syncs_weights_and_keeps_its_log_probabilities(base, t
     assert latest["sampling/sampling_logp_difference/mean"] == pytest.approx(0.25, abs=1e-3)
 
 
-def test_the_command_trains_smollm2_and_the_result_can_be_played(memgym, tmp_path):
-    small = ["--with", "group_size=2", "--with", "max_tokens=8", "--set", "max_steps=5"]
-    track = ["--env", "worlds:chatter", "--seat", "none"]
-    said = memgym("train", "grpo", *track, "--preset", "CPU", "--steps", 1, *small, "--out", "out")
+def test_the_command_trains_smollm2_and_the_result_can_be_played(command, tmp_path):
+    """One short turn, since its template and its vocabulary are what the tiny model lacks."""
+    small = "--with group_size=2 --with max_tokens=4 --set max_steps=1 --set max_memory_steps=0"
+    track = "--env worlds:chatter --seat none"
+    said = command("train grpo --preset CPU --steps 1 --with beta=0.1 --out out", track, small)
     [step] = json.loads((tmp_path / "out" / "training.json").read_text())["steps"]
-    assert step["segments_per_episode"] >= 2
     assert step["logprob_drift"] < 1e-3
-    assert "hf:out" in said
+    assert "hf:out --seat none" in said
     model = models.load(f"hf:{tmp_path / 'out'}", temperature=0, max_tokens=4)
     assert model.chat([{"role": "user", "content": "Hello"}]).text
 
@@ -181,17 +174,26 @@ def test_the_command_trains_smollm2_and_the_result_can_be_played(memgym, tmp_pat
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (["grpo", "--preset", "70b"], "Use 1.7b, 4b, 8b, cpu"),
-        (["grpo", "--with", "group_size=1"], "group_size"),
-        (["grpo", "--with", "speed=9"], "speed"),
-        (["grpo", "--seat", "windo"], "window"),
-        (["grpo", "--scorer", "ltie"], "no scorer 'ltie'"),
-        (["memcalib", "--method", "ppo"], "memcalib, gdpo, grpo"),
-        (["memcalib", "--set", "mode=files"], "not mode"),
+        ("grpo --preset 70b", "Use 1.7b, 4b, 8b, cpu"),
+        ("grpo --with group_size=1", "group_size"),
+        ("grpo --with speed=9", "speed"),
+        ("grpo --seat windo", "window"),
+        ("grpo --scorer ltie", "no scorer 'ltie'"),
+        ("grpo --segment-shaping", "Name a scorer too"),
+        ("grpo --env dr=0,codeqa", "weight of MemGym/DR-v0 must be above 0"),
+        ("grpo --env dr=most", "weight is a number"),
+        ("grpo --env dr,DR=2", "twice"),
+        ("grpo --env dr,codeqa --set swe.tickets=1", "names no track"),
+        ("grpo --curriculum --set difficulty=starter", "no easier one"),
+        ("grpo --eval-every 1 --set split=all", "trains on that"),
+        ("grpo --model BASE --report-to tensorbored", "tensorbored is not supported"),
+        ("memcalib --method ppo", "memcalib, gdpo, grpo"),
+        ("memcalib --set mode=files", "not mode"),
     ],
 )
-def test_bad_settings_are_refused_before_a_model_is_loaded(memgym, words, complaint):
-    assert complaint in memgym("train", *words, status=1)
+def test_bad_settings_are_refused_before_a_model_is_loaded(command, base, words, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        command("train", words.replace("BASE", base))
 
 
 def test_every_preset_is_valid():
@@ -219,8 +221,51 @@ def test_moving_thresholds_outlast_a_kill(base, tmp_path):
     assert again == second
 
 
-def test_the_memcalib_command(memgym, base, tmp_path):
-    flags = ["--preset", "cpu", "--model", base, "--steps", 1, "--with", "max_tokens=4"]
-    assert "scs went from" in memgym("train", "memcalib", *flags, "--method", "GDPO")
+def test_the_memcalib_command(command, base, tmp_path):
+    flags = f"--preset cpu --model {base} --steps 1 --with max_tokens=4 --method GDPO"
+    said = command("train memcalib --eval-every 5 --with eval_episodes=3", flags)
+    assert "scs went from" in said and "On held-out tasks: " in said
     record = json.loads((tmp_path / "runs/memcalib/training.json").read_text())
     assert (record["settings"]["method"], record["settings"]["beta"]) == ("gdpo", 0.01)
+    assert [(each["step"], each["lost_episodes"]) for each in record["held_out"]] == [
+        (0, 0),
+        (1, 0),
+    ]
+
+
+@pytest.mark.parametrize(("weights", "rank"), [("fp32", 0), ("nf4", 4)])
+def test_weights_move_at_a_small_rate_where_passes_are_in_bf16(base, tmp_path, weights, rank):
+    """bf16 keeps 8 bits of a weight, so it would round away a step of 1e-5 on one of 0.1."""
+    model, tokenizer = load_causal(base, "cpu", weights)
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16() if weight.is_floating_point() else weight.data
+    settings = quick(base, rank=rank, learning_rate=1e-5, save_every=9)
+    trainer = SegmentTrainer(model, tokenizer, Fixed(), settings, tmp_path)
+    watched = "0.mlp.up_proj.lora_A.default.weight" if rank else "0.mlp.up_proj.weight"
+    [weight] = (each for name, each in trainer.model.named_parameters() if name.endswith(watched))
+    before = weight.detach().clone()
+    trainer.train()
+    assert trainer.args.bf16 and (weight != before).float().mean() > 0.9
+
+
+def test_one_process_takes_the_card_that_it_was_given_of_two(base, tmp_path, monkeypatch):
+    """The cards are stand-ins. tests/test_gpu.py has real ones."""
+    current = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setattr("accelerate.state.check_cuda_p2p_ib_support", lambda: True)
+    model = SimpleNamespace(device=torch.device("cuda:1"), dtype=torch.float32)
+    assert GRPOConfig(tmp_path, bf16=False).n_gpu == 2  # which TRL refuses
+    with warnings.catch_warnings(action="error", category=FutureWarning):
+        config = _config(quick(base), tmp_path, model)
+    assert (config.n_gpu, config.device, current[-1]) == (1, model.device, model.device)
+    assert config.activation_checkpointing
+
+
+def test_a_reply_does_not_depend_on_its_batch(base):
+    sampler = Sampler(*load_causal(base, "cpu", "fp32"), max_tokens=8)
+    prompts, seeds = [[5, 6, 7], [5, 6, 7], [8, 9, 10, 11, 12]], [1, 2, 3]
+    together = [each.ids for each in sampler(prompts, seeds)]
+    assert together == [sampler([p], [s])[0].ids for p, s in zip(prompts, seeds, strict=True)]
+    assert together[0] != together[1]

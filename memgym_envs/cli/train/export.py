@@ -20,6 +20,9 @@ def export(
     merge: Annotated[
         bool, typer.Option(help="One example for each stretch with no rewrite.")
     ] = False,
+    seat: Annotated[
+        str, typer.Option(help="both, or memory for what bench --seat memory recorded.")
+    ] = "both",
     restart: common.Restart = False,
 ) -> None:
     """Turn recorded episodes into examples for supervised training."""
@@ -28,6 +31,7 @@ def export(
         "recordings": [each.resolve() for each in recordings],
         "min_reward": min_reward,
         "merge": merge,
+        "seat": (seat := seat.lower()),
     }
     with claim(
         out or DefaultPath("runs/sft.jsonl"), "train export", chosen, files, restart
@@ -39,7 +43,8 @@ def export(
             if each.end_reason and each.end_reason not in INFRASTRUCTURE_ENDINGS
         ]
         good = [each for each in ended if min_reward is None or each.task_reward >= min_reward]
-        if not (lines := [json.dumps(row) + "\n" for e in good for row in sft_examples(e, merge)]):
+        rows = (row for each in good for row in sft_examples(each, merge, seat))
+        if not (lines := [json.dumps(row) + "\n" for row in rows]):
             raise ValueError(
                 f"There is nothing to export: of {len(episodes)} episodes, {len(ended)} were "
                 f"played to their end, and {len(good)} of those have the reward that was asked for."

@@ -1,9 +1,8 @@
 """`memgym train grpo`."""
 
 import contextlib
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,15 +12,18 @@ from memgym_envs.cli.train.shared import (
     Cap,
     Changes,
     Device,
+    EvalEvery,
     Facts,
     GateFlag,
     Model,
     Preset,
+    ReportTo,
     Scorer,
     ScorerDevice,
     Seat,
     Steps,
     Weight,
+    assists,
     bench_command,
     choose_settings,
     train_and_report,
@@ -32,8 +34,42 @@ from memgym_envs.training.text_env import Setup
 from memgym_envs.utils.outputs import DefaultPath
 
 
+def _weights(mix: str) -> dict[str, float]:
+    """By each track's name as it was typed."""
+    found, ids = {}, set()
+    for part in mix.split(","):
+        name, equals, weight = (each.strip() for each in part.partition("="))
+        if (env_id := common.find_env(name)) in ids:
+            raise ValueError(f"--env names {env_id} twice.")
+        ids.add(env_id)
+        try:
+            found[name] = float(weight) if equals else 1.0
+        except ValueError:
+            raise ValueError(
+                f"A track's weight is a number, as in {name}=3, not {weight!r}."
+            ) from None
+    return found
+
+
+def _options_by_track(names: list[str], options: dict[str, Any]) -> list[dict[str, Any]]:
+    """`TRACK.NAME` is for that track alone, and stands above a plain `NAME`."""
+    found = {
+        name.lower().replace("-", "_"): {k: value for k, value in options.items() if "." not in k}
+        for name in names
+    }
+    for key, value in options.items():
+        track, dot, option = key.rpartition(".")
+        if dot and track.lower() not in found:
+            raise ValueError(f"--set {key} names no track of --env: {', '.join(names)}.")
+        if dot:
+            found[track.lower()][option] = value
+    return list(found.values())
+
+
 def grpo(
-    env: Annotated[str, typer.Option(help="The track.")] = "dr",
+    env: Annotated[
+        str, typer.Option(help="The track, or several with weights, as in dr=3,codeqa=1.")
+    ] = "dr",
     preset: Preset = "1.7b",
     model: Model = None,
     steps: Steps = None,
@@ -42,7 +78,13 @@ def grpo(
     one_decision: Annotated[
         bool, typer.Option(help="Start each group from one snapshot, and decide once.")
     ] = False,
+    curriculum: Annotated[
+        bool, typer.Option(help="Start at the easiest difficulty, and rise with success.")
+    ] = False,
     scorer: Scorer = None,
+    segment_shaping: Annotated[
+        bool, typer.Option(help="Add the shaping that a segment earned to its advantage.")
+    ] = False,
     weight: Weight = Setup.weight,
     cap: Cap = Setup.cap,
     facts: Facts = Setup.facts,
@@ -51,20 +93,39 @@ def grpo(
     abstain: Abstain = Setup.abstain,
     budget: common.Budget = None,
     settings: common.Settings = None,
+    report_to: ReportTo = None,
+    eval_every: EvalEvery = None,
     ray: common.Ray = None,
     device: Device = "auto",
     out: Annotated[Path | None, common.out_option("The run's folder.", "runs/grpo")] = None,
     restart: common.Restart = False,
 ) -> None:
     """Train on any track with TRL's GRPOTrainer and LoRA."""
-    chosen = choose_settings(preset, changes, model=model, steps=steps)
-    options = common.env_options(settings, budget=budget)
+    if assists(device):
+        return
+    flags = {"model": model, "steps": steps, "report_to": report_to, "eval_every": eval_every}
+    chosen = choose_settings(preset, changes, **flags)
+    options, weights = common.env_options(settings, budget=budget), _weights(env)
     shaping = weight, cap, facts, gate, scorer_device, abstain
-    setup = Setup(common.find_env(env), options, seat, scorer, *shaping)
-    about = {"env": setup.env, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
-    about |= setup.shaping() | {"one_decision": one_decision, "revisions": revisions([setup.env])}
-    with contextlib.closing(GrpoBatches(setup, chosen, one_decision, ray)) as source:
-        test = partial(bench_command, env, settings, budget, "self" if seat == "both" else seat)
+    setups = {
+        name: Setup(common.find_env(name), own, seat, scorer, *shaping)
+        for name, own in zip(weights, _options_by_track([*weights], options), strict=True)
+    }
+    tracks = [(setup, weights[name]) for name, setup in setups.items()]
+    first, ids = tracks[0][0], [setup.env for setup, _ in tracks]
+    played = first.env if len(ids) == 1 else [[setup.env, share] for setup, share in tracks]
+    about = {"env": played, "options": options, "seat": seat, "scorer": scorer, "weight": weight}
+    about |= first.shaping() | {"one_decision": one_decision, "revisions": revisions(ids)}
+    about |= {"curriculum": curriculum, "segment_shaping": segment_shaping}
+
+    def test(folder: Path) -> str:
+        return "\n".join(
+            bench_command(name, setup.options, seat, chosen.max_tokens, folder)
+            for name, setup in setups.items()
+        )
+
+    source = GrpoBatches(tracks, chosen, one_decision, ray, curriculum, segment_shaping)
+    with contextlib.closing(source):
         place = out or DefaultPath("runs/grpo")
         train_and_report(
             source, chosen, place, "reward", test, about=about, device=device, restart=restart

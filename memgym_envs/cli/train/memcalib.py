@@ -10,9 +10,12 @@ from memgym_envs.cli import common
 from memgym_envs.cli.train.shared import (
     Changes,
     Device,
+    EvalEvery,
     Model,
     Preset,
+    ReportTo,
     Steps,
+    assists,
     bench_command,
     choose_settings,
     train_and_report,
@@ -31,19 +34,23 @@ def memcalib(
     steps: Steps = None,
     changes: Changes = None,
     settings: common.Settings = None,
+    report_to: ReportTo = None,
+    eval_every: EvalEvery = None,
     device: Device = "auto",
     out: Annotated[Path | None, common.out_option("The run's folder.", "runs/memcalib")] = None,
     restart: common.Restart = False,
 ) -> None:
     """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
-    chosen = choose_settings(preset, changes, {"beta": 0.01}, model=model, steps=steps)
+    if assists(device):
+        return
+    flags = {"model": model, "steps": steps, "report_to": report_to, "eval_every": eval_every}
+    chosen = choose_settings(preset, changes, {"beta": 0.01}, **flags)
     options = common.env_options(settings)
     source = MemCalibBatches(chosen, method.lower(), eta, options)
     about = {"method": method.lower(), "eta": eta, "options": options}
     about["revisions"] = revisions([common.find_env("memcalib")])
-    if source.difficulty and "difficulty" not in options:
-        settings = [*(settings or ()), f"difficulty={source.difficulty}"]
-    test = partial(bench_command, "memcalib", settings, None, "none")
+    tested = options | ({"difficulty": source.difficulty} if source.difficulty else {})
+    test = partial(bench_command, "memcalib", tested, "none", chosen.max_tokens)
     place = out or DefaultPath("runs/memcalib")
     train_and_report(
         source, chosen, place, "scs", test, about=about, device=device, restart=restart

@@ -1,8 +1,9 @@
 """The flags of the training commands, and running a trainer with its progress shown."""
 
+import json
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs.cli import common
-from memgym_envs.training import run
+from memgym_envs.training import processes, run
 from memgym_envs.training.batches import BatchSource
 from memgym_envs.training.settings import PRESETS, TrainingSettings
 from memgym_envs.utils.credentials import redacted
@@ -29,6 +30,12 @@ Changes = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
+ReportTo = Annotated[
+    str | None, typer.Option(help="tensorboard, wandb or other loggers, with commas between.")
+]
+EvalEvery = Annotated[
+    int | None, typer.Option(help="Score held-out tasks first, last and after this many steps.")
+]
 Seat = Annotated[
     str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
 ]
@@ -55,14 +62,41 @@ def choose_settings(
         raise ValueError(f"{complaint(error)}.") from None
 
 
-def bench_command(
-    env: str, settings: list[str] | None, budget: int | None, seat: str, out: Path
-) -> str:
-    if seat == "memory":
-        return "see Testing in docs/training.md"
-    words = ["memgym", "bench", "--env", env, "--model", f"hf:{out}", "--strategy", seat]
-    words += [f"--set={each}" for each in settings or () if not each.startswith("split=")]
-    return shlex.join([*words, *[f"--budget={budget}"] * bool(budget), "--text-actions"])
+def bench_command(env: str, options: Mapping[str, Any], seat: str, longest: int, out: Path) -> str:
+    words = ["memgym", "bench", "--env", env, "--model", f"hf:{out}", "--seat", seat]
+    words += [
+        f"--set={name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in options.items()
+        if name != "split"
+    ]
+    return shlex.join([*words, f"--max-tokens={longest}"])
+
+
+def assists(device: str) -> bool:
+    """Whether this is one of `accelerate launch`'s further processes, whose work is then done."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or TRL reports each run
+    if not processes.is_first():
+        run.assist(device)
+    return not processes.is_first()
+
+
+def _held_out_lines(file: Path) -> str:
+    tests, lines = json.loads(file.read_text())["held_out"], ""
+    for name in tests[-1] if tests else ():
+        kind, slash, track = name.partition("/")
+        if kind == "score":
+            scores = (
+                f"{test[name]:.3f}{_interval(test, slash + track)} at step {test['step']}"
+                for test in (tests[:-1][:1] + tests[-1:])
+                if name in test
+            )
+            lines += f"On held-out tasks{track and ' of '}{track}: {', then '.join(scores)}.\n"
+    return lines
+
+
+def _interval(test: Mapping[str, float], suffix: str) -> str:
+    low, high = (test.get(f"score_{edge}{suffix}") for edge in ("low", "high"))
+    return "" if low is None else f" ({low:.3f} to {high:.3f})"
 
 
 def train_and_report(
@@ -73,7 +107,6 @@ def train_and_report(
     test: Callable[[Path], str],
     **options: Any,
 ) -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or TRL reports each run
     with common.progress_bar() as update:
         update("loading", 0, settings.steps)
 
@@ -84,13 +117,13 @@ def train_and_report(
     if not any(step.get("varied_groups", step["trained_segments"]) for step in history):
         common.errors.print(
             "The task taught nothing: in each group, all members earned the same. Start from "
-            "easier tasks, a stronger model or supervised data (memgym train export).",
+            "easier tasks, a stronger model or supervised data (memgym train sft).",
             soft_wrap=True,
         )
     file = Path(out, "training.json")
     common.console.print(
         f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
         f"{history[-1][shown]:.3f} on training tasks. {file} has every step.\n"
-        f"To test it: {redacted(test(Path(out)))}",
+        f"{_held_out_lines(file)}To test it: {redacted(test(Path(out)))}",
         soft_wrap=True,
     )

@@ -15,6 +15,7 @@ from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
+from memgym_envs.harness.model_roles import EXTRACTIVE
 from memgym_envs.harness.provenance import (
     fingerprints,
     named_strategies,
@@ -53,6 +54,9 @@ class BenchSettings(RunSettings):
             By default that is done if there is a `model`.
         restate: The embedded reasoner repeats its findings in each reply, as chat models do: up to
             1,000 tokens, or as many as this says.
+        seat: Also play with the jobs and the prompts of this seat of training: `both`, `memory`,
+            or a strategy. In `memory` the embedded reasoner acts in every row, and under `self`
+            the model, or else the track's note-taker, manages its memory.
         scorer: The MEMRM that gives each event its P(SAFE).
         record: Keep every trajectory in `out/episodes`.
         sample: Without `record`, keep those of this many episodes.
@@ -77,6 +81,7 @@ class BenchSettings(RunSettings):
     noise: bool = True
     fork: bool | None = None
     restate: bool | int = False
+    seat: str | None = None
     scorer: str = "auto"
     record: bool = False
     sample: int = 0
@@ -95,6 +100,14 @@ class BenchSettings(RunSettings):
         at_least(0, restate=self.restate)
         if self.restate and self.model is not None:
             raise ValueError("--restate is for the embedded reasoner. Leave out it or --model.")
+        if self.seat is not None:  # as in training, where no model writes for a strategy
+            [seat] = named_strategies([self.seat])
+            own = named_strategies(["self" if seat in ("both", "memory") else self.seat])
+            changed: dict[str, Any] = {"strategies": named_strategies(self.strategies) | own}
+            changed["seat"] = seat if seat in ("both", "memory") else self.seat
+            changed |= {"text_actions": True, "writer": self.writer or EXTRACTIVE}
+            for name, value in changed.items():
+                object.__setattr__(self, name, value)
 
     @property
     def restated_tokens(self) -> int:
@@ -154,6 +167,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
     options, env_ids, record = dict(settings.options or {}), settings.envs, settings.record
     named, tracks = settings.named(), {}
     models = replace(settings.roles(settings.out), restate=settings.restated_tokens)
+    models = replace(models, seat=settings.seat)
     for env_id, name in itertools.product(env_ids, named):  # fail now, not after some episodes
         with make_env(env_id, options, name, models, named[name]) as env:
             reasoner_for(env_id, name_for(named[name], name), env, models)
@@ -181,6 +195,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "noise": settings.noise,
             "fork": fork,
             "restate": models.restate,
+            "seat": settings.seat,
             "record": record,
             **models.settings(),
             "fingerprints": fingerprints(named, options),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from memgym_envs.agents.memory_seat import ScriptedKeeper
 from memgym_envs.agents.notes import Finder
 from memgym_envs.harness.bench.scores import total_usage
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare
@@ -120,6 +121,7 @@ def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> di
         _hashed_words,
         settings.text_actions,
         settings.restated_tokens,
+        settings.seat,
     )
     fork = has_reasoner if settings.fork is None else settings.fork
     reply_limit = longest if has_reasoner else None
@@ -188,7 +190,9 @@ def _program(job: EpisodeJob, name: str, env: gym.Env[Any, Any], models: ModelRo
     if not parse_name(name).is_self:
         return restating(reasoner, env, models.restate)
     takes_notes = isinstance(reasoner, Finder) or hasattr(reasoner, "with_memory")
-    return reasoner_for(job.env, name, env, NO_MODELS) if takes_notes else reasoner
+    if takes_notes:
+        return reasoner_for(job.env, name, env, ModelRoles(seat=models.seat))
+    return ScriptedKeeper(reasoner) if models.seat == "memory" else reasoner
 
 
 def _play(
@@ -199,7 +203,7 @@ def _play(
     parent: ActionTrace | None,
 ) -> _Sample:
     options = {**options, **({"budget": job.budget} if job.budget else {})}
-    used: Counter[str] = Counter()
+    used, models = Counter[str](), models.under(job.strategy)
 
     def counted(obs: Observation) -> Mapping[str, Any]:
         action = program(obs)

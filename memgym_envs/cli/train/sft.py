@@ -1,0 +1,57 @@
+"""`memgym train sft`."""
+
+import random
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memgym_envs.cli import common
+from memgym_envs.cli.train.shared import Device
+from memgym_envs.training.settings import TrainingSettings
+from memgym_envs.training.sft_data import read_examples
+from memgym_envs.training.sft_trainer import train_model
+from memgym_envs.utils.outputs import DefaultPath
+
+_DEFAULT = TrainingSettings()
+
+
+def sft(
+    files: Annotated[list[Path], typer.Argument(help="What memgym train export wrote.")],
+    model: Annotated[str, typer.Option(help="A Hub id or a folder.")] = _DEFAULT.model,
+    examples: Annotated[
+        int | None, typer.Option(min=1, help="Draw at most this many replies. Default: all.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over the examples.")] = 1,
+    batch: Annotated[int, typer.Option(min=1, help="Examples in a step.")] = 8,
+    learning_rate: Annotated[float, typer.Option(min=0, max=1, help="At its peak.")] = 2e-4,
+    rank: Annotated[int, typer.Option(min=1, help="Of LoRA.")] = _DEFAULT.rank,
+    weights: Annotated[
+        str, typer.Option(help="In training: nf4, bf16 or fp32.")
+    ] = _DEFAULT.weights,
+    seed: common.Seed = 0,
+    device: Device = "auto",
+    out: Annotated[Path | None, common.out_option("The model's folder.", "runs/sft")] = None,
+    restart: common.Restart = False,
+) -> None:
+    """Train a model on exported replies, as a start for train grpo."""
+    found = [example for file in files for example in read_examples(file)]
+    if examples and examples < len(found):
+        found = random.Random(seed).sample(found, examples)
+    settings = {"epochs": epochs, "batch": batch, "learning_rate": learning_rate, "rank": rank}
+    settings |= {"seed": seed}
+    chosen = {**settings, "weights": weights.lower(), "modules": "all"}
+    place = out or DefaultPath("runs/sft")
+    with common.progress_bar() as update:
+        record = train_model(
+            model, found, place, chosen, device, restart, lambda *done: update("step", *done), files
+        )
+    steps, left_out = record["steps"], len(found) - record["examples"]
+    if left_out:
+        common.errors.print(f"{left_out:,} examples were left out: the model takes fewer tokens.")
+    common.console.print(
+        f"After {len(steps)} steps on {record['examples']:,} replies, the loss went from "
+        f"{steps[0]['loss']:.3f} to {steps[-1]['loss']:.3f}.\n"
+        f"To go on, give memgym train grpo --model {Path(place)}",
+        soft_wrap=True,
+    )
