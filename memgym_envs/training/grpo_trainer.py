@@ -141,7 +141,7 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
     def _carry_out(self, method: str, items: Sequence[Any]) -> list[Any]:
         count = self.accelerator.num_processes
         own = items[self.accelerator.process_index :: count]
-        shares = processes.from_each(getattr(self, method)(own) if own else [])
+        shares: list[Any] = processes.from_each(getattr(self, method)(own) if own else [])
         return [shares[place % count][place // count] for place in range(len(items))]
 
     def _sample(self, seeded: Sequence[tuple[list[int], int]]) -> Sequence[Completion]:

@@ -83,9 +83,8 @@ def train_model(
         adapted = require("peft", "rm").PeftModel.from_pretrained(model, adapter)
         adapted.merge_and_unload().save_pretrained(output.staged)
         tokenizer.save_pretrained(output.staged)
-        record: dict[str, Any] = json.loads((adapter / "training.json").read_text()) | {
-            "settings": output.settings
-        }
+        record: dict[str, Any] = json.loads((adapter / "training.json").read_text())
+        record["settings"] = output.settings
         output.write({"training.json": json.dumps(record, indent=1)}, last="training.json")
         output.discard(output.stale("*") - set(output.files("adapter/*")))
         output.finish()

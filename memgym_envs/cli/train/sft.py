@@ -13,7 +13,7 @@ from memgym_envs.training.sft_data import read_examples
 from memgym_envs.training.sft_trainer import train_model
 from memgym_envs.utils.outputs import DefaultPath
 
-_DEFAULT = TrainingSettings()
+_DEFAULT = TrainingSettings.model_validate({})
 
 
 def sft(
