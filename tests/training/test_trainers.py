@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from accelerate import PartialState
 from quick_grpo import CHATTER, Prompted, quick, run
 from safetensors.torch import load_file
 from servers import SMOL
@@ -248,9 +249,10 @@ def test_weights_move_at_a_small_rate_where_passes_are_in_bf16(base, tmp_path, w
     assert trainer.args.bf16 and (weight != before).float().mean() > 0.9
 
 
-def test_one_process_takes_the_card_that_it_was_given_of_two(base, tmp_path, monkeypatch):
+def test_one_process_takes_the_card_that_it_was_given_of_two(base, tmp_path, monkeypatch, request):
     """The cards are stand-ins. tests/test_gpu.py has real ones."""
     current = []
+    request.addfinalizer(PartialState._reset_state)  # accelerate keeps the device for the process
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
