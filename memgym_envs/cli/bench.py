@@ -77,6 +77,9 @@ def bench(
     restate: Annotated[
         bool, typer.Option(help="The embedded reasoner repeats its findings in each reply.")
     ] = False,
+    seat: Annotated[
+        str | None, typer.Option(help="Play as in this seat of train: both, memory or a strategy.")
+    ] = None,
     restart: common.Restart = False,
     off_policy: Annotated[
         str | None, typer.Option(help="Rank again on this strategy's transcripts.")
@@ -122,13 +125,14 @@ def bench(
             "noise": suite is None if noise is None else noise,
             "fork": fork,
             "restate": restate,
+            "seat": seat,
             "restart": restart,
             "model": model,
             "writer": writer,
             "load": load,
             "agents": split_names(agent, ","),
         }
-        is_alone = agent and not _is_given(context, "strategy")
+        is_alone = (agent or seat) and not _is_given(context, "strategy")
         names = [] if is_alone else split_names(strategy, ",")
         if suite is None:
             how |= {"seed": seed, "trials": trials, "budgets": budgets}
