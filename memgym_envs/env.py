@@ -18,7 +18,6 @@ from memgym_envs.episode import (
 )
 from memgym_envs.memory_spaces import spaces
 from memgym_envs.memory_spaces.actions import (
-    calls_in,
     checked_action,
     step_messages,
     text_tool,
@@ -261,9 +260,10 @@ class MemoryEnv(gym.Env[Observation, Any]):
         memory.begin_step(gates)
 
         # 1. The policy's operations run, then its task action.
-        exchange = episode.run_calls(checked["reply"], calls_in(checked), self.track, memory)
+        exchange = episode.run_calls(checked, self.track, memory)
         label = text_tool(self.track.tools)[0]
-        newest = memory.add_step(step_messages(memory.step, *exchange[:3], label))
+        messages = step_messages(memory.step, *exchange[:3], label, exchange.attached)
+        newest = memory.add_step(messages)
         # 2. A strategy sees the uncut step, and its operations run.
         memory.run_strategy(newest)
         # 3. A step that could not fit even alone is cut.

@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from memgym_envs.memory_spaces.actions import (
+    Action,
     Call,
     Exchange,
+    calls_in,
     ending_of,
     placed_text,
     reworded,
@@ -60,12 +62,11 @@ class EpisodeProgress:
     def copy(self) -> Self:
         return replace(self, commands=self.commands[:])
 
-    def run_calls(
-        self, reply: str, calls: list[Call], track: Track, memory: OffRecordMemory
-    ) -> Exchange:
+    def run_calls(self, action: Action, track: Track, memory: OffRecordMemory) -> Exchange:
         """Run operations and commands in their order, and return what the context will show."""
         self.reward, self.observed, self.results = 0.0, [], []
-        calls, answers, crossing, is_closed = calls[:], [], None, False
+        reply, calls = action["reply"], calls_in(action)[:]
+        answers, crossing, is_closed = [], None, False
         for number, call in enumerate(calls):
             if is_closed and "task" in call:
                 calls[number] = call = call | {"error": "Not run: send one command at a time."}
@@ -86,7 +87,7 @@ class EpisodeProgress:
                 is_closed = crossing is not None or track.one_command_a_step
         self.task_steps += bool(self.observed)
         self.memory_steps += not self.observed
-        exchange = Exchange(reply, calls, answers, self.results)
+        exchange = Exchange(reply, calls, answers, self.results, action.get("attached", {}))
         if crossing is not None:
             exchange = memory.cross_with(exchange, crossing, track.off_record())
         return exchange

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from memgym_envs.memory_spaces.messages import Message, step_mark, without_status
+from memgym_envs.memory_spaces.messages import Message, attachments, step_mark, without_status
 from memgym_envs.memory_spaces.model import ModelError, RequestRefused
 from memgym_envs.memory_spaces.operations import OPERATIONS, PLACED, Operation, Result, typed
 
@@ -30,6 +30,7 @@ class Call(TypedDict, total=False):
     ending: str  # beside `error`, where the policy's own model has failed
     id: str
     function: dict[str, str]
+    attached: dict[str, Any]  # to a native call, by its provider
 
 
 class Action(TypedDict):
@@ -39,6 +40,7 @@ class Action(TypedDict):
     task: str
     reply: str
     calls: NotRequired[list[Call]]
+    attached: NotRequired[dict[str, Any]]  # to the reply, by its provider
 
 
 class Exchange(NamedTuple):
@@ -48,6 +50,7 @@ class Exchange(NamedTuple):
     calls: list[Call]
     answers: list[str]  # one for each call
     results: list[Result]  # of the memory operations
+    attached: Mapping[str, Any] = {}
 
 
 def checked_action(action: object) -> Action:
@@ -57,7 +60,7 @@ def checked_action(action: object) -> Action:
             f'An action is a dict such as {{"task": "ls"}}, not {type(action).__name__}. '
             "For a model's raw output, wrap the environment in ChatActions."
         )
-    if unknown := action.keys() - {"memory", "task", "reply", "calls"}:
+    if unknown := action.keys() - {"memory", "task", "reply", "calls", "attached"}:
         raise ValueError(f"Unknown action key {unknown.pop()!r}. Use memory, task and reply.")
     memory, task, reply = action.get("memory", ()), action.get("task", ""), action.get("reply", "")
     if not isinstance(memory, (list, tuple)):
@@ -73,6 +76,10 @@ def checked_action(action: object) -> Action:
             call | {"memory": typed(call["memory"])} if "memory" in call else call.copy()
             for call in action["calls"]
         ]
+    if "attached" in action:
+        if not isinstance(attached := action["attached"], Mapping):
+            raise TypeError(f"attached must be a dict, not {type(attached).__name__}.")
+        checked["attached"] = attachments(attached)
     return checked
 
 
@@ -173,20 +180,27 @@ def written_calls(calls: list[Call], label: str) -> str:
 
 
 def step_messages(
-    step: int, reply: str, calls: list[Call], answers: list[str], label: str
+    step: int,
+    reply: str,
+    calls: list[Call],
+    answers: list[str],
+    label: str,
+    attached: Mapping[str, Any] = {},
 ) -> list[Message]:
     """The assistant's message, then one answer for each native tool call or one for them all."""
     if not calls or "id" not in calls[0]:
         answer = "\n".join(answers) if calls else NOTHING_DONE
         return [
-            {"role": "assistant", "content": reply or written_calls(calls, label)},
+            {"role": "assistant", "content": reply or written_calls(calls, label), **attached},
             {"role": "user", "content": f"{step_mark(step)}\n{answer}"},
         ]
     requests = [
-        {"id": call["id"], "type": "function", "function": dict(call["function"])} for call in calls
+        {"id": call["id"], "type": "function", "function": dict(call["function"])}
+        | attachments(call.get("attached", {}))
+        for call in calls
     ]
     return [
-        {"role": "assistant", "content": reply, "tool_calls": requests},
+        {"role": "assistant", "content": reply, "tool_calls": requests, **attached},
         *(
             {"role": "tool", "tool_call_id": call["id"], "content": f"{step_mark(step)}\n{answer}"}
             for call, answer in zip(calls, answers, strict=True)

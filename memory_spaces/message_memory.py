@@ -157,4 +157,4 @@ def _plain(message: Any) -> Message:
         raise ValueError("These tool calls are in Anthropic's format. Pass them in OpenAI's.")
     plain = {key: value for key, value in raw.items() if key != "tool_calls"}
     plain["content"] = as_text(raw.get("content"))
-    return plain | {"tool_calls": calls} if (calls := native_calls(raw)) else plain
+    return plain | {"tool_calls": calls} if (calls := native_calls(raw, attached=True)) else plain

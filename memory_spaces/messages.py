@@ -1,5 +1,6 @@
 """Chat messages in OpenAI's format."""
 
+import copy
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,14 @@ Plain = TypeVar("Plain")
 STATUS = r"\[(\d+)(?:/\d+)? tokens(?:;.{0,2000})?\]"  # the counter, with any file listing
 EXAMPLE_MARK = "[example]"  # where a step has its own
 _STATUS = re.compile(rf"\n{STATUS}\Z")
+# Any other key of a reply or of a call is an attachment, such as reasoning or its signature.
+_PLAIN_KEYS = {"role", "content", "name", "tool_calls", "refusal", "annotations"}
+_PLAIN_KEYS |= {"id", "type", "index", "function", "arguments"}
+# Our own attachments: the model that made the others, the reasoning that stood before the
+# content, and whether the reply is a fixed reasoner's.
+ATTACHED_BY, THOUGHT, OF_REASONER = "attached_by", "thought", "of_reasoner"
+_THOUGHT_START = re.compile(r"\s*(<think>|<thinking>|<thought>|\[THINK\])")
+_CALL_START = re.compile(r"(?m)<tool_call>|^[ \t]*```")
 
 
 def as_text(value: object) -> str:
@@ -34,14 +43,52 @@ def calls_of(message: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(as_text(each.get("name")), as_text(each.get("arguments"))) for each in functions]
 
 
-def native_calls(message: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A message's tool calls in OpenAI's format, and with nothing else in them."""
+def native_calls(message: Mapping[str, Any], attached: bool = False) -> list[dict[str, Any]]:
+    """A message's tool calls in OpenAI's format, with or without what is `attached` to them."""
     return [
         {"id": call.get("id"), "type": "function", "function": {"name": name, "arguments": text}}
+        | (attachments(call) if attached else {})
         for call, (name, text) in zip(
             message.get("tool_calls") or (), calls_of(message), strict=True
         )
     ]
+
+
+def attachments(reply_or_call: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of what a provider added. It is no part of the text, and takes none of the budget."""
+    return {
+        key: copy.deepcopy(value)
+        for key, value in reply_or_call.items()
+        if key not in _PLAIN_KEYS and (value or value == "")
+    }
+
+
+def without_attachments(message: Message) -> Message:
+    if message["role"] != "assistant" or len(message) == 2:
+        return message
+    plain = {key: message[key] for key in ("role", "content", "name") if key in message}
+    return plain | {"tool_calls": calls} if (calls := native_calls(message)) else plain
+
+
+def with_attachments(message: Message, source: Message) -> Message:
+    """For a reply that was rebuilt from its text and calls: with what came attached to those."""
+    pairs = zip(message.get("tool_calls", ()), source.get("tool_calls") or (), strict=True)
+    calls = [call | attachments(original) for call, original in pairs]
+    return message | attachments(source) | ({"tool_calls": calls} if calls else {})
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """The reasoning that opens a reply, with its tags, and the rest."""
+    if start := _THOUGHT_START.match(text):
+        rest = text.partition(f"{start[1][0]}/{start[1][1:]}")[2]
+    else:  # a chat template may have written the first tag
+        thought, ended, rest = text.partition("</think>")
+        is_alone = thought.endswith("\n") or rest[:1] in "\r\n"
+        is_quoted = thought.endswith(("'", '"', "`")) or _CALL_START.search(thought)
+        if not ended or "<think>" in thought or (is_quoted and not is_alone):
+            return "", text
+    rest = rest.lstrip()
+    return text[: len(text) - len(rest)], rest
 
 
 def text_of(message: Mapping[str, Any]) -> str:
@@ -61,12 +108,17 @@ def used_in_calls(message: Mapping[str, Any]) -> str:
 
 
 def copy_messages(messages: Iterable[Message]) -> list[Message]:
-    return [_with_own_calls(each) if "tool_calls" in each else each.copy() for each in messages]
+    return [
+        each.copy() if len(each) == 2 or each["role"] == "tool" else _with_own_parts(each)
+        for each in messages
+    ]
 
 
-def _with_own_calls(message: Message) -> Message:
-    calls = [{**call, "function": call["function"].copy()} for call in message["tool_calls"]]
-    return {**message, "tool_calls": calls}
+def _with_own_parts(message: Message) -> Message:
+    calls = message.get("tool_calls", ())
+    if not calls or len(message) > 3 or any(len(call) > 3 for call in calls):
+        return copy.deepcopy(message)  # slower, and only attachments need it
+    return {**message, "tool_calls": [{**c, "function": c["function"].copy()} for c in calls]}
 
 
 def step_mark(step: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, as_text, attachments, split_thought
 from memgym_envs.memory_spaces.protocols import InfrastructureError
 
 Tools = Sequence[Mapping[str, Any]]
@@ -73,12 +73,17 @@ class Reply(NamedTuple):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cut_off: bool = False
+    reasoning_tokens: int = 0  # of the completion's
 
     @property
     def text(self) -> str:
         """Without the reasoning that some models write first."""
-        answer = str(self.message.get("content") or "").rpartition("</think>")[2]
-        return answer.partition("<think>")[0].strip()
+        answer = split_thought(as_text(self.message.get("content")))[1]
+        return answer.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+    def as_turn(self) -> Message:
+        """Its `text` and its attachments, for a conversation with no tools that goes on."""
+        return {"role": "assistant", "content": self.text, **attachments(self.message)}
 
 
 class Model(Protocol):
@@ -94,4 +99,7 @@ class Model(Protocol):
         tools: Tools = (),
         max_tokens: int | None = None,
     ) -> Reply:
-        """`role` says whose tokens these are: reasoner, writer, user, judge or any other word."""
+        """`role` says whose tokens these are: reasoner, writer, user, judge or any other word.
+
+        `max_tokens` is the room for the answer. A model that reasons needs more than that.
+        """

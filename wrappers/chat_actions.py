@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import Call
 from memgym_envs.memory_spaces.hooks import Hooks
-from memgym_envs.memory_spaces.messages import as_text, native_calls
+from memgym_envs.memory_spaces.messages import as_text, attachments, native_calls, split_thought
 from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.protocols import Info, Observation
 from memgym_envs.memory_spaces.spaces import AnyText
@@ -23,6 +23,8 @@ from memgym_envs.wrappers.tool_calls import (
 )
 from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
+_LONGEST_ID = 1 << 16  # a gateway may keep a signature in it
+
 
 class ChatActions(MemoryWrapper):
     """Takes a chat model's output as the action: raw text, or an OpenAI assistant message.
@@ -30,7 +32,7 @@ class ChatActions(MemoryWrapper):
     The calls run in order as one step. A reply with no call goes to the track's `talk_tool`, if it
     has one, or is taken as a command if it is one line and no prose. Malformed output costs a
     memory-only step and gets advice. Rewards and endings are unchanged. Send `tools` with each
-    request.
+    request. It also takes a `Reply` or a completion's choice, which tell how the reply ended.
 
     Args:
         env: A MemGym environment that takes dict actions.
@@ -64,7 +66,17 @@ class ChatActions(MemoryWrapper):
 
 
 def assistant_message(output: Any) -> Mapping[str, Any]:
-    message = output.model_dump() if hasattr(output, "model_dump") else output
+    return _message_and_cut(output)[0]
+
+
+def _message_and_cut(output: Any) -> tuple[Mapping[str, Any], bool | None]:
+    """A bare message does not tell whether a limit cut it off."""
+    if isinstance(output, Reply):
+        return output.message, output.cut_off
+    message, cut_off = output.model_dump() if hasattr(output, "model_dump") else output, None
+    if isinstance(message, Mapping) and "message" in message:
+        reason = message.get("finish_reason")
+        message, cut_off = message["message"], {"stop": False, "length": True}.get(str(reason))
     if isinstance(message, str):
         message = {"content": message}
     if not isinstance(message, Mapping) or not message.keys() & {"role", "content", "tool_calls"}:
@@ -72,37 +84,48 @@ def assistant_message(output: Any) -> Mapping[str, Any]:
             "ChatActions takes text or an assistant message, such as "
             f"response.choices[0].message, not {str(output)[:80]}."
         )
-    return message
+    return message, cut_off
 
 
 def reply_action(output: Any, tools: Tools, step: int, talk_tool: str | None) -> dict[str, Any]:
     """The action in a model's text or assistant message."""
-    message = assistant_message(output)
-    reply = as_text(message.get("content") or message.get("refusal"))
-    calls = _native_calls(message, tools, step) or _written_calls(reply, tools, talk_tool)
+    message, cut_off = _message_and_cut(output)
+    action = spoken(message)
+    calls = _native_calls(message, tools, step)
+    calls = calls or _written_calls(action["reply"], tools, talk_tool, cut_off)
     for call in calls[MAX_CALLS:]:
         call.pop("task", None)
         call.pop("memory", None)
         call["error"] = f"Not run. A reply may hold at most {MAX_CALLS} calls."
     if not calls and any(tool["function"]["name"] != "memory" for tool in tools):
-        calls = [{"error": f"No action was found in the reply. {format_advice(tools)}"}]
-    return {"reply": reply, "calls": calls}
+        advice = "It was cut off: be briefer." if cut_off else format_advice(tools)
+        calls = [{"error": f"No action was found in the reply. {advice}"}]
+    return action | {"calls": calls}
 
 
-def _written_calls(reply: str, tools: Tools, talk_tool: str | None) -> list[Call]:
+def spoken(message: Mapping[str, Any]) -> dict[str, Any]:
+    """An action's `reply`, without the reasoning, and whatever came `attached` to it."""
+    reply = split_thought(as_text(message.get("content") or message.get("refusal")))[1]
+    return {"reply": reply} | ({"attached": found} if (found := attachments(message)) else {})
+
+
+def _written_calls(
+    reply: str, tools: Tools, talk_tool: str | None, cut_off: bool | None
+) -> list[Call]:
     """Where there is a tool for talking, a reply that tries no call is said."""
-    calls = text_calls(reply := without_copied_marks(reply), tools)
+    calls = text_calls(reply := without_copied_marks(reply), tools, is_whole=cut_off is False)
     can_speak = any(tool["function"]["name"] == talk_tool for tool in tools)
     is_data = reply.lstrip().startswith("{") and not re.search(r'"(name|op)"|```|<tool', reply)
     said = Reply({"content": reply}).text
     if can_speak:
         return [{"task": said}] if said and (is_data or not calls) else calls
-    return [{"task": command}] if not calls and (command := bare_command(said, tools)) else calls
+    command = "" if calls or cut_off else bare_command(said, tools)
+    return [{"task": command}] if command else calls
 
 
 def _native_calls(message: Mapping[str, Any], tools: Tools, step: int) -> list[Call]:
     try:
-        requests = native_calls(message)
+        requests = native_calls(message, attached=True)
     except (AttributeError, TypeError):
         raise TypeError(
             'tool_calls must be a list of {"id": ..., "function": {"name", "arguments"}}.'
@@ -111,9 +134,11 @@ def _native_calls(message: Mapping[str, Any], tools: Tools, step: int) -> list[C
     taken: set[str] = set()
     for request in requests:
         call_id, function = as_text(request["id"]), request["function"]
-        if not 0 < len(call_id) <= 64 or call_id in taken:  # small servers repeat or omit ids
+        if not 0 < len(call_id) <= _LONGEST_ID or call_id in taken:  # as small servers leave them
             call_id = f"call_{step}_{len(calls)}"
         taken.add(call_id)
         call = tool_call(function["name"], function["arguments"], tools)
+        if attached := attachments(request):
+            call["attached"] = attached
         calls.append(call | {"id": call_id, "function": function})
     return calls

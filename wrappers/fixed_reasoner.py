@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from memgym_envs.memory_spaces.actions import calls_in, checked_action, failed_action
+from memgym_envs.memory_spaces.messages import OF_REASONER, without_attachments
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import Info, Observation, Reasoner
 from memgym_envs.memory_spaces.truncation import visible_results
@@ -26,6 +27,17 @@ def _added(first: Any, second: Any) -> Any:
     if isinstance(first, Mapping):
         return {key: _added(value, second[key]) for key, value in first.items()}
     return first + second
+
+
+def _seen_by(obs: Observation, reasoner: bool) -> Observation:
+    """The two may be models of different providers, so each gets only its own attachments."""
+    messages = [
+        {key: value for key, value in each.items() if key != OF_REASONER}
+        if (OF_REASONER in each) == reasoner
+        else without_attachments(each)
+        for each in obs["messages"]
+    ]
+    return obs | {"messages": messages}
 
 
 def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
@@ -79,11 +91,13 @@ class FixedReasoner(MemoryWrapper):
         if calls or checked["reply"]:
             obs, reward, terminated, truncated, info = super().step(checked)
             if terminated or truncated:
-                self._remember(obs, info)
-                return obs, reward, terminated, truncated, info
+                return self._remember(obs, info)[0], reward, terminated, truncated, info
             earned, results = float(reward), obs["memory"]["results"]
         self._latest = None  # if the reasoner raises, half a step is done: that needs a reset
-        chosen = task_action(decide(self.reasoner, obs), "A fixed reasoner cannot change memory.")
+        decided = decide(self.reasoner, _seen_by(obs, reasoner=True))
+        chosen = task_action(decided, "A fixed reasoner cannot change memory.")
+        if "attached" in chosen or any("attached" in call for call in calls_in(chosen)):
+            chosen["attached"] = {**chosen.get("attached", {}), OF_REASONER: True}
         obs, reward, terminated, truncated, after = super().step(chosen)
         if results and after["condensations"]:
             results = visible_results(results, "\n".join(m["content"] for m in obs["messages"]))
@@ -92,12 +106,11 @@ class FixedReasoner(MemoryWrapper):
             after = after | {
                 key: _added(info[key], after[key]) for key in self._summed if key in info
             }
-        self._remember(obs, after)
-        return obs, earned + float(reward), terminated, truncated, after
+        return self._remember(obs, after)[0], earned + float(reward), terminated, truncated, after
 
     def _remember(self, obs: Observation, info: Info) -> ResetReturn:
         self._latest = copy.deepcopy((obs, info))  # the caller may change what it is given
-        return obs, info
+        return _seen_by(obs, reasoner=False), info
 
     def save_state(self) -> Any:
         return self._latest

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memgym_envs.memory_spaces.actions import Call, text_tool
-from memgym_envs.memory_spaces.messages import EXAMPLE_MARK, STATUS
+from memgym_envs.memory_spaces.messages import EXAMPLE_MARK, STATUS, split_thought
 from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.operations import INTEGERS, typed
 
@@ -15,6 +15,7 @@ _OPENING = re.compile(r"<think>|<tool_call>|^[ \t]*(`{3,})([\w-]*)[ \t]*\r?\n", 
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"]?([A-Za-z_]\w{0,40})""")
 _SHELL_LABELS = ("bash", "sh", "shell")
 _COPIED_MARKS = re.compile(rf"\A\s*(?:\[step \d+\]|{re.escape(EXAMPLE_MARK)})\s*|{STATUS}\s*\Z")
+_HALF_A_FENCE = re.compile(r"\n[ \t]*`+\Z")
 _LONGEST_BARE_COMMAND = 200
 
 
@@ -100,8 +101,8 @@ def _closing(text: str, start: int, ending: re.Pattern[str], label: str) -> re.M
     return closing
 
 
-def _blocks(text: str) -> Iterator[tuple[str, str | None, int]]:
-    """Each tag or fence: its label, its body, which is None if it is never closed, and its end."""
+def _blocks(text: str, is_whole: bool) -> Iterator[tuple[str, str | None, int]]:
+    """Each tag or fence: its label, its body, which is None if it may be cut off, and its end."""
     position = 0
     while opening := _OPENING.search(text, position):
         label = opening[2].lower() if opening[1] else opening[0]
@@ -109,30 +110,29 @@ def _blocks(text: str) -> Iterator[tuple[str, str | None, int]]:
         if not (closing := _closing(text, opening.end(), re.compile(ending), label)):
             # Models often put the last fence at the end of the command's own line.
             rest = text[opening.end() :].rstrip()
-            closed = opening[1] and rest.endswith(opening[1])
-            yield label, rest.removesuffix(opening[1]) if closed else None, len(text)
+            if opening[1] and rest.endswith(opening[1]):
+                yield label, rest.removesuffix(opening[1]), len(text)
+            else:
+                yield label, _HALF_A_FENCE.sub("", rest) if is_whole else None, len(text)
             return
         yield label, text[opening.end() : closing.start()], closing.end()
         position = closing.end()
 
 
-def call_ends(text: str, tools: Tools) -> Iterator[tuple[int, list[Call]]]:
+def call_ends(text: str, tools: Tools, is_whole: bool = False) -> Iterator[tuple[int, list[Call]]]:
     """Where each block of calls ends, and what it holds."""
-    if text.lstrip().startswith(("{", "[{")) and not _OPENING.search(text.partition("\n")[2]):
-        yield len(text), _json_calls(text, tools, is_memory=False)
+    thought, answer = split_thought(text)
+    if answer.lstrip().startswith(("{", "[{")) and not _OPENING.search(answer.partition("\n")[2]):
+        yield len(text), _json_calls(answer, tools, is_memory=False)
         return
     name, argument = text_tool(task_tools(tools))
     command_labels = _SHELL_LABELS if name == "bash" else (name,)
-    thought, ended, answer = text.partition("</think>")
-    is_alone = thought.endswith("\n") or answer[:1] in "\r\n" or not _OPENING.search(thought)
-    was_opened = ended and is_alone and "<think>" not in thought  # by the template
-    start = len(text) - len(answer) if was_opened else 0
-    for label, body, end in _blocks(text[start:]):
+    for label, body, end in _blocks(answer, is_whole):
         if label not in ("<tool_call>", "memory", "json", *command_labels):
             continue
         calls: list[Call]
         if body is None:
-            calls = [{"error": "Not run. The last call is not closed: the reply was cut off."}]
+            calls = [{"error": "Not run. The last call is not closed, so it may be cut off."}]
         elif label in command_labels and argument:
             command = without_copied_marks(body.replace("\r\n", "\n")).strip("\n")
             calls = [tool_call(name, {argument: command}, tools)]
@@ -141,13 +141,16 @@ def call_ends(text: str, tools: Tools) -> Iterator[tuple[int, list[Call]]]:
             # Any JSON may stand in a `json` fence, so one that is no call is no mistake.
             calls = [call for call in found if label != "json" or "error" not in call]
         if calls:
-            yield start + end, calls
+            yield len(thought) + end, calls
 
 
-def text_calls(text: str, tools: Tools) -> list[Call]:
-    """The calls in `<tool_call>` tags, in fenced blocks, or in a reply that is all JSON."""
+def text_calls(text: str, tools: Tools, is_whole: bool = False) -> list[Call]:
+    """The calls in `<tool_call>` tags, in fenced blocks, or in a reply that is all JSON.
+
+    The last need not be closed where the reply `is_whole`: the model ended it, and no limit did.
+    """
     calls: list[Call] = []
-    for _, found in call_ends(text, tools):
+    for _, found in call_ends(text, tools, is_whole):
         if len(calls := calls + found) > MAX_CALLS:
             break
     return calls

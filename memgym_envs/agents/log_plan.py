@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from memgym_envs.agents.model import chat_within_window, with_instructions
 from memgym_envs.memory_spaces.actions import CUE, Call
-from memgym_envs.memory_spaces.messages import Message, as_text, without_status
+from memgym_envs.memory_spaces.messages import Message, without_status
 from memgym_envs.memory_spaces.model import Model, Tools
 from memgym_envs.memory_spaces.operations import READS, memory_tool, signature
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.track import Track
 from memgym_envs.wrappers.base import Core, Env
+from memgym_envs.wrappers.chat_actions import spoken
 from memgym_envs.wrappers.tool_calls import MAX_CALLS, format_advice, text_calls
 from memgym_envs.wrappers.tools_in_prompt import worked_example
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
 
 _DONE = re.compile(r"(?m)^\W*DONE\W*$")
+Said = dict[str, Any]  # an action without its calls
 
 
 class LogPlanAgent:
@@ -49,14 +51,14 @@ class LogPlanAgent:
         messages = obs["messages"]
         phase, turn = cue_in(messages)
         if not phase:  # nothing has happened that could be logged, and the files are yet to come
-            return self._action("Ready.", [], "PLAN")
+            return self._action({"reply": "Ready."}, [], "PLAN")
         if phase == "LOG":
             return self._log(messages, turn)
         if phase == "PLAN" and self.memory_model:
             reply, calls = self._ask(self.memory_model, messages)
             if reads := [call for call in calls if _reads(call)]:
                 if any("task" in call for call in calls):
-                    return self._action("", reads, "ACT")  # the reply would show the stripped move
+                    return self._action({}, reads, "ACT")  # the reply would show the stripped move
                 following = ("PLAN", turn + 1) if turn < self._turns else ("ACT", 1)
                 return self._action(reply, list(map(_read_only, calls)), *following)
             phase, turn = "ACT", 1
@@ -65,10 +67,11 @@ class LogPlanAgent:
     def _log(self, messages: Sequence[Message], turn: int) -> dict[str, Any]:
         reply, calls = self._ask(self.memory_model or self.model, messages)
         attempts = any("task" in call for call in calls)
-        goes_on = calls and not attempts and turn < self._turns and not _DONE.search(reply)
+        is_done = _DONE.search(reply["reply"])
+        goes_on = calls and not attempts and turn < self._turns and not is_done
         following = ("LOG", turn + 1) if goes_on else ("PLAN", 1)
         kept = [call for call in calls if "task" not in call]
-        return self._action(_logged(kept) if attempts else reply, kept, *following)
+        return self._action({"reply": _logged(kept)} if attempts else reply, kept, *following)
 
     def _plan(self, messages: Sequence[Message], phase: str, turn: int) -> dict[str, Any]:
         reply, calls = self._ask(self.model, messages)
@@ -81,17 +84,19 @@ class LogPlanAgent:
         calls = calls or [{"error": f"No action was found. {format_advice(self._core.tools)}"}]
         return self._action(reply, calls, phase, min(turn + 1, self._turns))
 
-    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[str, list[Call]]:
+    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[Said, list[Call]]:
         tools = self._core.tools
         prompt = with_instructions(messages, self.instructions(tools))
-        reply, shortened = chat_within_window(model, prompt, ())
+        role = "reasoner" if model is self.model else "writer"
+        reply, shortened = chat_within_window(model, prompt, (), role)
         self.overflows += shortened
-        text = as_text(reply.message.get("content"))
-        return text, text_calls(text, [*tools, memory_tool()])[:MAX_CALLS]
+        said = spoken(reply.message)
+        calls = text_calls(said["reply"], [*tools, memory_tool()], is_whole=not reply.cut_off)
+        return said, calls[:MAX_CALLS]
 
-    def _action(self, reply: str, calls: list[Call], phase: str, turn: int = 1) -> dict[str, Any]:
+    def _action(self, reply: Said, calls: list[Call], phase: str, turn: int = 1) -> dict[str, Any]:
         cue: Call = {"error": f"[{phase} {turn}/{self._turns}]"}
-        return {"reply": reply, "calls": [*(calls or [{"error": "Noted."}]), cue]}
+        return {"reply": "", **reply, "calls": [*(calls or [{"error": "Noted."}]), cue]}
 
     def instructions(self, tools: Tools) -> str:
         """What the models are told of the files, the phases and the tools."""

@@ -21,7 +21,7 @@ from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 
 def chat_within_window(
-    model: Model, messages: Sequence[Message], tools: Tools
+    model: Model, messages: Sequence[Message], tools: Tools, role: str = "reasoner"
 ) -> tuple[Reply, bool]:
     """Halves the history until the model takes it. Also returns whether any was left out."""
     opening, *steps = split_steps(messages)
@@ -31,14 +31,14 @@ def chat_within_window(
         while True:
             prompt = opening + [message for step in steps[len(steps) - kept :] for message in step]
             try:
-                return model.chat(prompt, tools=tools), kept < len(steps)
+                return model.chat(prompt, role=role, tools=tools), kept < len(steps)
             except ContextOverflow:
                 if kept <= 1:
                     raise
                 kept //= 2
 
     if steps:
-        return with_control(halving, lambda: model.chat(opening, tools=tools))
+        return with_control(halving, lambda: model.chat(opening, role=role, tools=tools))
     try:
         return halving()
     except RequestRefused as refusal:  # the policy has yet to write anything
@@ -83,4 +83,4 @@ class ModelReasoner:
         sent = () if self._in_text or core.tools_in_prompt else tools
         reply, shortened = chat_within_window(self.model, messages, sent)
         self.overflows += shortened
-        return reply_action(reply.message, tools, core.memory.step + 1, core.track.talk_tool)
+        return reply_action(reply, tools, core.memory.step + 1, core.track.talk_tool)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
-from memgym_envs.agents.log_plan import LogPlanAgent, cue_in
+from memgym_envs.agents.log_plan import LogPlanAgent, Said, cue_in
 from memgym_envs.agents.player import FilePlayer
 from memgym_envs.agents.scribe import Scribe, folded
 from memgym_envs.memory_spaces.actions import (
@@ -33,14 +33,14 @@ class ScriptedPhases(LogPlanAgent):
         self._obs = folded(obs)
         return super().__call__(obs)
 
-    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[str, list[Call]]:
+    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[Said, list[Call]]:
         label, (phase, turn) = text_tool(self._core.tools)[0], cue_in(messages)
         if model is self.model:
             action = self._program.command(self._obs)
             calls = calls_in(
                 checked_action({"task": action} if isinstance(action, str) else action)
             )
-            return written_calls(calls, label), calls
+            return {"reply": written_calls(calls, label)}, calls
         if model is not self._keeper:
             return super()._ask(model, messages)
         if phase == "LOG":
@@ -48,5 +48,5 @@ class ScriptedPhases(LogPlanAgent):
         else:
             operations = self._program.reads(self._obs) if turn == 1 else []
         if not (calls := [Call(memory=each) for each in operations]):
-            return "DONE", []
-        return written_calls(calls, label) + "\nDONE" * (phase == "LOG"), calls
+            return {"reply": "DONE"}, []
+        return {"reply": written_calls(calls, label) + "\nDONE" * (phase == "LOG")}, calls

@@ -88,6 +88,8 @@ def bench(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 1024,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
@@ -100,9 +102,8 @@ def bench(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
     spending, place = Spending(cap), out or DefaultPath("runs/bench")
-    load = model_flags.loader(
-        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
-    )
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(cache or Path(place, ".cache"), spending)
     local = workers or common.DEFAULT_WORKERS  # a dry run uses no cluster
     with common.progress_bar(transient=dry_run) as update:
         how: dict[str, Any] = {

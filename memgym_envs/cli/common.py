@@ -136,13 +136,17 @@ def find_env(name: str) -> str:
 
 def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
     options = {name: value for name, value in flags.items() if value is not None}
-    for setting in settings or ():
-        name, equals, text = setting.partition("=")
-        if not equals:
-            raise ValueError(f"A setting is given as NAME=VALUE, not as {setting!r}.")
-        try:
-            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-        except ValueError:
-            value = text
-        options[name.strip().replace("-", "_")] = value
+    for name, value in map(name_and_value, settings or ()):
+        options[name.replace("-", "_")] = value
     return options
+
+
+def name_and_value(setting: str) -> tuple[str, Any]:
+    """The value is JSON, or else text."""
+    name, equals, text = setting.partition("=")
+    if not equals:
+        raise ValueError(f"A setting is given as NAME=VALUE, not as {setting!r}.")
+    try:
+        return name.strip(), json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return name.strip(), text

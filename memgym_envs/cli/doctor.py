@@ -1,17 +1,18 @@
 """`memgym doctor`."""
 
 import importlib.util
+import sys
 from typing import Annotated
 
 import gymnasium as gym
 import typer
 
 from memgym_envs import rm
-from memgym_envs.cli import common
+from memgym_envs.cli import common, model_flags
 from memgym_envs.harness.episodes import bare
 from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.registry import ENTRIES
-from memgym_envs.sandbox import BACKENDS, engine, probe
+from memgym_envs.sandbox import BACKENDS, SandboxError, engine, probe
 from memgym_envs.sandbox.backends import remedy
 from memgym_envs.utils.imports import install_command
 
@@ -37,15 +38,31 @@ def _try_episode(env_id: str, own: dict[str, str]) -> Exception | None:
     return None
 
 
+def _is_optional(error: Exception | None) -> bool:
+    """An extra that is not installed, or a sandbox on a system that has none."""
+    lacks_linux = isinstance(error, SandboxError) and sys.platform != "linux"
+    return lacks_linux or isinstance(error, ModuleNotFoundError | None)
+
+
 def doctor(
     clean: Annotated[
         bool, typer.Option("--clean", help="Remove all of MemGym's containers and snapshot images.")
     ] = False,
     env: Annotated[str | None, typer.Option(help="Try only this one, such as module:Id.")] = None,
+    model: Annotated[str | None, typer.Option(help="Try only this model, as a reasoner.")] = None,
+    base_url: model_flags.BaseUrl = None,
+    text_actions: model_flags.TextActions = False,
+    field: model_flags.Fields = None,
 ) -> None:
     """Say what works on this machine, and how to fix the rest."""
     if clean:
         common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
+        return
+    if model:
+        client = model_flags.RequestFlags(base_url, fields=field).loader()(model)
+        tools = client.takes_tools and not text_actions
+        client.check(tools=tools)
+        common.console.print(f"ok  {client.name}, with {'tool calls' if tools else 'text actions'}")
         return
     own: dict[str, str] = {}
     chosen = [common.find_env(env)] if env else ENTRIES
@@ -65,9 +82,11 @@ def doctor(
     for name, problem in checks:
         line = f"no  {name}: {problem}" if problem else f"ok  {name}"
         common.console.print(common.printable(line), soft_wrap=True)
-    if not all(isinstance(error, ModuleNotFoundError | None) for error in problems.values()):
+    if not all(map(_is_optional, problems.values())):
         raise typer.Exit(1)
-    if not env:
+    if not env and sys.platform != "linux":
+        common.console.print("\nThe environments marked ok run. Those with a sandbox need Linux.")
+    elif not env:
         common.console.print(
             "\nEvery installed environment runs. The rest is optional: one sandbox is enough."
         )

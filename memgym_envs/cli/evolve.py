@@ -25,11 +25,14 @@ Scaffold = Annotated[str | None, typer.Option(help="plain, tuned or a file.")]
 
 
 def reported(
-    loop: Callable[..., Any], out: StrPath, cap: int | None, *model: Any, **given: Any
+    loop: Callable[..., Any],
+    out: StrPath,
+    cap: int | None,
+    flags: model_flags.RequestFlags,
+    **given: Any,
 ) -> Any:
     spending = Spending(cap)
-    base_url, temperature, max_tokens = model
-    load = model_flags.loader(base_url, temperature, max_tokens, Path(out, ".cache"), spending)
+    load = flags.loader(Path(out, ".cache"), spending)
     with common.progress_bar() as update:
         found = loop(out, load=load, processes=True, progress=update, **given)
     common.print_sections(ledger.report(found))
@@ -69,6 +72,8 @@ def evolve(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 4096,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
 ) -> None:
     """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
@@ -77,7 +82,8 @@ def evolve(
     subject |= {"assistant": assistant, "feedback": feedback}
     found = reported(
         partial(run.evolve, common.find_env(env), **subject),
-        *(place, cap, base_url, temperature, max_tokens),
+        *(place, cap),
+        model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field),
         options=common.env_options(settings, budget=budget),
         rounds=rounds,
         review=review,

@@ -49,14 +49,15 @@ def replay(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 1024,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
     """Run memory strategies over recorded episodes, and show what they lose."""
     spending, place = Spending(cap), out or DefaultPath("runs/replay")
-    load = model_flags.loader(
-        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
-    )
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(cache or Path(place, ".cache"), spending)
     with common.progress_bar() as update:
         results = run.replay(
             files,

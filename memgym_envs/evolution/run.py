@@ -44,7 +44,7 @@ def run_loop(
     for name in ("none", *beside):  # fail now, not after the last round
         with make_env(env_id, options, name, roles) as env:
             reasoner_for(env_id, name, env, roles)
-            processes &= not any(bare(env).track.roles.values())
+            processes &= not any((track := bare(env).track).roles.values())
     programs: dict[Any, Reviewer] = {"scripted": scripted, "random": at_random}
     program = programs.get(reviewer.lower()) if isinstance(reviewer, str) else None
     client = None if program else roles.loader.client(reviewer, "reviewer")
@@ -68,6 +68,9 @@ def run_loop(
     with claim(settings.out, "evolve", stored, inputs, settings.restart) as splits.output:
         if settings.restart:
             _clear(splits.output)
+        roles.check([track], tools=bool(beside) or not isinstance(subject, Scaffolds | Specialist))
+        if client:
+            client.check("reviewer", tools=False)
         ledger = Loop(subject, chosen, splits).run(rounds, stored, beside)
         splits.output.discard(splits.output.stale("best.*"))
         splits.output.finish()

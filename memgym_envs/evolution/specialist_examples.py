@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memgym_envs.agents.log_plan import cue_in
 from memgym_envs.memory_spaces.actions import Call, written_calls
 from memgym_envs.memory_spaces.files import NO_MATCH, File, FileEdit, split_lines
-from memgym_envs.memory_spaces.messages import Message, copy_messages
+from memgym_envs.memory_spaces.messages import Message, copy_messages, without_attachments
 from memgym_envs.memory_spaces.model import Tools
 from memgym_envs.memory_spaces.operations import READS, Refused, arguments_of, memory_tool
 from memgym_envs.wrappers import Trajectory
@@ -75,7 +75,7 @@ def turns_in(episode: Trajectory) -> Iterator[PhaseTurn]:
         # The agent leaves out a reply that tried to act, and keeps its operations.
         reply = action["reply"] or written_calls([c for c in calls if "memory" in c], "")
         if reply := cleaned(reply, tools):
-            prompt = copy_messages(moment.messages)
+            prompt = copy_messages(map(without_attachments, moment.messages))
             yield PhaseTurn(phase, prompt, reply, dict(moment.files), tools, episode.total_reward)
 
 

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.strategies.base import parts_of
 from memgym_envs.memory_spaces.strategies.writer import WritingStrategy
 from memgym_envs.models import Client
-from memgym_envs.models.backend import ChatRequest
+from memgym_envs.models.backend import ChatRequest, reasoning_in
 from memgym_envs.track import Track
 
 EXTRACTIVE = "extractive"
@@ -34,9 +34,12 @@ class _OwnModel:
         self.takes_tools = getattr(model, "takes_tools", True)
 
     def complete(self, request: ChatRequest) -> Reply:
-        return self._model.chat(
+        reply = self._model.chat(
             request.messages, role=self._role, tools=request.tools, max_tokens=request.max_tokens
         )
+        is_silent = reply.cut_off and not (reply.text or reply.message.get("tool_calls"))
+        shown = reasoning_in(reply.message) or is_silent * request.max_tokens
+        return reply._replace(reasoning_tokens=reply.reasoning_tokens or shown)
 
 
 @dataclass
@@ -76,6 +79,16 @@ class ModelRoles:
     def branch(self, *labels: object) -> "ModelRoles":
         reasoner, writer = (each and each.branch(*labels) for each in (self.reasoner, self.writer))
         return replace(self, reasoner=reasoner, writer=writer, labels=labels, brought=[], world={})
+
+    def check(self, tracks: Iterable[Track] = (), tools: bool = True) -> None:
+        """Fail now, and not after some episodes. Without `tools` the reasoner is sent none."""
+        if self.reasoner:
+            self.reasoner.check("reasoner", tools and not self.text_actions)
+        if self.writer:
+            self.writer.check("writer", tools=False)
+        for role, given in (pair for track in tracks for pair in track.roles.items()):
+            if client := self.loader.client(given, role):
+                client.check(role, tools=False)
 
     def attach(self, track: Track, *labels: object) -> None:
         """Count, cache and cap the track's own models, and give them the samples of `labels`."""

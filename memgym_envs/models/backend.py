@@ -1,12 +1,26 @@
 """What the client asks of an endpoint or a local model."""
 
 import json
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from memgym_envs.memory_spaces.messages import Message, as_text, calls_of
+from memgym_envs.memory_spaces.messages import (
+    ATTACHED_BY,
+    OF_REASONER,
+    THOUGHT,
+    Message,
+    as_text,
+    attachments,
+    calls_of,
+    native_calls,
+    split_thought,
+    without_attachments,
+)
 from memgym_envs.memory_spaces.model import Reply, Tools
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", THOUGHT)
+_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 class ChatRequest(NamedTuple):
@@ -15,12 +29,16 @@ class ChatRequest(NamedTuple):
     max_tokens: int
     temperature: float | None
     seed: int = 0
+    fields: Mapping[str, Any] = {}
 
     @property
     def prompt_tokens(self) -> int:
-        """An estimate."""
+        """An estimate, without attachments."""
         tools = estimate_tokens(json.dumps(self.tools)) if self.tools else 0
         return tools + sum(message_tokens(each, estimate_tokens) for each in self.messages)
+
+
+Send = Callable[[ChatRequest], Reply]
 
 
 class Backend(Protocol):
@@ -31,6 +49,48 @@ class Backend(Protocol):
     def takes_tools(self) -> bool: ...
 
     def complete(self, request: ChatRequest) -> Reply: ...
+
+
+def _parted(content: Any) -> tuple[Any, str]:
+    """The reasoning that opens the content, as text or as parts, and the answer."""
+    parts = content if isinstance(content, list) else []
+    if thought := [p for p in parts if isinstance(p, dict) and p.get("type") in _REASONING_PARTS]:
+        return thought, as_text([part for part in parts if part not in thought])
+    return split_thought(as_text(content))
+
+
+def reasoning_in(message: Mapping[str, Any]) -> int:
+    """An estimate of the tokens that a reply shows of it."""
+    shown = [_parted(message.get("content"))[0], *map(message.get, _REASONING_KEYS)]
+    return sum(estimate_tokens(str(each)) for each in shown if each)
+
+
+def received_from(provider: str, raw: Mapping[str, Any]) -> Message:
+    """A reply with only the answer in its content. All else is attached, in the provider's name."""
+    thought, content = _parted(raw.get("content"))
+    calls, attached = native_calls(raw, attached=True), attachments(raw)
+    if thought and (content or calls):
+        attached[THOUGHT] = thought
+    if attached or any(map(attachments, calls)):
+        attached[ATTACHED_BY] = provider
+    message = {"role": "assistant", "content": content, **attached}
+    return message | {"tool_calls": calls} if calls else message
+
+
+def sent_to(provider: str, messages: Sequence[Message]) -> list[Message]:
+    """With this provider's own replies as it gave them, and nothing that another attached."""
+    return [
+        _as_given(each) if each.get(ATTACHED_BY) == provider else without_attachments(each)
+        for each in messages
+    ]
+
+
+def _as_given(message: Message) -> Message:
+    given = {k: v for k, v in message.items() if k not in (ATTACHED_BY, OF_REASONER, THOUGHT)}
+    thought, text = message.get(THOUGHT, ""), as_text(message.get("content"))
+    if isinstance(thought, list):
+        return given | {"content": thought + [{"type": "text", "text": text}] * bool(text)}
+    return given | {"content": thought + text}
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:

@@ -4,46 +4,23 @@ import base64
 import contextlib
 import os
 import re
-import warnings
+import weakref
 from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from memgym_envs.memory_spaces.messages import (
-    Message,
-    as_text,
-    native_calls,
-    text_of,
-    well_formed,
-    with_example_turns,
-)
-from memgym_envs.memory_spaces.model import (
-    ContextOverflow,
-    ModelError,
-    ModelUnavailable,
-    RateLimited,
-    Reply,
-    RequestRefused,
-)
+from memgym_envs.memory_spaces.messages import as_text, text_of
+from memgym_envs.memory_spaces.model import ModelError, ModelUnavailable, Reply, RequestRefused
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.models import keys
-from memgym_envs.models.backend import ChatRequest, alternating, with_sound_calls
+from memgym_envs.models import faults, keys
+from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from
+from memgym_envs.models.bodies import RequestBodies
 from memgym_envs.utils.credentials import HIDDEN
 from memgym_envs.utils.imports import require
 
 _OPENAI = f"{keys.OPENAI}/v1"
-# As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.
-_OVERFLOW = re.compile(
-    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|max.model.len|maximum model length|input token count|`inputs` tokens",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(
-    r"unsupported|not support|unrecognized|unknown|unexpected|not permitted|deprecated",
-    re.IGNORECASE,
-)
-_FILTERED = re.compile(r"filter|moderat|flagged|(content|usage).polic", re.IGNORECASE)
-_OPTIONAL = ("max_tokens", "temperature", "seed")
+_CUT_FINISHES = ("length", "model_length", "model_context_window_exceeded")
+_REFUSED_FINISHES = ("content_filter", "refusal", "sensitive")
 
 
 def _checked_url(name: str, url: str) -> SplitResult:
@@ -92,7 +69,8 @@ class Endpoint:
             "max_retries": retries,
             "timeout": timeout,
         }
-        self._refused: set[str] = set()  # what this server has turned out not to take
+        self._provider = f"{name}@{self.address}"
+        self._bodies = RequestBodies(name, self._provider)
         self._has_answered = False
         require("openai", "llm")
 
@@ -106,7 +84,10 @@ class Endpoint:
                 ["OpenAI-Organization", "OpenAI-Project", *withheld], openai.Omit()
             )
             headers["Authorization"] = f"Bearer {self._options['api_key']}"
-        return openai.OpenAI(**self._options, default_headers=headers | self._headers)
+        http = openai.DefaultHttpxClient(event_hooks={"response": [faults.expose_failure]})
+        weakref.finalize(self, http.close)
+        headers |= self._headers
+        return openai.OpenAI(**self._options, default_headers=headers, http_client=http)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_client"}
@@ -114,70 +95,30 @@ class Endpoint:
     def complete(self, request: ChatRequest) -> Reply:
         openai = require("openai", "llm")
         while True:
-            body = self._body(request)
+            body = self._bodies.of(request)
             try:
-                response = self._client.chat.completions.with_raw_response.create(**body)
+                response = self._client.chat.completions.with_raw_response.create(
+                    model=self.name, messages=[], extra_body=body
+                )
                 break
             except openai.APIError as error:
-                if not self._adapt(error, body):
-                    raise self._explained(error) from None
+                fault = faults.fault_of(error)
+            if fault.says("max_tokens or model output limit was reached"):  # while it reasoned
+                spent, empty = request.max_tokens, {"role": "assistant", "content": ""}
+                return Reply(empty, request.prompt_tokens, spent, True, spent)
+            if not self._bodies.adapt(fault, request, body):
+                status = f" with status {fault.status}" if fault.status else ""
+                problem = (
+                    f"{self.name} at {self.address} failed{status}: {self._quoted(fault.text)}"
+                )
+                raise faults.explained(fault, problem, self.address, self._has_answered)
         try:
             reply = self._reply(response.http_response.json(), request)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             problem = f"{self.address} sent no chat completion: {self._quoted(response.text)}"
             raise (ModelError if self._has_answered else ModelUnavailable)(problem) from None
         self._has_answered = True
         return reply
-
-    def _body(self, request: ChatRequest) -> dict[str, Any]:
-        messages = list(map(with_sound_calls, with_example_turns(request.messages)))
-        if "messages" in self._refused:
-            messages = alternating(messages)
-        body: dict[str, Any] = {"model": self.name, "messages": messages}
-        body |= {name: getattr(request, name) for name in _OPTIONAL if name not in self._refused}
-        if "max_tokens" in self._refused:
-            body["max_completion_tokens"] = request.max_tokens
-        body["tools"] = request.tools or None
-        return well_formed({name: value for name, value in body.items() if value is not None})
-
-    def _adapt(self, error: Any, body: dict[str, Any]) -> bool:
-        """Whether the server refused something that the request can do without."""
-        if getattr(error, "status_code", None) not in (400, 422, 500):
-            return False
-        text = str(error)
-        names = [name for name in _OPTIONAL if name in body and name in text]
-        if names and _REFUSED.search(text) and not _OVERFLOW.search(text):
-            if "temperature" in names:
-                warnings.warn(f"{self.name} takes no temperature, and uses its own.", stacklevel=2)
-            self._refused.update(names)
-            return True
-        refuses_order = re.search("must alternate|Unexpected role", text)
-        if refuses_order and alternating(body["messages"]) != body["messages"]:
-            self._refused.add("messages")
-            return True
-        return False
-
-    def _explained(self, error: Any) -> Exception:
-        status, text = getattr(error, "status_code", None), str(error)
-        problem = f"{self.name} at {self.address} failed: {self._quoted(text)}"
-        if status in (400, 403, 422) and _FILTERED.search(text):
-            return RequestRefused(problem)
-        if status in (401, 402, 403) or "insufficient_quota" in text:
-            advice = keys.advice(self.address)
-            return ModelUnavailable(f"{problem}\n{advice}, and the account's credit.")
-        if status == 404:
-            return ModelUnavailable(f"{problem}\nCheck the model's name. Most URLs end in /v1.")
-        if status == 429:  # no wait helps a request that is over the whole allowance
-            return (ContextOverflow if "Request too large" in text else RateLimited)(problem)
-        if status == 413 or _OVERFLOW.search(text):
-            return ContextOverflow(problem)
-        if self._has_answered and status in (400, 422):
-            return RequestRefused(problem)
-        if self._has_answered or (status or 0) >= 500:
-            return ModelError(problem)
-        if "tool" in text:
-            return ModelUnavailable(f"{problem}\nIf it takes no tools, use --text-actions.")
-        return ModelUnavailable(f"{problem}\nCheck that the server is up and serves this model.")
 
     def _quoted(self, text: str) -> str:
         for secret in self._secrets:
@@ -186,18 +127,20 @@ class Endpoint:
 
     def _reply(self, data: dict[str, Any], request: ChatRequest) -> Reply:
         choice, usage = data["choices"][0], data.get("usage") or {}
-        raw = choice["message"]
-        content = as_text(raw.get("content") or raw.get("refusal"))
-        message: Message = {"role": "assistant", "content": content}
-        if calls := native_calls(raw):
-            message["tool_calls"] = calls
-        sent = request.prompt_tokens
-        read = int(usage.get("prompt_tokens") or sent)
-        if sent > 2000 and read < sent // 2:
-            warnings.warn(
-                f"{self.name} counts under half the tokens that it was sent. Its server may be "
-                "cutting prompts silently: raise its context length (OLLAMA_CONTEXT_LENGTH).",
-                stacklevel=2,
-            )
-        written = int(usage.get("completion_tokens") or estimate_tokens(text_of(message)))
-        return Reply(message, read, written, choice.get("finish_reason") == "length")
+        raw, finish = choice.get("message") or {}, str(choice.get("finish_reason"))
+        if raw.get("refusal") or finish.startswith(_REFUSED_FINISHES):
+            reason = self._quoted(as_text(raw.get("refusal")) or finish)
+            raise RequestRefused(f"{self.name} refused to answer: {reason}")
+        cut_off = finish in _CUT_FINISHES
+        if not (cut_off or "message" in choice):
+            raise KeyError("message")
+        message, shown = received_from(self._provider, raw), reasoning_in(raw)
+        read = int(usage.get("prompt_tokens") or request.prompt_tokens)
+        written = int(usage.get("completion_tokens") or estimate_tokens(text_of(message)) + shown)
+        # Gemini counts its reasoning only in the total.
+        unlisted = max(int(usage.get("total_tokens") or 0) - read - written, 0)
+        counted = int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
+        unseen = request.max_tokens if cut_off and not text_of(message) else 0
+        return Reply(
+            message, read, written + unlisted, cut_off, counted or unlisted or shown or unseen
+        )

@@ -2,13 +2,11 @@
 
 import functools
 import threading
-from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.memory_spaces.messages import Message, with_example_turns
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
-from memgym_envs.memory_spaces.operations import function_tool
-from memgym_envs.models.backend import ChatRequest, alternating, calls_as_text, with_sound_calls
+from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from, sent_to
+from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.utils.imports import require
 
 _torch_in_use = threading.Lock()  # its random state belongs to the whole process
@@ -32,31 +30,16 @@ class LocalModel:
             ) from error
         if not self._tokenizer.chat_template:
             raise ModelUnavailable(f"{name} has no chat template. Use an instruction-tuned model.")
-        probe = [function_tool("probed_tool", "", {}, [])]
-        self.takes_tools = "probed_tool" in self._render([{"role": "user", "content": "?"}], probe)
+        self._template = ChatTemplate(self._tokenizer)
+        self.takes_tools = self._template.takes_tools
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
         return _loaded, (self.name,)
 
-    def _render(self, messages: Sequence[Message], tools: Any) -> str:
-        turns = alternating(with_example_turns(messages))
-        text: str = self._tokenizer.apply_chat_template(
-            turns, tools=tools or None, add_generation_prompt=True, tokenize=False
-        )
-        return text.encode(errors="replace").decode()  # a lone surrogate would raise
-
     def complete(self, request: ChatRequest) -> Reply:
         torch, tokenizer, model = require("torch", "local"), self._tokenizer, self._model
-        if self.takes_tools:
-            messages = [with_sound_calls(each, as_objects=True) for each in request.messages]
-            prompt = self._render(messages, request.tools)
-        else:
-            prompt = self._render(calls_as_text(request.messages), None)
-        sampling: dict[str, Any] = {}
-        if request.temperature is not None:
-            sampling["do_sample"] = request.temperature > 0
-        if request.temperature:
-            sampling["temperature"] = request.temperature
+        provider, (options, sampling) = f"hf:{self.name}", self._arguments(request)
+        prompt = self._template.prompt(sent_to(provider, request.messages), request.tools, options)
         with _torch_in_use, torch.random.fork_rng():
             inputs = tokenizer(prompt, add_special_tokens=False, return_tensors="pt", verbose=False)
             length = inputs["input_ids"].shape[1]
@@ -64,12 +47,33 @@ class LocalModel:
             if length >= window:
                 raise ContextOverflow(f"{self.name} takes {window} tokens, and got {length}.")
             room = min(request.max_tokens, window - length)
-            torch.manual_seed(request.seed)
-            output = model.generate(**inputs.to(model.device), max_new_tokens=room, **sampling)
-            written = output[0, length:].tolist()
-            text = tokenizer.decode(written, skip_special_tokens=True)
+            torch.manual_seed(sampling.pop("seed", request.seed))
+            try:
+                output = model.generate(**inputs.to(model.device), max_new_tokens=room, **sampling)
+            except (ValueError, TypeError) as error:
+                raise ModelUnavailable(
+                    f"{self.name} failed: {error}\nCheck any --field."
+                ) from error
+            read, written = output[0, :length].tolist(), output[0, length:].tolist()
+            raw = self._template.message(read, written, request.tools)
         cut_off = len(written) == room and written[-1] not in tokenizer.all_special_ids
-        return Reply({"role": "assistant", "content": text}, length, len(written), cut_off)
+        if cut_off and raw.get("tool_calls"):
+            raw["tool_calls"].pop()  # the parser closes a call that was not finished
+        return Reply(received_from(provider, raw), length, len(written), cut_off, reasoning_in(raw))
+
+    def _arguments(self, request: ChatRequest) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Of the template and of `generate`, from fields that are named as servers name them."""
+        sampling = {name: value for name, value in request.fields.items() if value is not None}
+        options = dict(sampling.pop("chat_template_kwargs", {}))
+        if effort := sampling.pop("reasoning_effort", None):
+            options = {"reasoning_effort": effort, "enable_thinking": effort != "none", **options}
+        if stop := sampling.pop("stop", None):
+            sampling |= {"stop_strings": stop, "tokenizer": self._tokenizer}
+        if request.temperature is not None:
+            sampling.setdefault("do_sample", request.temperature > 0)
+        if request.temperature:
+            sampling["temperature"] = float(request.temperature)
+        return options, sampling
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,6 +1,7 @@
 """Measuring what a sandbox on this machine uses. The supervisor loads this file alone."""
 
 import contextlib
+import mmap
 import os
 import stat
 import time
@@ -11,7 +12,7 @@ FIRST_STATUS = 100  # the supervisor exits with this plus the place of the limit
 # By name on the host. /dev/shm is a folder like the others, so that one limit holds them all.
 WRITABLE = {"workspace": "/workspace", "tmp": "/tmp", "shm": "/dev/shm"}
 MAX_PATH_BYTES = 1024
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_PAGE = mmap.PAGESIZE
 _THREADS, _RESIDENT = 17, 21  # places in /proc/PID/stat, after the name
 _PRIVATE_MEMORY = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")
 _WORK_PER_WALK = 50  # a sandbox runs for this many times as long as its files take to count

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
-from memgym_envs.memory_spaces.messages import Message, copy_messages
+from memgym_envs.memory_spaces.messages import Message, copy_messages, without_attachments
 from memgym_envs.utils.json_files import FormatError
 from memgym_envs.utils.manifest import HIDDEN
 from memgym_envs.wrappers import Trajectory, read_trajectories
@@ -40,7 +40,8 @@ def _reply_of(step: dict[str, Any], label: str) -> Message | None:
     calls = calls_in(step["action"])
     if any("error" in call for call in calls) or not (calls or step["action"]["reply"]):
         return None
-    return step_messages(step["step"], step["action"]["reply"], calls, [""] * len(calls), label)[0]
+    said = step_messages(step["step"], step["action"]["reply"], calls, [""] * len(calls), label)
+    return without_attachments(said[0])
 
 
 def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any]]:
@@ -59,10 +60,11 @@ def sft_examples(episode: Trajectory, merge: bool = False) -> list[dict[str, Any
         if (action := _reply_of(step, label)) is None:
             so_far = []
             continue
-        if not (merge and so_far and before.messages[: len(so_far)] == so_far):
-            found.append(common | {"prompt": copy_messages(before.messages), "completion": []})
-            so_far = before.messages[:]
-        added = [*before.messages[len(so_far) :], action]
+        prompt = list(map(without_attachments, before.messages))
+        if not (merge and so_far and prompt[: len(so_far)] == so_far):
+            found.append(common | {"prompt": copy_messages(prompt), "completion": []})
+            so_far = prompt[:]
+        added = [*prompt[len(so_far) :], action]
         found[-1]["completion"] += copy_messages(added)
         so_far += added
     return found

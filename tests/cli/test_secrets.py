@@ -186,6 +186,7 @@ RUNS = {
     "bench": f"{WORLD} {MODELS} {STRATEGY} --episodes 1 --no-noise --record",
     "replay": f"log.json {{url}} {MODELS} {STRATEGY} --budget 300",
     "evolve": f"{WORLD} {MODELS} {ROUND} --review 1",
+    "doctor": "--model m@{url} --field api_key=x",
     "play": f"{WORLD} --record played",
     "serve": f"{WORLD} --set unknown={{url}}",
     "tasks dr": "--count 1 --length 8K --model m@{url} --judge j@{url} --paraphrase p@{url}",

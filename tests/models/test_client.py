@@ -47,7 +47,6 @@ def test_passing_faults_are_retried_with_backoff(server):
     [
         (failure(401, "bad key sk-secret"), ModelUnavailable, "MY_API_KEY"),
         (failure(404, "no such model"), ModelUnavailable, "/v1"),
-        (failure(429, "insufficient_quota"), ModelUnavailable, "credit"),
         (failure(400, "auto tool choice requires a parser"), ModelUnavailable, "--text-actions"),
         ((200, "<html>a login page</html>"), ModelUnavailable, "no chat completion"),
         (failure(500, "crashed"), ModelError, "crashed"),
@@ -96,14 +95,13 @@ def test_requests_adapt_to_what_a_server_refuses(server):
     assert len(server.bodies) == 5
 
 
-def test_an_empty_reply_is_asked_for_again_with_more_room_if_it_was_cut_off(server):
-    server.queued = [completion("<think>hm", "length"), completion(None), completion("yes")]
-    model = load(server, max_tokens=8)
+def test_an_empty_reply_is_asked_for_again(server):
+    server.queued = [completion(" "), completion(None), completion("yes")]
+    model = load(server)
     assert model.chat(HELLO).text == "yes"
-    assert [body["max_tokens"] for body in server.bodies] == [8, 16, 16]
     server.answer = lambda body: completion("", usage=None)
     assert model.chat(HELLO).text == ""
-    assert (model.usage["reasoner"]["empty"], model.usage["reasoner"]["cut_off"]) == (5, 1)
+    assert (model.usage["reasoner"]["empty"], model.usage["reasoner"]["cut_off"]) == (5, 0)
 
 
 def test_a_server_that_cuts_prompts_silently_is_noticed(server):

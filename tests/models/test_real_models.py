@@ -140,7 +140,9 @@ def test_a_local_model_chats_samples_by_branch_and_writes():
 def test_a_local_model_gets_tools_where_its_template_shows_them(tmp_path):
     model = models.load(f"hf:{copy_with_tools(tmp_path)}", temperature=0, max_tokens=30)
     assert model.takes_tools
-    assert '"arguments": {"city": "Oslo"}' in model.chat(weather_questions(), tools=WEATHER).text
+    [made] = model.chat(weather_questions(), tools=WEATHER).message["tool_calls"]
+    assert made["function"] == {"name": "weather", "arguments": '{"city": "Oslo"}'}
+    assert "tool_calls" not in model.chat(weather_questions(), tools=WEATHER, max_tokens=12).message
 
 
 def test_embeddings_find_what_shares_no_word_with_the_query():

@@ -24,8 +24,8 @@ def tiny(folder, config_class=None, texts=None, **options):
     return save_random(folder, config, tokenizer)
 
 
-def completion(content="ok", finish="stop", calls=None, usage=(10, 5)):
-    message = {"role": "assistant", "content": content, "tool_calls": calls}
+def completion(content="ok", finish="stop", calls=None, usage=(10, 5), **attached):
+    message = {"role": "assistant", "content": content, "tool_calls": calls, **attached}
     counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
     return 200, {"choices": [{"message": message, "finish_reason": finish}], "usage": counts}
 
@@ -49,13 +49,21 @@ def echo_player(body):
     return completion(f"```action\n{command}\n```")
 
 
+def is_check(body):
+    return str(body["messages"][0]["content"]).startswith("This is a test of the connection.")
+
+
 class MockServer(ThreadingHTTPServer):
-    """Gives the `queued` answers in turn, and after them what `answer(body)` returns."""
+    """Gives the `queued` answers in turn, and after them what `answer(body)` returns.
+
+    While it `passes_checks`, the client's own test questions are answered aside, in `checks`.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.heads = []  # each request's path and headers
+        self.passes_checks, self.checks = True, []
         self.queued, self.bodies, self.answer = [], [], lambda body: completion()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -63,10 +71,15 @@ class MockServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.bodies.append(body)
         self.server.heads.append((self.path, self.headers))
-        queued = self.server.queued
-        status, data = queued.pop(0) if queued else self.server.answer(body)
+        if self.server.passes_checks and is_check(body):
+            self.server.checks.append(body)
+            calls = [call("look_up", {"city": "Oslo"})] if "tools" in body else None
+            status, data = completion(calls=calls, usage=(1, 1))
+        else:
+            self.server.bodies.append(body)
+            queued = self.server.queued
+            status, data = queued.pop(0) if queued else self.server.answer(body)
         if status is None:
             return  # hangs up
         payload = data.encode() if isinstance(data, str) else json.dumps(data).encode()

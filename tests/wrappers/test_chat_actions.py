@@ -8,6 +8,7 @@ from worlds import Chatter, Echo, EchoReader, make_echo, prompt
 from memgym_envs import MemoryEnv
 from memgym_envs.memory_spaces import function_tool, with_example_turns
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
+from memgym_envs.models import Reply
 from memgym_envs.tracks.swe.track import SweTrack
 from memgym_envs.wrappers import ChatActions, FixedReasoner, ManagedMemory
 from memgym_envs.wrappers.tool_calls import text_calls
@@ -36,7 +37,7 @@ def request(name, arguments, call_id=None):
         f"```json\n{CALL}\n```",
         CALL,
         json.dumps({"name": "action", "arguments": json.dumps({"command": "hi"})}),
-        "<think>\n```action\nno\n```\n</think>\n```action\nhi\n```",
+        "So:\n<think>\n```action\nno\n```\n</think>\n```action\nhi\n```",
         "```python\nprint(1)\n```\n```action\nhi\n```",
         *("hi", "Hi", "`hi`", "Action: hi", "```\nhi\n```", "```bash\nhi\n```", "```action hi```"),
         "[step 1]\nhi\n[412/2000 tokens]",
@@ -48,6 +49,54 @@ def test_text_formats(chat, reply):
     obs, *_ = chat.step(reply)
     assert obs["messages"][-2] == {"role": "assistant", "content": reply}
     assert obs["messages"][-1]["content"].split("\n")[1:-1] == ["You said: HI"]
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "<think>\n```action\nno\n```\n</think>\n\n",
+        "The template opened it.\n```action\nno\n```\n</think>\n",
+        "No line ends it.</think>",
+        "<thought>Hm.</thought>",
+        "[THINK]Hm.[/THINK] ",
+    ],
+)
+@pytest.mark.parametrize("answer", ["```action\nhi\n```", CALL, "hi"])
+def test_reasoning_is_neither_run_nor_charged(chat, thought, answer):
+    plain = chat.step(answer)[0]
+    chat.reset(seed=0)
+    obs = chat.step(thought + answer)[0]
+    assert (obs["messages"], obs["budget"][0]) == (plain["messages"], plain["budget"][0])
+    assert "You said: HI" in obs["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["```action\nhi", "Well.\n```action\nhi\n", "```action\nhi\n``", f"<tool_call>{CALL}", "hi"],
+)
+@pytest.mark.parametrize("finish", ["stop", "length"])
+def test_an_open_call_is_run_only_if_the_model_ended_the_reply(chat, text, finish):
+    message = {"role": "assistant", "content": text}
+    for output in (
+        Reply(message, cut_off=finish == "length"),
+        {"index": 0, "message": message, "finish_reason": finish},
+    ):
+        answer = chat.step(output)[0]["messages"][-1]["content"]
+        assert ("You said: HI\n" if finish == "stop" else "cut off") in answer
+
+
+def test_what_a_provider_attached_stays_with_the_reply_and_is_free(chat):
+    call = request("action", '{"command": "hi"}', "call__thought__" + "x" * 300)
+    plain = chat.step({"content": "", "tool_calls": [call]})[0]
+    chat.reset(seed=0)
+    call |= {"extra_content": {"google": {"thought_signature": "c2ln" * 500}}}
+    reply = {"role": "assistant", "content": "", "reasoning_content": "So. " * 900}
+    unused = {"refusal": None, "annotations": [], "audio": None}
+    obs = chat.step(reply | unused | {"tool_calls": [call | {"index": 0}]})[0]
+    assert obs["messages"][2] == reply | {"tool_calls": [call]}
+    assert obs["budget"][0] == plain["budget"][0]
+    obs["messages"][2]["tool_calls"][0]["extra_content"]["google"].clear()
+    assert chat.step("hi")[0]["messages"][2]["tool_calls"] == [call]
 
 
 def test_a_rendered_action_reads_back_as_itself(env, chat):

@@ -110,6 +110,8 @@ def label(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 1024,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     seed: common.Seed = 0,
     workers: common.ClusterWorkers = None,
@@ -130,7 +132,8 @@ def label(
         raise ValueError("Harm can be told from noise in 3 trials or more. Raise --trials.")
     workers = common.count_workers(workers, ray, cap)
     spending, place = models.Spending(cap), out or DefaultPath("runs/rows")
-    load = model_flags.loader(base_url, temperature, max_tokens, Path(place, ".cache"), spending)
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(Path(place, ".cache"), spending)
     roles = load_roles(model, writer, text_actions=text_actions, load=load)
 
     chosen = {"envs": envs, "kinds": kinds, **changes, "strategy": strategy, "trials": trials}
@@ -142,6 +145,7 @@ def label(
         file for each in logs or () for file in log_files(each) if stored_format(file) != FORMAT
     ]
     with claim(place, "rm label", chosen, inputs, restart) as output:
+        roles.check()
         records = list(label_logs(logs or [], drops, seed, test_tasks))
         recipes = (recipes if envs else _installed(recipes)) if rows else []
         with common.progress_bar() as update:

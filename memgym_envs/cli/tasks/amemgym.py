@@ -35,6 +35,8 @@ def make(
     base_url: model_flags.BaseUrl = None,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 4096,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
 ) -> None:
@@ -59,7 +61,8 @@ def make(
         friends=friends,
     )
     spending, cache = models.Spending(cap), cache or Path(place).with_suffix(".cache")
-    load = model_flags.loader(base_url, temperature, max_tokens, cache, spending)
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(cache, spending)
     people = read_personas(personas) if personas else ()
     with common.progress_bar() as update:
         report = make_users(

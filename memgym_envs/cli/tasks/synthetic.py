@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import gymnasium as gym
 import typer
 
-from memgym_envs import models
-from memgym_envs.cli import common
+from memgym_envs.cli import common, model_flags
 from memgym_envs.harness.episodes import bare
 from memgym_envs.tracks.task_files import report_path, tally
 from memgym_envs.utils.outputs import DefaultPath
@@ -44,6 +43,8 @@ def make(
         bool, typer.Option(help="Keep tasks that --model solves with every page in sight.")
     ] = False,
     paraphrase: Annotated[str | None, typer.Option(help="A model to reword the prose.")] = None,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     restart: common.Restart = False,
 ) -> None:
     """Write verified tasks, and a report of those rejected. A killed run resumes."""
@@ -70,7 +71,8 @@ def make(
     )
     with gym.make(env_id, **shape) as env:
         track: Any = bare(env).track
-    load = functools.cache(lambda name: models.load(name) if name else None)
+    loader = model_flags.RequestFlags(reasoning_tokens=reasoning_tokens, fields=field).loader()
+    load = functools.cache(lambda name: loader(name) if name else None)
     with common.progress_bar() as update:
         report = make_tasks(
             track.generator,

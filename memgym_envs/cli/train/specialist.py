@@ -52,6 +52,8 @@ def specialist(
     base_url: model_flags.BaseUrl = None,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 4096,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
 ) -> None:
     """Train a small model to keep the memory files, while --model or a program does the task."""
@@ -60,7 +62,8 @@ def specialist(
     place = out or DefaultPath("runs/specialist")
     found = evolve.reported(
         partial(run.train_specialist, common.find_env(env), **subject),
-        *(place, cap, base_url, temperature, max_tokens),
+        *(place, cap),
+        model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field),
         options=common.env_options(settings, budget=budget),
         rounds=rounds,
         review=traces,

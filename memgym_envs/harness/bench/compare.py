@@ -192,6 +192,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
     identity |= {"pictures": True} if settings.pictures else {}
     inputs = options, settings.model, settings.writer, scaffolds_in(named.values())
     with claim(settings.out, "bench", identity, inputs, settings.restart) as output:
+        models.check(tracks.values())
         recording = Recording(output.folder / "episodes", seeds, settings.pictures, output.manifest)
         played = run_jobs(
             jobs,

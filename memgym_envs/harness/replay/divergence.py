@@ -16,7 +16,7 @@ from memgym_envs.harness.replay.recorded_episodes import (
 )
 from memgym_envs.memory_spaces.actions import calls_in, checked_action
 from memgym_envs.memory_spaces.messages import Message, calls_of, copy_messages
-from memgym_envs.memory_spaces.model import Model, Tools
+from memgym_envs.memory_spaces.model import Model, Reply, Tools
 from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.memory_spaces.strategies import make_strategy
 from memgym_envs.memory_spaces.tokens import token_counter
@@ -48,9 +48,10 @@ def _actions(action: Mapping[str, Any]) -> list[str]:
     return [canonical(each) for each in done if each]
 
 
-def _actions_in(message: Message, tools: Tools, talk_tool: str | None) -> list[str]:
+def _actions_in(reply: Message | Reply, tools: Tools, talk_tool: str | None) -> list[str]:
     """Two replies in prose alone are the same action, since no wording is the right one."""
-    called = _actions(reply_action(message, tools, 0, talk_tool)) if tools else []
+    called = _actions(reply_action(reply, tools, 0, talk_tool)) if tools else []
+    message = reply.message if isinstance(reply, Reply) else reply
     return called or ([canonical(commands_in(message))] if message["content"].strip() else [])
 
 
@@ -108,7 +109,7 @@ class Divergence:
             first["content"] += f"\n\n{describe_tools(tools)}"
             prompt, tools = [first, *rest], ()
         return _actions_in(
-            chat_within_window(self._policy, prompt, tools)[0].message, self._tools, self._talk_tool
+            chat_within_window(self._policy, prompt, tools)[0], self._tools, self._talk_tool
         )
 
     def result(self) -> dict[str, Any]:

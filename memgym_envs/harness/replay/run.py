@@ -240,6 +240,7 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
         else contextlib.nullcontext()
     )
     with held as output:
+        models.check()
         done = itertools.count(1)
         played = in_parallel(
             replayer,

@@ -144,7 +144,7 @@ class ModelAuthor:
         first = {"role": "user", "content": f"{self._about}{request}\nReply with that JSON alone."}
         messages = [first]
         for attempt in range(1, self._rewrites + 2):
-            text = self._model.chat(messages, role="writer").text
+            text = (draft := self._model.chat(messages, role="writer")).text
             try:
                 written = kind.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
             except ValidationError as error:
@@ -155,7 +155,7 @@ class ModelAuthor:
             self.rewritten[part] += 1
             # The number keeps a cache from giving the same draft again.
             again = f"Draft {attempt} will not do: {problem}. Write it again, in the same form."
-            messages = [first, {"role": "assistant", "content": text}]
+            messages = [first, draft.as_turn()]
             messages.append({"role": "user", "content": again})
         raise Rejected(part, problem)
 

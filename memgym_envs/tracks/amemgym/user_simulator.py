@@ -96,9 +96,9 @@ def _follow_up(model: Model, user: User, session: ChatSession, said: str, reply:
     last = f"You said:\n{said}\n\nThe assistant replied:\n{reply[:_QUOTED]}\n\nYour next message:"
     messages = [{"role": "system", "content": role}, {"role": "user", "content": last}]
     for _ in range(_TRIES):
-        text = model.chat(messages, role="user", max_tokens=200).text
+        text = (draft := model.chat(messages, role="user", max_tokens=200)).text
         if not any(_gives_away(text, *secret) for secret in secrets):
             return text
         again = "That gives away one of the listed matters. Write another message."
-        messages += [{"role": "assistant", "content": text}, {"role": "user", "content": again}]
+        messages += [draft.as_turn(), {"role": "user", "content": again}]
     return ""

@@ -100,8 +100,8 @@ def judge_by_rubric(row: MemCalibTask, answer: str, judge: Model, blind: bool = 
     ]
     pending, judged = dict(enumerate(_in_order(row), 1)), {}
     for _ in range(ATTEMPTS):
-        reply = judge.chat(messages, role="judge", max_tokens=256 + 96 * len(pending)).text
-        if _VOID.search(reply):
+        said = judge.chat(messages, role="judge", max_tokens=256 + 96 * len(pending))
+        if _VOID.search(reply := said.text):
             return Judgement.void(row.gold)
         ratings, faults = _ratings(reply), []
         for number, name in list(pending.items()):
@@ -114,7 +114,7 @@ def judge_by_rubric(row: MemCalibTask, answer: str, judge: Model, blind: bool = 
             return Judgement(row.gold, judged)
         messages = [
             *messages,
-            {"role": "assistant", "content": reply or "{}"},
+            said.as_turn() | {"content": reply or "{}"},
             {"role": "user", "content": " ".join([*faults, "Rate those again, as JSON."])},
         ]
     raise ModelError(f"{judge.name} gave no sound judgment in {ATTEMPTS} tries. {faults[0]}")

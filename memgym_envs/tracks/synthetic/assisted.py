@@ -46,7 +46,9 @@ def judged_right(judge: Model, reply: str, question: HopQuestion) -> bool:
 
     def accepts(text: str, answer: str = question.answer) -> bool:
         prompt = _JUDGING.format(question=question.text, answer=answer, reply=text)
-        return bool(re.match(r"(?i)\W*yes\b", _ask(judge, prompt, "judge", 16)))
+        if not (verdict := _ask(judge, prompt, "judge", 16)):
+            raise ModelError(f"{judge.name} gave no verdict.")
+        return bool(re.match(r"(?i)\W*yes\b", verdict))
 
     def attempt() -> bool:
         if (is_accepted := accepts(reply)) and accepts(reply, _DECOY):

@@ -41,7 +41,7 @@ class Record:
     errors: int = 0
     unread: str = ""  # the pages still to come
     ended_by: str = ""
-    written: dict[str, Reply] = field(default_factory=dict)  # by the customer's memory
+    written: dict[str, Reply] = field(default_factory=dict)  # by the customer's model
 
 
 class CustomerCall:

@@ -1,13 +1,14 @@
 """tau2's own user simulator, on our model client, and with a memory strategy if one is given."""
 
 import copy
+import hashlib
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.message_memory import MessageMemory
-from memgym_envs.memory_spaces.messages import Message, calls_of, native_calls
+from memgym_envs.memory_spaces.messages import Message, calls_of, native_calls, with_attachments
 from memgym_envs.memory_spaces.model import ContextOverflow, Model, ModelError, Reply
 from memgym_envs.memory_spaces.tokens import estimate_tokens, message_tokens
 from memgym_envs.tracks.tau2 import upstream
@@ -38,7 +39,7 @@ class _WritesOnce:
 
 
 class SimulatedUser:
-    """`written` belongs to the call, so that a fork holds the same summaries."""
+    """`written` belongs to the call, so that a fork holds the same summaries and attachments."""
 
     def __init__(
         self, domain: str, model: Model, memory: Any, budget: int, written: dict[str, Reply]
@@ -67,11 +68,17 @@ class SimulatedUser:
         return {"role": "user", "tool_calls": calls}
 
     def _generate(self, messages: Sequence[Any]) -> Any:
-        prompt = self._remembered(list(map(openai_form, messages)))
-        reply = self._within_window(prompt)
+        # tau2's messages have no place for attachments, so replies are kept by what they answered.
+        prompt, so_far = [], hashlib.sha256()
+        for message in map(openai_form, messages):
+            own = self._written.get(so_far.hexdigest()) if message["role"] == "assistant" else None
+            prompt.append(with_attachments(message, own.message) if own else message)
+            so_far.update(json.dumps(message).encode())
+        reply = self._within_window(self._remembered(prompt))
         calls = [_command(*call)._asdict() | {"id": ""} for call in calls_of(reply.message)]
         if not calls and not reply.text:
             raise ModelError(f"The simulated user, {self._model.name}, said nothing.")
+        self._written[so_far.hexdigest()] = reply
         text = reply.text.encode(errors="replace").decode()
         return upstream.message({"role": "assistant", "content": text, "tool_calls": calls or None})
 

@@ -177,4 +177,5 @@ class Browser:
             await stopping
 
 
-os.register_at_fork(after_in_child=Browser.forget)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Browser.forget)

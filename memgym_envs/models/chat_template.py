@@ -1,0 +1,75 @@
+"""A local model's own format: from messages to its prompt, and from its tokens to a message."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from memgym_envs.memory_spaces.messages import Message, with_example_turns
+from memgym_envs.memory_spaces.model import Tools
+from memgym_envs.memory_spaces.operations import function_tool
+from memgym_envs.models.backend import alternating, calls_as_text, with_sound_calls
+from memgym_envs.utils.imports import require
+
+_PROBE = "probed_tool"
+
+
+class ChatTemplate:
+    """`takes_tools` if the template shows them, and the calls that it teaches can be read."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        tools, asked = [function_tool(_PROBE, "", {}, [])], [{"role": "user", "content": "?"}]
+        shows_tools = _PROBE in self._rendered(asked, tools, {})
+        if shows_tools and not getattr(tokenizer, "response_template", None):
+            # Few tokenizers say how their replies are parsed. TRL knows it for most templates.
+            with contextlib.suppress(ValueError, ImportError):
+                require("trl.chat_template_utils", "local").add_response_schema(tokenizer)
+        self._format = getattr(tokenizer, "response_template", None) or {"fields": {}}
+        self.takes_tools = shows_tools and (
+            "tool_calls" in self._format["fields"] or self._is_json()
+        )
+
+    def _is_json(self) -> bool:
+        """Such calls are found in a reply's text."""
+        call = {
+            "id": "probe0001",
+            "type": "function",
+            "function": {"name": _PROBE, "arguments": {}},
+        }
+        messages = [
+            {"role": "user", "content": "?"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": "!"},
+        ]
+        return bool(re.search(rf'"name":\s*"{_PROBE}"', self._rendered(messages, (), {})))
+
+    def _rendered(self, turns: Sequence[Any], tools: Tools, options: Mapping[str, Any]) -> str:
+        # Training has reasoning off, so a model and its adapter are compared alike.
+        options = {"enable_thinking": False, **options, "add_generation_prompt": True}
+        text: str = self._tokenizer.apply_chat_template(
+            turns, tools=tools or None, tokenize=False, **options
+        )
+        return text.encode(errors="replace").decode()  # a lone surrogate would raise
+
+    def prompt(self, messages: Sequence[Message], tools: Tools, options: Mapping[str, Any]) -> str:
+        if self.takes_tools:
+            messages = [with_sound_calls(each, as_objects=True) for each in messages]
+        else:
+            messages, tools = calls_as_text(messages), ()
+        return self._rendered(alternating(with_example_turns(messages)), tools, options)
+
+    def message(self, prompt: list[int], written: list[int], tools: Tools) -> Message:
+        """Calls stay text where no tools were sent, or where they are malformed."""
+        tokenizer, fields = self._tokenizer, self._format["fields"]
+        talk = self._format | {"fields": {k: v for k, v in fields.items() if k != "tool_calls"}}
+        for form in ([self._format] * bool(tools) + [talk]) if fields else ():
+            with contextlib.suppress(ValueError, TypeError, LookupError):
+                parsed = tokenizer.parse_response(written, form, prefix=prompt, tools=list(tools))
+                if all(call["function"]["name"] for call in parsed.get("tool_calls", ())):
+                    content = parsed.get("content") or ""
+                    return {**parsed, "content": content.removesuffix(tokenizer.eos_token or "")}
+        is_open = tokenizer.decode(prompt[-16:]).rstrip().endswith("<think>")
+        return {
+            "content": "<think>" * is_open + tokenizer.decode(written, skip_special_tokens=True)
+        }
