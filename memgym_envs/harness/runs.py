@@ -58,6 +58,7 @@ class EpisodeJob(NamedTuple):
         name = "-".join(
             map(str, filter(None, (self.strategy, self.budget, self.again and "again")))
         )
+        name = name.replace(":", "_") if os.name == "nt" else name
         return Path(self.env.replace("/", "-"), re.sub(r"[^\w.:+=-]+", "_", name)[:200])
 
 

@@ -74,7 +74,7 @@ class Client:
         self._cache = None if cache is None else Cache(Path(cache))
         self._branch: tuple[object, ...] = ()
         self._meters = [self.usage]
-        self._is_remote = isinstance(backend, Endpoint)
+        self._is_remote = getattr(backend, "is_remote", False)
         self._room = ReasoningRoom(reasoning_tokens, hides_template=self._is_remote)
         self._window = WindowWatch(self.name)
         self._passed: set[str] = set()  # checks
@@ -150,8 +150,12 @@ class Client:
         if not self._is_remote or key in self._passed or (self._cache and self._cache.get(key)):
             return
 
+        # On a copy, so that a failure of the run's own first request still stops the run.
+        apart = copy.copy(self)
+        apart._backend = copy.copy(self._backend)
+
         def ask(messages: Sequence[Message], schemas: Tools) -> Reply:
-            return self._room.complete(self._send, self._request(messages, role, schemas, limit))
+            return self._room.complete(apart._send, self._request(messages, role, schemas, limit))
 
         (trial.try_tools if tools else trial.try_answering)(self.name, role, ask)
         self._passed.add(key)

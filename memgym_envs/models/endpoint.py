@@ -38,7 +38,7 @@ def _checked_url(name: str, url: str) -> SplitResult:
 
 
 class Endpoint:
-    takes_tools = True
+    takes_tools = is_remote = True
 
     def __init__(
         self, name: str, url: str | None, key: str | None, retries: int, timeout: float

@@ -92,6 +92,13 @@ def test_a_run_stops_before_its_first_episode_and_names_the_cause(server, tmp_pa
     assert bench()["rows"][0]["episodes"] == 1 and server.checks
 
 
+def test_a_passed_check_does_not_turn_a_refused_schema_into_lost_episodes(server, tmp_path):
+    server.answer = lambda body: failure(400, "Unknown name 'const' at 'tools[0]'")
+    with pytest.raises(models.ModelUnavailable, match="--text-actions"):
+        compare("Test/Echo-v0", [], 1, tmp_path, model=load(server), workers=1)
+    assert (len(server.checks), len(server.bodies)) == (3, 1)
+
+
 def test_a_tracks_judge_is_checked_too(server, tmp_path):
     class Judged(Echo):
         roles = {"judge": f"j@{server.url}"}
