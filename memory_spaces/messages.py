@@ -66,7 +66,7 @@ def attachments(reply_or_call: Mapping[str, Any]) -> dict[str, Any]:
 def without_attachments(message: Message) -> Message:
     if message["role"] != "assistant" or len(message) == 2:
         return message
-    plain = {key: message[key] for key in ("role", "content", "name") if key in message}
+    plain: Message = {key: message[key] for key in ("role", "content", "name") if key in message}
     return plain | {"tool_calls": calls} if (calls := native_calls(message)) else plain
 
 

@@ -46,7 +46,8 @@ class RequestFlags(NamedTuple):
         self, cache: Path | None = None, spending: models.Spending | None = None
     ) -> Callable[[str], models.Client]:
         """The `load` argument of a run."""
-        options = self._asdict() | {"fields": checked_fields(dict(map(_field, self.fields or ())))}
+        options = self._asdict()
+        options["fields"] = checked_fields(dict(map(_field, self.fields or ())))
         return partial(models.load, cache=cache, cap=spending, **options)
 
 

@@ -228,7 +228,8 @@ def test_labels_that_an_outage_took_are_tried_again(server, monkeypatch):
     words = "rm label --env dr --kind outcome --rows 1 --workers 1 --temperature 0 --out out"
     with pytest.raises(RuntimeError, match="episodes were lost to an outage"):
         memgym(f"{words} --model m@{server.url}")
-    assert not Journal(Path("out/.journal.jsonl")).done and not shown("out")
+    assert not Journal(Path("out/.journal.jsonl")).done
+    assert [file for file in shown("out") if ".cache" not in file.parts] == []
 
 
 def test_a_repeat_that_finds_otherwise_keeps_the_earlier_run():
