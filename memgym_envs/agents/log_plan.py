@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from memgym_envs.memory_spaces.scaffold import Scaffold
 
 _DONE = re.compile(r"(?m)^\W*DONE\W*$")
-Said = dict[str, Any]  # an action without its calls
+PhaseReply = dict[str, Any]  # an action without its calls
 
 
 class LogPlanAgent:
@@ -84,7 +84,7 @@ class LogPlanAgent:
         calls = calls or [{"error": f"No action was found. {format_advice(self._core.tools)}"}]
         return self._action(reply, calls, phase, min(turn + 1, self._turns))
 
-    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[Said, list[Call]]:
+    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[PhaseReply, list[Call]]:
         tools = self._core.tools
         prompt = with_instructions(messages, self.instructions(tools))
         role = "reasoner" if model is self.model else "writer"
@@ -94,7 +94,9 @@ class LogPlanAgent:
         calls = text_calls(said["reply"], [*tools, memory_tool()], is_whole=not reply.cut_off)
         return said, calls[:MAX_CALLS]
 
-    def _action(self, reply: Said, calls: list[Call], phase: str, turn: int = 1) -> dict[str, Any]:
+    def _action(
+        self, reply: PhaseReply, calls: list[Call], phase: str, turn: int = 1
+    ) -> dict[str, Any]:
         cue: Call = {"error": f"[{phase} {turn}/{self._turns}]"}
         return {"reply": "", **reply, "calls": [*(calls or [{"error": "Noted."}]), cue]}
 

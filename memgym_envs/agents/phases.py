@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
-from memgym_envs.agents.log_plan import LogPlanAgent, Said, cue_in
+from memgym_envs.agents.log_plan import LogPlanAgent, PhaseReply, cue_in
 from memgym_envs.agents.player import FilePlayer
 from memgym_envs.agents.scribe import Scribe, folded
 from memgym_envs.memory_spaces.actions import (
@@ -33,7 +33,7 @@ class ScriptedPhases(LogPlanAgent):
         self._obs = folded(obs)
         return super().__call__(obs)
 
-    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[Said, list[Call]]:
+    def _ask(self, model: Model, messages: Sequence[Message]) -> tuple[PhaseReply, list[Call]]:
         label, (phase, turn) = text_tool(self._core.tools)[0], cue_in(messages)
         if model is self.model:
             action = self._program.command(self._obs)

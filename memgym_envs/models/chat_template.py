@@ -26,23 +26,22 @@ class ChatTemplate:
             with contextlib.suppress(ValueError, ImportError):
                 require("trl.chat_template_utils", "local").add_response_schema(tokenizer)
         self._format = getattr(tokenizer, "response_template", None) or {"fields": {}}
-        self.takes_tools = shows_tools and (
-            "tool_calls" in self._format["fields"] or self._is_json()
-        )
+        self.takes_tools = shows_tools and self._has_readable_calls()
 
-    def _is_json(self) -> bool:
-        """Such calls are found in a reply's text."""
-        call = {
-            "id": "probe0001",
-            "type": "function",
-            "function": {"name": _PROBE, "arguments": {}},
-        }
+    def _has_readable_calls(self) -> bool:
+        function = {"name": _PROBE, "arguments": {}}
+        call = {"id": "probe0001", "type": "function", "function": function}
         messages = [
             {"role": "user", "content": "?"},
             {"role": "assistant", "content": "", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": call["id"], "content": "!"},
         ]
-        return bool(re.search(rf'"name":\s*"{_PROBE}"', self._rendered(messages, (), {})))
+        try:
+            text = self._rendered(messages, (), {})
+        except (TypeError, require("jinja2", "local").TemplateError):
+            return False
+        is_json = re.search(rf'"name":\s*"{_PROBE}"', text)  # as is found in a reply's text
+        return "tool_calls" in self._format["fields"] or bool(is_json)
 
     def _rendered(self, turns: Sequence[Any], tools: Tools, options: Mapping[str, Any]) -> str:
         # Training has reasoning off, so a model and its adapter are compared alike.
