@@ -3,8 +3,8 @@
     python benchmarks/servers.py MODEL.gguf --llama-server PATH --ollama PATH
 
 The model is SmolLM2-135M-Instruct, from llama.cpp's convert_hf_to_gguf.py. It is too small to
-reason or to call tools unaided. So it runs under other models' chat templates, with a grammar that
-dictates its reply. The server's parsing, counts and errors are its own.
+reason or to call tools unaided. So it runs under other models' chat templates, with request fields
+that dictate its reply. The server's parsing, counts and errors are its own.
 """
 
 import contextlib
@@ -105,7 +105,8 @@ def try_own_template(options):
 
 def try_tools(options):
     with llama(options, template="qwen2_5") as load:
-        model = load(max_tokens=40, fields={"tool_choice": "required"})
+        opening = [["<", 5]]  # or it would chat until its tokens ran out
+        model = load(max_tokens=40, fields={"tool_choice": "required", "logit_bias": opening})
         asked = [{"role": "user", "content": "Look to the left."}]
         reply = model.chat(asked, tools=TOOLS).message
         expect("a call comes back as a call", "tool_calls" in reply)
