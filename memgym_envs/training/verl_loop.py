@@ -1,4 +1,4 @@
-"""An agent loop for verl, which gives one output for each segment. See docs/training.md."""
+"""An agent loop for verl, which gives one output for each segment. See docs/other-trainers.md."""
 
 import asyncio
 import time

@@ -112,7 +112,7 @@ def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", shaping=(), **
     from omegaconf import OmegaConf
     from verl.experimental.agent_loop.agent_loop import DictConfigWrap, ToolListWrap
 
-    manual = (ROOT / "docs/training.md").read_text()
+    manual = (ROOT / "docs/other-trainers.md").read_text()
     [entry] = OmegaConf.create(re.search(r"(?s)```yaml\n(.*?)```", manual)[1])
     entry.env, entry.seat, entry.options = "Test/Chatter-v0", "none", options
     entry.update(dict(shaping))
