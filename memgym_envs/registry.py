@@ -1,5 +1,6 @@
 """The table of tracks. A row here, or a call to `register`, makes an id."""
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,21 @@ def register(
         raise ValueError(f"revision must be a whole number from 1 up, not {revision!r}.")
     gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
     ENTRIES[env_id] = TrackSpec(summary, reasoner, labelling, evolver, revision)
+
+
+def find_env(name: str) -> str:
+    """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
+    module, _, name = name.strip().rpartition(":")
+    if module:
+        importlib.import_module(module)
+    for env_id in ENTRIES:
+        short = env_id.rpartition("/")[2]
+        if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):
+            return env_id
+    raise ValueError(
+        f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}. For one of your own, "
+        "name the module that registers it, as module:Id."
+    )
 
 
 def env_ids() -> list[str]:

@@ -1,7 +1,6 @@
 """What the commands share: output, progress, and the naming of environments."""
 
 import contextlib
-import importlib
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from rich.table import Table
 
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.tables import Section
-from memgym_envs.registry import ENTRIES
+from memgym_envs.registry import find_env as find_env
 
 
 class _Plain(Console):
@@ -117,21 +116,6 @@ def progress_bar(transient: bool = False) -> Iterator[Callable[[str, int, int], 
 
 def out_option(text: str, default: str) -> Any:
     return typer.Option(help=f"{text} Default: {default}, numbered if another run has it.")
-
-
-def find_env(name: str) -> str:
-    """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
-    module, _, name = name.strip().rpartition(":")
-    if module:
-        importlib.import_module(module)
-    for env_id in ENTRIES:
-        short = env_id.rpartition("/")[2]
-        if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):
-            return env_id
-    raise ValueError(
-        f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}. For one of your own, "
-        "name the module that registers it, as module:Id."
-    )
 
 
 def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:

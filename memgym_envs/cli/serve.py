@@ -30,7 +30,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
 ) -> None:
     """Offer a track to OpenEnv's clients."""
-    from memgym_envs.training import openenv_server
+    from memgym_envs.training.adapters import openenv_server
 
     token = os.environ.get(openenv_server.TOKEN_VARIABLE, "").strip()
     check_address(host, token, openenv_server.TOKEN_VARIABLE)
@@ -42,4 +42,6 @@ def serve(
     with socket.create_server((host, port), family=family) as listener:
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         common.console.print(f"Serving {setup.env} at http://{address}", soft_wrap=True)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        # A client whose event loop is held by a long generation answers no ping.
+        config = uvicorn.Config(app, log_level="warning", ws_ping_timeout=None)
+        uvicorn.Server(config).run([listener])

@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 EPSILON = 1e-6
+WHY_NOT_TO_DIVIDE = (
+    "Divided by its group's deviation, a hair's difference in shaping weighs as much as a solved "
+    "task."
+)
 
 
 def group_advantages(

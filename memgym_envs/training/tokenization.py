@@ -1,15 +1,17 @@
 """From an episode's messages to token ids and back, without tokenising a sampled token again."""
 
-from collections.abc import Mapping
+import uuid
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memgym_envs.memory_spaces.messages import with_example_turns
+from memgym_envs.memory_spaces.messages import Message, with_example_turns
 from memgym_envs.models.backend import alternating
 from memgym_envs.training.rollouts import Completion, Rollout, Sample
 from memgym_envs.training.text_env import TextStep
 
 # Where a template has this switch, it otherwise opens every reply with reasoning.
 TEMPLATE_OPTIONS = {"enable_thinking": False}
+_MARK = uuid.uuid4().hex  # stands in no message
 
 
 class Dialogue:
@@ -22,11 +24,32 @@ class Dialogue:
             raise ValueError("The tokenizer has no chat template. Use an instruction-tuned model.")
         self.rollout, self._tokenizer, self._template = Rollout(episode_id), tokenizer, template
         self._text, self._ids = "", list[int]()
+        self._opening = self._dropped_opening()
+
+    def _render(self, turns: Sequence[Message], **changes: Any) -> str:
+        options = {"add_generation_prompt": True, "tokenize": False, **self._template, **changes}
+        text: str = self._tokenizer.apply_chat_template(turns, **options)
+        return text
+
+    def _dropped_opening(self) -> str:
+        """The empty reasoning with which a template, like Qwen3's, opens only the newest reply.
+
+        Were it not put back in the earlier ones, every turn would be a segment.
+        """
+        asked, said = {"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}
+        if (newest := self._render([asked])) == self._render([asked], enable_thinking=True):
+            return ""
+        earlier = self._render([asked, said, asked]).partition(_MARK)[0]
+        return newest.removeprefix(earlier) if newest.startswith(earlier) else ""
 
     def prompt(self, messages: Any) -> list[int]:
-        options = {"add_generation_prompt": True, "tokenize": False, **self._template}
         turns = alternating(with_example_turns(messages))
-        text = self._tokenizer.apply_chat_template(turns, **options)
+        if self._opening:  # as a mark, since the template would take reasoning out
+            turns = [
+                turn | {"content": _MARK + turn["content"]} if turn["role"] == "assistant" else turn
+                for turn in turns
+            ]
+        text = self._render(turns).replace(_MARK, self._opening)
         text = text.encode(errors="replace").decode()  # a lone surrogate would raise
         if not text.startswith(self._text):
             self._text, self._ids = "", []

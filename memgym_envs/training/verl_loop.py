@@ -1,23 +1,20 @@
 """An agent loop for verl, which gives one output for each segment. See docs/other-trainers.md."""
 
-import asyncio
 import time
 import uuid
 import zlib
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
-from memgym_envs import rm
+from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.training.adapters.episode import play_async, ready
+from memgym_envs.training.advantages import WHY_NOT_TO_DIVIDE
 from memgym_envs.training.rollouts import Completion, segments
-from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Setup, Start, TextEnv
+from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Setup, Start
 from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
-
-_scorer = cache(rm.load)  # verl makes a loop for each episode
 
 
 def _plain(config: Any) -> dict[str, Any]:
@@ -44,16 +41,16 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
             raise ValueError(
                 "Set algorithm.adv_estimator=grpo: the others take each segment for an episode."
             )
-        loaded = scorer and _scorer(scorer, shaping.get("device", Setup.device))
-        self._setup = Setup(env, _plain(options), seat, loaded, **shaping)
+        divides = OmegaConf.select(self.config, "algorithm.norm_adv_by_std_in_grpo", default=True)
+        if scorer and divides:
+            raise ValueError(f"Set algorithm.norm_adv_by_std_in_grpo=False. {WHY_NOT_TO_DIVIDE}")
+        self._setup = ready(Setup(env, _plain(options), seat, scorer, **shaping))
         self._max_tokens = min(max_tokens, self.rollout_config.response_length)
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[Any]:
         template = TEMPLATE_OPTIONS | _plain(self.apply_chat_template_kwargs)
         dialogue, began = Dialogue(uuid.uuid4().hex, self.tokenizer, template), time.monotonic()
-        # A thread for each episode, since a world may wait for long and the default pool is small.
-        with ThreadPoolExecutor(1) as thread:
-            waited, versions = await self._play(dialogue, _start_of(row), sampling_params, thread)
+        waited, versions = await self._play(dialogue, _start_of(row), sampling_params)
         rollout, elsewhere = dialogue.rollout, time.monotonic() - began - waited
         if rollout.reward is None:  # verl leaves an episode with no output out of its group
             return []
@@ -73,32 +70,30 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
         ]
 
     async def _play(
-        self, dialogue: Dialogue, start: Start, sampling: dict[str, Any], thread: ThreadPoolExecutor
+        self, dialogue: Dialogue, start: Start, sampling: dict[str, Any]
     ) -> tuple[float, dict[str, Any]]:
         """The seconds spent waiting for the model, and which of its versions played."""
-        loop, waited, versions = asyncio.get_running_loop(), 0.0, dict[str, Any]()
-        text_env = await loop.run_in_executor(thread, TextEnv, self._setup)
-        try:
-            dialogue.hear(shown := await loop.run_in_executor(thread, text_env.begin, start))
-            while not shown.end_reason:
-                prompt, began = dialogue.prompt(shown.messages), time.monotonic()
-                if len(prompt) > (limit := self.rollout_config.prompt_length):
-                    raise ValueError(
-                        f"A prompt has {len(prompt)} tokens, and data.max_prompt_length is "
-                        f"{limit}. Raise that above the budget."
-                    )
-                sampled = await self.server_manager.generate(
-                    request_id=dialogue.rollout.episode_id,
-                    prompt_ids=prompt,
-                    sampling_params=sampling | {"max_tokens": self._max_tokens},
+        waited, versions = 0.0, dict[str, Any]()
+
+        async def answer(messages: list[Message]) -> str:
+            nonlocal waited, versions
+            prompt, began = dialogue.prompt(messages), time.monotonic()
+            if len(prompt) > (limit := self.rollout_config.prompt_length):
+                raise ValueError(
+                    f"A prompt has {len(prompt)} tokens, and data.max_prompt_length is "
+                    f"{limit}. Raise that above the budget."
                 )
-                waited += time.monotonic() - began
-                first = {k: v for k, v in versions.items() if k == "min_global_steps"}
-                versions = dict(sampled.extra_fields) | first
-                reply = dialogue.reply(Completion(sampled.token_ids, sampled.log_probs))
-                dialogue.hear(shown := await loop.run_in_executor(thread, text_env.step, reply))
-        finally:
-            await loop.run_in_executor(thread, text_env.close)
+            sampled = await self.server_manager.generate(
+                request_id=dialogue.rollout.episode_id,
+                prompt_ids=prompt,
+                sampling_params=sampling | {"max_tokens": self._max_tokens},
+            )
+            waited += time.monotonic() - began
+            first = {k: v for k, v in versions.items() if k == "min_global_steps"}
+            versions = dict(sampled.extra_fields) | first
+            return dialogue.reply(Completion(sampled.token_ids, sampled.log_probs))
+
+        await play_async(self._setup, start, answer, dialogue.hear)
         return waited, versions
 
 

@@ -164,7 +164,7 @@ def test_a_trainer_collects_its_episodes(toy, tokenizer):
 def test_it_is_served(toy):
     from starlette.testclient import TestClient
 
-    from memgym_envs.training.openenv_server import make_app
+    from memgym_envs.training.adapters.openenv_server import make_app
 
     toy()
     with TestClient(make_app(Setup(ENV), 1, ""), "http://127.0.0.1") as client:

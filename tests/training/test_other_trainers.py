@@ -10,11 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+from engines import with_template
 from openenv.core import GenericEnvClient
+from openenv.core.env_client import EnvClient
 from paths import ROOT, python_path
 from worlds import EchoReader
 
 from memgym_envs.training.text_env import Setup, Start, TextEnv
+
+manual = (ROOT / "docs/other-trainers.md").read_text()
 
 
 @contextlib.contextmanager
@@ -80,6 +84,19 @@ def test_truncation_is_a_field_and_a_bad_call_loses_nothing(url):
     assert result.observation["end_reason"] == "sandbox_error"
 
 
+def test_the_documented_client_outwaits_openenvs_timeout(url, monkeypatch):
+    defaults = EnvClient.__init__.__defaults__
+    assert defaults.count(60.0) == 1  # which every answer now takes longer than
+    hasty = tuple(0 if each == 60.0 else each for each in defaults)
+    monkeypatch.setattr(EnvClient.__init__, "__defaults__", hasty)
+    with pytest.raises(TimeoutError), client(url) as env:
+        env.reset(seed=0)
+    code = re.search(r"(?s)```py\n(from openenv.*?)```", manual)[1]
+    names = {"my_model": lambda messages: act("answer no")["reply"]}
+    exec(code.replace("http://127.0.0.1:8000", url), names)
+    assert names["result"].observation["end_reason"] == "wrong_answer"
+
+
 def test_only_this_machine_or_the_tokens_holder_is_served(url, memgym):
     assert requests.get(f"{url}/health").ok
     assert requests.get(f"{url}/health", headers={"Origin": "http://a.example"}).status_code == 403
@@ -106,19 +123,19 @@ class Rollouts:
         return TokenOutput(token_ids=ids, log_probs=[-0.5] * len(ids), extra_fields=version)
 
 
-def verl_outputs(tokenizer, lengths=(600, 600), estimator="grpo", shaping=(), **options):
+def verl_outputs(tokenizer, lengths=(600, 600), shaping=(), algorithm=(), **options):
     """Made as verl's worker makes it, from an entry of `agent_loop_config_path`."""
     import hydra
     from omegaconf import OmegaConf
     from verl.experimental.agent_loop.agent_loop import DictConfigWrap, ToolListWrap
 
-    manual = (ROOT / "docs/other-trainers.md").read_text()
     [entry] = OmegaConf.create(re.search(r"(?s)```yaml\n(.*?)```", manual)[1])
     entry.env, entry.seat, entry.options = "Test/Chatter-v0", "none", options
     entry.update(dict(shaping))
     rollout = dict(zip(("prompt_length", "response_length"), lengths, strict=True))
     config = OmegaConf.create({"actor_rollout_ref": {"rollout": rollout}, "data": {}})
-    config.algorithm = {"adv_estimator": estimator}
+    documented = OmegaConf.from_dotlist(re.findall(r"(?m)^algorithm\.\S+$", manual))
+    config.algorithm = {**documented.algorithm, **dict(algorithm)}
     server = Rollouts(tokenizer)
 
     async def run():
@@ -164,4 +181,17 @@ def test_verl_gets_nothing_of_a_lost_episode_and_no_prompt_is_cut(tokenizer):
     with pytest.raises(ValueError, match="gate between 0 and 1"):  # so it reached the wrapper
         verl_outputs(tokenizer, shaping={"gate": 2, "cap": 1, "facts": False, "device": "cpu"})
     with pytest.raises(Exception, match="adv_estimator=grpo"):
-        verl_outputs(tokenizer, estimator="gae")
+        verl_outputs(tokenizer, algorithm={"adv_estimator": "gae"})
+
+
+def test_verl_may_divide_by_the_deviation_only_where_nothing_is_shaped(tokenizer):
+    divides = {"norm_adv_by_std_in_grpo": True}
+    with pytest.raises(Exception, match="norm_adv_by_std_in_grpo=False"):
+        verl_outputs(tokenizer, algorithm=divides)
+    assert verl_outputs(tokenizer, shaping={"scorer": None}, algorithm=divides)[0]
+
+
+def test_verl_gets_one_output_while_qwen3s_context_only_grows(tokenizer):
+    outputs, asked = verl_outputs(with_template(tokenizer, "qwen3"), (4000, 4000), budget=4000)
+    assert len(asked) == 5
+    assert [each.prompt_ids + each.response_ids for each in outputs] == asked[-1:]

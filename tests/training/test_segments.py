@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 import pytest
+from engines import with_template
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from worlds import EchoReader, make_echo, say
@@ -125,6 +126,22 @@ def test_in_a_real_episode_the_tokens_are_the_environments_prompt(tokenizer, rep
         rewrites, shown = rewrites + shown.rewritten, seat.step(reply)
     assert len(found) > rewrites
     assert hides or "" in replies or len(found) == rewrites + 1
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think"])
+def test_a_template_that_opens_replies_with_reasoning_breaks_only_at_rewrites(tokenizer, name):
+    script = [act("look"), act("big 90"), condense(1), act("look"), act("answer no")]
+
+    def played(name, **template):
+        left, own = iter(script), with_template(tokenizer, name)
+        with Collector(Setup("Test/Echo-v0"), own, **template) as collector:
+            return collector.collect([Start(0)], speaker(own, lambda _: next(left)))[0]
+
+    rollout = played(name)
+    assert len(segments(rollout)) == 2
+    assert rollout == played(f"{name}_training")  # TRL's steady form, which `train grpo` uses
+    thinking = played(name, template={"enable_thinking": True})
+    assert "</think>" not in tokenizer.decode(thinking.samples[-1].prompt_ids)
 
 
 def test_a_reply_whose_text_was_moved_starts_a_new_segment(tokenizer):

@@ -1,0 +1,1 @@
+"""MemGym in other trainers. See docs/other-trainers.md."""
