@@ -5,12 +5,14 @@ Its own harnesses only append to a conversation, so ours sends the whole prompt 
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import fields
 from functools import cache
 from typing import Any
 
 import openai
 import verifiers.v1 as vf
+from pydantic import create_model
+from pydantic_config import BaseConfig
 from renderers.base import load_tokenizer
 
 from memgym_envs.memory_spaces.messages import Message, with_example_turns
@@ -22,8 +24,14 @@ from memgym_envs.training.text_env import Setup, Start, TextStep
 _tokenizer = cache(load_tokenizer)
 
 
+# As a model, since verifiers' command line reads no dict inside a dataclass.
+_FIELDS: dict[str, Any] = {each.name: (each.type, each.default) for each in fields(Setup)}
+_FIELDS |= {"env": (str, "MemGym/DR-v0"), "options": (dict[str, Any], {})}
+_SetupConfig: Any = create_model("SetupConfig", __base__=BaseConfig, **_FIELDS)
+
+
 class MemGymTasksetConfig(vf.TasksetConfig):  # type: ignore[misc]
-    setup: Setup = Setup("MemGym/DR-v0")
+    setup: _SetupConfig = _SetupConfig()
     """The track, its options, the policy's seat and any shaping."""
 
 
@@ -38,10 +46,10 @@ class MemGymTask(vf.Task[MemGymTaskData]):  # type: ignore[misc]
 
 class MemGymTaskset(vf.Taskset[MemGymTask, MemGymTasksetConfig]):  # type: ignore[misc]
     def load(self) -> Iterator[MemGymTask]:
-        setup = self.config.setup
-        for seed, task_id in enumerate(task_ids(ready(setup.unshaped()))):
+        setup = dict(self.config.setup)
+        for seed, task_id in enumerate(task_ids(ready(Setup(**setup).unshaped()))):
             # verifiers wants a prompt. No model sees this one.
-            data = MemGymTaskData(id=task_id, prompt=task_id, setup=asdict(setup), seed=seed)
+            data = MemGymTaskData(id=task_id, prompt=task_id, setup=setup, seed=seed)
             yield MemGymTask(data, self.config.task)
 
 
@@ -105,7 +113,8 @@ class MemGymEnv(vf.Env[MemGymEnvConfig]):  # type: ignore[misc]
         super().__init__(config)
 
     async def start(self) -> None:
-        await asyncio.to_thread(lambda: task_ids(ready(self.config.taskset.setup)))
+        setup = Setup(**dict(self.config.taskset.setup))
+        await asyncio.to_thread(lambda: task_ids(ready(setup)))
 
     async def run(self, task: MemGymTask, agents: Any) -> None:
         await agents.agent.run(task)
