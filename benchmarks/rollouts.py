@@ -1,11 +1,16 @@
-"""How collecting episodes scales: over two processes, and against a slow model server."""
+"""How collecting episodes scales: over two processes, and against a slow model server.
+
+It takes about four minutes, and needs two idle cores.
+"""
 
 import asyncio
 import json
 import multiprocessing
+import os
 import re
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from parts.report import arguments, counter, finish
 
@@ -24,26 +29,36 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def timed(label, episodes, *arguments, **options):
     """The seconds of a whole `compare`, from its start to its written report, and its results."""
     with tempfile.TemporaryDirectory() as out:
-        options |= {"noise": False, "progress": counter(label)}
+        # A model as the scorer would be most of the time, and take both cores in one worker.
+        options |= {"noise": False, "scorer": "lite", "progress": counter(label)}
         began = time.perf_counter()
         results = memgym_envs.compare(TRACK, arguments[0], episodes, out, *arguments[1:], **options)
         return time.perf_counter() - began, results
 
 
+def with_workers(workers, episodes):
+    """Seconds on the clock, seconds of CPU, and the scores."""
+    options, before = {"workers": workers, "processes": True}, sum(os.times()[:4])
+    taken, results = timed(f"{workers} at once", episodes, ["summary"], MEDIUM, **options)
+    return taken, sum(os.times()[:4]) - before, [each["score"] for each in results["episodes"]]
+
+
+def afresh(work, *arguments):
+    """In a new process, so that no earlier run has filled its caches."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
 def two_workers(episodes):
-    """Three pairs in turn, since runs this short vary."""
-    seconds, scores = {1: [], 2: []}, []
-    for workers in (1, 2) * 3:
-        options = {"workers": workers, "processes": True}
-        taken, results = timed(f"{workers} at once", episodes, ["summary"], MEDIUM, **options)
-        seconds[workers].append(taken)
-        scores.append([each["score"] for each in results["episodes"]])
-    ratios = sorted(one / two for one, two in zip(*seconds.values(), strict=True))
+    """Where the ratio falls short and `cpu_seconds` are equal, the machine had other work."""
+    runs = [afresh(with_workers, workers, episodes) for workers in (1, 2)]
+    seconds, cpu_seconds, scores = zip(*runs, strict=True)
     return {
         "episodes": len(scores[0]),
-        "ratios": [round(each, 2) for each in ratios],
-        "two_workers_ratio": ratios[1],
-        "same_scores": all(each == scores[0] for each in scores),
+        "seconds": [round(each, 1) for each in seconds],
+        "cpu_seconds": [round(each, 1) for each in cpu_seconds],
+        "two_workers_ratio": seconds[0] / seconds[1],
+        "same_scores": scores[0] == scores[1],
     }
 
 
@@ -102,12 +117,12 @@ def collector_in_flight(delay):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--episodes", type=int, default=40, help="of each of three strategies")
+    parser.add_argument("--episodes", type=int, default=50, help="of each of three strategies")
     parser.add_argument("--delay", type=float, default=4.0, help="seconds for a model's reply")
     options = parser.parse_args()
     figures = two_workers(options.episodes) | {"delay": options.delay}
-    figures["bench_share_of_rate"] = bench_in_flight(options.delay)
-    figures["collector_share_of_rate"] = collector_in_flight(options.delay)
+    figures["bench_share_of_rate"] = afresh(bench_in_flight, options.delay)
+    figures["collector_share_of_rate"] = afresh(collector_in_flight, options.delay)
     targets = {
         "two workers are 1.7x one": figures["two_workers_ratio"] >= 1.7 and figures["same_scores"],
         "256 episodes get 90% of the server's rate": figures["bench_share_of_rate"] >= 0.9,

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from memgym_envs import rm
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
@@ -160,6 +161,10 @@ def _played_remotely(order: tuple[EpisodeJob, Any, ActionTrace | None], **settin
         return episode | {"recording": name and Path(folder, name).read_text()}
 
 
+def _task(order: tuple[EpisodeJob, ...]) -> tuple[str, str]:
+    return order[0].env, order[0].task_id
+
+
 def run_jobs(
     jobs: Sequence[EpisodeJob],
     options: Mapping[str, Any],
@@ -205,6 +210,8 @@ def run_jobs(
             journal.add(keys[job], episode)
 
     with ray_cluster.shared(scorer, ray) as judge:
+        if isinstance(judge, str) and not (ray or processes):  # once, and not for each episode
+            judge = rm.load(judge)
         given = {"options": options, "record": record, "scorer": judge, "models": models}
         play_one = partial(_played_remotely if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
@@ -213,5 +220,5 @@ def run_jobs(
             due = (j for j in jobs if (fork and j.is_full) == is_first)
             orders = [order(job) for job in due if job not in played]
             apart = processes and not ray and min(count, len(orders)) > 1
-            in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep)
+            in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep, _task)
     return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]

@@ -2,11 +2,13 @@
 
 import functools
 import random
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
+from weakref import WeakValueDictionary
 
 from memgym_envs.tracks.synthetic.instances import QaTask
 from memgym_envs.tracks.synthetic.language import QaLanguage
@@ -47,6 +49,18 @@ class Generator(ABC):
         )
 
 
+_making = threading.Lock()  # or threads that start on one task together would each make it
+_in_play = WeakValueDictionary[tuple[Generator, str], QaTask]()
+
+
 @functools.lru_cache(maxsize=4)  # a comparison plays one task many times in a row
 def generated(generator: Generator, task_id: str) -> QaTask:
-    return generator.make(task_id)[0]
+    with _making:
+        if (task := _in_play.get((generator, task_id))) is None:
+            task = _in_play[generator, task_id] = generator.make(task_id)[0]
+    return task
+
+
+@functools.lru_cache(maxsize=2)  # every episode of a run lists them
+def generated_ids(generator: Generator, splits: tuple[str, ...], count: int) -> tuple[str, ...]:
+    return tuple(generator.task_id(split, number) for split in splits for number in range(count))

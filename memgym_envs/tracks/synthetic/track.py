@@ -13,7 +13,7 @@ from memgym_envs.memory_spaces.operations import function_tool
 from memgym_envs.track import Outcome, Track
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.files import load_tasks
-from memgym_envs.tracks.synthetic.generator import Generator, generated
+from memgym_envs.tracks.synthetic.generator import Generator, generated, generated_ids
 from memgym_envs.tracks.synthetic.grading import (
     MAX_ANSWER_CHARACTERS,
     find_words,
@@ -108,8 +108,7 @@ class SyntheticTrack(Track):
     def task_ids(self) -> list[str]:
         splits = splits_in(self.split)
         if not self._file:
-            numbers = range(self._task_count)
-            return [self.generator.task_id(split, number) for split in splits for number in numbers]
+            return list(generated_ids(self.generator, tuple(splits), self._task_count))
         ids = [name for name, task in self._stored.items() if task.split in (*splits, "all")]
         if not ids:
             raise ValueError(f"No task in {self._file} has split={self.split!r}. Use split=all.")
