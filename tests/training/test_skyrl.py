@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import logging
 import multiprocessing
+import pickle
 import re
+import runpy
 import shlex
 import typing
 from types import SimpleNamespace
@@ -35,13 +37,15 @@ def skyrl():
         # pydantic refuses SkyRL's TypedDict before Python 3.12.
         with mock.patch.object(typing, "TypedDict", typing_extensions.TypedDict):
             import skyrl.backends  # noqa: F401
-        from memgym_envs.training.adapters import skyrl_main
-    return skyrl_main
+        from memgym_envs.training.adapters import skyrl_experiment
+    return skyrl_experiment
+
+
+manual = (ROOT / "docs/other-trainers.md").read_text().replace("\\\n", "")
+command, *documented = shlex.split(re.search("python -m (.*skyrl.*)", manual)[1])
 
 
 def configured(skyrl, *words):
-    manual = (ROOT / "docs/other-trainers.md").read_text().replace("\\\n", "")
-    documented = shlex.split(re.search(f"python -m {skyrl.__name__} (.*)", manual)[1])
     kept = [each for each in documented if not each.startswith("memgym.options")]
     return skyrl.configured([*kept, *SMALL.split(), *words])
 
@@ -143,6 +147,24 @@ def test_evaluation_plays_the_test_tasks(trainer_for, server, tokenizer):
     trainer.eval_dataset.dataframe = trainer.eval_dataset.dataframe.select(range(2))
     assert finished(trainer, trainer.eval())["eval/all/avg_score"] == 0
     assert len(server.answer.prompts) == 2
+
+
+def test_the_documented_command_hands_ray_what_its_workers_can_load(skyrl, monkeypatch):
+    monkeypatch.setattr("sys.argv", [command, *documented])
+    with (
+        mock.patch("skyrl.train.utils.utils.initialize_ray"),
+        mock.patch("ray.remote") as remote,
+        mock.patch("ray.get"),
+    ):
+        runpy.run_module(command, run_name="__main__")
+    task = remote.return_value
+    sent = *task.call_args.args, *task.return_value.remote.call_args.args
+    work, config = pickle.loads(pickle.dumps(sent))
+    assert (work, config.memgym.options) == (skyrl.run_experiment, {"difficulty": "easy"})
+    prompts = pickle.loads(pickle.dumps(skyrl.TrackPrompts(config.memgym)))
+    assert prompts[0][2]["task_id"] == "dr-train-0"
+    with pytest.raises(ValueError, match="Name the track"):
+        skyrl.configured([])
 
 
 def test_settings_that_would_train_wrongly_are_refused(skyrl):

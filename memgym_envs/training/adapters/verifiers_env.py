@@ -26,12 +26,12 @@ _tokenizer = cache(load_tokenizer)
 
 # As a model, since verifiers' command line reads no dict inside a dataclass.
 _FIELDS: dict[str, Any] = {each.name: (each.type, each.default) for each in fields(Setup)}
-_FIELDS |= {"env": (str, "MemGym/DR-v0"), "options": (dict[str, Any], {})}
+_FIELDS |= {"env": (str, ...), "options": (dict[str, Any], {})}
 _SetupConfig: Any = create_model("SetupConfig", __base__=BaseConfig, **_FIELDS)
 
 
 class MemGymTasksetConfig(vf.TasksetConfig):  # type: ignore[misc]
-    setup: _SetupConfig = _SetupConfig()
+    setup: _SetupConfig
     """The track, its options, the policy's seat and any shaping."""
 
 
