@@ -132,5 +132,7 @@ def test_what_cannot_follow_a_rewrite_is_refused(vf):
         load(vf, {}, agent={"harness": {"id": "null"}})
     with pytest.raises(ValueError, match=r"Leave out agent\.runtime"):
         load(vf, {}, agent={"runtime": {"type": "docker"}})
+    with pytest.raises(ValueError, match="Name the track"):
+        list(load(vf, {}, taskset={"id": "memgym-verifiers"}).taskset)
     with pytest.raises(ValueError, match="scorrer"):
         load(vf, {"scorrer": "lite"})

@@ -26,12 +26,12 @@ _tokenizer = cache(load_tokenizer)
 
 # As a model, since verifiers' command line reads no dict inside a dataclass.
 _FIELDS: dict[str, Any] = {each.name: (each.type, each.default) for each in fields(Setup)}
-_FIELDS |= {"env": (str, ...), "options": (dict[str, Any], {})}
+_FIELDS |= {"env": (str, ""), "options": (dict[str, Any], {})}
 _SetupConfig: Any = create_model("SetupConfig", __base__=BaseConfig, **_FIELDS)
 
 
 class MemGymTasksetConfig(vf.TasksetConfig):  # type: ignore[misc]
-    setup: _SetupConfig
+    setup: _SetupConfig = _SetupConfig()  # verifiers' command line first makes an empty config
     """The track, its options, the policy's seat and any shaping."""
 
 
@@ -46,7 +46,8 @@ class MemGymTask(vf.Task[MemGymTaskData]):  # type: ignore[misc]
 
 class MemGymTaskset(vf.Taskset[MemGymTask, MemGymTasksetConfig]):  # type: ignore[misc]
     def load(self) -> Iterator[MemGymTask]:
-        setup = dict(self.config.setup)
+        if not (setup := dict(self.config.setup))["env"]:
+            raise ValueError("Name the track with taskset.setup.env.")
         for seed, task_id in enumerate(task_ids(ready(Setup(**setup).unshaped()))):
             # verifiers wants a prompt. No model sees this one.
             data = MemGymTaskData(id=task_id, prompt=task_id, setup=setup, seed=seed)
