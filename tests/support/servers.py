@@ -70,7 +70,7 @@ class MockServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}")
         self.server.heads.append((self.path, self.headers))
         if self.server.passes_checks and is_check(body):
             self.server.checks.append(body)
