@@ -38,9 +38,9 @@ lint: .venv/dev
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
 	@touch $@ .venv/core
 
-.venv/dev: pyproject.toml tests/verl.txt | .venv/made
+.venv/dev: pyproject.toml tests/trainers.txt | .venv/made
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/verl.txt
+	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/trainers.txt
 	@touch $@ .venv/core .venv/test
 
 .venv/made:
