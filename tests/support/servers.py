@@ -50,7 +50,8 @@ def echo_player(body):
 
 
 def is_check(body):
-    return str(body["messages"][0]["content"]).startswith("This is a test of the connection.")
+    first = body.get("messages", [{}])[0]  # an engine of tokens gets none
+    return str(first.get("content")).startswith("This is a test of the connection.")
 
 
 class MockServer(ThreadingHTTPServer):
