@@ -90,16 +90,13 @@ class GrpoBatches:
             rollout.episode_id = f"{self._tracks[place].setup.env} {task_id} {rollout.episode_id}"
         return rollouts
 
-    def _samples(self, group: Sequence[Rollout], policy: Policy) -> list[TrainingSample]:
+    def _samples(self, group: Sequence[Rollout]) -> list[TrainingSample]:
         returns, samples = [each.reward for each in group], []
         advantages = group_advantages(returns, LEAST_SPREAD).tolist()
         spread = spread_of(returns, LEAST_SPREAD)
         for rollout, advantage in zip(group, advantages, strict=True):
             found = segments(rollout) if rollout.reward is not None else []
-            earned = [0.0] * len(found)
-            if self._credits_segments:
-                replies = [policy.tokenizer.decode(e.completion_ids) for e in rollout.samples]
-                earned = segment_shaping(rollout, found, replies)
+            earned = segment_shaping(rollout, found) if self._credits_segments else [0] * len(found)
             samples += [
                 TrainingSample(segment, [advantage + own / spread] * len(segment.completion_ids))
                 for segment, own in zip(found, earned, strict=True)
@@ -132,7 +129,7 @@ class GrpoBatches:
             if played and len(self._tracks) > 1:
                 figures[f"task_reward/{track.setup.env}"] = fmean(_scores(played))
         groups = [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
-        samples = [sample for group in groups for sample in self._samples(group, policy)]
+        samples = [sample for group in groups for sample in self._samples(group)]
         figures["segments_per_episode"] = len(samples) / len(_scores(rollouts))
         figures["varied_groups"] = sum(len(set(_scores(group))) > 1 for group in groups)
         return samples, episode_figures(rollouts, earlier) | figures

@@ -60,7 +60,7 @@ def test_a_fact_earns_an_advance_when_its_source_goes_and_info_says_why():
     assert reward == info["memrm_reward"] == pytest.approx(bounded(0.1 / 3), rel=0.02)
     assert info["memrm_parts"] == {"carried": reward, "false": 0, "room": 0, "solved": 0}
     assert info["memrm_reasons"] == [
-        {"part": "carried", "reward": reward, "text": f"saved: {code}"}
+        {"part": "carried", "reward": reward, "text": f"saved: {code}", "written_at": 2}
     ]
     assert [say(env, each)[1] for each in ["look", *["big 400"] * 12]] == [0] * 13
     assert say(env, f"answer {code}")[1] == 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from memgym_envs.wrappers.shaping.ledger import Booking, Carried, Misstated
 
@@ -25,6 +25,7 @@ class Reason(TypedDict):
     part: str
     reward: float
     text: str
+    written_at: NotRequired[int]  # the step that wrote the note that is paid for
 
 
 def _bounded(amount: float, bound: float) -> float:
@@ -72,7 +73,10 @@ class Account:
             return Reason(part="false", reward=self._debit(_LIE), text=booking.text)
         if isinstance(booking, Carried):
             reward = self._credit(booking.key, self.worths.get(booking.key, 1) * booking.share)
-            return Reason(part=booking.part, reward=reward, text=booking.text)
+            reason = Reason(part=booking.part, reward=reward, text=booking.text)
+            if booking.written_at is not None:
+                reason["written_at"] = booking.written_at
+            return reason
         waste = booking.share - _FREE_ROOM - _FREE_FOR_A_PIECE * self.credit
         more, self.most_waste = max(waste - self.most_waste, 0), max(waste, self.most_waste)
         text = f"{booking.share:.0%} of memory holds nothing needed"

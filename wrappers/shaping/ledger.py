@@ -34,6 +34,7 @@ class Carried(NamedTuple):
     share: float
     part: str = "carried"
     question: Pair | None = None  # the first time, where the scorer must say what it is worth
+    written_at: int | None = None  # the step that wrote the note, where one is paid for
 
 
 class Misstated(NamedTuple):
@@ -74,7 +75,8 @@ class Ledger:
                 )
         self._state, self._holdings = start, Holdings()
         self._was_off_record = memory.on_record is start
-        self._holdings.update(blocks, start.files)
+        self._step = 0  # which is also that of the notes that it starts with
+        self._written_at = dict.fromkeys(self._holdings.update(blocks, start.files)[0], 0)
         self._given_tokens = total_tokens(start.files)
         self._written = self._tokens_held(set())
 
@@ -85,7 +87,7 @@ class Ledger:
         if was_off_record and core.memory.off_record:
             return []
         had = [each for each in self._needs.open.values() if not each.is_lost(self._shown)]
-        self._state = core.memory.on_record
+        self._state, self._step = core.memory.on_record, turn.step
         blocks = self._state.context.blocks[1:]
         if not core.memory.off_record:
             self._take_in(turn, blocks)
@@ -135,7 +137,10 @@ class Ledger:
         self._shown = {n: text for n, text in self._shown.items() if not n or n in in_sight}
         added, gone = self._holdings.update(blocks, self._state.files)
         self._needs.forget(gone)
+        for entry in gone:
+            self._written_at.pop(entry, None)
         for entry in added:
+            self._written_at[entry] = self._step
             self._needs.read(entry, self._shown)
         return [Misstated(each.line[:_LONGEST_TEXT]) for each in added if each in self._needs.false]
 
@@ -175,7 +180,7 @@ class Ledger:
             is_recent = now - piece.paid_at <= _REVISED_FOR
             if not piece.paid:
                 piece.paid_at = now
-                bookings += _book(piece, advance, "saved")
+                bookings += self._pay(piece, advance, "saved")
             elif has_grown and is_recent and advance < _REVISED_BELOW * piece.paid:
                 bookings += _book(piece, advance, "now among what is not needed", "room")
             assert piece.origin
@@ -187,7 +192,14 @@ class Ledger:
 
     def _complete(self, piece: Piece, why: str) -> list[Booking]:
         piece.is_carried, piece.is_complete = False, True
-        return _book(piece, max(piece.share, piece.paid), why)
+        return self._pay(piece, max(piece.share, piece.paid), why)
+
+    def _pay(self, piece: Piece, share: float, why: str) -> list[Booking]:
+        """It names the oldest note that holds the piece, or failing that the oldest reply."""
+        holders = self._needs.sound_holders(piece)
+        notes = [each for each in holders if each.is_note] or holders
+        step = min((self._written_at[each] for each in notes), default=None)
+        return [each._replace(written_at=step) for each in _book(piece, share, why)]
 
     def _tokens_held(self, kept: set[int]) -> tuple[int, int]:
         """Of the files, and of the summaries, the recall, the pins and the `kept` steps."""
@@ -210,7 +222,7 @@ class Ledger:
         return min(share * max(1 - useful / (filed + shown or 1), 0), 1)
 
 
-def _book(piece: Piece, share: float, why: str, part: str = "carried") -> list[Booking]:
+def _book(piece: Piece, share: float, why: str, part: str = "carried") -> list[Carried]:
     if (share := share * (share >= _LEAST_SHARE)) == piece.paid:
         return []
     question, piece.question, piece.paid = piece.question, None, share
