@@ -26,7 +26,7 @@ class ModelKeeper:
         reply, shortened = chat_within_window(self._model, obs["messages"], ())
         self.overflows += shortened
         step, talk_tool = self._core.memory.step + 1, self._core.track.talk_tool
-        return reply_action(reply.message, self._tools, step, talk_tool)
+        return reply_action(reply, self._tools, step, talk_tool)
 
 
 class ScriptedKeeper:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from memgym_envs.memory_spaces.message_memory import split_steps
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, without_attachments
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
     Model,
@@ -24,6 +24,8 @@ def chat_within_window(
     model: Model, messages: Sequence[Message], tools: Tools, role: str = "reasoner"
 ) -> tuple[Reply, bool]:
     """Halves the history until the model takes it. Also returns whether any was left out."""
+    if not tools:  # only native calls need reasoning back, and it is a memory outside the budget
+        messages = list(map(without_attachments, messages))
     opening, *steps = split_steps(messages)
 
     def halving() -> tuple[Reply, bool]:

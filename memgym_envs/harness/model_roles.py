@@ -95,7 +95,7 @@ class ModelRoles:
     def check(self, tracks: Iterable[Track] = (), tools: bool = True) -> None:
         """Fail now, and not after some episodes. Without `tools` the reasoner is sent none."""
         if self.reasoner:
-            self.reasoner.check("reasoner", tools and not self.text_actions)
+            self.reasoner.check("reasoner", tools and not (self.text_actions or self.seat))
         if self.writer:
             self.writer.check("writer", tools=False)
         for role, given in (pair for track in tracks for pair in track.roles.items()):

@@ -105,6 +105,11 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
     return joined
 
 
+def without_system_role(messages: Sequence[Message]) -> list[Message]:
+    """For a template that has none, like Gemma 2's: the instructions open the user's message."""
+    return alternating([m | {"role": "user"} if m["role"] == "system" else m for m in messages])
+
+
 def with_sound_calls(message: Message, as_objects: bool = False) -> Message:
     """Servers refuse a history in which a call's arguments are no JSON object, as cut-off ones are.
 

@@ -9,13 +9,20 @@ from memgym_envs.memory_spaces.messages import (
     well_formed,
     with_example_turns,
 )
-from memgym_envs.models.backend import ChatRequest, alternating, sent_to, with_sound_calls
+from memgym_envs.models.backend import (
+    ChatRequest,
+    alternating,
+    sent_to,
+    with_sound_calls,
+    without_system_role,
+)
 from memgym_envs.models.faults import EndpointFault
 
 _OPTIONAL = ("max_tokens", "temperature", "seed")
 # What a server may demand, by its complaint.
 _DEMANDS = {
     "alternation": r"must alternate|Unexpected role",
+    "no_system": r"System role not supported|Developer instruction is not enabled",
     "signatures": r"missing a thought_signature",
     "reasoning": r"reasoning_content.{0,40}(must be passed back|is missing)",
     "no_effort": r"tools with reasoning_effort are not supported",
@@ -34,6 +41,8 @@ class RequestBodies:
         messages = [self._reply(each) if each["role"] == "assistant" else each for each in own]
         if "alternation" in self._demanded:
             messages = alternating(messages)
+        if "no_system" in self._demanded:
+            messages = without_system_role(messages)
         body: dict[str, Any] = {"model": self._name, "messages": messages}
         body |= {name: getattr(request, name) for name in _OPTIONAL if name not in self._rejected}
         if "max_tokens" in self._rejected:

@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
-from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from, sent_to
+from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from
 from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.utils.imports import require
 
@@ -39,7 +39,7 @@ class LocalModel:
     def complete(self, request: ChatRequest) -> Reply:
         torch, tokenizer, model = require("torch", "local"), self._tokenizer, self._model
         provider, (options, sampling) = f"hf:{self.name}", self._arguments(request)
-        prompt = self._template.prompt(sent_to(provider, request.messages), request.tools, options)
+        prompt = self._template.prompt(request.messages, request.tools, options)
         with _torch_in_use, torch.random.fork_rng():
             inputs = tokenizer(prompt, add_special_tokens=False, return_tensors="pt", verbose=False)
             length = inputs["input_ids"].shape[1]

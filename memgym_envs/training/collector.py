@@ -14,7 +14,7 @@ from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.workers import Portable
 from memgym_envs.training.rollouts import Generate, Rollout
 from memgym_envs.training.text_env import Setup, Start, TextEnv, TextStep
-from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
+from memgym_envs.training.tokenization import Dialogue
 
 _MOST_THREADS = 1024
 
@@ -39,7 +39,7 @@ class Collector:
         tokenizer: Any,
         *,
         ray: str | None = None,
-        template: Mapping[str, Any] = TEMPLATE_OPTIONS,
+        template: Mapping[str, Any] = {},
     ) -> None:
         self._setup = setup
         self._dialogue = partial(Dialogue, tokenizer=tokenizer, template=template)
@@ -86,7 +86,7 @@ class Collector:
             if not (live := [place for place, each in shown.items() if not each.end_reason]):
                 break
             self._each("keep", {place: [] for place in live if keeps(place, turn)})
-            replies = {place: [""] for place in live}
+            replies: dict[int, list[Any]] = {place: [""] for place in live}
             if decisions is None or turn < decisions:
                 prompts = [dialogues[place].prompt(shown[place].messages) for place in live]
                 for place, completion in zip(live, generate(prompts), strict=True):

@@ -9,6 +9,7 @@ import numpy as np
 
 from memgym_envs.env import make_track
 from memgym_envs.memory_spaces.model import Reply
+from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.tracks.memcalib import CHANNELS, MemCalibTask
 from memgym_envs.tracks.memcalib.track import MemCalibTrack
 from memgym_envs.training import memcalib
@@ -78,7 +79,8 @@ class MemCalibBatches:
         prompts = [prompt_ids(row.prompt_without(), policy.tokenizer) for row in rows]
         sampled = policy.generate(prompts)
         tokens = [each.ids for each in sampled]
-        texts = policy.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        read = ChatTemplate(policy.tokenizer).message
+        texts = [read(p, list(ids), ())["content"] for p, ids in zip(prompts, tokens, strict=True)]
         with ThreadPoolExecutor(_JUDGMENTS_AT_ONCE) as pool:
             answers, endings = zip(*pool.map(self.judged, rows, tokens, texts), strict=True)
         return prompts, sampled, answers, endings

@@ -13,7 +13,7 @@ Tokens = Sequence[int]
 class Completion(NamedTuple):
     """The tokens that a policy sampled for one prompt, and the log-probability of each."""
 
-    ids: Tokens  # as sampled, with the end-of-turn token if there was one
+    ids: Tokens  # as sampled. Without an end-of-turn token, the reply counts as cut off
     logprobs: Sequence[float] | None = None
 
 
@@ -38,6 +38,7 @@ class Rollout:
     samples: list[Sample] = field(default_factory=list)
     end_reason: str | None = None
     task_reward: float = 0.0  # without shaping
+    first_step: int = 1  # later where it starts from a snapshot
     # Of each step, with the place of the sample that it followed.
     infos: list[tuple[int, Info]] = field(default_factory=list, compare=False, repr=False)
 

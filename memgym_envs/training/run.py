@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.harness.provenance import versions
+from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import processes
 from memgym_envs.training.batches import BatchSource
@@ -69,6 +70,7 @@ def train_into(trainer: Any, output: RunOutput, folder: Path) -> None:
 def settle_template(tokenizer: Any) -> None:
     """It is saved with the model, which is then tested on the prompts that it was trained on."""
     if "enable_thinking" in (tokenizer.chat_template or ""):
+        ChatTemplate(tokenizer)  # notes how replies are parsed, which TRL knows only for this text
         # Such a template also rewrites earlier replies, so that every turn would be a segment.
         with contextlib.suppress(ValueError):  # TRL has no steadier form of it
             steady = require("trl.chat_template_utils", "train").get_training_chat_template(

@@ -13,9 +13,10 @@ from memgym_envs.forks import Snapshot, restore, snapshot
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import embedded_reasoner, make_env
 from memgym_envs.harness.runs import NO_MODELS
-from memgym_envs.memory_spaces.messages import Message, text_of
+from memgym_envs.memory_spaces.messages import Message, text_of, without_attachments
 from memgym_envs.memory_spaces.protocols import Info, InfrastructureError, Observation
 from memgym_envs.memory_spaces.strategies.parser import parse_name
+from memgym_envs.models.backend import reasoning_in
 from memgym_envs.sandbox import Wrecked
 from memgym_envs.wrappers import ChatActions, FixedReasoner, MemRMReward
 from memgym_envs.wrappers.chat_actions import assistant_message
@@ -110,7 +111,8 @@ class TextEnv:
     def _shown(
         self, obs: Observation, info: Info, reward: float = 0.0, truncated: bool = False
     ) -> TextStep:
-        earlier, self._messages = self._messages, list(obs["messages"])
+        # A trainer's template could show earlier reasoning, which the budget does not count.
+        earlier, self._messages = self._messages, list(map(without_attachments, obs["messages"]))
         rewritten = self._messages[: len(earlier)] != earlier
         return TextStep(self._messages, info, reward, rewritten, truncated)
 
@@ -127,10 +129,10 @@ class TextEnv:
 
     def step(self, reply: Any) -> TextStep:
         obs, reward, _, truncated, info = self.env.step(reply)
-        place, said = len(self._messages), text_of(assistant_message(reply))
+        place, said = len(self._messages), assistant_message(reply)
         shown = self._shown(obs, info, float(reward), truncated)
-        is_reworded = bool(said) and list(map(text_of, shown.messages[place:][:1])) != [said]
-        return shown._replace(rewritten=shown.rewritten or is_reworded)
+        stands = list(map(text_of, shown.messages[place:][:1])) == [text_of(said)]
+        return shown._replace(rewritten=shown.rewritten or not stands or bool(reasoning_in(said)))
 
     def keep(self) -> None:
         with contextlib.suppress(Wrecked):  # the policy's doing, so an earlier moment stands

@@ -10,11 +10,12 @@ from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.model import Reply
 from memgym_envs.training.adapters.episode import play_async, ready
 from memgym_envs.training.advantages import WHY_NOT_TO_DIVIDE
 from memgym_envs.training.rollouts import Completion, segments
 from memgym_envs.training.text_env import SHAPING_ARGUMENTS, Setup, Start
-from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
+from memgym_envs.training.tokenization import Dialogue
 
 
 def _plain(config: Any) -> dict[str, Any]:
@@ -48,7 +49,7 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
         self._max_tokens = min(max_tokens, self.rollout_config.response_length)
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[Any]:
-        template = TEMPLATE_OPTIONS | _plain(self.apply_chat_template_kwargs)
+        template = _plain(self.apply_chat_template_kwargs)
         dialogue, began = Dialogue(uuid.uuid4().hex, self.tokenizer, template), time.monotonic()
         waited, versions = await self._play(dialogue, _start_of(row), sampling_params)
         rollout, elsewhere = dialogue.rollout, time.monotonic() - began - waited
@@ -75,7 +76,7 @@ class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
         """The seconds spent waiting for the model, and which of its versions played."""
         waited, versions = 0.0, dict[str, Any]()
 
-        async def answer(messages: list[Message]) -> str:
+        async def answer(messages: list[Message]) -> Reply:
             nonlocal waited, versions
             prompt, began = dialogue.prompt(messages), time.monotonic()
             if len(prompt) > (limit := self.rollout_config.prompt_length):

@@ -10,7 +10,7 @@ from servers import tiny
 
 from memgym_envs import models
 from memgym_envs.memory_spaces import function_tool
-from memgym_envs.models.backend import received_from, sent_to
+from memgym_envs.models.backend import received_from
 from memgym_envs.models.chat_template import ChatTemplate
 
 pytestmark = pytest.mark.heavy
@@ -73,8 +73,9 @@ def test_a_call_in_the_models_own_format_is_read_and_goes_back(small_tokenizer, 
     assert message["content"] == ""
     message["tool_calls"][0]["id"] = "c1"
     result = {"role": "tool", "tool_call_id": "c1", "content": "the end"}
-    following = template.prompt(sent_to("m", [*ASKED, message, result]), TOOLS, options)
-    assert "the end" in following and following.startswith(whole.rstrip())
+    following = template.prompt([*ASKED, message, result], TOOLS, options)
+    assert "the end" in following and "a b.py" in following
+    assert "Hm." not in following  # it would be a memory outside the budget
 
 
 @pytest.mark.parametrize("is_known", [True, False])

@@ -95,6 +95,12 @@ def test_requests_adapt_to_what_a_server_refuses(server):
     assert len(server.bodies) == 5
 
 
+def test_a_server_with_no_system_role_gets_the_instructions_from_the_user(server):
+    server.queued = [failure(400, "System role not supported")]
+    load(server).chat([{"role": "system", "content": "Help."}, *HELLO])
+    assert server.bodies[-1]["messages"] == [{"role": "user", "content": "Help.\n\nhello"}]
+
+
 def test_an_empty_reply_is_asked_for_again(server):
     server.queued = [completion(" "), completion(None), completion("yes")]
     model = load(server)

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import gymnasium as gym
 import pytest
@@ -139,7 +140,7 @@ def test_neither_reasoning_nor_a_refusal_is_a_summary(server, way):
 
 
 def attaching(way):
-    """Plays Echo, and refuses a history in which one of its replies is not as it gave it."""
+    """Plays Echo, and refuses a history in which a native call is not as it gave it."""
     given = []
 
     def answer(body):
@@ -147,7 +148,9 @@ def attaching(way):
             assert "ponder" not in str(body)
             return echo_player(body)
         replies = [each for each in body["messages"][3:] if each["role"] == "assistant"]
-        if any(each not in given for each in replies):
+        if "tools" not in body:
+            assert not re.search("ponder|signature", str(body))
+        elif any(each not in given for each in replies):
             return failure(401, "A reply came back changed.")
         plain = [m | {"content": str(m["content"])} for m in body["messages"]]
         message = echo_player(body | {"messages": plain})[1]["choices"][0]["message"]
@@ -175,7 +178,7 @@ def figures(server, text_actions):
 
 @pytest.mark.parametrize("text_actions", [False, True])
 @pytest.mark.parametrize("way", ["signature", "field", "inline", "parts"])
-def test_attachments_go_back_unchanged_and_take_no_budget(server, way, text_actions):
+def test_attachments_go_back_only_with_native_calls_and_take_no_budget(server, way, text_actions):
     server.answer = echo_player
     plain = figures(server, text_actions)
     server.answer = attaching(way)
@@ -229,16 +232,14 @@ def test_a_policy_and_its_fixed_reasoner_see_only_their_own_attachments(server):
     assert "attached" not in "".join(seen) and "of_reasoner" not in "".join(seen)
 
 
-def test_the_log_plan_agent_keeps_attachments_and_reads_an_open_fence(server):
+def test_the_log_plan_agent_leaves_reasoning_out_and_reads_an_open_fence(server):
     server.answer = lambda body: completion("<think>\nDONE\n</think>```action\nhi")
     env = Scaffolded(make_echo(), "plain")
     agent, obs = memgym_envs.LogPlanAgent(load(server), env), env.reset(seed=0)[0]
     for _ in range(3):
         obs = env.step(agent(obs))[0]
     assert "You said: HI" in str(obs["messages"])
-    assert "<think>\nDONE\n</think>```action\nhi" in (
-        m["content"] for m in server.bodies[-1]["messages"]
-    )
+    assert "<think>" not in str(server.bodies)
     assert not any("<think>" in message["content"] for message in obs["messages"])
 
 

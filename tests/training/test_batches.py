@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 import pytest
-from servers import Scripted
+from servers import Scripted, completion, failure
 from transformers import AutoTokenizer
 from worlds import Graded
 
@@ -113,16 +113,19 @@ def test_shaping_reaches_the_segment_that_wrote_the_note(policy):
         assert '"append"' in writer.tokenizer.decode(own)
 
 
-def test_charges_and_pay_without_a_note_stay_where_they_fell():
-    rollout = Rollout("e", [Sample([number], [9, 9]) for number in range(3)])
+def test_pay_goes_to_the_step_that_wrote_the_note_and_all_else_stays_where_it_fell():
+    rollout = Rollout("e", [Sample([number], [9, 9]) for number in range(3)], first_step=5)
     reasons = [
-        {"part": "carried", "reward": 1.0, "text": "saved: Ann's code is 4417"},
-        {"part": "carried", "reward": -0.25, "text": "thrown away: Ann's code is 4417"},
-        {"part": "carried", "reward": 0.5, "text": "saved: The door is on the left"},
+        {"reward": 1.0, "written_at": 7},
+        {"reward": 2.0, "written_at": 4},  # before the snapshot that it started from
+        {"reward": -0.25},
     ]
-    rollout.infos.append((2, {"memrm_reasons": reasons}))
-    replies = ["search the code", "Ann, code: 4417", "pin 2"]
-    assert segment_shaping(rollout, segments(rollout), replies) == [0, 1, 0.25]
+    rollout.infos += [
+        (0, {"step": 6}),
+        (1, {"step": 8}),
+        (2, {"step": 9, "memrm_reasons": reasons}),
+    ]
+    assert segment_shaping(rollout, segments(rollout)) == [0, 1, -0.25]
 
 
 def recordings(out, strategy="self"):
@@ -166,6 +169,18 @@ def test_bench_asks_a_model_what_training_asks_it(tmp_path, seat):
         assert model.asked == [text_of(each[-1]) for each in asked]
         estimate = compare(DR, [], 1, tmp_path, options, **given, dry_run=True)
         assert [row["strategy"] for row in estimate["rows"] if row["usage"]] == ["self"]
+
+
+@pytest.mark.parametrize("seat", ["memory", "both"])
+def test_in_a_seat_a_served_model_is_treated_as_in_training(server, tmp_path, seat):
+    """It needs no tools, gets no reasoning back, and may leave its last fence open."""
+    note = operation(op="append", path="notes.md", text="Hello.").removesuffix("```")
+    said, refusal = completion(f"<think>Ponder.</think>{note}"), failure(400, "No tools here.")
+    server.passes_checks, server.answer = False, lambda body: refusal if "tools" in body else said
+    given = {"model": f"m@{server.url}", "seat": seat, "record": True, "noise": False}
+    compare(DR, [], 1, tmp_path, STARTER | {"max_steps": 2}, **given)
+    assert "notes.md" in recordings(tmp_path)[0].at(1).files
+    assert "Hello." in str(server.bodies) and "Ponder" not in str(server.bodies)
 
 
 def test_supervised_data_is_read_reply_by_reply_or_refused(tmp_path):

@@ -31,6 +31,7 @@ from memgym_envs.training.batches import Policy, tasks_of
 from memgym_envs.training.grpo_batches import GrpoBatches
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.text_env import TextEnv
+from memgym_envs.training.tokenization import Dialogue
 from memgym_envs.wrappers import ChatActions, MemRMReward, RecordTrajectory, read_trajectories
 
 tokens = st.lists(st.integers(0, 3), min_size=1, max_size=5)
@@ -125,23 +126,62 @@ def test_in_a_real_episode_the_tokens_are_the_environments_prompt(tokenizer, rep
         assert tokenizer.decode(sample.prompt_ids) == expected
         rewrites, shown = rewrites + shown.rewritten, seat.step(reply)
     assert len(found) > rewrites
-    assert hides or "" in replies or len(found) == rewrites + 1
+    assert hides or len(found) == rewrites + 1
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think"])
 def test_a_template_that_opens_replies_with_reasoning_breaks_only_at_rewrites(tokenizer, name):
     script = [act("look"), act("big 90"), condense(1), act("look"), act("answer no")]
 
-    def played(name, **template):
-        left, own = iter(script), with_template(tokenizer, name)
+    def played(name, start="", **template):
+        left, own = (start + each for each in script), with_template(tokenizer, name)
         with Collector(Setup("Test/Echo-v0"), own, **template) as collector:
             return collector.collect([Start(0)], speaker(own, lambda _: next(left)))[0]
 
     rollout = played(name)
     assert len(segments(rollout)) == 2
     assert rollout == played(f"{name}_training")  # TRL's steady form, which `train grpo` uses
-    thinking = played(name, template={"enable_thinking": True})
+    thinking = played(name, "Hm.\n</think>\n\n", template={"enable_thinking": True})
     assert "</think>" not in tokenizer.decode(thinking.samples[-1].prompt_ids)
+
+
+def last_prompt(tokenizer, first, **template):
+    """After a reply with these very tokens."""
+    left = iter([first, f"</think>\n{act('answer no')}<|im_end|>"])
+    with Collector(Setup("Test/Echo-v0"), tokenizer, template=template) as collector:
+        [rollout] = collector.collect(
+            [Start(0)], lambda _: [Completion(tokenizer.encode(next(left)))]
+        )
+    return tokenizer.decode(rollout.samples[-1].prompt_ids).partition("[step 0]")[2]
+
+
+def test_an_open_fence_is_run_only_where_the_model_ended_its_turn(tokenizer):
+    assert "You said: HI" in last_prompt(tokenizer, "```action\nhi<|im_end|>")
+    assert "is not closed" in last_prompt(tokenizer, "```action\nhi")
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "glm4_7", "deepseek_r1_distill"])
+def test_reasoning_that_the_template_opened_is_neither_run_nor_kept(tokenizer, name):
+    own, thought = with_template(tokenizer, name), f"Ponder.\n{act('hi')}\n"
+    cut = last_prompt(own, thought, enable_thinking=True)
+    whole = last_prompt(own, f"{thought}</think>\n\n{act('ho')}<|im_end|>", enable_thinking=True)
+    assert "It was cut off" in cut and "You said: HO" in whole
+    assert not re.search("Ponder|HI", cut + whole)
+
+
+def test_a_trainer_gets_no_reasoning_back_and_is_told_of_the_rewrite():
+    (seat := TextEnv(Setup("Test/Echo-v0"))).begin(Start(0))
+    for reply in ({"content": act("hi"), "reasoning_content": "Ponder."}, "<think>Ponder.", ""):
+        shown = seat.step(reply)
+        assert shown.rewritten and "Ponder" not in str(shown.messages)
+    assert not seat.step({"content": act("hi"), "reasoning_content": None}).rewritten
+
+
+def test_a_template_with_no_system_role_gets_the_instructions_from_the_user(tokenizer):
+    prompt = Dialogue("", with_template(tokenizer, "gemma")).prompt(
+        [{"role": "system", "content": "Help."}, {"role": "user", "content": "Look."}]
+    )
+    assert "<start_of_turn>user\nHelp.\n\nLook.<end_of_turn>" in tokenizer.decode(prompt)
 
 
 def test_a_reply_whose_text_was_moved_starts_a_new_segment(tokenizer):

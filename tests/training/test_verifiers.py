@@ -105,6 +105,15 @@ def test_each_token_is_trained_on_the_environments_prompt(vf, server, tokenizer,
     assert trace.rewards["memrm_reward"].value < 0 == trace.rewards["task_reward"].value
 
 
+@pytest.mark.parametrize("renderer", ["default", "qwen3"])
+def test_reasoning_is_not_kept_and_an_open_fence_is_run(vf, server, qwen3, renderer):
+    script = ["<think>\nPonder.\n</think>\n\n```action\nhi", act("answer no")]
+    server.answer = engine = scripted(qwen3[0], script)
+    trace = play(vf, load(vf, {"scorer": None}), server, qwen3[1], renderer={"name": renderer})
+    assert "You said: HI" in engine.prompts[1] and "Ponder" not in engine.prompts[1]
+    assert len(trace.branches) == 2
+
+
 def test_a_chat_endpoint_is_evaluated(vf, server):
     def whole_answer(body):
         [choice] = echo_player(body)[1]["choices"]

@@ -19,7 +19,9 @@ server = require("openenv.core.env_server", "serve")
 
 
 class ChatAction(server.Action):  # type: ignore[misc,name-defined]
-    reply: str | dict[str, Any] = Field(description="The model's text, or its assistant message")
+    reply: str | dict[str, Any] = Field(
+        description="The model's text, its assistant message, or the completion's choice"
+    )
 
 
 class ChatObservation(server.Observation):  # type: ignore[misc,name-defined]

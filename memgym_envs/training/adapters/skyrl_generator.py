@@ -12,11 +12,12 @@ from typing import Any
 from skyrl.train.generators.base import GeneratorInterface
 
 from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.model import Reply
 from memgym_envs.training.adapters.episode import play_async, ready
 from memgym_envs.training.advantages import WHY_NOT_TO_DIVIDE
 from memgym_envs.training.rollouts import Completion, Rollout, Segment, segments
 from memgym_envs.training.text_env import Setup, Start
-from memgym_envs.training.tokenization import TEMPLATE_OPTIONS, Dialogue
+from memgym_envs.training.tokenization import Dialogue
 
 _STOCK_ONLY = "Only SkyRL's own generator has that."
 _REQUIRED = {
@@ -69,13 +70,12 @@ class MemGymGenerator(GeneratorInterface):  # type: ignore[misc]
     async def _play(self, setup: Setup, start: Start, sampling: Any) -> tuple[Rollout, str]:
         """The episode, and the cause if it was lost."""
         settings, session = self._config.generator, uuid.uuid4().hex
-        template = TEMPLATE_OPTIONS | settings.chat_template_kwargs
-        dialogue = Dialogue(session, self._tokenizer, template)
+        dialogue = Dialogue(session, self._tokenizer, settings.chat_template_kwargs)
         request = {"sampling_params": sampling, "session_ids": [session]}
         if settings.use_cache_salt:
             request["cache_salt"] = f"{self._model}@{self._client.weight_version}"
 
-        async def answer(messages: list[Message]) -> str:
+        async def answer(messages: list[Message]) -> Reply:
             prompt = {"prompt_token_ids": [dialogue.prompt(messages)]}
             output = await self._client.generate(request | prompt, model=self._model)
             [ids], [logprobs] = output["response_ids"], output["response_logprobs"] or [None]

@@ -84,10 +84,12 @@ class MemGymHarness(vf.Harness[vf.HarnessConfig]):  # type: ignore[misc]
                 earned[name] += shown.info.get(name, 0.0)
                 trace.record_reward(name, earned[name])
 
-        async def answer(messages: list[Message]) -> str:
+        async def answer(messages: list[Message]) -> dict[str, Any]:
             turns: Any = alternating(with_example_turns(messages))
             reply = await client.chat.completions.create(model=ctx.model, messages=turns)
-            return _whole_reply(reply.choices[0].message.model_dump(), ctx, trace)
+            [choice] = reply.choices
+            text = _whole_reply(choice.message.model_dump(), ctx, trace)
+            return {"message": text, "finish_reason": choice.finish_reason}
 
         setup, start = ready(Setup(**data.setup)), Start(data.seed, data.id)
         async with openai.AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None) as client:
