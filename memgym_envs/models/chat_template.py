@@ -58,8 +58,8 @@ class ChatTemplate:
 
     def _rendered(self, turns: Sequence[Any], tools: Tools, options: Mapping[str, Any]) -> str:
         # Training has reasoning off, so a model and its adapter are compared alike.
-        options = {"enable_thinking": False, **options, "tools": tools or None}
-        options |= {"add_generation_prompt": True, "tokenize": False}
+        fixed = {"tools": tools or None, "add_generation_prompt": True, "tokenize": False}
+        options = {"enable_thinking": False, **options, **fixed}
         text: str = self._tokenizer.apply_chat_template(turns, **options)
         return text.encode(errors="replace").decode()  # a lone surrogate would raise
 

@@ -96,7 +96,9 @@ class GrpoBatches:
         spread = spread_of(returns, LEAST_SPREAD)
         for rollout, advantage in zip(group, advantages, strict=True):
             found = segments(rollout) if rollout.reward is not None else []
-            earned = segment_shaping(rollout, found) if self._credits_segments else [0] * len(found)
+            earned = [0.0] * len(found)
+            if self._credits_segments:
+                earned = segment_shaping(rollout, found)
             samples += [
                 TrainingSample(segment, [advantage + own / spread] * len(segment.completion_ids))
                 for segment, own in zip(found, earned, strict=True)
