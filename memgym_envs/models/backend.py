@@ -65,6 +65,14 @@ def reasoning_in(message: Mapping[str, Any]) -> int:
     return sum(estimate_tokens(str(each)) for each in shown if each)
 
 
+def tokens_used(usage: Mapping[str, Any], read: int, written: int) -> tuple[int, int, int]:
+    """Of the prompt, of the reply, and of neither. The estimates stand where `usage` has none."""
+    read = int(usage.get("prompt_tokens") or read)
+    written = int(usage.get("completion_tokens") or written)
+    # Gemini counts its reasoning only in the total.
+    return read, written, max(int(usage.get("total_tokens") or 0) - read - written, 0)
+
+
 def received_from(provider: str, raw: Mapping[str, Any]) -> Message:
     """A reply with only the answer in its content. All else is attached, in the provider's name."""
     thought, content = _parted(raw.get("content"))

@@ -13,7 +13,7 @@ from memgym_envs.memory_spaces.messages import as_text, text_of
 from memgym_envs.memory_spaces.model import ModelError, ModelUnavailable, Reply, RequestRefused
 from memgym_envs.memory_spaces.tokens import estimate_tokens
 from memgym_envs.models import faults, keys
-from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from
+from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from, tokens_used
 from memgym_envs.models.bodies import RequestBodies
 from memgym_envs.utils.credentials import HIDDEN
 from memgym_envs.utils.imports import require
@@ -135,10 +135,8 @@ class Endpoint:
         if not (cut_off or "message" in choice):
             raise KeyError("message")
         message, shown = received_from(self._provider, raw), reasoning_in(raw)
-        read = int(usage.get("prompt_tokens") or request.prompt_tokens)
-        written = int(usage.get("completion_tokens") or estimate_tokens(text_of(message)) + shown)
-        # Gemini counts its reasoning only in the total.
-        unlisted = max(int(usage.get("total_tokens") or 0) - read - written, 0)
+        estimate = estimate_tokens(text_of(message)) + shown
+        read, written, unlisted = tokens_used(usage, request.prompt_tokens, estimate)
         counted = int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
         unseen = request.max_tokens if cut_off and not text_of(message) else 0
         return Reply(

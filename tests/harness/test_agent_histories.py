@@ -429,6 +429,96 @@ def test_the_logs_own_context_size_is_the_default_budget(tmp_path):
     assert [each["episodes"][1]["events"][0]["step"] for each in (own, given)] == [5, 3]
 
 
+def test_a_fork_does_not_list_its_parents_compaction_again(tmp_path):
+    save(tmp_path / "logs/fork.jsonl", chained(*START, boundary(), SUMMED, END[-1]))
+    save(tmp_path / "logs/main.jsonl", chained(*START, boundary(), SUMMED, *END))
+    replay(tmp_path / "logs", out=tmp_path / "out", scorer="lite")
+    report = (tmp_path / "out/results.md").read_text()
+    assert "main, compaction" in report and "fork, compaction" not in report
+    assert "not listed: 1." in report
+
+
+def test_a_lists_number_is_no_distortion_and_a_stock_answer_is_not_read_again(tmp_path):
+    edited = "The file /home/loom/warehouse/docks/four/crates.py has been updated successfully."
+    lines = [user(TASK), use("a", LOOK), answer("a", "Crate 151 is at dock four.")]
+    lines += [use("b", {"edit": "one"}), answer("b", edited), boundary()]
+    lines += [user("15. Crate is at dock four.", isCompactSummary=True)]
+    lines += [use("c", {"edit": "head -n 15"}), answer("c", edited)]
+    [episode] = replay(save(tmp_path / "log.jsonl", chained(*lines)), scorer="lite")["episodes"]
+    assert [(each["misquoted"], each["read_again"]) for each in episode["events"]] == [([], [])]
+
+
+def test_claude_codes_records_beside_the_conversation(tmp_path):
+    copy = {"type": "api-request-blob", "message": START[0]["message"]}
+    note = {"type": "attachment", "attachment": {"type": "date", "zone": "UTC"}}
+    save(
+        tmp_path / "a.jsonl", [*chained(*START, note | {"rendered": [{"content": "Noon."}]}), copy]
+    )
+    save(tmp_path / "b.jsonl", [{"type": "ai-title", "aiTitle": "Looms", "sessionId": "b"}])
+    save(tmp_path / "tool-results/c.json", [{"type": "text", "text": FOUND}])
+    save(tmp_path / "wf_1/journal.jsonl", [{"type": "started", "agentId": "d"}])
+    assert prompts(tmp_path)[-1][2:] == [FOUND, "Noon."]
+
+
+@pytest.mark.parametrize("summariser", ["Help.", "You write summaries.", None])
+def test_a_summarisers_request_is_no_step_and_its_summary_is_checked(tmp_path, summariser):
+    def request(messages, answer, system="Help."):
+        billing = f"x-anthropic-billing-header: cc_version=2.1; cch={len(lines)};"
+        asked = {"system": [billing, system], "messages": [each["message"] for each in messages]}
+        lines.append({"request": asked, "response": answer["message"]})
+
+    lines, wrong = [], FOUND.replace("412", "421")
+    waited, summary = [*START, use("w", {}), answer("w", "Waited.")], user(f"Summary:\n{wrong}")
+    shipped = [summary, use("b", {"command": "ship LM-70421"}), answer("b", "No.")]
+    request(START[:1], START[1])
+    request(START, waited[3])
+    if summariser:
+        written = assistant("s", f"<summary>\n{wrong}\n</summary>")
+        request([*waited, user("Write a summary.")], written, summariser)
+    request(shipped[:1], shipped[1])
+    request(shipped, END[-1])
+    [episode] = replay(save(tmp_path / "a.jsonl", lines), "recorded", scorer="lite")["episodes"]
+    [found] = episode["events"]
+    assert (episode["steps"], found["step"], found["messages"]) == (4, 2, 5 if summariser else 4)
+    assert [each["text"] for each in found["misquoted"]] == ["LM-70421"]
+
+
+def generations(*pairs):
+    shared = {"traceId": "t", "type": "GENERATION", "parentObservationId": "g0"}
+    made = [shared | {"input": given, "output": output} for given, output in pairs]
+    made[0]["parentObservationId"] = None
+    return [{"observations": [e | {"id": f"g{n}", "startTime": n} for n, e in enumerate(made)]}]
+
+
+ASKED = {"role": "user", "content": TASK}
+CALLED = {"role": "assistant", "tool_calls": [{"id": "a", "name": "sh", "args": LOOK}]}
+RESULT = {"role": "tool", "tool_call_id": "a", "content": FOUND}
+THOUGHT = {"type": "Microsoft.Extensions.AI.TextReasoningContent", "content": {"text": ""}}
+LANGFUSE = {
+    "a tool's name as its role": [
+        ([ASKED], CALLED),
+        ([ASKED, CALLED, {"role": "sh", "content": FOUND}], "Done."),
+    ],
+    "a wrapper, and bare calls": [
+        ({"prompt": TASK}, "Done."),
+        ([ASKED], [{"toolCallId": "a", "toolName": "sh", "input": LOOK}]),
+        ([ASKED, CALLED, RESULT], "Done."),
+    ],
+    "a text, and then only what is new": [
+        ({"args": [TASK]}, CALLED),
+        ([RESULT], {"parts": [THOUGHT, {"type": "text", "content": "Done."}]}),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", LANGFUSE)
+def test_langfuse_keeps_each_frameworks_own_shapes(tmp_path, name):
+    log = save(tmp_path / "trace.json", generations(*LANGFUSE[name]))
+    assert prompts(log)[-1] == [TASK, 'sh {"command": "crates"}', FOUND, "Done."]
+    assert outcome(log)[1:4] == (2, 1, 0)
+
+
+EDITED = {"context_management": {"applied_edits": [{"type": "clear_tool_uses_20250919"}]}}
 ODD = {"type": "hologram", "beam": "LM-70412"}
 
 
@@ -438,6 +528,8 @@ ODD = {"type": "hologram", "beam": "LM-70412"}
         (chained(*START, assistant("m", ODD), assistant("n", ODD)), "line 4.*'hologram'"),
         (chained(*START, {"type": "hologram"}), "line 4.*'hologram'"),
         (chained(*START, {"type": "system", "subtype": "snip_boundary"}), "snip_boundary"),
+        (chained(*START, {"type": "assistant", "message": CALLED | EDITED}), "server edited"),
+        (generations(("system: Help.\nuser: Hi", "None")), "made them one text"),
         (rollout(item("hologram", beam="x")), "line 7.*'hologram'"),
         (rollout({"type": "hologram", "payload": {"content": "x"}}), "'hologram'"),
         ([*kinds(), {"kind": "Hologram", "source": "agent"}], "'Hologram'"),

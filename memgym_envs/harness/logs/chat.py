@@ -1,5 +1,6 @@
 """Lists of messages: whole episodes, or requests with their responses."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ _FORMATS = {"traj": "tau-bench", "history": "SWE-agent", "messages": "chat", "in
 _FORMATS |= {"contents": "chat", "conversations": "chat"}
 _ENVELOPES = ("request", "body", "kwargs")
 _CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "episodeid")
+# Claude Code's system prompt starts with it. It differs in each request, and is not for the model.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _MOST_NAMED = 3  # of a file's broken episodes
 
 
@@ -138,7 +141,8 @@ def _episode(
     settings = fields(record.get("config")) | record
     system = first(settings, "system", "instructions", "policy", "systeminstruction")
     if system and messages[0]["role"] != "system":
-        messages.insert(0, said("system", read_parts(inside(system, "parts") or system).text))
+        text = read_parts(inside(system, "parts") or system).text
+        messages.insert(0, said("system", _BILLING_LINE.sub("", text)))
     # Trials of one task may be spread over several files.
     task = str(record.get("taskid", record.get("instanceid", name))).removesuffix(".0")
     return LoggedEpisode(task, kind, messages, chat_tools(settings.get("tools")) or ())

@@ -26,6 +26,16 @@ SUMMARY_OPENING = "This session is being continued from a previous conversation"
 _CLEARED = "[cleared]"
 _BOOKKEEPING = {"summary", "progress", "queueoperation", "savedhookcontext", "filehistorysnapshot"}
 _BOOKKEEPING |= {"result", "streamevent", "toolusesummary", "lastprompt", "permissionmode"}
+_BOOKKEEPING |= {
+    "aititle",
+    "customtitle",
+    "agentname",
+    "agentsetting",
+    "mode",
+    "coststate",
+    "prlink",
+}
+_BOOKKEEPING |= {"apirequestblob"}  # a second copy of a message
 _UNSENT = {"hooksuccess", "hooknonblockingerror", "hookcancelled", "hooksystemmessage"}
 _UNSENT |= {"commandpermissions", "promptsnapshot"}
 _PROMPT_TOKENS = ("inputtokens", "cachereadinputtokens", "cachecreationinputtokens")
@@ -43,9 +53,9 @@ def matches(records: PlacedRecords) -> bool:
         word(e.get("type")) in ("user", "assistant") and fields(e.get("message")) for e in lines
     ):
         return True
-    kinds = {word(each.get("type")) for each in lines}
     is_marked = any(each.keys() & {"sessionid", "leafuuid", "snapshot"} for each in lines)
-    return is_marked and kinds <= {*_BOOKKEEPING, "system"}
+    kinds = {word(each.get("type")) for each in lines}
+    return is_marked and kinds <= {*_BOOKKEEPING, "system", "attachment"}
 
 
 def read(records: PlacedRecords, path: Path) -> list[LoggedEpisode]:
@@ -108,7 +118,8 @@ class _Transcript:
             held = self._system(line, thread)
         elif kind == "attachment":
             is_sent = word(inside(line, "attachment", "type")) not in _UNSENT
-            text = "\n".join(texts_in(line["attachment"])) if is_sent else ""
+            shown = line.get("rendered") or (line["attachment"] if is_sent else None)
+            text = "\n".join(texts_in(shown))
             held = thread.add([said("user", text)] if text else [])
         else:
             held = self._message(line, thread, place)

@@ -141,6 +141,9 @@ def _of_item(kind: str, item: Fields) -> list[Message]:
 
 
 def _of_message(role: str, item: Fields) -> list[Message]:
+    for edit in listed(inside(item.get("contextmanagement"), "appliededits")):
+        if not word(inside(edit, "type")).startswith("clearthinking"):
+            raise Misfit("the server edited the context, and does not say which messages stayed")
     content = first(item, *_CONTENTS)
     if role == "call":
         return [reply("", [read_call(each) for each in listed(parsed(content))])]

@@ -20,6 +20,7 @@ ToolCall = dict[str, Any]
 _TEXTS = {"text", "inputtext", "outputtext", "textplain", "refusal"}
 _TEXT_FIELDS = ("text", "content", "value", "refusal")
 _REASONING = {"thinking", "redactedthinking", "reasoning", "reasoningcontent", "thought"}
+_REASONING |= {"microsoft.extensions.ai.textreasoningcontent"}
 _MARKERS = {"cachepoint", "fallback", "stepstart", "thoughtsignature"}
 _MEDIA = {
     **dict.fromkeys(("image", "imageurl", "inputimage", "computerscreenshot"), "[image]"),

@@ -25,7 +25,9 @@ LOG_SUFFIXES = (".json", ".jsonl", ".traj", *archives.SUFFIXES)
 # Each has `matches(records)` and `read(records, path)`. What none matches goes to `chat`.
 _READERS = (atif, inspect_logs, codex, claude_code, openhands, traces, langchain_states)
 # What agents keep beside their logs.
-_SIDE_FILES = re.compile(r"(.*\.meta|sessions-index|base_state)\.json")
+_SIDE_FILES = re.compile(
+    r"(.*/)?((.*\.meta|sessions-index|base_state)\.json|tool-results/.*|wf_[^/]*/journal\.jsonl)"
+)
 _SNIFFED_BYTES = 16 << 20  # a tool that sorts keys puts the format after the episodes
 
 OnProblem = Callable[[str], None]
@@ -35,8 +37,9 @@ def log_files(path: StrPath) -> list[Path]:
     if not (folder := Path(path)).is_dir():
         return [folder]
     found = (f for f in folder.rglob("*") if f.suffix.lower() in LOG_SUFFIXES and f.is_file())
-    shown = (f for f in found if not any(p.startswith(".") for p in f.relative_to(folder).parts))
-    if not (files := sorted(f for f in shown if not _SIDE_FILES.fullmatch(f.name))):
+    names = (f.relative_to(folder) for f in found)
+    shown = (name for name in names if not any(part.startswith(".") for part in name.parts))
+    if not (files := sorted(folder / n for n in shown if not _SIDE_FILES.fullmatch(n.as_posix()))):
         raise FormatError(f"{path} holds no {', '.join(LOG_SUFFIXES)} file.")
     return files
 

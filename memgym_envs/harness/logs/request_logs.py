@@ -39,6 +39,10 @@ def _opening_words(message: Message, length: int) -> str:
     return re.sub(r"\d+", "", message["content"][: 2 * length])[:length]  # without a clock's digits
 
 
+def _names_summary(message: Message) -> bool:
+    return bool(_COMPACTED.search(message["content"]))
+
+
 class _Line:
     """A request, with what comparing it takes."""
 
@@ -55,6 +59,25 @@ class _Line:
         self.task = next((id(each) for each in self.prompt if each["role"] == "user"), None)
         is_system = self.prompt[0]["role"] == "system"
         self.instructions = _opening_words(self.prompt[0], 30) if is_system else ""
+        self.summary = self._summary_lines()
+
+    def _summary_lines(self) -> list[str]:
+        """Of its response, if it may be a summariser's: the conversation, and a request for one."""
+        last, response = self.prompt[-1], self.request.response
+        is_prose = len(response) == 1 and "tool_calls" not in response[0]
+        if self.starts and is_prose and last["role"] == "user" and _names_summary(last):
+            return [line.strip() for line in response[0]["content"].split("\n")]
+        return []
+
+    def summary_by(self, earlier: "_Line") -> Message | None:
+        """Its message that holds what the earlier request wrote, less any drafts and tags."""
+        if not earlier.summary or _signature(earlier.request.response[0]) in self.replies:
+            return None
+        old, whole = set(map(id, earlier.prompt)), sum(map(len, earlier.summary))
+        for message in (each for each in self.prompt if id(each) not in old):
+            if 4 * sum(len(line) for line in earlier.summary if line in message["content"]) > whole:
+                return message
+        return None
 
     def follows(self, earlier: "_Line") -> bool:
         """Whether its newest turn is the one that came after the earlier request."""
@@ -87,13 +110,15 @@ class _Line:
         """How surely this goes on with that conversation. A first number of 0 rules it out."""
         first, last = lines[0], lines[-1]
         keeps_task = first.task in self.held
-        if self.repeats(last) or self.follows(last):
+        if self.summary_by(last):
+            rank = 3
+        elif self.repeats(last) or self.follows(last):
             is_retry = self.prompt == last.prompt and not last.request.response
             rank = 4 if is_retry else 2 + self.follows(last)
         elif self.instructions == last.instructions and (added := self.held - first.held):
-            texts = (each["content"] for each in self.prompt if id(each) in added)
+            new = (each for each in self.prompt if id(each) in added)
             is_named = self.request.conversation is not None
-            hints = (self.replies, keeps_task, is_named, any(map(_COMPACTED.search, texts)))
+            hints = (self.replies, keeps_task, is_named, any(map(_names_summary, new)))
             rank = int(any(hints) or self.rewrites(last))
         else:
             rank = 0
@@ -140,7 +165,12 @@ def conversations(requests: Sequence[LoggedRequest]) -> list[LoggedConversation]
 def _told(lines: Sequence[_Line]) -> LoggedConversation:
     steps, asked = [lines[0].prompt], [lines[0]]
     for line in lines[1:]:
-        if line.repeats(asked[-1]):
+        if summary := line.summary_by(last := asked[-1]):  # the summariser's request is no step
+            new = line.prompt[-1]
+            is_users = new["role"] == "user" and new is not summary and id(new) not in last.held
+            steps[-1] = [m for m in steps[-1] if m is not last.prompt[-1]] + [new] * is_users
+            asked[-1] = line
+        elif line.repeats(last):
             steps[-1] = steps[-1] + [each for each in line.turn[2:] if each not in steps[-1]]
             asked[-1] = line
         else:
@@ -161,7 +191,9 @@ def _told(lines: Sequence[_Line]) -> LoggedConversation:
 
 def _new_turns(line: _Line, earlier: _Line) -> list[Message]:
     if not line.turn:
-        return earlier.request.response + [m for m in line.prompt[-1:] if id(m) not in earlier.held]
+        last = line.prompt[-1]
+        is_new = id(last) not in earlier.held and not (earlier.starts and _names_summary(last))
+        return earlier.request.response + [last] * is_new
     if line.follows(earlier) or not earlier.replies:
         return line.turn
     # Some requests were not logged, so there may be several.

@@ -20,7 +20,8 @@ from memgym_envs.harness.logs.fields import (
     word,
 )
 from memgym_envs.harness.logs.history import LoggedEpisode
-from memgym_envs.harness.logs.parts import are_parts
+from memgym_envs.harness.logs.message_formats import said
+from memgym_envs.harness.logs.parts import ToolCall, are_parts, read_call
 from memgym_envs.harness.logs.request_logs import LoggedRequest
 from memgym_envs.memory_spaces.messages import as_text
 
@@ -30,6 +31,7 @@ _HOLDERS += ["batches", "data", "observations"]
 _TIMES = ("starttimeunixnano", "starttime", "timeunixnano", "timestamp", "observedtimeunixnano")
 _AROUND_CALLS = ("agent", "chain", "tool", "workflow", "handoff", "retriever", "retrieval")
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_NOT_A_PROMPT = re.compile(r"\s*([\[{]|(system|developer|user|role)[:=])", re.IGNORECASE)
 _WRAPPERS = ("message", "message_content", "tool_call")
 
 
@@ -111,22 +113,42 @@ def _unquoted(messages: Any) -> Any:
     """Tracers write parts as a string of JSON, and some write tools' schemas as messages."""
     if not isinstance(messages := parsed(messages), list):
         return messages
-    found = []
+    found, unanswered = [], list[ToolCall]()
     for message in map(parsed, messages):
-        content = parsed(inside(message, "content"))
-        if inside(content, "function", "parameters") is None:
-            found.append(fields(message) | {"content": content} if are_parts(content) else message)
+        content, given = parsed(inside(message, "content")), fields(message)
+        if inside(content, "function", "parameters") is not None:
+            continue
+        if given.get("toolcalls"):
+            unanswered = list(map(read_call, listed(parsed(given["toolcalls"]))))
+        asked = [call for call in unanswered if call["function"]["name"] == given.get("role")]
+        if asked and not given.get("toolcallid"):  # LangChain.js has the tool's name as the role
+            unanswered.remove(asked[0])
+            message = given = given | {"role": "tool", "toolcallid": asked[0]["id"]}
+        found.append(given | {"content": content} if are_parts(content) else message)
     return found
+
+
+def _generation(span: Fields, place: str) -> LoggedRequest:
+    """Langfuse's. Its input and output are whatever the framework gave it."""
+    body, output = parsed(span.get("input")), _unquoted(span.get("output"))
+    given = listed(first(fields(body), "messages", "prompt", "args") or body)
+    if len(given) == 1 and isinstance(text := parsed(given[0]), str):
+        if _NOT_A_PROMPT.match(text):
+            raise Misfit("the tracer cut this generation's messages short, or made them one text")
+        body = fields(body) | {"messages": [said("user", text)]}
+    if not isinstance(body, list) and not fields(body).keys() & {"messages", "contents", "input"}:
+        raise Misfit("this generation's input is not a list of messages")
+    if output and all("toolname" in fields(each) for each in listed(output)):  # Vercel's calls
+        output = {"tool_calls": output}
+    return chat.as_request(_unquoted(body), output, place)
 
 
 def _request(records: list[Fields], place: str) -> tuple[bool, LoggedRequest | None]:
     """Whether a span is a model's call, and its request if it has the messages."""
     span = records[0]
     if word(span.get("type")) == "generation":
-        body = parsed(span.get("input"))
-        if not isinstance(body, list) and not fields(body).keys() & {"messages", "contents"}:
-            raise Misfit("this generation's input is not a list of messages")
-        return True, chat.as_request(_unquoted(body), _unquoted(span.get("output")), place)
+        is_embedding = "embed" in word(span.get("model"))
+        return True, None if is_embedding else _generation(span, place)
     events = [
         *records,
         *(fields(e) for s in records for e in listed(first(s, "events", "spanevents"))),
@@ -166,6 +188,17 @@ def _request(records: list[Fields], place: str) -> tuple[bool, LoggedRequest | N
     return is_call, request._replace(conversation=named and as_text(named))
 
 
+def _whole(requests: list[LoggedRequest]) -> list[LoggedRequest]:
+    """A prompt that starts with a tool's result leaves the rest on the server."""
+    found, asking = [], dict[Any, LoggedRequest]()
+    for request in requests:
+        if earlier := asking.get(request.prompt[0].get("tool_call_id") or ()):
+            request = request._replace(prompt=earlier.prompt + earlier.response + request.prompt)
+        asking |= {c["id"]: request for m in request.response for c in m.get("tool_calls", ())}
+        found.append(request)
+    return found
+
+
 def _start(records: list[Fields]) -> tuple[float, str]:
     time = as_text(first(records[0], *_TIMES))
     return (float(time), "") if re.fullmatch(r"\d+(\.\d+)?", time) else (0, time)
@@ -177,6 +210,11 @@ def read(records: PlacedRecords, path: Path) -> list[LoggedEpisode]:
         name = first(span, "spanid", "id") or inside(span, "context", "spanid")
         spans[as_text(name or len(spans))].append(span)
     calls, others = list[LoggedRequest](), list[LoggedRequest]()
+    generations = {n: s[0] for n, s in spans.items() if word(s[0].get("type")) == "generation"}
+    for each in generations.values():  # one that only wraps others is no call
+        parent = as_text(each.get("parentobservationid"))
+        if parent in generations and generations[parent].get("output") == each.get("output"):
+            spans.pop(parent, None)
     for name, held in sorted(spans.items(), key=lambda each: _start(each[1])):
         with reading(place := f"{path}, span {name}"):
             is_call, request = _request(held, place)
@@ -190,5 +228,5 @@ def read(records: PlacedRecords, path: Path) -> list[LoggedEpisode]:
             )
     return [
         chat.of_conversation(each, f"{path.stem}-{number}", NAME)
-        for number, each in enumerate(request_logs.all_conversations(requests))
+        for number, each in enumerate(request_logs.all_conversations(_whole(requests)))
     ]

@@ -10,6 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from memgym_envs.harness.logs.fields import Misfit, listed
+from memgym_envs.harness.logs.parts import read_call
 from memgym_envs.harness.outside.relay import (
     NETWORK_ERRORS,
     HttpRequest,
@@ -21,7 +23,7 @@ from memgym_envs.harness.outside.relay import (
 from memgym_envs.harness.outside.replies import CHAT, json_object, whole_reply
 from memgym_envs.memory_spaces.memory import BudgetTooSmall
 from memgym_envs.memory_spaces.message_memory import MessageMemory
-from memgym_envs.memory_spaces.messages import Message, as_text, native_calls, text_of
+from memgym_envs.memory_spaces.messages import Message, as_text, text_of
 from memgym_envs.memory_spaces.model import (
     ModelError,
     ModelUnavailable,
@@ -31,12 +33,14 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.memory_spaces.tokens import Count, message_tokens
 from memgym_envs.models import Client, keys
+from memgym_envs.models.backend import reasoning_in, tokens_used
 from memgym_envs.track import ReplayDiverged
 from memgym_envs.utils.credentials import HIDDEN
 
 MOST_REQUESTS = 500  # between two actions
 _EMBEDDINGS = "/embeddings"
 _ROLES = {"developer": "system", "function": "tool"}
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, Misfit)
 _REFUSED = (400, 413, 422)  # the request's own fault, unlike any other failure
 
 
@@ -61,7 +65,8 @@ def _plain(raw: Any) -> Message:
     message = {"role": role, "content": as_text(raw.get("content"))}
     if role == "tool":
         message["tool_call_id"] = as_text(raw.get("tool_call_id"))
-    return message | {"tool_calls": calls} if (calls := native_calls(raw)) else message
+    calls = list(map(read_call, listed(raw.get("tool_calls") or raw.get("function_call"))))
+    return message | {"tool_calls": calls} if calls else message
 
 
 def endpoint_of(model: Client | None) -> Client:
@@ -173,20 +178,22 @@ class MeteredEndpoint:
         try:
             own = shown = list(map(_plain, body["messages"])) if is_chat else []
             longest = int(body.get("max_completion_tokens") or body.get("max_tokens") or 0)
-        except (LookupError, TypeError, AttributeError, ValueError):
+            longest = (longest or self._model.max_tokens) * int(body.get("n") or 1) * is_chat
+        except _MALFORMED:
             return error_response(400, "That is no request for a chat completion."), None
-        tool_tokens = self.count(json.dumps(body["tools"])) if body.get("tools") else 0
+        tools = body.get("tools") or body.get("functions")
+        tool_tokens = self.count(json.dumps(tools)) if tools else 0
         room = self._limit - tool_tokens
         # One with no turns to leave out goes whole. It may be a summariser's, which has no budget.
         if self._size(own) > room and (kept := self._fitted(body["messages"], room)):
             shown = list(map(_plain, kept))
             request = request._replace(body=json.dumps(body | {"messages": kept}).encode())
         tokens = self._size(shown) + tool_tokens + self.count(as_text(body.get("input")))
-        longest = (longest or self._model.max_tokens) * is_chat
         with self._model.spending.holding(tokens + longest):
             if (response := self._forward(request)).status != 200:
                 return response, None
             if (reply := self._reply(response, tokens, is_chat)) is None:
+                self._model.spending.add(tokens)  # the server read the prompt all the same
                 return error_response(502, self._problem(response)), None
             self._model.spending.add(reply.prompt_tokens + reply.completion_tokens)
         return response, ModelCall(as_text(body.get("model")), own, shown, tool_tokens, reply)
@@ -220,8 +227,9 @@ class MeteredEndpoint:
         try:
             usage, choice = body.get("usage") or {}, body["choices"][0] if is_chat else {}
             message = _plain(choice.get("message", {}) | {"role": "assistant"})
-            read = int(usage.get("prompt_tokens") or estimate)
-            written = int(usage.get("completion_tokens") or self.count(text_of(message)))
+            shown = self.count(text_of(message)) + reasoning_in(choice.get("message", {}))
+            read, written, unlisted = tokens_used(usage, estimate, shown)
+            written += unlisted
             return Reply(message, read, written, choice.get("finish_reason") == "length")
-        except (LookupError, TypeError, AttributeError, ValueError):
+        except _MALFORMED:
             return None

@@ -81,7 +81,8 @@ def prompt_change(
 ) -> PromptChange:
     """`answers` are what the world has said since the `earlier` call."""
     said = ({"role": "user", "content": each} for each in answers)
-    turn = _turn_between(earlier, call, "agent") or [earlier.reply.message, *said]
+    if len(turn := _turn_between(earlier, call, "agent")) < 2:  # it did not keep the answers
+        turn = [earlier.reply.message, *said]
     shown, lost = _compared(earlier.shown, turn, call.shown, count)
     before, after = as_context(earlier.shown + turn, count), as_context(shown, count)
     if not lost:

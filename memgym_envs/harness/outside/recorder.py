@@ -17,7 +17,17 @@ from memgym_envs.utils.journal import append_record
 
 # Other fields may hold the keys of other services, and so may a tool of the type `mcp`.
 _ASKED = ("model", "system", "instructions", "messages", "input")
-_ANSWERED = ("id", "object", "model", "role", "content", "choices", "output", "usage")
+_ANSWERED: tuple[str, ...] = (
+    "id",
+    "object",
+    "model",
+    "role",
+    "content",
+    "choices",
+    "output",
+    "usage",
+)
+_ANSWERED += ("context_management",)  # what Anthropic's server took out of the prompt
 _KEY_NAME = re.compile(r"(?i)auth|key|token|secret|cookie|^code$")
 _SHORTEST_KEY = 12  # a shorter one is a placeholder such as "EMPTY", and may be a word of the text
 

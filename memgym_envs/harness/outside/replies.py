@@ -19,18 +19,21 @@ def _events(data: bytes) -> Iterator[dict[str, Any]]:
 
 def _chat_completion(events: Iterator[dict[str, Any]]) -> dict[str, Any] | None:
     body: dict[str, Any] = {}
-    texts, ending = list[str](), None
+    texts, thoughts, ending = list[str](), list[str](), None
     calls: dict[object, defaultdict[str, list[str]]] = {}
     for event in events:
         body |= {name: event[name] for name in ("id", "model", "usage") if event.get(name)}
         for choice in (each for each in event.get("choices") or () if not each.get("index")):
             delta, ending = choice.get("delta") or {}, choice.get("finish_reason") or ending
             texts.append(delta.get("content") or delta.get("refusal") or "")
+            thoughts.append(delta.get("reasoning_content") or delta.get("reasoning") or "")
             for part in delta.get("tool_calls") or ():
                 call = calls.setdefault(part.get("index", part.get("id")), defaultdict(list))
                 for name, text in {"id": part.get("id"), **(part.get("function") or {})}.items():
                     call[name] += [text] if text else []
     message: dict[str, Any] = {"role": "assistant", "content": "".join(texts)}
+    if any(thoughts):
+        message["reasoning_content"] = "".join(thoughts)
     for call in calls.values():
         call_id, name = (next(iter(call[key]), "") for key in ("id", "name"))
         function = {"name": name, "arguments": "".join(call["arguments"])}
@@ -64,6 +67,7 @@ def _message(events: Iterator[dict[str, Any]]) -> dict[str, Any] | None:
         elif kind == "message_delta":
             counts = {name: n for name, n in (event.get("usage") or {}).items() if n is not None}
             message |= {**event["delta"], "usage": message.get("usage", {}) | counts}
+            message |= {name: event[name] for name in event.keys() & {"context_management"}}
         elif kind == "message_stop":
             for (index, name), texts in parts.items():
                 if name == "partial_json":

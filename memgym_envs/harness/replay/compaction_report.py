@@ -1,5 +1,6 @@
 """The part of a replay's report that lists an agent's own compactions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,11 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
         is_alone = len(own) == len(episodes) and not any(e["events"] or e["found"] for e in own)
         hint = "To see what a smaller context would lose, add --strategy summary --budget 30000."
         return [Section("No compaction is in these logs", notes=[hint])] * is_alone
+    copies = len(found) - len(found := _originals(found))
     rows = [_row(*each) for each in found]
+    notes = [f"Copies in forked or resumed sessions, not listed: {copies:,}."] * bool(copies)
     is_brief = len(rows) <= _MOST_ROWS
-    sections = [table("Compactions", _COLUMNS, rows)._replace(brief=is_brief)]
+    sections = [table("Compactions", _COLUMNS, rows, notes)._replace(brief=is_brief)]
     ranked = sorted(found, key=lambda each: _cost(each[1]), reverse=True)
     for rank, (episode, event) in enumerate(ranked[:_IN_DETAIL]):
         title = f"{_log(episode)}, compaction after step {event['step']}"
@@ -46,6 +49,19 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
         )
         sections.insert(1, Section(f"{len(found):,} compactions", notes=[note]))
     return sections
+
+
+def _originals(found: list[tuple[_Result, _Result]]) -> list[tuple[_Result, _Result]]:
+    """A fork's file repeats its parent's compactions. Of each, the costliest account stays."""
+    copies = defaultdict[object, list[int]](list)
+    for number, (_, event) in enumerate(found):
+        sizes = event["logged_tokens"], event["tokens_after"]
+        copies[sizes if event["logged_tokens"] else number].append(number)
+
+    def weight(number: int) -> tuple[object, ...]:
+        return bool(found[number][1]["tokens_before"]), *_cost(found[number][1])
+
+    return [found[number] for number in sorted(max(each, key=weight) for each in copies.values())]
 
 
 def _log(episode: _Result) -> str:

@@ -125,6 +125,8 @@ class Aftermath:
         if not (self._values or self._novel):
             return
         for value, shape in literals(commands_in(step[0])).items():
+            if len(value) <= 2:  # such as the number of a list's item
+                continue
             if novel := self._novel.pop(value, None):
                 self._check(value, novel, number)
             if not (dropped := self._values.pop(value, None)):
@@ -132,7 +134,7 @@ class Aftermath:
             back = self._back.pop(value, None)
             # What a model thought of once, or can guess, counts only if it had to look it up.
             is_guessable = dropped.is_own or shape not in VALUE_SHAPES
-            if len(value) > 2 and (back is not None or not is_guessable):
+            if back is not None or not is_guessable:
                 found = {"text": value, "line": _around(value, dropped.text)}
                 dropped.event["needed"].append(found | {"used_at": number, "back_at": back})
         for answer in step[1:]:
@@ -143,7 +145,8 @@ class Aftermath:
         lines = set(_lines(_plain(answer)))
         known = {line: self._lines.pop(line) for line in sorted(lines) if line in self._lines}
         size, whole = sum(map(len, known)), sum(map(len, lines))
-        is_enough = size >= _LEAST_CHARACTERS or call in self._calls
+        # One line is a tool's stock answer, such as that a file was edited.
+        is_enough = (len(known) > 1 and size >= _LEAST_CHARACTERS) or call in self._calls
         if known and is_enough and size >= _LEAST_SHARE * whole:
             events = {id(each): each for each in known.values()}
             [(most, _)] = Counter(map(id, known.values())).most_common(1)

@@ -172,6 +172,13 @@ def test_anthropics_stream_passes_byte_for_byte_and_is_logged_whole(rig):
     assert texts == [["Help.", "hello"], ["OK", "Q1X"], ["Done."]]
 
 
+def test_what_the_server_took_out_of_a_prompt_is_logged(rig):
+    edits = {"context_management": {"applied_edits": [{"type": "clear_tool_uses_20250919"}]}}
+    rig.stream([*ANTHROPICS[:-2], ANTHROPICS[-2] | edits, ANTHROPICS[-1]])
+    rig.send("/v1/messages", HELLO).read()
+    assert rig.lines[0]["response"].items() >= edits.items()
+
+
 def test_turns_that_the_responses_api_stores_are_written_out(rig):
     asked = {"input": "hello"}
     for number in range(3):

@@ -1,5 +1,6 @@
 """`bench --agent`, with small agents that have one trait each."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -402,6 +403,40 @@ def test_the_cap_stops_the_run_though_the_agent_swallows_errors(play, server):
     with pytest.raises(models.ModelUnavailable, match="cap of 3,500 tokens"):
         play(make, cap=3500)
     assert len(server.bodies) == 3
+
+
+@pytest.fixture
+def metered(server):
+    """Sends one request through an endpoint, and gives its call and what was spent."""
+
+    def metered(body, cap=None):
+        model, errors = models.load(f"m@{server.url}", cap=cap), []
+        endpoint = meter.MeteredEndpoint(model, 1000, estimate_tokens, errors.append)
+        with contextlib.closing(endpoint), contextlib.suppress(urllib.error.HTTPError):
+            post(f"{endpoint.url}/chat/completions", {"messages": [user("Hello.")]} | body)
+        return [*endpoint.take_calls(), *errors, None][0], model.spending.tokens
+
+    return metered
+
+
+def test_the_cap_counts_reasoning_several_choices_and_a_reply_that_is_unusable(metered, server):
+    status, body, *rest = completion("look")
+    unlisted = {"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 900}}
+    thought = {"choices": [{"message": {"content": "look", "reasoning_content": "hm " * 500}}]}
+    server.queued = [(status, each, *rest) for each in (body | unlisted, thought, {})]
+    assert metered({})[1] == 900
+    assert metered({})[1] > 300
+    assert metered({})[1] > 0
+    assert "cap of 500" in str(metered({"max_tokens": 100, "n": 8}, cap=500)[0])
+
+
+def test_every_form_of_tool_and_call_takes_from_the_budget(metered, server):
+    server.answer, long = lambda body: completion(), "word " * 200
+    old = {"role": "assistant", "function_call": {"name": "a", "arguments": long}}
+    custom = {"id": "b", "type": "custom", "custom": {"name": "b", "input": long}}
+    messages = [user("Go."), old, {"role": "assistant", "tool_calls": [custom]}]
+    call, _ = metered({"messages": messages, "functions": [{"name": "a", "description": long}]})
+    assert min(call.tool_tokens, *(message_tokens(m, estimate_tokens) for m in call.own[1:])) > 150
 
 
 def test_embeddings_are_counted_as_the_writers(play, server):
