@@ -118,8 +118,8 @@ class _Transcript:
             held = self._system(line, thread)
         elif kind == "attachment":
             is_sent = word(inside(line, "attachment", "type")) not in _UNSENT
-            shown = line.get("rendered") or (line["attachment"] if is_sent else None)
-            text = "\n".join(texts_in(shown))
+            sent = line.get("rendered") or (line["attachment"] if is_sent else None)
+            text = "\n".join(texts_in(sent))
             held = thread.add([said("user", text)] if text else [])
         else:
             held = self._message(line, thread, place)
