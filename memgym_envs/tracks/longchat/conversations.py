@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from memgym_envs.memory_spaces.strategies.extraction import passages
 from memgym_envs.memory_spaces.tokens import estimate_tokens
-from memgym_envs.tracks.longchat.dates import spelled
+from memgym_envs.tracks.longchat.dates import WEEKDAYS, spelled
 
 Benchmark = Literal["LongMemEval", "LoCoMo", "QMSum"]
 # What a right reply is: a few words, a few sentences, advice that suits, or "not mentioned".
@@ -40,12 +40,14 @@ class ChatQuestion(NamedTuple):
     evidence: tuple[int, ...] = ()  # turns, counted from 0 through all sessions
     answers: tuple[str, ...] = ()  # each is right, where the reference is more than one answer
     rivals: tuple[str, ...] = ()  # the other values that it could have had, where those are known
+    replaced: str = ""  # the one of those that it had before
     today: datetime.date | None = None
 
     @property
     def prompt(self) -> str:
         lines = [QUESTION_MARK + " ".join(self.text.split())]
-        lines += [f"{TODAY}{spelled(self.today)}."] if self.today else []
+        if self.today:  # some ask about "last Saturday"
+            lines.append(f"{TODAY}{WEEKDAYS[self.today.weekday()]}, {spelled(self.today)}.")
         return "\n".join(lines + [AT_LENGTH] * (self.form in ("summary", "advice")))
 
 
@@ -65,6 +67,7 @@ class TurnPart(NamedTuple):
     speaker: str
     text: str
     line: str  # as shown
+    day: datetime.date | None
 
 
 def said_on(day: datetime.date | None, speaker: str, text: str) -> str:
@@ -78,7 +81,7 @@ def _parts(sitting: Sitting, first: int, page_tokens: int) -> Iterator[TurnPart]
         text = "\n".join(line.rstrip() for line in turn.text.strip().splitlines() if line.strip())
         for part in passages(text, page_tokens * _CHARACTERS_A_TOKEN):
             line = said_on(sitting.start, speaker, part.replace("\n", f"\n{GOES_ON}"))
-            yield TurnPart(number, speaker, part, line)
+            yield TurnPart(number, speaker, part, line, sitting.start)
 
 
 def paged(conversation: LongConversation, page_tokens: int) -> list[list[TurnPart]]:

@@ -18,11 +18,15 @@ from memgym_envs.tracks.longchat.conversations import (
     SpokenTurn,
     said_on,
 )
-from memgym_envs.tracks.longchat.dates import WEEKDAYS, spelled
+from memgym_envs.tracks.longchat.dates import spelled
 from memgym_envs.tracks.longchat.grading import NOT_MENTIONED
 
 _FIRST_DAY = datetime.datetime(2021, 1, 1)
-_DAYS_BACK = {"this morning": 0, "yesterday": 1, "two days ago": 2, "three days ago": 3}
+# By the days that have passed. "Last Friday" would need a calendar, which no prompt shows.
+_WHEN = (
+    *("this morning", "yesterday"),
+    *(f"{count} days ago" for count in ("two", "three", "four", "five", "six")),
+)
 
 
 class ChatPreset(NamedTuple):
@@ -110,9 +114,7 @@ class _Author:
 
     def _scene(self, number: int, teller: str, session: int, lines: Sequence[str]) -> _Scene:
         today = self._days[session]
-        # Not as far back as a week, where "last Friday" could be either of two.
-        last = {f"last {WEEKDAYS[(today.weekday() - n) % 7]}": n for n in (4, 5, 6)}
-        when, back = self._rng.choice([*_DAYS_BACK.items(), *last.items()])
+        back, when = self._rng.choice(list(enumerate(_WHEN)))
         value = self._unused[self._matters[number].values].pop()
         turns = self._exchange(teller, [lines[0].format(x=value, when=when), *lines[1:]])
         return _Scene(session, turns, number, value, (today - datetime.timedelta(back)).date())
@@ -184,6 +186,7 @@ class _Author:
             category,
             evidence=tuple(turn for turn, _ in standing),
             rivals=tuple(x for x in self._texts["values"][matter.values] if x not in values),
+            replaced=story[0][1].value if told == "change" else "",
         )
 
     def questions(self) -> tuple[ChatQuestion, ...]:

@@ -7,13 +7,14 @@ the year in it earns part of a date. These rules pay for neither.
 import datetime
 import itertools
 import re
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from memgym_envs.memory_spaces.claims import sentences
 from memgym_envs.memory_spaces.model import Model
 from memgym_envs.tracks.longchat.conversations import ChatQuestion
-from memgym_envs.tracks.longchat.dates import dates_in, only_a_date
+from memgym_envs.tracks.longchat.dates import DaySpan, dates_in, only_a_date
 from memgym_envs.tracks.longchat.terms import numbers_among, terms, terms_in_order
 from memgym_envs.tracks.synthetic.assisted import judged_right
 from memgym_envs.tracks.synthetic.grading import MAX_ANSWER_CHARACTERS
@@ -22,8 +23,11 @@ from memgym_envs.tracks.synthetic.instances import HopQuestion
 NOT_MENTIONED = "Not mentioned"
 QUANTITY = re.compile(r"(?i)\bhow (?:many|much|long|old|often|far)\b")
 _LEAST_SHORT, _LEAST_LONG = 0.25, 0.1  # a mark must be above these, which chance reaches
+_A_CLAUSE = 6  # words beside the answer that are free, where a second guess would be noticed
 
-_TOLD = r"(?:mention|sa(?:y|id)|stat(?:e|ed)\b|t(?:ell|old)|specif|discuss|provide|given|know)"
+_TOLD = (
+    r"(?:mention|sa(?:y|id)|stat(?:e|ed)\b|t(?:ell|old)|specif|discuss|provide|given|know|indicat)"
+)
 _ABSTAINS = re.compile(
     rf"(?i)(?:\bnot|n['’]t|\bnever|\bno one|\bnobody) (?:\w+ )?{_TOLD}|\bunknown\W*$"
     r"|\bno (?:such )?(?:information|mention|record of|idea)|\bunanswerable"
@@ -31,10 +35,21 @@ _ABSTAINS = re.compile(
     r"|\binformation .{0,20}not enough"
     r"|\bcan(?:not|['’]t) (?:be )?(?:determine|answer|recall|remember|find any)"
     r"|(?:\bnot|n['’]t) (?:recall|remember|possible to (?:determine|answer))\b"
+    r"|\b(?:no|nothing)\b[^,;.]{0,50}\b(?:mentioned|stated|specified)\b|\bnothing (?:is|was) said"
+    r"|\b(?:conversation|chat) (?:(?:does|did)(?: not|n['’]t) \w|(?:has|says|contains) no)"
+    r"|(?:\bnot|n['’]t) (?:see|find) any"
 )
+_NO_EXACT_DATE = re.compile(r"(?i)\b(?:exact|specific|precise) (?:date|day)\b")
 _SET_ASIDE = re.compile(
-    r"(?i)\b(not|never|instead of|rather than|previously|formerly|no longer)\b[^,;.)]*"
+    r"(?i)\b(?:not|never|instead of|rather than|previously|formerly|no longer)\b"
+    r"(?:(?! but | and now )[^,;.)])*"
 )
+_CLAUSE_END = re.compile(r"[,;.(\n]| but | while ")
+_HAS_BECOME = re.compile(
+    r"(?i)\b(?:now|currently|these days|then|later|replaced by"
+    r"|(?:chang|switch|mov|renam|swapp)\w+ (?:\w+ ){0,3}?to(?! replace))\b"
+)
+_OR = re.compile(r"(?i)\bor\b")
 _YES_OR_NO = re.compile(r"(?i)\W*(?:(?:most )?likely,? |probably,? )?(yes|no(?=t?(?! \w)\b))\b")
 _BOTH = re.compile(r"(?i)\W*(?:yes|no)\W+(?:(?:or|and) )?(?:yes|no)\W*$")
 _ORDER = re.compile(r"(?i)\b(?:the order (?:of|in|from)|in (?:what|which) order|first, second)\b")
@@ -60,10 +75,17 @@ class MarkingContext(NamedTuple):
     support: str = ""  # the sentences that gave the answer
     speakers: frozenset[str] = frozenset()  # the terms of their names
     commonplace: frozenset[str] = frozenset()  # terms that any page would show
+    told_on: Sequence[datetime.date] = ()  # the days of those sentences
 
 
 def abstains(reply: str) -> bool:
-    return len(reply) <= MAX_ANSWER_CHARACTERS and bool(_ABSTAINS.search(reply))
+    """To say that no exact date is given, and then to work one out, is to answer."""
+    if len(reply) > MAX_ANSWER_CHARACTERS:
+        return False
+    clauses = _CLAUSE_END.split(reply)
+    if dates_in(reply, 1):
+        clauses = [each for each in clauses if not _NO_EXACT_DATE.search(each)]
+    return bool(_ABSTAINS.search(",".join(clauses)))
 
 
 def options_in(question: str) -> list[str]:
@@ -73,9 +95,44 @@ def options_in(question: str) -> list[str]:
     return [left[-1] if left[1:] else " ".join(before.split()[-3:]), after] if has_or else []
 
 
-def _committed(reply: str, context: str) -> str:
-    """Without what it denies or calls past, unless the answer itself is put in that way."""
-    return _SET_ASIDE.sub(lambda found: found[0] * (found[1].lower() in context.lower()), reply)
+def _committed(reply: str, reference: str, support: str) -> str:
+    """Without what it denies or calls past, unless the answer or its source is put in that way."""
+    cues = {each.split()[0] for each in _SET_ASIDE.findall(reference.lower())}
+    quotable = [each.split()[:2] for each in _SET_ASIDE.findall(support.lower())]
+
+    def kept(found: re.Match[str]) -> str:
+        opening = found[0].lower().split()[:2]
+        return found[0] * (opening[0] in cues or opening in quotable)
+
+    return _SET_ASIDE.sub(kept, reply)
+
+
+def _of_the_one_asked_about(reply: str, question: ChatQuestion, speakers: frozenset[str]) -> str:
+    """Without the clauses that speak only of other people."""
+    asked = speakers & terms(question.text)
+    clauses = _CLAUSE_END.split(reply)
+    return ", ".join(each for each in clauses if terms(each) & asked or not terms(each) & speakers)
+
+
+def _gives_a_rival(reply: str, question: ChatQuestion) -> bool:
+    """The value that the answer replaced may be named too, if the answer is the one that stands."""
+    named = [each for each in question.rivals if terms(each) <= terms(reply)]
+    if named != [question.replaced] or _OR.search(reply):
+        return bool(named)
+    turned = (_HAS_BECOME.split(each, 1) for each in _CLAUSE_END.split(reply))
+    latest = [part for parts in turned if parts[1:] for part in reversed(parts)]
+    right, stale = terms(question.reference), terms(question.replaced)
+    said = terms_in_order(", ".join([*latest, reply]))
+    return next((each for each in said if each in right | stale), "") not in right
+
+
+def _date_mark(reply: str, span: DaySpan, told_on: Sequence[datetime.date]) -> float:
+    """A reply may show its working, which starts from the day on which the thing was told."""
+    given = dates_in(reply, datetime.date.fromordinal(span.last).year)
+    wrong = {each for each in given if not each.falls_in(span)}
+    working = {DaySpan(day.toordinal(), day.toordinal()) for day in told_on}
+    is_excused = wrong <= working and not _OR.search(reply)
+    return float(wrong != set(given) and (not wrong or is_excused))
 
 
 def _is_in_order(reply: str, answer: str) -> bool:
@@ -92,9 +149,6 @@ def _names_both_options(said: frozenset[str], question: str, reference: frozense
 
 
 def _short_mark(reply: str, answer: str, question: ChatQuestion, quotable: frozenset[str]) -> float:
-    if span := only_a_date(answer):
-        given = dates_in(reply, datetime.date.fromordinal(span.last).year)
-        return float(bool(given) and all(each.falls_in(span) for each in given))
     if verdict := _YES_OR_NO.match(answer):
         own = _YES_OR_NO.match(reply)
         return float(bool(own and own[1].lower() == verdict[1].lower() and not _BOTH.match(reply)))
@@ -114,6 +168,7 @@ def _short_mark(reply: str, answer: str, question: ChatQuestion, quotable: froze
         is_same = numbers_among(said - (asked - wanted)) == numbers
         return float(is_same and (reference & _UNITS <= said or not (said - asked) & _UNITS))
     hits, spare = len(wanted & said), len(said - wanted - asked - quotable - _FRAMING)
+    spare = max(spare - _A_CLAUSE, 0) if question.rivals else spare
     mark = hits / len(wanted) * hits / (hits + spare or 1)
     return mark if mark > _LEAST_SHORT else 0.0
 
@@ -138,8 +193,12 @@ def _by_words(reply: str, question: ChatQuestion, known: MarkingContext) -> floa
         quotable -= known.speakers
     if numbers_among(reference):
         quotable -= numbers_among(quotable)
-    answers = question.answers or (question.reference,)
-    return max(_short_mark(reply, each, question, quotable) for each in answers)
+    return max(
+        _date_mark(reply, span, known.told_on)
+        if (span := only_a_date(answer))
+        else _short_mark(reply, answer, question, quotable)
+        for answer in question.answers or (question.reference,)
+    )
 
 
 def _by_judge(judge: Model, reply: str, question: ChatQuestion) -> float:
@@ -168,8 +227,10 @@ def marked(
         if abstains(reply) and not _ABSTAINS.search(own_words):
             return 0.0
         if not _YES_OR_NO.match(question.reference):
-            committed = _committed(reply, own_words)
-        if any(terms(each) <= terms(committed) for each in question.rivals):
-            return 0.0
+            committed = _committed(reply, question.reference, known.support)
+        if question.rivals:
+            committed = _of_the_one_asked_about(committed, question, known.speakers)
+            if _gives_a_rival(committed, question):
+                return 0.0
     mark = _by_words(committed, question, known)
     return mark if mark == 1 or not judge else _by_judge(judge, reply, question)

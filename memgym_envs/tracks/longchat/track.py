@@ -34,13 +34,24 @@ class _Progress(NamedTuple):
     marks: tuple[float, ...] = ()
 
 
+def _answerable(talk: LongConversation) -> list[int]:
+    return [number for number, each in enumerate(talk.questions) if each.form != "absent"]
+
+
+def _drawn(talk: LongConversation, most: int | None) -> list[int]:
+    """The numbers of the questions to ask. One has an answer, or a blind abstention would pay."""
+    rng, count, answerable = random.Random(talk.id), len(talk.questions), _answerable(talk)
+    numbers = rng.sample(range(count), min(most or count, count))
+    if answerable and set(numbers).isdisjoint(answerable):
+        numbers[0] = rng.choice(answerable)
+    return sorted(numbers)
+
+
 class _Script:
     """All that an episode shows, asks and needs."""
 
     def __init__(self, talk: LongConversation, page_tokens: int, most: int | None) -> None:
-        numbers = range(len(talk.questions))
-        count = min(most or len(numbers), len(numbers))
-        self.talk, self.numbers = talk, sorted(random.Random(talk.id).sample(numbers, count))
+        self.talk, self.numbers = talk, _drawn(talk, most)
         self.questions = [talk.questions[number] for number in self.numbers]
         pages, turns = paged(talk, page_tokens), defaultdict[int, list[TurnPart]](list)
         self._parts = [part for page in pages for part in page]
@@ -60,9 +71,10 @@ class _Script:
 
     def background(self, place: int) -> MarkingContext:
         support = " ".join(sentence for _, sentence in self.sources[place])
-        if self.questions[place].form != "summary":
-            return MarkingContext(support, self._speakers)
-        return MarkingContext(support, self._speakers, self._commonplace)
+        if self.questions[place].form == "summary":
+            return MarkingContext(support, self._speakers, self._commonplace)
+        days = [part.day for part, _ in self.sources[place] if part.day]
+        return MarkingContext(support, self._speakers, told_on=days)
 
     @functools.cached_property
     def facts(self) -> list[Fact]:
@@ -99,6 +111,8 @@ class LongChatTrack(Track):
         page_tokens: About how long a page is.
         judge: A model that hears the answers to which their words did not give full marks.
         difficulty: "starter" or "standard", the default, for the embedded chats.
+        unanswerable: Also plays the tasks in which no question has an answer, such as
+            LongMemEval's 30 on abstention. One who remembers nothing gets these right.
     """
 
     instructions = (
@@ -127,6 +141,7 @@ class LongChatTrack(Track):
         page_tokens: int = 500,
         judge: Model | str | None = None,
         difficulty: str | None = None,
+        unanswerable: bool = False,
     ) -> None:
         super().__init__(known_split(split))
         if tasks and difficulty is not None:
@@ -134,6 +149,7 @@ class LongChatTrack(Track):
         self._most = None if questions is None else _within("questions", questions, 1, 100_000)
         self._page_tokens = _within("page_tokens", page_tokens, 50, 1_000_000)
         self._file, self.roles = tasks, {"judge": judge}
+        self._unanswerable = unanswerable
         self._prepared: tuple[str, str | None] | None = None
         if tasks:
             self.difficulties = ()
@@ -152,6 +168,10 @@ class LongChatTrack(Track):
         ids = [name for name, talk in self._stored.items() if talk.split in (*splits, "all")]
         if not ids:
             raise ValueError(f"{self._file} has no task with split={self.split}. Use split=all.")
+        if not (ids := [n for n in ids if self._unanswerable or _answerable(self._stored[n])]):
+            raise ValueError(
+                f"No question in {self._file} has an answer. To play it, set unanswerable=true."
+            )
         return ids
 
     def start(self, task_id: str, seed: int) -> str:

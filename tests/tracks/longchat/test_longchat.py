@@ -12,6 +12,7 @@ from memgym_envs import restore, snapshot
 from memgym_envs.agents.longchat import LongChatReader
 from memgym_envs.agents.notes import NoteTaker, Restater
 from memgym_envs.memory_spaces.model import ModelError
+from memgym_envs.tracks.longchat.dates import WEEKDAYS, spelled
 from memgym_envs.tracks.longchat.generate import PRESETS, chat_texts, generated_chat
 from memgym_envs.tracks.longchat.grading import MarkingContext, marked
 from memgym_envs.tracks.longchat.terms import terms
@@ -97,6 +98,31 @@ def test_an_abstention_pays_as_far_as_the_other_answers_are_right():
     never = answered(lambda q: "Leeds" if q.form == "absent" else q.reference, chat)[0]
     half = answered(lambda q: "not mentioned" if q.category == "recall" else q.reference, chat)[0]
     assert (never, half) == pytest.approx((10 / 12, 0.5))
+
+
+def test_a_single_question_has_an_answer():
+    track = LongChatTrack("test", questions=1)
+    for chat in chats("test"):
+        track.start(chat.id, 0)
+        assert track.guess_score() < 0.1
+
+
+def test_a_reply_may_name_the_value_that_was_replaced_and_the_day_of_the_talk():
+    chat = chats("test")[0]
+    days = [each.start for each in chat.sittings for _ in each.turns]
+
+    def answer(question):
+        if question.category == "date":
+            return f"It was told on {spelled(days[question.evidence[0]])}, so {question.reference}"
+        return question.reference + f", after {question.replaced}" * bool(question.replaced)
+
+    assert any(each.replaced for each in chat.questions)
+    assert answered(answer, chat)[0] == pytest.approx(1)
+
+
+def test_no_date_needs_a_calendar():
+    turns = (turn.text for chat in chats("test") for each in chat.sittings for turn in each.turns)
+    assert not any(f"last {day}" in text for text in turns for day in WEEKDAYS)
 
 
 def test_nothing_shown_tells_an_answer_or_a_mark():

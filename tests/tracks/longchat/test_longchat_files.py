@@ -94,7 +94,7 @@ def test_longmemeval_is_shown_in_order_of_time_and_without_its_marks(saved):
         "[Page 1 of 2]\n(11 April 2023) User: Plan a picnic.",
         "[Page 2 of 2]\n(11 April 2023) User: Hi. I repotted the fern yesterday.\n"
         "(11 April 2023) Assistant: Two tips:\n  [Question] Is it damp?\n  User: wait.",
-        "[Question] How many days ago did I repot the fern?\nToday is 19 April 2023.",
+        "[Question] How many days ago did I repot the fern?\nToday is Wednesday, 19 April 2023.",
     ]
     [fact] = track.facts()
     assert (fact.evidence, fact.needed_at) == (("I repotted the fern yesterday.",), 4)
@@ -104,8 +104,12 @@ def test_longmemeval_is_shown_in_order_of_time_and_without_its_marks(saved):
         assert track.act(reply)[1:] == (reward, "done")
 
 
-def test_longmemevals_abstentions_are_known_by_their_id(saved):
-    track, _ = read_through(saved(LONGMEMEVAL | {"question_id": "a1_abs"}))
+def test_longmemevals_abstentions_are_played_only_when_asked_for(saved):
+    abstention = LONGMEMEVAL | {"question_id": "a1_abs"}
+    assert LongChatTrack("all", tasks=saved(abstention, LONGMEMEVAL)).task_ids == ["a1"]
+    with pytest.raises(ValueError, match="set unanswerable=true"):
+        read_through(alone := saved(abstention, name="alone.json"))
+    track, _ = read_through(alone, unanswerable=True)
     assert (track.facts(), track.declares_facts, track.guess_score()) == ([], True, 1)
     assert track.act("You never said.").reward == 1
 

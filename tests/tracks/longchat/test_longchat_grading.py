@@ -1,5 +1,7 @@
 """Marks by words, and by a judge."""
 
+import datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,6 +75,47 @@ def test_short_answers(text, reference, right, wrong):
     assert marks == dict.fromkeys([reference, *right], 1) | dict.fromkeys(wrong, 0)
 
 
+@pytest.mark.parametrize(
+    ("reply", "mark"),
+    [
+        ("Ann's lodger is now Percy, who replaced Xavier.", 1),
+        ("Percy, a student who sings in the bath twice a week.", 1),
+        ("It was previously Xavier but is now Percy.", 1),
+        ("She switched from Xavier to Percy.", 1),
+        ("Xavier was replaced by Percy.", 1),
+        ("Percy is her lodger now, since Xavier left.", 1),
+        ("Percy. Idris is Ben's.", 1),
+        ("Percy, not Idris", 1),
+        ("not Percy", 0),
+        ("Ben's lodger is Percy.", 0),
+        ("It was Percy, but now it is Xavier.", 0),
+        ("She switched from Percy to Xavier.", 0),
+        ("Xavier, who replaced Percy", 0),
+        ("Percy or Xavier", 0),
+        ("Percy, Idris", 0),
+        ("Percy " + " ".join(f"word{n}x" for n in range(12)), 0),
+    ],
+)
+def test_an_answer_in_a_sentence_where_the_other_values_are_known(reply, mark):
+    asked = question("Who is Ann's lodger?", "Percy")
+    asked = asked._replace(rivals=("Xavier", "Idris"), replaced="Xavier")
+    known = KNOWN._replace(support="I have another lodger, Percy, who is not tidy.")
+    assert marked(reply, asked, known) == mark
+
+
+def test_a_date_may_come_with_its_working():
+    asked = question("When did Ann move?", "14 June 2023")
+    known = KNOWN._replace(told_on=[datetime.date(2023, 6, 15)])
+    replies = {
+        "June 14th, the day before her message of 15 June.": 1,
+        "The exact date isn't stated, but it was 14 June 2023.": 1,
+        "15 June 2023": 0,
+        "14 June or 15 June": 0,
+        "14 June, 16 June": 0,
+    }
+    assert {reply: marked(reply, asked, known) for reply in replies} == replies
+
+
 def test_a_part_earns_a_part_and_two_guesses_no_more_than_one_of_them():
     assert marked("Spain", question("Where has Ann been?", "Spain, Peru"), KNOWN) == 0.5
     assert marked("Spain or Peru", question("Where was Ann?", "Spain"), KNOWN) == 0.5
@@ -85,6 +128,10 @@ def test_a_part_earns_a_part_and_two_guesses_no_more_than_one_of_them():
         ("Not mentioned.", 1),
         ("You never told me about an iPad.", 1),
         ("I don’t have enough information.", 1),
+        ("No price is mentioned for it.", 1),
+        ("The conversation doesn't include that.", 1),
+        ("I don't see any price.", 1),
+        ("No exact date is stated, but it was 8 July.", 0),
         ("$300", 0),
         ("", 0),
     ],
