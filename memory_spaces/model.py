@@ -11,6 +11,8 @@ Tools = Sequence[Mapping[str, Any]]
 T = TypeVar("T")
 # A control must reach the model: a cached reply would hide an outage.
 IS_CONTROL = ContextVar("is_control", default=False)
+# Asks for JSON mode where a server has it. A `Model` need not know of it.
+WANTS_JSON = ContextVar("wants_json", default=False)
 
 
 class ModelError(InfrastructureError):

@@ -9,6 +9,7 @@ from memgym_envs.memory_spaces.messages import (
     well_formed,
     with_example_turns,
 )
+from memgym_envs.memory_spaces.model import WANTS_JSON
 from memgym_envs.models.backend import ChatRequest, alternating, sent_to, with_sound_calls
 from memgym_envs.models.faults import EndpointFault
 
@@ -19,6 +20,7 @@ _DEMANDS = {
     "signatures": r"missing a thought_signature",
     "reasoning": r"reasoning_content.{0,40}(must be passed back|is missing)",
     "no_effort": r"tools with reasoning_effort are not supported",
+    "no_json_mode": r"response.format|json.(mode|object)",
 }
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Google's word
 
@@ -41,6 +43,9 @@ class RequestBodies:
         if request.tools:
             body["tools"] = request.tools
             body["reasoning_effort"] = "none" if "no_effort" in self._demanded else None
+        # OpenAI refuses JSON mode for a prompt without that word, as our own probes are.
+        if WANTS_JSON.get() and "no_json_mode" not in self._demanded and "JSON" in str(messages):
+            body["response_format"] = {"type": "json_object"}
         body |= request.fields
         return well_formed({name: value for name, value in body.items() if value is not None})
 

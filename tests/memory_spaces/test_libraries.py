@@ -5,15 +5,15 @@ import pickle
 import re
 
 import pytest
-from servers import Scripted, call, completion
+from servers import Scripted, call, completion, failure
 from worlds import make_echo, prompt, say
 
 from memgym_envs import compare, restore, snapshot
-from memgym_envs.cli.model_flags import loader
+from memgym_envs.cli.model_flags import RequestFlags
 from memgym_envs.memory_spaces import MessageMemory, make_strategy
 from memgym_envs.memory_spaces.strategies import Passive
 from memgym_envs.memory_spaces.strategies.indexes import hashed_words
-from memgym_envs.models import ContextOverflow, ModelError, ModelUnavailable, Spending
+from memgym_envs.models import ContextOverflow, ModelError, ModelUnavailable, Spending, load
 from memgym_envs.wrappers import ManagedMemory
 
 pytestmark = pytest.mark.heavy
@@ -34,6 +34,11 @@ def writes_codes(asked):
     return json.dumps({"memory": memories}) if is_mem0 else "\n".join(facts) or "Nothing."
 
 
+def answered(text, body):
+    """With a count that grows with the prompt, as that of a server which reads all of it does."""
+    return completion(text, usage=(len(str(body["messages"])) // 3, 5))
+
+
 def managed(name, model, **options):
     env = ManagedMemory(make_echo(budget=900, **options), name, model, hashed_words)
     env.reset(seed=0)
@@ -42,11 +47,9 @@ def managed(name, model, **options):
 
 def bench(strategies, out, server, cap=None, **more):
     spending = Spending(cap)
-    load = loader(server.url, None, 1024, out.parent / "cache", spending)
-    server.answer = lambda body: completion(
-        writes_codes(body["messages"][-1]["content"]), usage=(9000, 5)
-    )
-    more |= {"writer": "w", "embedder": hashed_words, "load": load, "noise": False, "workers": 1}
+    loads = RequestFlags(server.url).loader(out.parent / "cache", spending)
+    server.answer = lambda body: answered(writes_codes(body["messages"][-1]["content"]), body)
+    more |= {"writer": "w", "embedder": hashed_words, "load": loads, "noise": False, "workers": 1}
     results = compare("Test/Echo-v0", strategies, 1, out, {"budget": 1200}, **more)
     return {row["strategy"]: row for row in results["rows"]}
 
@@ -55,7 +58,8 @@ def test_their_calls_are_counted_and_cached_and_their_rows_are_told_from_ours(se
     rows = bench(LIBRARIES, tmp_path / "first", server)
     assert [rows[name]["score"] for name in ("none", *LIBRARIES)] == [0, 1, 1]
     calls = [rows[name]["usage"]["writer"]["calls"] for name in LIBRARIES]
-    assert [rows[name]["writer_tokens"] for name in LIBRARIES] == [9005 * n for n in calls]
+    served = sum(answered("", body)[1]["usage"]["prompt_tokens"] + 5 for body in server.bodies)
+    assert sum(rows[name]["writer_tokens"] for name in LIBRARIES) >= served
     assert sum(calls) >= len(server.bodies) > 0  # some steps are alike, and so come from the cache
     assert not re.search(r"Date\n\d", str([b["messages"][-1]["content"] for b in server.bodies]))
     server.bodies.clear()
@@ -108,6 +112,19 @@ def test_a_model_that_is_down_ends_the_episode_and_a_useless_one_is_counted(name
     assert last_step(ModelError("down"))[0] == "model_error"
     assert last_step(overflows) == (None, True)
     assert last_step('{"memory": ["bare"]}' if name == "mem0ai" else "") == (None, True)
+
+
+def test_mem0_asks_for_json_mode_until_a_server_refuses_it(server):
+    def answer(body):
+        if "response_format" in body and len(server.bodies) > 1:
+            return failure(400, "'response_format.type' must be 'json_schema' or 'text'")
+        return answered('{"memory": []}', body)
+
+    server.answer = answer
+    say(env := managed("mem0ai", model := load(f"w@{server.url}")), *["big 200"] * 6)
+    modes = [body.get("response_format") for body in server.bodies]
+    assert modes[:3] == [{"type": "json_object"}] * 2 + [None] and not any(modes[3:])
+    assert env.strategy.writer_fallbacks == 0 and model.usage["writer"]["calls"] == len(modes) - 1
 
 
 def test_mem0_works_without_a_model_and_can_be_held_to_the_memory_budget():

@@ -15,7 +15,7 @@ import numpy as np
 
 from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.messages import Message, well_formed
-from memgym_envs.memory_spaces.model import Model, RequestRefused
+from memgym_envs.memory_spaces.model import WANTS_JSON, Model, RequestRefused
 from memgym_envs.memory_spaces.protocols import ReplayDiverged, View
 from memgym_envs.memory_spaces.strategies.copying import attributes_of, load_attributes
 from memgym_envs.memory_spaces.strategies.extraction import plain
@@ -201,10 +201,13 @@ class Mem0Library(Retrieval):
 
     def _ask(self, messages: list[Message]) -> str:
         assert self.model
+        token = WANTS_JSON.set(True)  # as the library asks
         try:
             text = controlled(self.model, messages, _REPLY_TOKENS).text
         except RequestRefused:
             text = ""
+        finally:
+            WANTS_JSON.reset(token)
         self.writer_fallbacks += not (usable := _as_memories(text))
         return usable
 
