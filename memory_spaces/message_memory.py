@@ -155,7 +155,9 @@ class MessageMemory(BaseMemoryManager):
         if not given:
             raise ValueError("There are no messages. Pass at least the system prompt or the task.")
         has_task = any(message["role"] == "user" for message in self._given)
-        for earlier in (self._given, self._memory.context.messages) if has_task else ():
+        # The longer first, or a recall that we added would come back as the user's request.
+        forms = sorted((self._given, self._memory.context.messages), key=len, reverse=True)
+        for earlier in forms if has_task else ():
             first = int(
                 given[0]["role"] == earlier[0]["role"] == "system" and len(given) > len(earlier)
             )

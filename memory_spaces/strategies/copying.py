@@ -5,6 +5,7 @@ import copy
 import functools
 import gc
 import inspect
+import re
 from collections.abc import Iterator
 from logging import Logger
 from pathlib import Path
@@ -19,6 +20,7 @@ from memgym_envs.memory_spaces.strategies.base import parts_of
 # The makers' packages for reaching a model. Their clients hold keys, and no memory.
 _PROVIDERS = ("anthropic", "cohere", "google.genai", "groq", "ollama", "openai")
 _LEAVES = (str, bytes, int, float, type(None), type, ModuleType)
+_INERT = (tuple, frozenset, re.Pattern, Logger)
 _LEAD_EVERYWHERE = (Logger, Thread, FrameType, GeneratorType)
 
 
@@ -88,15 +90,20 @@ def _escapes_copies(value: object) -> bool:
     return isinstance(value, Path | TemporaryDirectory)
 
 
+def _can_remember(value: object) -> bool:
+    is_method = hasattr(type(value), "__get__")
+    is_inert = isinstance(value, (*_LEAVES, *_INERT)) or _is_model(value) or _provider(value)
+    return not (is_method or is_inert)
+
+
 def _held_by_class(part: object) -> list[str]:
-    """State that is not among its attributes: slots, and its class's lists, unless constants."""
+    """State that is not among its attributes: slots, and its class's objects, unless constants."""
     return [
         name
         for kind in type(part).__mro__
         for name, value in vars(kind).items()
-        if not name.endswith("__") and name not in getattr(part, "__dict__", {})
-        if inspect.ismemberdescriptor(value)
-        or (isinstance(value, list | dict | set) and not name.isupper())
+        if not name.endswith(("__", "_abc_impl")) and name not in getattr(part, "__dict__", {})
+        if inspect.ismemberdescriptor(value) or (_can_remember(value) and not name.isupper())
     ]
 
 

@@ -11,7 +11,7 @@ from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements
 from memgym_envs.memory_spaces.strategies.indexes import Scores
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record, undressed
 
 _SEEDS = 5
 _REQUEST = (
@@ -70,7 +70,7 @@ class Graph(Retrieval, WritingStrategy):
     def _triples(self, view: View, block: Block) -> dict[str, Iterable[str]] | None:
         """The model's facts, with their entities. None where extraction must stand in."""
         written = self.ask(view, as_record([block]), _REQUEST, 500)
-        rows = (line.strip(" -*`|").split("|") for line in written.split("\n"))
+        rows = (undressed(line).strip(" -*`|").split("|") for line in written.split("\n"))
         triples = [parts for row in rows if all(parts := [p.strip(" *`") for p in row]) and row[2:]]
         if triples or written.strip(" .*`").upper() == "NONE":
             return {" ".join(t): [t[0], t[2], *key_terms(f"{t[0]} {t[2]}")] for t in triples}

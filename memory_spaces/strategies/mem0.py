@@ -9,7 +9,7 @@ from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.extraction import key_terms, statements, words
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval, best
-from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record
+from memgym_envs.memory_spaces.strategies.writer import WritingStrategy, as_record, undressed
 
 _CANDIDATES = 10
 _EXTRACT = (
@@ -23,8 +23,6 @@ _RECONCILE = (
     "UPDATE number: the new form of a stored fact that has changed\n"
     "DELETE number, for a stored fact that no longer holds"
 )
-_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +")
-_WRAPPED = re.compile(r"^(\*\*|`)((?:(?!\1).)*)\1$")
 _NUMBER = r"(?:(?:fact|memory|item|number|no\.|id) *)?[#\[(]?\d{1,3}[\])]?"
 _MARKUP = r"(?:\*\*|`|[*_\]]+(?=[\s:]|$))?"
 # Models dress a decision up: `**UPDATE 1**: ...`, `UPDATE #1 - ...`, `2. DELETE: 1, 3`.
@@ -35,11 +33,6 @@ _DECISION = re.compile(
     r"(?P<text>.*)"
 )
 _WITHDRAWN = re.compile(r"(?i)no longer|withdrawn|retracted|revoked|was (wrong|mistaken)")
-
-
-def _undressed(line: str) -> str:
-    """Without a list's bullet, or emphasis around the whole of it."""
-    return _WRAPPED.sub(r"\2", _BULLET.sub("", line).strip())
 
 
 def _repeats(text: str, fact: str) -> bool:
@@ -87,9 +80,9 @@ class Mem0(Retrieval, WritingStrategy):
 
     def _store(self, view: View, block: Block) -> None:
         if written := self.ask(view, as_record([block]), self._request(view), 400):
-            facts = list(map(_undressed, written.split("\n")))
+            facts = list(map(undressed, written.split("\n")))
             facts = [fact for fact in facts if fact.strip(" .*").upper() not in ("", "NONE")]
-            if self._reconciled_by_model(view, block.first, facts):
+            if not facts or self._reconciled_by_model(view, block.first, facts):
                 return
         else:
             facts = self._extracted(view, block)
@@ -122,7 +115,7 @@ class Mem0(Retrieval, WritingStrategy):
             return False
         stored = "\n".join(f"{n}. {self._entries[other].text}" for n, other in enumerate(near, 1))
         answer = self.ask(view, record, _RECONCILE.format(stored=stored), 500)
-        lines = map(_undressed, answer.split("\n"))
+        lines = map(undressed, answer.split("\n"))
         if not (decisions := list(filter(None, map(_DECISION.match, lines)))):
             self.writer_fallbacks += bool(answer)
             return False
@@ -132,7 +125,7 @@ class Mem0(Retrieval, WritingStrategy):
             numbers = map(int, re.findall(r"\d+", decision["numbers"] or ""))
             self._deleted.update(near[n - 1] for n in numbers if 0 < n <= len(near))
             if verb in ("ADD", "UPDATE") and text:
-                written.append(_WRAPPED.sub(r"\2", text))
+                written.append(undressed(text))
             else:
                 leaves_gap |= verb != "NONE"
         if leaves_gap:  # a model that deletes the stale fact often forgets to add the new one

@@ -1,5 +1,6 @@
 """What the strategies that write text share: a model, and extraction when there is none."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +24,13 @@ _ROLE = (
 )
 _CONTROL = "<record>\n</record>\n\nSay that the record is empty."
 _TRIES = 3
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +")
+_WRAPPED = re.compile(r"^(\*\*|`)((?:(?!\1).)*)\1$")
+
+
+def undressed(line: str) -> str:
+    """A model's line without a list's bullet, or emphasis around the whole of it."""
+    return _WRAPPED.sub(r"\2", _BULLET.sub("", line).strip())
 
 
 def as_record(blocks: Sequence[Block]) -> str:

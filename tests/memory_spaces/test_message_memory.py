@@ -217,3 +217,15 @@ def test_a_manager_that_rewrites_the_history_summarises_each_message_once():
         return len(env.strategy.manager.model.asked)
 
     assert 0 < 4 * calls(True) < calls(False)
+
+
+def test_a_recall_that_is_passed_back_is_not_taken_for_the_users_request():
+    memory = MessageMemory("focus", 600)
+    said = [("user", "Hello."), ("assistant", "Hello."), ("user", "Count the rooms.")]
+    shown = memory([{"role": role, "content": text} for role, text in said])
+    assert shown[-1]["content"].startswith("[recalled")
+    for n in range(12):
+        reply = {"role": "assistant", "content": None, "tool_calls": [call("look", {}, f"c{n}")]}
+        result = {"role": "tool", "tool_call_id": f"c{n}", "content": "bare " * 80}
+        shown = memory([*shown, reply, result])
+    assert {"role": "user", "content": "Count the rooms."} in shown

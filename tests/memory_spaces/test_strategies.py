@@ -356,13 +356,25 @@ def test_a_graph_recalls_as_many_links_as_it_has_hops():
 def test_a_models_triples_link_things_that_have_no_capitals():
     triples = {
         "kettle": "- **kettle** | plugs into | red socket",
-        "fuse": "| Red socket | on | fuse |",
+        "fuse": "| Red socket | on | fuse |\n2. fuse | in | cellar",
     }
     model = Scripted(lambda asked: next((t for k, t in triples.items() if k in asked), "NONE"))
     memory = MessageMemory("graph", 700, model=model)
     shown = recalled(memory(chat("on the kettle", "on the fuse", *FILLER * 2, "And the kettle?")))
     assert "kettle plugs into red socket" in shown and "Red socket on fuse" in shown
+    assert "] fuse in cellar" in shown
     assert memory.strategy.writer_fallbacks == 0
+
+
+def test_mem0_has_nothing_to_reconcile_where_the_model_finds_no_fact():
+    model = Scripted(lambda asked: "DELETE 1" if "stored already" in asked else answer(asked))
+
+    def answer(asked):
+        return "The code is ZX1Q" if "ZX1Q" in asked else "NONE"
+
+    memory = MessageMemory("mem0", 700, model=model, embedder=lambda texts: [[1.0]] * len(texts))
+    memory(chat("use ZX1Q", *FILLER * 2))
+    assert len(model.asked) > 1 and memory.strategy.stored() == "The code is ZX1Q"
 
 
 def focus_on(env, goal, note):

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import sqlite3
 import threading
+from collections import deque
 
 import gymnasium as gym
 import pytest
@@ -70,6 +71,13 @@ class InClass(Keeper):
         self.items.clear()
 
 
+class ObjectInClass(Keeper):
+    items = deque()
+
+    def reset(self):
+        self.items.clear()
+
+
 class InSlots(Keeper):
     __slots__ = ("items",)
 
@@ -122,6 +130,7 @@ def started(strategy, model=None):
         InSqlite,
         InClosure,
         InClass,
+        ObjectInClass,
         InSlots,
         InGlobal,
         HandsOver,
