@@ -1,5 +1,6 @@
 """The table of tracks. A row here, or a call to `register`, makes an id."""
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,6 +53,21 @@ def register(
         raise ValueError(f"revision must be a whole number from 1 up, not {revision!r}.")
     gym.register(env_id, "memgym_envs.env:MemoryEnv", kwargs={"track": track, **defaults})
     ENTRIES[env_id] = TrackSpec(summary, reasoner, labelling, evolver, revision)
+
+
+def find_env(name: str) -> str:
+    """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
+    module, _, name = name.strip().rpartition(":")
+    if module:
+        importlib.import_module(module)
+    for env_id in ENTRIES:
+        short = env_id.rpartition("/")[2]
+        if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):
+            return env_id
+    raise ValueError(
+        f"Unknown environment {name!r}. There are: {', '.join(ENTRIES)}. For one of your own, "
+        "name the module that registers it, as module:Id."
+    )
 
 
 def env_ids() -> list[str]:
@@ -196,6 +212,16 @@ register(
     memory_budget=6000,
     max_steps=100_000,
     max_memory_steps=2000,
+)
+register(
+    "MemGym/LongChat-v0",
+    "memgym_envs.tracks.longchat.track:LongChatTrack",
+    summary="Read a long conversation, such as LongMemEval's or LoCoMo's, then answer on it",
+    reasoner="memgym_envs.agents.longchat:LongChatReader",
+    budget=4000,
+    memory_budget=6000,
+    max_steps=100_000,
+    max_memory_steps=10_000,
 )
 register(  # one step and no events, so there is nothing to label
     "MemGym/MemCalib-v0",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from memgym_envs.memory_spaces.message_memory import split_steps
-from memgym_envs.memory_spaces.messages import Message
+from memgym_envs.memory_spaces.messages import Message, without_attachments
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
     Model,
@@ -21,9 +21,11 @@ from memgym_envs.wrappers.tools_in_prompt import describe_tools
 
 
 def chat_within_window(
-    model: Model, messages: Sequence[Message], tools: Tools
+    model: Model, messages: Sequence[Message], tools: Tools, role: str = "reasoner"
 ) -> tuple[Reply, bool]:
     """Halves the history until the model takes it. Also returns whether any was left out."""
+    if not tools:  # only native calls need reasoning back, and it is a memory outside the budget
+        messages = list(map(without_attachments, messages))
     opening, *steps = split_steps(messages)
 
     def halving() -> tuple[Reply, bool]:
@@ -31,14 +33,14 @@ def chat_within_window(
         while True:
             prompt = opening + [message for step in steps[len(steps) - kept :] for message in step]
             try:
-                return model.chat(prompt, tools=tools), kept < len(steps)
+                return model.chat(prompt, role=role, tools=tools), kept < len(steps)
             except ContextOverflow:
                 if kept <= 1:
                     raise
                 kept //= 2
 
     if steps:
-        return with_control(halving, lambda: model.chat(opening, tools=tools))
+        return with_control(halving, lambda: model.chat(opening, role=role, tools=tools))
     try:
         return halving()
     except RequestRefused as refusal:  # the policy has yet to write anything
@@ -83,4 +85,4 @@ class ModelReasoner:
         sent = () if self._in_text or core.tools_in_prompt else tools
         reply, shortened = chat_within_window(self.model, messages, sent)
         self.overflows += shortened
-        return reply_action(reply.message, tools, core.memory.step + 1, core.track.talk_tool)
+        return reply_action(reply, tools, core.memory.step + 1, core.track.talk_tool)

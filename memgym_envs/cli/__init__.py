@@ -7,13 +7,13 @@ from typing import Any, TextIO
 
 import typer
 
-from memgym_envs.cli import bench, doctor, evolve, list_envs, play, replay, serve, view
+from memgym_envs.cli import bench, doctor, evolve, list_envs, play, record, replay, serve, view
 from memgym_envs.cli.common import errors, printable
 from memgym_envs.cli.rm import evaluate, label, score
 from memgym_envs.cli.rm import serve as rm_serve
 from memgym_envs.cli.rm import train as rm_train
-from memgym_envs.cli.tasks import amemgym, check, swe, synthetic
-from memgym_envs.cli.train import export, grpo, memcalib, specialist
+from memgym_envs.cli.tasks import amemgym, check, longchat, swe, synthetic
+from memgym_envs.cli.train import export, grpo, memcalib, sft, specialist
 from memgym_envs.utils.credentials import redacted
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("list")(list_envs.list_envs)
 app.command()(doctor.doctor)
 app.command()(play.play)
 app.command()(bench.bench)
+app.command()(record.record)
 app.command()(replay.replay)
 app.command()(view.view)
 app.command()(evolve.evolve)
@@ -38,6 +39,7 @@ _tasks.command("codeqa")(synthetic.make)
 _tasks.command("amemgym")(amemgym.make)
 _tasks.command("swe")(swe.make)
 _tasks.command()(check.check)
+_tasks.command()(longchat.answers)
 
 _rm = typer.Typer(
     help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
@@ -52,6 +54,7 @@ _train = typer.Typer(help="Train a language model's use of memory.", no_args_is_
 _train.command()(grpo.grpo)
 _train.command()(memcalib.memcalib)
 _train.command()(export.export)
+_train.command()(sft.sft)
 _train.command()(specialist.specialist)
 
 app.add_typer(_tasks, name="tasks")

@@ -44,6 +44,9 @@ def bench(
             help="Names or module:Class, with commas. none and full always run.",
         ),
     ] = "none,full,window,mask,notes",
+    agent: Annotated[
+        str, typer.Option(help="Your own agent, as module:make. Several, with commas.")
+    ] = "",
     episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
     trials: Annotated[
         int, typer.Option(min=1, help="Runs of each episode's task.")
@@ -74,6 +77,9 @@ def bench(
     restate: Annotated[
         bool, typer.Option(help="The embedded reasoner repeats its findings in each reply.")
     ] = False,
+    seat: Annotated[
+        str | None, typer.Option(help="Play as in this seat of train: both, memory or a strategy.")
+    ] = None,
     restart: common.Restart = False,
     off_policy: Annotated[
         str | None, typer.Option(help="Rank again on this strategy's transcripts.")
@@ -88,6 +94,8 @@ def bench(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 1024,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
@@ -100,9 +108,8 @@ def bench(
         settings, budget=budgets.pop() if len(budgets) == 1 else None, split=split
     )
     spending, place = Spending(cap), out or DefaultPath("runs/bench")
-    load = model_flags.loader(
-        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
-    )
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(cache or Path(place, ".cache"), spending)
     local = workers or common.DEFAULT_WORKERS  # a dry run uses no cluster
     with common.progress_bar(transient=dry_run) as update:
         how: dict[str, Any] = {
@@ -119,12 +126,15 @@ def bench(
             "noise": suite is None if noise is None else noise,
             "fork": fork,
             "restate": restate,
+            "seat": seat,
             "restart": restart,
             "model": model,
             "writer": writer,
             "load": load,
+            "agents": split_names(agent, ","),
         }
-        names = split_names(strategy, ",")
+        is_alone = (agent or seat) and not _is_given(context, "strategy")
+        names = [] if is_alone else split_names(strategy, ",")
         if suite is None:
             how |= {"seed": seed, "trials": trials, "budgets": budgets}
             run = BenchSettings(env_ids, names, episodes, place, options, **how)
@@ -147,9 +157,13 @@ def bench(
     name_report(Path(place))
 
 
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 def _check_flags(context: typer.Context) -> None:
-    sources = {flag: context.get_parameter_source(name) for name, flag in _FIXED_BY_A_SUITE.items()}
-    if given := [flag for flag, source in sources.items() if source and source.name != "DEFAULT"]:
+    if given := [flag for name, flag in _FIXED_BY_A_SUITE.items() if _is_given(context, name)]:
         raise ValueError(
             f"A suite's tasks are fixed, so leave out {', '.join(given)}, or leave out --suite."
         )

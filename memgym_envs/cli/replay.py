@@ -1,5 +1,6 @@
 """`memgym replay`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from memgym_envs.models import Spending
 from memgym_envs.utils.outputs import DefaultPath
 
 _SCORER = str(ReplaySettings.scorer)
-_DEFAULT = ",".join(run.DEFAULT_STRATEGIES)
+_DEFAULT = f"recorded for a coding agent's history, or else {','.join(run.DEFAULT_STRATEGIES)}"
 
 
 def replay(
@@ -23,7 +24,9 @@ def replay(
     strategy: Annotated[
         str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
     ] = "",
-    budget: Annotated[int, typer.Option(min=1, help="Context tokens.")] = ReplaySettings.budget,
+    budget: Annotated[
+        int | None, typer.Option(min=1, help="Context tokens. Default: the log's own, or 4000.")
+    ] = None,
     out: Annotated[
         Path | None, common.out_option("The folder for the results.", "runs/replay")
     ] = None,
@@ -49,14 +52,16 @@ def replay(
     text_actions: model_flags.TextActions = False,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 1024,
+    reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
+    field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
-    """Run memory strategies over recorded episodes, and show what they lose."""
+    """Show what an agent's compactions lost, or what other strategies would lose."""
+    gc.set_threshold(100_000)  # a long log makes millions of objects, and hardly any cycles
     spending, place = Spending(cap), out or DefaultPath("runs/replay")
-    load = model_flags.loader(
-        base_url, temperature, max_tokens, cache or Path(place, ".cache"), spending
-    )
+    flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)
+    load = flags.loader(cache or Path(place, ".cache"), spending)
     with common.progress_bar() as update:
         results = run.replay(
             files,

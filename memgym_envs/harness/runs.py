@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from memgym_envs import rm
 from memgym_envs.harness import ray_cluster
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare, play
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
+from memgym_envs.harness.outside.agents import PlayedByAgent
 from memgym_envs.harness.provenance import episode_digests
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
@@ -58,6 +60,7 @@ class EpisodeJob(NamedTuple):
         name = "-".join(
             map(str, filter(None, (self.strategy, self.budget, self.again and "again")))
         )
+        name = name.replace(":", "_") if os.name == "nt" else name
         return Path(self.env.replace("/", "-"), re.sub(r"[^\w.:+=-]+", "_", name)[:200])
 
 
@@ -113,14 +116,16 @@ def play_episode(
     env = make_env(job.env, options, job.strategy, models, strategy)
     # Every strategy meets the same user and judge, so that the pairs differ by memory alone.
     models.attach(bare(env).track, job.env, job.task_id, job.seed, job.trial, job.again)
-    if scorer:
-        env = MemRMReward(env, scorer)
+    agent = env if isinstance(env, PlayedByAgent) else None
+    if scorer:  # shaping follows our own steps and notes, which an outside agent does not have
+        env = MemRMReward(env, scorer, weight=0) if agent else MemRMReward(env, scorer)
     recorder = None
     if record and (record.seeds is None or job.seed in record.seeds):
         env = recorder = RecordTrajectory(env, record.folder / job.folder, record.pictures)
     with env:
         reasoner = reasoner_for(job.env, name_for(strategy, job.strategy), env, models)
-        sharing = None if parent is None else SharedPrefix(reasoner, parent)
+        reasoner = agent.act if agent else reasoner
+        sharing = None if parent is None or agent else SharedPrefix(reasoner, parent)
         try:
             start = env.reset(seed=job.seed, options={"task_id": job.task_id})
         except ModelError as error:  # of a simulated user, who speaks first
@@ -128,10 +133,11 @@ def play_episode(
         else:
             if record and record.manifest and recorder and recorder.path:
                 record.manifest.note(recorder.path)
-            figures = {**episode_digests(bare(env)), "chance": bare(env).track.guess_score()}
+            digests = agent.digests if agent else episode_digests(bare(env))
+            figures = {**digests, "chance": bare(env).track.guess_score()}
             figures |= play(env, sharing or reasoner, *start, in_view=bool(scorer))
     file = record and recorder and recorder.path and os.path.relpath(recorder.path, record.folder)
-    return {
+    episode = {
         **job._asdict(),
         "budget": None if job.is_full else bare(env).memory.budget,
         "memory_budget": bare(env).memory.memory_budget,
@@ -144,6 +150,7 @@ def play_episode(
         "recording": file or "",
         **({"trace": sharing.trace} if sharing and job.is_full else {}),
     }
+    return agent.results(episode) if agent else episode
 
 
 def _played(order: tuple[EpisodeJob, Any, ActionTrace | None], **settings: Any) -> Episode:
@@ -158,6 +165,10 @@ def _played_remotely(order: tuple[EpisodeJob, Any, ActionTrace | None], **settin
         episode = _played(order, **settings | {"record": record})
         name = episode["recording"]
         return episode | {"recording": name and Path(folder, name).read_text()}
+
+
+def _task(order: tuple[EpisodeJob, ...]) -> tuple[str, str]:
+    return order[0].env, order[0].task_id
 
 
 def run_jobs(
@@ -205,6 +216,8 @@ def run_jobs(
             journal.add(keys[job], episode)
 
     with ray_cluster.shared(scorer, ray) as judge:
+        if isinstance(judge, str) and not (ray or processes):  # once, and not for each episode
+            judge = rm.load(judge)
         given = {"options": options, "record": record, "scorer": judge, "models": models}
         play_one = partial(_played_remotely if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
@@ -213,5 +226,5 @@ def run_jobs(
             due = (j for j in jobs if (fork and j.is_full) == is_first)
             orders = [order(job) for job in due if job not in played]
             apart = processes and not ray and min(count, len(orders)) > 1
-            in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep)
+            in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep, _task)
     return [{k: value for k, value in played[job].items() if k != "trace"} for job in jobs]

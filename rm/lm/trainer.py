@@ -18,11 +18,11 @@ def add_lora(model: Any, rank: int, alpha: float, targets: list[str] | str, seed
     torch.manual_seed(seed)
     adapted = peft.get_peft_model(model, config)
     if model.device.type != "cpu" and model.supports_gradient_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable()
     return adapted
 
 
-class _OneDevice(transformers.TrainingArguments):  # type: ignore[misc,name-defined]
+class OneDevice(transformers.TrainingArguments):  # type: ignore[misc,name-defined]
     """Trainer would move the model to the first GPU, and copy it to all the others."""
 
     def __init__(self, device: Any, **options: Any) -> None:
@@ -50,7 +50,7 @@ class LoraTrainer(transformers.Trainer):  # type: ignore[misc,name-defined]
     def __init__(
         self, model: Any, folder: Path, after_step: Callable[[], None], **options: Any
     ) -> None:
-        arguments = _OneDevice(
+        arguments = OneDevice(
             model.device,
             output_dir=str(folder),
             dataloader_pin_memory=False,

@@ -45,16 +45,19 @@ WRITERS = {
     "train memcalib": ("", "out/config.json"),
     "train specialist": (f"--env {ECHO}", "out/versions/scaffold.toml"),
     "train export": ("log.json", "out.jsonl"),
+    "train sft": ("sft.json", "out/config.json"),
 }
 # Paths that are only read, or folders that only gain files under new names.
 OTHER_PATHS = {"files", "run", "rows", "recordings", "logs", "personas", "cache", "record"}
-OTHER_PATHS |= {"before", "after", "corpus"}
+OTHER_PATHS |= {"before", "after", "corpus", "preds"}
 
 
 @pytest.fixture(autouse=True)
 def inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("log.json").write_text(json.dumps(LOG))
+    example = {"format": "memgym-sft", "version": 1, "prompt": LOG[:1], "completion": LOG[1:2]}
+    Path("sft.json").write_text(json.dumps(example))
 
 
 def memgym(words):
@@ -228,7 +231,8 @@ def test_labels_that_an_outage_took_are_tried_again(server, monkeypatch):
     words = "rm label --env dr --kind outcome --rows 1 --workers 1 --temperature 0 --out out"
     with pytest.raises(RuntimeError, match="episodes were lost to an outage"):
         memgym(f"{words} --model m@{server.url}")
-    assert not Journal(Path("out/.journal.jsonl")).done and not shown("out")
+    assert not Journal(Path("out/.journal.jsonl")).done
+    assert [file for file in shown("out") if ".cache" not in file.parts] == []
 
 
 def test_a_repeat_that_finds_otherwise_keeps_the_earlier_run():

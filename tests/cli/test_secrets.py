@@ -186,6 +186,7 @@ RUNS = {
     "bench": f"{WORLD} {MODELS} {STRATEGY} --episodes 1 --no-noise --record",
     "replay": f"log.json {{url}} {MODELS} {STRATEGY} --budget 300",
     "evolve": f"{WORLD} {MODELS} {ROUND} --review 1",
+    "doctor": "--model m@{url} --field api_key=x",
     "play": f"{WORLD} --record played",
     "serve": f"{WORLD} --set unknown={{url}}",
     "tasks dr": "--count 1 --length 8K --model m@{url} --judge j@{url} --paraphrase p@{url}",
@@ -194,6 +195,7 @@ RUNS = {
     "tasks check": "--set tasks={url}",
     "rm label": f"{WORLD} {MODELS} {STRATEGY} --rows 1 --temperature 0 --workers 1",
     "train grpo": f"{WORLD} {TRAINING} --with groups=1",
+    "train sft": "{url} --model {url}",
     "train memcalib": f"{TRAINING} --set judge=j@{{url}}",
     "train specialist": f"{WORLD} --model m@{{url}} {ROUND} --base {{base}} --traces 1"
     " --examples 2 --turns 1 --reply-tokens 2",
@@ -248,7 +250,7 @@ def test_no_command_stores_shows_or_missends_a_secret(
 
     shown = "".join(capsys.readouterr())
     assert ended.value.code != 2, shown  # the words above are still the command's
-    assert server.heads or command in ("serve", "tasks check"), shown
+    assert server.heads or command in ("serve", "tasks check", "train sft"), shown
     assert not [text[:200] for text in (shown, *everything_in(tmp_path)) if "hunter2" in text]
     assert not [head for _, head in server.heads if "hunter2" in str(head)]
 

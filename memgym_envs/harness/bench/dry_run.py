@@ -3,15 +3,14 @@
 import itertools
 import re
 import time
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-import numpy as np
 
+from memgym_envs.agents.memory_seat import ScriptedKeeper
 from memgym_envs.agents.notes import Finder
 from memgym_envs.harness.bench.scores import total_usage
 from memgym_envs.harness.episodes import ActionTrace, SharedPrefix, bare
@@ -36,6 +35,7 @@ from memgym_envs.memory_spaces.protocols import (
 )
 from memgym_envs.memory_spaces.strategies.base import parts_of
 from memgym_envs.memory_spaces.strategies.extraction import choose, statements
+from memgym_envs.memory_spaces.strategies.indexes import hashed_words
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.strategies.retrieval import Retrieval
 from memgym_envs.memory_spaces.tokens import estimate_tokens
@@ -67,11 +67,6 @@ class _Extractor:
         text = "\n".join(lines) or "None."
         message = {"role": "assistant", "content": text}
         return Reply(message, request.prompt_tokens, estimate_tokens(text))
-
-
-def _hashed_words(texts: Sequence[str]) -> list[Any]:
-    slots = ([zlib.crc32(word) % 256 for word in text.encode().split()] for text in texts)
-    return [np.bincount([0, *each], minlength=256) for each in slots]
 
 
 class _StandIns(ModelRoles):
@@ -107,6 +102,8 @@ class _Sample:
 
 def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> dict[str, Any]:
     """`max_tokens` is the longest reply. By default it is the model's own limit, or 1024."""
+    if settings.agents:
+        raise ValueError("No program can stand in for your agent, so use --cap, not --dry-run.")
     named, longest = settings.named(), max_tokens or getattr(settings.model, "max_tokens", 1024)
     writer = settings.model if settings.writer is None else settings.writer
     extracts = isinstance(writer, str) and writer.lower() == EXTRACTIVE
@@ -117,9 +114,10 @@ def estimate_run(settings: "BenchSettings", max_tokens: int | None = None) -> di
     models = _StandIns(
         stand_in if has_reasoner else None,
         None if extracts else stand_in,
-        _hashed_words,
+        hashed_words,
         settings.text_actions,
         settings.restated_tokens,
+        settings.seat,
     )
     fork = has_reasoner if settings.fork is None else settings.fork
     reply_limit = longest if has_reasoner else None
@@ -188,7 +186,9 @@ def _program(job: EpisodeJob, name: str, env: gym.Env[Any, Any], models: ModelRo
     if not parse_name(name).is_self:
         return restating(reasoner, env, models.restate)
     takes_notes = isinstance(reasoner, Finder) or hasattr(reasoner, "with_memory")
-    return reasoner_for(job.env, name, env, NO_MODELS) if takes_notes else reasoner
+    if takes_notes:
+        return reasoner_for(job.env, name, env, ModelRoles(seat=models.seat))
+    return ScriptedKeeper(reasoner) if models.seat == "memory" else reasoner
 
 
 def _play(
@@ -199,7 +199,7 @@ def _play(
     parent: ActionTrace | None,
 ) -> _Sample:
     options = {**options, **({"budget": job.budget} if job.budget else {})}
-    used: Counter[str] = Counter()
+    used, models = Counter[str](), models.under(job.strategy)
 
     def counted(obs: Observation) -> Mapping[str, Any]:
         action = program(obs)
