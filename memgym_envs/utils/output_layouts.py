@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     is_resumed_whole: bool = False  # its journal holds for one set of settings
     goes_on: bool = False  # a repeat builds on the earlier run, or shows it anew
     has_report: bool = False
+    is_private: bool = False  # its files may quote someone's own logs
     may_grow: str = ""  # a setting that can be raised within one run
 
 
@@ -62,7 +63,11 @@ LAYOUTS = {
         has_report=True,
     ),
     "replay": Layout(
-        "results.json", _format("results") + _IS_REPLAY, (*_TABLES, "stories.json"), has_report=True
+        "results.json",
+        _format("results") + _IS_REPLAY,
+        (*_TABLES, "stories.json"),
+        has_report=True,
+        is_private=True,
     ),
     "tasks check": Layout("check.json", _format("task-check"), is_resumed_whole=True),
     "evolve": Layout(
@@ -87,7 +92,11 @@ LAYOUTS = {
     "tasks swe": Layout("{name}", '{"format":"memgym-swe-task","version"', is_file=True),
     "train export": Layout("{name}", _format("sft"), is_file=True),
     "view": Layout(
-        "{name}", "<!doctype html>.*'sha256-.*<title>MemGym</title>", is_file=True, goes_on=True
+        "{name}",
+        "<!doctype html>.*'sha256-.*<title>MemGym</title>",
+        is_file=True,
+        is_private=True,
+        goes_on=True,
     ),
 }
 # How the files beside a mark start, where someone is likely to have another of that name.

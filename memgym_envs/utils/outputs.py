@@ -265,8 +265,11 @@ class RunOutput(os.PathLike[str]):
 
     def write(self, files: Mapping[str, str | bytes], last: str = "") -> None:
         """By their names in the folder."""
+        self.staged.parent.mkdir(0o700, parents=True, exist_ok=True)
         for name, data in files.items():
             write_atomically(self.staged / name, data)
+            if self._layout.is_private:
+                (self.staged / name).chmod(0o600)
         self.take(last=last)
 
     def files(self, *patterns: str) -> list[Path]:

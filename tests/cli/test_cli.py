@@ -44,6 +44,7 @@ def test_replay_of_logs_one_of_them_broken(memgym, logs, tmp_path):
         *("replay", log, "bad.jsonl", "--strategy", "none,window(steps=2)", "--budget", 4000),
         *("--find", "reproduce_bug.py", "--step", 2, "--out", "run"),
     )
+    assert {each.stat().st_mode & 0o777 for each in tmp_path.glob("run/[!.]*")} == {0o600}
     for expected in ("bad.jsonl, line 2", "entered at step 1", "visible at step 2"):
         assert expected in screen
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]

@@ -27,7 +27,7 @@ from memgym_envs.wrappers import (
 class Listener:
     name = "listener"
 
-    def chat(self, messages, tools=()):
+    def chat(self, messages, tools=(), **options):
         self.request = messages, tools
         return Reply({"role": "assistant", "content": "DONE"})
 
