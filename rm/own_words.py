@@ -3,10 +3,11 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.rm.lite.relevance import without_memory_calls
 from memgym_envs.rm.passages import IDENTIFIER, passage, passages_of
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.rm.statements import DENIAL, Difference, Statement, statements_of
@@ -73,7 +74,10 @@ def _resting_on(
     roles = [each.get("role") for each in change.messages]
     said = [passages_of(change.texts[n]) for n in change.gone if roles[n] != "assistant"]
     gone = set[str]().union(*(each.holders for each in said))
-    for line in lines:
+    # The call that wrote a line is no source for it.
+    texts = (change.texts[n] for n in change.gone if not _writes(change.messages[n]))
+    copies = {each.text for text in texts for each in statements_of(text)}
+    for line in (each for each in lines if each.source not in copies):
         own = line.keys - labels
         least = max(2, _RESTS_ON * len(own))
         if len(own & gone) < least or any(map(IDENTIFIER.fullmatch, own - gone)):
@@ -83,6 +87,10 @@ def _resting_on(
         shared, agrees = len(own & source.keys), _denies(source.text) == _denies(line.text)
         if shared >= least and not (shared == len(own) and agrees):
             yield shared / len(own), line._replace(is_new=False)
+
+
+def _writes(message: Mapping[str, Any]) -> bool:
+    return without_memory_calls(message) is not message
 
 
 def _denies(text: str) -> bool:

@@ -76,7 +76,9 @@ def with_stand_ins(first: str, second: str) -> tuple[str, str]:
         return next((name for each, name in names.items() if each.endswith(match[0])), match[0])
 
     first, second = (IDENTIFIER.sub(stand_in, each) for each in (first, second))
-    first, second = (re.sub(r"\b(?!19|20)\d{4,5}\b", ending, each) for each in (first, second))
+    first, second = (
+        re.sub(r"(?<![$€£.])\b(?!19|20)\d{4,5}\b", ending, each) for each in (first, second)
+    )
     return _UNDERSCORE.sub(" ", first), _UNDERSCORE.sub(" ", second)
 
 

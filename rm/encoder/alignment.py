@@ -18,7 +18,9 @@ MARKS = (
     *("word_matched", "word_unmatched", "value_matched", "value_unmatched", "is_name", "denies"),
     *("fit", "fit_in_order", "rival", "rival_in_order", "rival_leads", "denial_differs"),
 )
-_WORD = re.compile(r"\b[A-Z]\d\b|\d+(?:[.:]\d+)*|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
+_WORD = re.compile(
+    r"\b[A-Z]\d\b|\d+(?:[.:]\d+)*|\b[A-Za-z]{1,6}n't|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+"
+)
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBERS.split())}
 _DIRECTIONS = frozenset(("from", "to", "before", "after", "than", "by"))

@@ -80,7 +80,7 @@ def _form(name: str) -> str:
 analysed = cached_by_text(MessageText)
 
 
-def _without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
+def without_memory_calls(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
     """None if nothing else was done. Idle steps must not make what is then dropped look older."""
     if calls := message.get("tool_calls"):
         others = [
@@ -114,7 +114,7 @@ class Relevance:
             role = message.get("role")
             if role == "assistant":
                 speaker = CALL
-                if (action := _without_memory_calls(message)) is not None:
+                if (action := without_memory_calls(message)) is not None:
                     read = text if action is message else analysed(text_of(action))
                     speaker, answered = self._read_assistant(action, read), False
                     said = read.text if speaker == ASSISTANT else said

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from memgym_envs.memory_spaces.literals import literals
 from memgym_envs.rm.statements import Statement, read_statement
 
 OF_RETENTION = (
@@ -57,6 +58,7 @@ class Retention:
         originals = {each.text: each for each in dropped}
         self.copies = {note.text for note in notes if note.text in originals}
         self.copied_terms = {term for text in self.copies for term in originals[text].terms}
+        self.copied_terms.update(*map(literals, self.copies))  # the parts of a date are no terms
         own = [note for note in notes if note.text not in originals]
         self.listed = {term for note in own for term in note.terms}
         self._sentences = [claim for claim in map(_claim, own) if not _is_list(claim)]

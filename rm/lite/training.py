@@ -17,7 +17,7 @@ from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import Progress
 
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
-STEPS = 2000
+STEPS = 4000
 EPOCHS = 30  # at most, where the rows are few
 BATCH = 128
 LEARNING_RATE = 0.01
@@ -27,7 +27,7 @@ LEAST_NEED, COVERAGE = 0.1, (1.5, 1.5)
 DOUBT = 0.25  # the risk of a note in its own words, which patterns cannot check
 # Weights in the loss. Logs give rows far more cheaply than live episodes do, and the writers of
 # summaries mark more as needed than agents go on to use.
-LIVE, LOGGED, SUMMARISED = 2.0, 1.0, 0.15
+LIVE, LOGGED, SUMMARISED = 3.0, 1.0, 0.15
 SALIENCE = 0.5  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 

@@ -45,6 +45,10 @@ def test_values_have_one_spelling_and_identifiers_one_stand_in():
     )
 
 
+def test_an_amount_is_not_taken_for_the_end_of_an_identifier():
+    assert with_stand_ins("Booking AB1100 cost $1100", "") == ("Booking A1 cost $1100", "")
+
+
 def test_evidence_is_the_record_with_its_owner_and_the_answer_to_a_question():
     [(_, price), (_, refund), (_, invented)] = checked(
         "Lamp 31 is $41.5.\nShall refund.\nThe order is W7654321."
@@ -98,7 +102,7 @@ def test_a_value_is_marked_where_a_rival_fits_its_place_better():
     assert marks_of("50", swapped)["rival_leads"] > marks_of("50", true)["rival_leads"] + 0.2
     assert marks_of("70", "a fee of 70")["value_unmatched"]
     assert marks_of("refundable", "it is refundable")["denial_differs"]
-    assert not marks_of("refundable", "it is never refundable")["denial_differs"]
+    assert not marks_of("refundable", "it isn't refundable")["denial_differs"]
 
 
 def test_a_lesson_blames_the_words_that_were_edited():
