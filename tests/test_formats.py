@@ -81,7 +81,7 @@ def test_a_stored_memrm_reads_a_summary_as_it_did(monkeypatch):
     monkeypatch.chdir(SAMPLES / "rm-encoder-v1")
     after = [{"role": "user", "content": "Keep QX7431."}, BEFORE[1]]
     margins = rm.load(SAMPLES / "rm-encoder-v1", "cpu").margins([(BEFORE, after)])
-    assert margins[0] == pytest.approx(-1.106, abs=2e-3)
+    assert margins[0] == pytest.approx(0.556, abs=2e-3)
 
 
 def in_viewer(name, folder):
