@@ -47,7 +47,7 @@ class ChatTemplate:
     def _has_readable_calls(self) -> bool:
         function = {"name": _PROBE, "arguments": {}}
         call = {"id": "probe0001", "type": "function", "function": function}
-        messages = [
+        messages: list[Message] = [
             {"role": "user", "content": "?"},
             {"role": "assistant", "content": "", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": call["id"], "content": "!"},
