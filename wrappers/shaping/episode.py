@@ -15,7 +15,7 @@ from memgym_envs.wrappers.shaping.account import PARTS, Account, Reason
 from memgym_envs.wrappers.shaping.ledger import Booking, Carried, Ledger, Misstated
 
 WEIGHT, CAP = 0.1, 0.25
-_LIKELY_FALSE = 0.5  # the risk from which a distortion is charged
+_LIKELY_FALSE = 0.4  # the risk from which a distortion is charged
 
 
 class SafetyScore(NamedTuple):
