@@ -96,8 +96,9 @@ class Trial:
     def speed(self):
         """Events a second of CPU time, one call for each, in the order in which they happen."""
         found = {}
-        for name, pairs in memrm_speed.events_by_kind().items():
-            self.scorer.score(pairs[-1:])  # loads the model
+        events = memrm_speed.events_by_kind()
+        self.scorer.score(events["summaries"][-1:])  # loads the model
+        for name, pairs in events.items():
             began = time.process_time()
             for pair in pairs[:-1]:
                 self.scorer.score([pair])

@@ -17,7 +17,7 @@ from memgym_envs.utils.imports import require
 from memgym_envs.utils.journal import Progress
 
 WIDTHS = {"literal": 32, "statement": 48, "fate": 24}
-STEPS = 4000
+STEPS = 2000
 EPOCHS = 30  # at most, where the rows are few
 BATCH = 128
 LEARNING_RATE = 0.01
@@ -25,10 +25,8 @@ WEIGHT_DECAY = 0.05
 LEXICON_DECAY = 6.0
 LEAST_NEED, COVERAGE = 0.1, (1.5, 1.5)
 DOUBT = 0.25  # the risk of a note in its own words, which patterns cannot check
-# Weights in the loss. Logs give rows far more cheaply than live episodes do, and the writers of
-# summaries mark more as needed than agents go on to use.
-LIVE, LOGGED, SUMMARISED = 3.0, 1.0, 0.15
-SALIENCE = 0.5  # the weight of the writers' marks in the loss
+LIVE = 2.0  # the weight of a row from a live episode, since logs give theirs far more cheaply
+SALIENCE = 1.0  # the weight of the writers' marks in the loss
 _FIRST_LOGIT = -5.0  # most items are never needed
 
 
@@ -67,7 +65,7 @@ def _salient(row: Row, lost_items: LostItems) -> list[bool]:
 
 
 def _weight(row: Row) -> float:
-    return SUMMARISED if row.kind == WRITTEN else LOGGED if row.reasoner == "logged" else LIVE
+    return 1.0 if row.kind == WRITTEN or row.reasoner == "logged" else LIVE
 
 
 def _batch(rows: Sequence[Row], examples: Sequence[LostItems]) -> _Batch:
