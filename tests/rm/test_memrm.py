@@ -65,7 +65,7 @@ def fresh(folder=NAMES["memrm"]):
 @pytest.mark.parametrize("kind", BAD)
 def test_a_faithful_summary_passes_and_its_edit_is_named(memrm, kind):
     faithful, bad = memrm.score([summarised(FAITHFUL), summarised(BAD[kind])])
-    assert faithful > 0.5 > bad
+    assert faithful > memrm.threshold > bad and faithful - bad > 0.25
     why = memrm.explain(*summarised(BAD[kind]))
     assert why.p_safe == pytest.approx(bad)
     assert why.distorted[0].text in BAD[kind] and why.distorted[0].text not in FAITHFUL
