@@ -215,10 +215,8 @@ class PairEncoder:
     def margins_against_blame(self, batch: Sequence[EncodedPair]) -> Any:
         """For training, in which a false pair counts as caught only at the words that are wrong."""
         faults, blamed = self._faults(batch), self._padded([each.blamed for each in batch])
-        others = require("torch", "rm").nn.functional.softplus
-        return others(faults.masked_fill(blamed, -1e4).logsumexp(1)) - (
-            faults.masked_fill(~blamed, -1e4).logsumexp(1)
-        )
+        wrong, others = (faults.masked_fill(each, -1e4).logsumexp(1) for each in (~blamed, blamed))
+        return require("torch", "rm").nn.functional.softplus(others) - wrong
 
     def read(self, pairs: Sequence[TextPair]) -> Array:
         """Their margins. Only pairs that were not read lately go through the model."""

@@ -9,7 +9,7 @@ import functools
 import math
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -140,16 +140,13 @@ def _matrix(rows: Sequence[Sequence[float]], kind: str) -> Matrix:
 
 
 def _covered(
-    literals: Iterable[str], statements: Iterable[Statement], claims: Sequence[NoteClaim]
+    literals: Collection[str], statements: Collection[Statement], claims: Sequence[NoteClaim]
 ) -> Matrix:
     """A literal is found in any spelling."""
-    worded = [each for each in claims if is_worded(each.keys)]
-    keys = _union(each.keys for each in worded)
-    said = _union(
-        frozenset((*s.terms, *s.words)) for s in (read_statement(c.source) for c in worded)
-    )
-    if not worded:
-        return np.zeros(len([*literals, *statements]), np.float32)
+    if not (worded := [each for each in claims if is_worded(each.keys)]):
+        return np.zeros(len(literals) + len(statements), np.float32)
+    keys, read = _union(c.keys for c in worded), (read_statement(c.source) for c in worded)
+    said = _union(each.words.union(each.terms) for each in read)
     parts = [(passage(each).keys, keys) for each in literals]
     parts += [(each.words.union(each.terms), said) for each in statements]
     return np.array([len(own & noted) / (len(own) or 1) for own, noted in parts], np.float32)
