@@ -68,7 +68,7 @@ def _save(layer: Any) -> Any:
     except TypeError as error:
         raise TypeError(
             f"{type(layer).__name__} cannot be copied ({error}). Give it save_state() and "
-            "load_state(state, obs, info), as docs/wrappers.md shows."
+            "load_state(state, obs, info), as docs/reference/wrappers.md shows."
         ) from error
 
 

@@ -125,7 +125,7 @@ def checked_scaffold(data: Any, place: str) -> Scaffold:
         return Scaffold.model_validate(data)
     except ValidationError as error:
         faults = complaint(error, most=3)
-        raise FormatError(f"{place}: {faults}. docs/scaffolds.md has the keys.") from None
+        raise FormatError(f"{place}: {faults}. docs/reference/scaffolds.md has the keys.") from None
 
 
 def scaffold_text(scaffold: Scaffold) -> str:

@@ -17,7 +17,7 @@ def arguments(description):
 def log_folder():
     if "MEMGYM_TEST_DATA" not in os.environ:
         sys.exit(
-            "Set MEMGYM_TEST_DATA to the folder of public test data (see docs/results/overview.md)."
+            "Set MEMGYM_TEST_DATA to the folder of public test data (see docs/results/index.md)."
         )
     return Path(os.environ["MEMGYM_TEST_DATA"], "logs")
 

@@ -1,1 +1,4 @@
-"""Memory that improves itself: one loop, and the things that it revises. See docs/evolving.md."""
+"""Memory that improves itself: one loop, and the things that it revises.
+
+See docs/reference/evolving.md.
+"""

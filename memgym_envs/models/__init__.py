@@ -1,4 +1,4 @@
-"""One client for reasoners, writers, simulated users and judges. See docs/models.md."""
+"""One client for reasoners, writers, simulated users and judges. See docs/reference/models.md."""
 
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,

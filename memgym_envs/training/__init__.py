@@ -1,4 +1,4 @@
-"""Reinforcement learning on a context that is rewritten. See docs/training.md."""
+"""Reinforcement learning on a context that is rewritten. See docs/reference/training.md."""
 
 from memgym_envs.training.advantages import group_advantages
 from memgym_envs.training.collector import Collector

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 
 class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """docs/training.md explains each. The defaults are the preset `1.7b`."""
+    """docs/reference/training.md explains each. The defaults are the preset `1.7b`."""
 
     model: str = "Qwen/Qwen3-1.7B"
     weights: Literal["nf4", "bf16", "fp32"] = "bf16"

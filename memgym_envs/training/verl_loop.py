@@ -1,4 +1,7 @@
-"""An agent loop for verl, which gives one output for each segment. See docs/other-trainers.md."""
+"""An agent loop for verl, which gives one output for each segment.
+
+See docs/reference/other-trainers.md.
+"""
 
 import time
 import uuid

@@ -1,1 +1,1 @@
-"""One HTML file that shows a run, and what its episodes forgot. See docs/viewer.md."""
+"""One HTML file that shows a run, and what its episodes forgot. See docs/reference/viewer.md."""

@@ -18,7 +18,7 @@ from worlds import EchoReader
 
 from memgym_envs.training.text_env import Setup, Start, TextEnv
 
-manual = (ROOT / "docs/other-trainers.md").read_text()
+manual = (ROOT / "docs/reference/other-trainers.md").read_text()
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ def skyrl():
     return skyrl_experiment
 
 
-manual = (ROOT / "docs/other-trainers.md").read_text().replace("\\\n", "")
+manual = (ROOT / "docs/reference/other-trainers.md").read_text().replace("\\\n", "")
 command, *documented = shlex.split(re.search("python -m (.*skyrl.*)", manual)[1])
 
 

@@ -46,7 +46,9 @@ def qwen3(tokenizer, tmp_path_factory):
 
 def load(vf, setup, **others):
     manual = tomllib.loads(
-        re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/other-trainers.md").read_text())[1]
+        re.search(
+            r"(?s)```toml\n(.*?)```", (ROOT / "docs/reference/other-trainers.md").read_text()
+        )[1]
     )
     [source] = manual["orchestrator"]["train"]["source"]
     source["env"]["taskset"]["setup"] |= {"env": "Test/Echo-v0", "options": {}} | setup

@@ -1,1 +1,1 @@
-"""What `MemRMReward` and `VectorMemRMReward` share. docs/shaping.md gives the reasons."""
+"""What `MemRMReward` and `VectorMemRMReward` share. docs/reference/shaping.md gives the reasons."""

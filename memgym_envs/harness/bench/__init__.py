@@ -1,1 +1,1 @@
-"""Comparing strategies on live episodes. See docs/comparing.md."""
+"""Comparing strategies on live episodes. See docs/reference/comparing.md."""

@@ -19,7 +19,7 @@ DROPS = 10  # for each episode
 HELD_OUT = {"airline": "test", "repair": "test", "sql": "test", "travel": "calibration"}
 _EPISODES, _MEETINGS = "corpus/episodes", "corpus/summaries/qmsum.jsonl.gz"
 _AIRLINE = "logs/tau-bench-airline-gpt-4o.json"
-_ADVICE = "docs/memrm-training.md has the corpus's layout."
+_ADVICE = "docs/reference/memrm-training.md has the corpus's layout."
 
 
 class CorpusEpisode(NamedTuple):

@@ -80,6 +80,6 @@ def written_rows(corpus: Path | None) -> Iterator[list[Row]]:
             if not episode or data_digest(list(texts)) != record["digest"]:
                 raise FormatError(
                     f"{corpus} lacks the text of {record['task']} that {place} summarises. "
-                    "docs/memrm-training.md has the corpus's sources and commits."
+                    "docs/reference/memrm-training.md has the corpus's sources and commits."
                 )
             yield [row._replace(split=record["split"]) for row in _rows(record, episode, rng)]

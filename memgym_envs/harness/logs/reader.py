@@ -88,7 +88,7 @@ def _episodes(records: PlacedRecords, path: Path, on_problem: OnProblem) -> list
 
 
 def read_log(path: StrPath, on_problem: OnProblem = raise_problem) -> list[LoggedEpisode]:
-    """Any log that docs/logs.md lists. A broken episode or line goes to `on_problem`."""
+    """Any log that docs/reference/logs.md lists. A broken episode or line goes to `on_problem`."""
     return _episodes(_records(Path(path), on_problem), Path(path), on_problem)
 
 

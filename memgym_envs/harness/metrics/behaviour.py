@@ -1,4 +1,7 @@
-"""How an agent went about an episode, apart from how well it did. See docs/scaffolds.md."""
+"""How an agent went about an episode, apart from how well it did.
+
+See docs/reference/scaffolds.md.
+"""
 
 import re
 from collections import Counter, deque

@@ -13,7 +13,7 @@ STOP_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class AgentTask:
-    """What an agent is made from. See docs/your-agent.md."""
+    """What an agent is made from. See docs/reference/your-agent.md."""
 
     instructions: str
     tools: list[dict[str, Any]]

@@ -1,1 +1,1 @@
-"""Trying strategies on recorded episodes. See docs/replay.md."""
+"""Trying strategies on recorded episodes. See docs/reference/replay.md."""

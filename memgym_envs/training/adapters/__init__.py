@@ -1,1 +1,1 @@
-"""MemGym in other trainers. See docs/other-trainers.md."""
+"""MemGym in other trainers. See docs/reference/other-trainers.md."""

@@ -34,7 +34,9 @@ def bench(server, tmp_path):
 
 
 def test_the_guides_agent_plays(server, tmp_path):
-    [code] = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/your-agent.md").read_text())
+    [code] = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/your-agent.md").read_text()
+    )
     exec(code, guide := {})
     server.answer = serving(EchoReader())
     how = {"agents": [guide["make"]], "model": f"m@{server.url}", "noise": False}
