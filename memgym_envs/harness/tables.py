@@ -18,12 +18,21 @@ _NO_TEXT = re.compile(
 )
 
 
+class Lead(NamedTuple):
+    """The step of a replayed episode that stands behind a line of a report."""
+
+    number: int
+    strategy: str
+    step: int
+
+
 class Section(NamedTuple):
     title: str
     headings: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
     brief: bool = True  # shown in the terminal too
+    leads: Sequence[Lead | None] = ()  # of the first rows, or with no rows of the first notes
 
 
 def table(

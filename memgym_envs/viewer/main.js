@@ -1,6 +1,5 @@
 // The controls, and what they have chosen.
 
-const run = stored("run");
 const VIEWS = {
   Prompt: promptView,
   "Before and after": eventView,
@@ -106,6 +105,16 @@ function onKey(event) {
   }
 }
 
+function follow() {
+  const { episode, step, view, beside } = addressed();
+  showPage(episode || !run.sections.length ? "episode" : "run");
+  if (!episode) return;
+  openEpisode((byId("episode").value = `${run.episodes.indexOf(episode)}`));
+  if (beside) byId("other").value = run.episodes.indexOf(beside);
+  chooseOther();
+  show(step === null ? now.place : step - now.episode.first, view === "changes" ? EVENT : now.view);
+}
+
 function listEpisodes() {
   const groups = new Map();
   run.episodes.forEach((each, n) => {
@@ -141,7 +150,8 @@ function start() {
     show(((at - left) / (right - left)) * last);
   };
   document.onkeydown = onKey;
-  showPage(run.sections.length ? "run" : "episode");
+  window.onhashchange = follow;
+  follow();
 }
 
 start();

@@ -11,7 +11,7 @@ from memgym_envs.utils.outputs import claim
 from memgym_envs.viewer.sources import ReportData, as_json, gather
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("draw.js", "run.js", "timeline.js", "episode.js", "main.js")
+_SCRIPTS = ("draw.js", "address.js", "run.js", "timeline.js", "episode.js", "main.js")
 
 
 def _data(name: str, text: str) -> str:

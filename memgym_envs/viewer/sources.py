@@ -39,6 +39,7 @@ class _Candidate(NamedTuple):
     group: tuple[Any, ...]  # the environment and the task first. Its episodes can be compared
     score: float
     build: Callable[[], Timeline]
+    about: Mapping[str, Any] = {}  # what ties it to the results
 
 
 def as_json(value: Any) -> str:
@@ -75,14 +76,17 @@ def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
                 if parse_name(name).is_full
                 else {"strategy": name}
             )
-            yield _Candidate(group, each["score"], partial(_timeline, file, **about))
+            ties = {key: each.get(key) for key in ("budget", "seed", "failures", "misses")}
+            ties["name"] = each["strategy"]
+            yield _Candidate(group, each["score"], partial(_timeline, file, **about), ties)
 
 
 def _of_replay(file: Path) -> Iterator[_Candidate]:
     for entry in (
         _stored(file, timeline.FORMAT, timeline.VERSION)["stories"] if file.exists() else ()
     ):
-        yield _Candidate((entry["env"], entry["task"], entry["number"]), 0, entry.copy)
+        ties = {"name": entry["strategy"], "number": entry["number"]}
+        yield _Candidate((entry["env"], entry["task"], entry["number"]), 0, entry.copy, ties)
 
 
 def _of_recordings(path: Path, problems: list[str]) -> Iterator[_Candidate]:
@@ -172,7 +176,8 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
         if size + len(text) > MAX_BYTES:
             notes.append(f"Episodes past {MAX_BYTES >> 20} MB were left out.")
             break
-        episodes.append(({key: entry.get(key) for key in _HEADING}, text))
+        heading = {key: entry.get(key) for key in _HEADING} | dict(candidate.about)
+        episodes.append((heading | {"id": f"{group}.{entry['strategy']}"}, text))
         size += len(text)
     if len(episodes) < len(candidates):
         notes.append(

@@ -1,43 +1,16 @@
 import json
 import os
 import time
-from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from playwright.sync_api import sync_playwright
 from worlds import make_echo, say
 
-from memgym_envs import compare, replay
-from memgym_envs.tracks.web.browser import executable
+from memgym_envs import replay
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory, read_trajectories
 
 NASTY = "</script><img src=x onerror=alert(1)><!-- $data ${x} \u2028 😀 <b>bold</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable())
-
-
-@pytest.fixture
-def show(browser):
-    """Opens a report with no network, and fails on any error or request of the page's."""
-    page, troubles = browser.new_page(offline=True), []
-    for event in ("pageerror", "console", "dialog"):
-        page.on(event, lambda found: troubles.append(str(found)))
-    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url))
-
-    def show(file, *keys):
-        page.goto(Path(file).as_uri())
-        press(page, *keys)
-        return page
-
-    yield show
-    page.close()
-    assert troubles == []
 
 
 def press(page, *keys):
@@ -47,13 +20,6 @@ def press(page, *keys):
 
 def texts(page, selector):
     return page.locator(selector).all_text_contents()
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    out = tmp_path_factory.mktemp("bench")
-    compare("Test/Echo-v0", ["notes", "summary"], 3, out, budgets=[900, 1400], sample=1)
-    return out
 
 
 def test_a_run_has_its_four_charts_and_its_tables(run, show):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.harness.tables import Section, table
+from memgym_envs.harness.tables import Lead, Section, table
 
 _Result = Mapping[str, Any]
 
@@ -38,11 +38,14 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
     rows = [_row(*each) for each in found]
     notes = [f"Copies in forked or resumed sessions, not listed: {copies:,}."] * bool(copies)
     is_brief = len(rows) <= _MOST_ROWS
-    sections = [table("Compactions", _COLUMNS, rows, notes)._replace(brief=is_brief)]
+    leads = [_lead(*each) for each in found]
+    sections = [table("Compactions", _COLUMNS, rows, notes)._replace(brief=is_brief, leads=leads)]
     ranked = sorted(found, key=lambda each: _cost(each[1]), reverse=True)
     for rank, (episode, event) in enumerate(ranked[:_IN_DETAIL]):
         title = f"{_log(episode)}, compaction after step {event['step']}"
-        sections.append(Section(title, notes=list(_story(event)), brief=rank < _IN_TERMINAL))
+        story = list(_story(event))
+        leads = [_lead(episode, event)] * len(story)
+        sections.append(Section(title, notes=story, brief=rank < _IN_TERMINAL, leads=leads))
     if len(found) > _IN_TERMINAL:
         note = (
             "Those that cost most come first. results.md has the table of all, and more accounts."
@@ -62,6 +65,10 @@ def _originals(found: list[tuple[_Result, _Result]]) -> list[tuple[_Result, _Res
         return bool(found[number][1]["tokens_before"]), *_cost(found[number][1])
 
     return [found[number] for number in sorted(max(each, key=weight) for each in copies.values())]
+
+
+def _lead(episode: _Result, event: _Result) -> Lead:
+    return Lead(episode["number"], episode["strategy"], event["step"])
 
 
 def _log(episode: _Result) -> str:

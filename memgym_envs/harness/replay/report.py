@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.harness.replay.compaction_report import compaction_sections, quoted
-from memgym_envs.harness.tables import Section, about_indexes, about_strategies, about_usage, table
+from memgym_envs.harness.tables import (
+    Lead,
+    Section,
+    about_indexes,
+    about_strategies,
+    about_usage,
+    table,
+)
 
 Rows = Sequence[Mapping[str, Any]]
+_Line = tuple[str, Lead | None]
 
 _SHOWN = 12  # lines of each listing. The JSON has them all
 _STRATEGY = {"strategy": ("strategy", "{}")}
@@ -41,16 +49,18 @@ def replay_report(results: Mapping[str, Any]) -> list[Section]:
     episodes = results["episodes"]
     sections += compaction_sections(episodes)
     others = [e for e in episodes if not any("needed" in event for event in e["events"])]
-    listings = {
+    listings: dict[str, list[_Line]] = {
         "Evidence that was out of sight when it was used": _in_turn(others, _lost_evidence),
         "What the agent itself dropped, riskiest first": _dropped(others),
         "Found": list(_found_texts(episodes, settings["step"])),
-        "Left out": results["problems"],
+        "Left out": [(each, None) for each in results["problems"]],
     }
     for title, lines in listings.items():
         shown = 10 * _SHOWN if title in ("Found", "Left out") else _SHOWN
         more = [f"... and {len(lines) - shown} more, in results.json"] if len(lines) > shown else []
-        sections += [Section(title, notes=[*lines[:shown], *more])] if lines else []
+        if lines:
+            notes, leads = zip(*lines[:shown], strict=True)
+            sections.append(Section(title, notes=[*notes, *more], leads=leads))
     return sections + about_usage(results["usage"])
 
 
@@ -73,37 +83,48 @@ def _name(episode: Mapping[str, Any]) -> str:
     return f"{episode['strategy']}, {file} #{episode['number']} (task {episode['task_id']})"
 
 
-def _lost_evidence(episode: Mapping[str, Any]) -> list[str]:
+def _line(episode: Mapping[str, Any], step: int, text: str) -> _Line:
+    return f"{_name(episode)}: {text}", Lead(episode["number"], episode["strategy"], step)
+
+
+def _lost_evidence(episode: Mapping[str, Any]) -> list[_Line]:
     return [
-        f"{_name(episode)}: {quoted(lost['text'])} of step {lost['seen_at']}, "
-        f"used at step {lost['used_at']}"
+        _line(
+            episode,
+            lost.get("lost_at", lost["used_at"]),
+            f"{quoted(lost['text'])} of step {lost['seen_at']}, used at step {lost['used_at']}",
+        )
         for lost in episode["lost"]
     ]
 
 
-def _in_turn(episodes: Rows, lines_of: Any) -> list[str]:
+def _in_turn(episodes: Rows, lines_of: Any) -> list[_Line]:
     """So that the first few lines show every strategy."""
-    by_strategy: dict[str, list[str]] = {}
+    by_strategy: dict[str, list[_Line]] = {}
     for episode in episodes:
         by_strategy.setdefault(episode["strategy"], []).extend(lines_of(episode))
     ranked = ((n, line) for lines in by_strategy.values() for n, line in enumerate(lines))
     return [line for _, line in sorted(ranked, key=lambda each: each[0])]
 
 
-def _dropped(episodes: Rows) -> list[str]:
+def _dropped(episodes: Rows) -> list[_Line]:
     events = [(e, event) for e in episodes if e["strategy"] == "recorded" for event in e["events"]]
     return [
-        f"{_name(episode)}: step {event['step']}, P(SAFE) {event['p_safe']:.2f}, "
-        f"{event['messages']} messages, from {quoted(event['quoted'][0])}"
+        _line(
+            episode,
+            event["step"],
+            f"step {event['step']}, P(SAFE) {event['p_safe']:.2f}, "
+            f"{event['messages']} messages, from {quoted(event['quoted'][0])}",
+        )
         for episode, event in sorted(events, key=lambda each: each[1]["p_safe"])
     ]
 
 
-def _found_texts(episodes: Rows, step: int | None) -> Iterator[str]:
+def _found_texts(episodes: Rows, step: int | None) -> Iterator[_Line]:
     for number, text in enumerate(found["text"] for found in episodes[0]["found"]):
         holders = [episode for episode in episodes if episode["found"][number]["spans"]]
         if not holders:
-            yield f"{quoted(text)} never entered the context of any episode."
+            yield f"{quoted(text)} never entered the context of any episode.", None
         for episode in holders:
             found = episode["found"][number]
             clauses = [
@@ -114,4 +135,5 @@ def _found_texts(episodes: Rows, step: int | None) -> Iterator[str]:
             if step is not None:
                 verdicts = {True: "visible at", False: "not visible at", None: "there is no"}
                 clauses.append(f"{verdicts[found['visible_at_step']]} step {step}")
-            yield f"{_name(episode)}: {quoted(text)} {'; '.join(clauses)}"
+            at = found["spans"][0]["left"] or found["spans"][0]["entered"]
+            yield _line(episode, at, f"{quoted(text)} {'; '.join(clauses)}")
