@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from memgym_envs.memory_spaces.protocols import InfrastructureError
     from memgym_envs.track import Outcome, ReplayDiverged, Track
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AgentAction",
     "BaseAgent",
