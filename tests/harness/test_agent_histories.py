@@ -2,12 +2,15 @@
 
 import importlib
 import json
+import re
 import zipfile
 
 import pytest
 
 from memgym_envs import read_episodes, replay
+from memgym_envs.harness.labelling.evidence import label
 from memgym_envs.harness.logs.reader import read_log
+from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.memory_spaces.messages import calls_of, text_of
 from memgym_envs.utils.json_files import FormatError
 
@@ -298,6 +301,9 @@ def test_files_of_one_event_or_one_request_are_one_episode(tmp_path):
     for number, (prompt, reply) in enumerate(with_parts(), 8):
         save(tmp_path / "calls" / f"{number}.json", [{"messages": prompt, "response": reply}])
     assert outcome(tmp_path / "calls") == ("requests", 4, 3, 1, [(2, "LM-70412", 3)])
+    rows = label([tmp_path])
+    assert [row.source for row in rows] == ["requests"] * 40 + ["OpenHands"] * 40
+    assert {"LM-70412"} in [row.needed for row in rows]
 
 
 def test_a_continued_trajectory_is_one_episode(tmp_path):
@@ -429,13 +435,62 @@ def test_the_logs_own_context_size_is_the_default_budget(tmp_path):
     assert [each["episodes"][1]["events"][0]["step"] for each in (own, given)] == [5, 3]
 
 
-def test_a_fork_does_not_list_its_parents_compaction_again(tmp_path):
-    save(tmp_path / "logs/fork.jsonl", chained(*START, boundary(), SUMMED, END[-1]))
-    save(tmp_path / "logs/main.jsonl", chained(*START, boundary(), SUMMED, *END))
+def remade(lines):
+    """A copy's lines may have ids of their own."""
+    return json.loads(re.sub(r'"u(\d+)"', r'"copy\1"', json.dumps(lines)))
+
+
+MAIN = chained(*START, boundary(), SUMMED, *END)
+OWN = (use("c", {"command": "weigh LM-70412"}), answer("c", "Heavy."))
+CODEX_OWN = [item("function_call", call_id="c", name="sh", arguments='{"weigh": "LM-70412"}')]
+FORKS = {  # the two sessions, and then the episodes, steps and lost values in all
+    "a fork": (MAIN, remade(chained(*START, boundary(), SUMMED, *OWN)), (2, 4, 2)),
+    "a fork before it": (MAIN, chained(*START, *OWN), (2, 4, 1)),
+    "all of it, resumed": (MAIN, chained(*START, boundary(), SUMMED, *END, *OWN), (1, 4, 1)),
+    "resumed from it": (MAIN, chained(boundary(), SUMMED, *END, *OWN, END[-1]), (2, 5, 1)),
+    "Codex, with no token counts": (
+        HISTORIES["Codex"],
+        HISTORIES["Codex"][:7] + CODEX_OWN,
+        (2, 4, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORKS)
+def test_what_a_fork_repeats_is_counted_once(tmp_path, name):
+    main, fork, (episodes, steps, lost) = FORKS[name]
+    save(tmp_path / "fork.jsonl", fork)
+    save(tmp_path / "later" / "main.jsonl", main)
+    results = replay(tmp_path, scorer="lite")
+    [row] = results["rows"]
+    assert (row["episodes"], row["steps"] * episodes, row["events"] * episodes) == (
+        episodes,
+        steps,
+        1,
+    )
+    assert sum(len(each["lost"]) for each in results["episodes"]) == lost
+    [listed] = [each for each in replay_report(results) if each.title == "Compactions"]
+    assert len(listed.rows) == 1
+    assert len({row.task for row in label([tmp_path])}) == 1
+
+
+def test_a_shared_compaction_is_told_again_only_where_it_cost_the_fork(tmp_path):
+    save(tmp_path / "logs/idle.jsonl", chained(*START, boundary(), SUMMED, END[-1]))
+    save(tmp_path / "logs/main.jsonl", MAIN)
+    save(tmp_path / "logs/scales.jsonl", FORKS["a fork"][1])
     replay(tmp_path / "logs", out=tmp_path / "out", scorer="lite")
     report = (tmp_path / "out/results.md").read_text()
-    assert "main, compaction" in report and "fork, compaction" not in report
-    assert "not listed: 1." in report
+    assert re.findall(r"(\w+), compaction after", report) == ["main", "scales"]
+    assert "not listed: 2." in report and "it is counted there" in report
+
+
+def test_sessions_that_are_only_alike_are_both_counted(tmp_path):
+    greeting = user("Hi"), assistant("g", "Hello.")
+    for name in "xy":
+        look = use(name, LOOK), answer(name, FOUND)
+        save(tmp_path / f"{name}.jsonl", chained(*greeting, *look, boundary(), SUMMED, *END))
+    [row] = replay(tmp_path, scorer="lite")["rows"]
+    assert (row["episodes"], row["steps"], row["events"]) == (2, 4, 1)
 
 
 def test_a_lists_number_is_no_distortion_and_a_stock_answer_is_not_read_again(tmp_path):

@@ -1,10 +1,11 @@
 """Lost-evidence labels: drop some turns, and see whether something needed later went with them."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_log, stored_format
+from memgym_envs.harness.logs.reader import LoggedEpisode, log_files, read_logs, stored_format
 from memgym_envs.memory_spaces.events import file_message
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import Message, text_of, used_in_calls
@@ -80,14 +81,23 @@ def rows_from_recording(episode: Trajectory, drops: int, rng: random.Random) -> 
             )
 
 
+def _with_shared_task(episode: LoggedEpisode) -> LoggedEpisode:
+    """A fork stays in the split of the session that it repeats, or a test would see training."""
+    return episode._replace(task=(episode.history and episode.history.copied.task) or episode.task)
+
+
 def episodes_rows(paths: Sequence[StrPath], drops: int, seed: int) -> Iterator[list[Row]]:
     """`drops` rows for each episode in these logs and recordings, be they files or folders."""
     rng = random.Random(seed)
-    for file in (file for path in paths for file in log_files(path)):
-        if (kind := stored_format(file)) == FORMAT:
+    kinds = {file: stored_format(file) for path in paths for file in log_files(path)}
+    logs = defaultdict[Path, list[LoggedEpisode]](list)
+    # A run's folder holds its results too.
+    for file, episode in read_logs(file for file, kind in kinds.items() if not kind):
+        logs[file].append(_with_shared_task(episode))
+    for file in kinds | logs:  # then the folders whose files are one episode
+        if kinds.get(file) == FORMAT:
             yield from (list(rows_from_recording(e, drops, rng)) for e in read_trajectories(file))
-        elif not kind:  # a run's folder holds its results too
-            yield from (list(rows_from_log(episode, drops, rng)) for episode in read_log(file))
+        yield from (list(rows_from_log(episode, drops, rng)) for episode in logs[file])
 
 
 def label(paths: Sequence[StrPath], drops: int = 40, seed: int = 0) -> list[Row]:

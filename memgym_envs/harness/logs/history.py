@@ -18,6 +18,14 @@ class LoggedCompaction(NamedTuple):
     tokens: int  # before it, by the agent's own count, or 0
 
 
+class CopiedStart(NamedTuple):
+    """How much of a forked or resumed session's start another session has too."""
+
+    task: str = ""  # of the session in which their common history is counted
+    steps: int = 0
+    compactions: int = 0
+
+
 class ContextMark(NamedTuple):
     """A point to rewind to. A context only grows, or is replaced by another list."""
 
@@ -36,6 +44,7 @@ class AgentHistory:
         compactions: By the step that they followed.
         context_size: The limit that the log states, or else the most tokens that it reports.
         sources: Other files that it was read from.
+        copied: What it repeats of a log that was read with it.
     """
 
     def __init__(self) -> None:
@@ -45,6 +54,7 @@ class AgentHistory:
         self.compactions: dict[int, list[LoggedCompaction]] = {}
         self.context_size = 0
         self.sources: list[Path] = []
+        self.copied = CopiedStart()
         self._replies: dict[Hashable, Message] = {}  # the latest two, which may be interleaved
 
     @property

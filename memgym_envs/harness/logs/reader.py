@@ -18,6 +18,7 @@ from memgym_envs.harness.logs import (
     traces,
 )
 from memgym_envs.harness.logs.fields import PlacedRecords, fields, first, inside, reading, word
+from memgym_envs.harness.logs.forks import mark_copies
 from memgym_envs.harness.logs.history import LoggedEpisode as LoggedEpisode
 from memgym_envs.utils.json_files import FormatError, StrPath, read_records
 
@@ -100,6 +101,7 @@ def read_logs(
     for file in files:
         by_folder.setdefault(file.parent, []).append(file)
     found = [each for item in by_folder.items() for each in _Folder(*item, on_problem).episodes()]
+    mark_copies(episode for _, episode in found)
     parts = {source for _, each in found if each.history for source in each.history.sources}
     return [(file, episode) for file, episode in found if file not in parts]
 

@@ -1,6 +1,5 @@
 """The part of a replay's report that lists an agent's own compactions."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,13 +33,15 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
         is_alone = len(own) == len(episodes) and not any(e["events"] or e["found"] for e in own)
         hint = "To see what a smaller context would lose, add --strategy summary --budget 30000."
         return [Section("No compaction is in these logs", notes=[hint])] * is_alone
-    copies = len(found) - len(found := _originals(found))
+    copies = [(e, _in_own_steps(e, event)) for e, event in found if event.get("is_copy")]
+    found = [(each, event) for each, event in found if not event.get("is_copy")]
     rows = [_row(*each) for each in found]
-    notes = [f"Copies in forked or resumed sessions, not listed: {copies:,}."] * bool(copies)
+    notes = [f"Copies in forked or resumed sessions, not listed: {len(copies):,}."] * bool(copies)
     is_brief = len(rows) <= _MOST_ROWS
     leads = [_lead(*each) for each in found]
     sections = [table("Compactions", _COLUMNS, rows, notes)._replace(brief=is_brief, leads=leads)]
-    ranked = sorted(found, key=lambda each: _cost(each[1]), reverse=True)
+    costly = [(each, event) for each, event in copies if any(_cost(event)[:3])]
+    ranked = sorted(found + costly, key=lambda each: _cost(each[1]), reverse=True)
     for rank, (episode, event) in enumerate(ranked[:_IN_DETAIL]):
         title = f"{_log(episode)}, compaction after step {event['step']}"
         story = list(_story(event))
@@ -54,17 +55,14 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
     return sections
 
 
-def _originals(found: list[tuple[_Result, _Result]]) -> list[tuple[_Result, _Result]]:
-    """A fork's file repeats its parent's compactions. Of each, the costliest account stays."""
-    copies = defaultdict[object, list[int]](list)
-    for number, (_, event) in enumerate(found):
-        sizes = event["logged_tokens"], event["tokens_after"]
-        copies[sizes if event["logged_tokens"] else number].append(number)
-
-    def weight(number: int) -> tuple[object, ...]:
-        return bool(found[number][1]["tokens_before"]), *_cost(found[number][1])
-
-    return [found[number] for number in sorted(max(each, key=weight) for each in copies.values())]
+def _in_own_steps(episode: _Result, event: _Result) -> _Result:
+    """What a compaction that two sessions share cost this one after they parted."""
+    last = episode["copied"]["steps"]
+    later = {
+        kind: [each for each in event[kind] if each.get("used_at", each.get("step")) > last]
+        for kind in ("needed", "misquoted", "read_again")
+    }
+    return {**event, **later, "explanation": {}}
 
 
 def _lead(episode: _Result, event: _Result) -> Lead:
@@ -130,7 +128,9 @@ def _story(event: _Result) -> Iterator[str]:
     if event["logged_tokens"]:
         about.append(f"at {event['logged_tokens']:,} tokens by the agent's count")
     yield f"It dropped {event['messages']} messages" + f" ({', '.join(about)})" * bool(about) + "."
-    if not event["tokens_before"]:
+    if event.get("is_copy"):
+        yield "Another session has it too, and it is counted there. This is what it cost this one."
+    elif not event["tokens_before"]:
         yield "What came before it is not in this file."
     elif event["p_safe"] is None:
         yield "The log does not show its summary, which may have held what is listed as needed."

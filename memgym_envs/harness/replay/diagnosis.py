@@ -76,6 +76,8 @@ class EvidenceUse:
     def see(self, frame: Frame) -> None:
         self._changed = frame if frame.added is None else self._changed
         for text, seen_at, visible in self._uses(frame):
+            if frame.step < self._episode.copied.steps:
+                continue
             self.used += 1
             if not visible:
                 self.lost.append({"text": text, "seen_at": seen_at, "used_at": frame.step + 1})
@@ -133,7 +135,7 @@ class Repeats:
             return
         asked = _askings(action["content"], tuple(calls_of(action)), commands_in(action))
         for key, (kind, text) in asked.items():
-            if (earlier := self._steps.get(key)) is not None:
+            if (earlier := self._steps.get(key)) and frame.step >= self._episode.copied.steps:
                 answers = self._episode.steps[earlier][1:] if earlier <= self._changed_at else ()
                 in_sight = all(_shows(frame.messages, each["content"]) for each in answers)
                 repeat = {"kind": kind, "text": text[:200], "step": frame.step + 1}

@@ -80,7 +80,8 @@ class Divergence:
     def see(self, frame: Frame) -> None:
         recorded = next(self._recorded)[0] if self._recorded else None
         self._changed = bool(frame.losses) or (self._changed and self._ask == "changed")
-        if not (action := self._episode.action_after(frame.step)):
+        action = self._episode.action_after(frame.step)
+        if not action or frame.step < self._episode.copied.steps:
             return
         self._total += 1
         if not self._changed or (self._ask == "first" and self._judged):

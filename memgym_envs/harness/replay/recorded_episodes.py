@@ -13,7 +13,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from memgym_envs.env import default_reserve
-from memgym_envs.harness.logs.history import AgentHistory, LoggedCompaction, LoggedEpisode
+from memgym_envs.harness.logs.history import (
+    AgentHistory,
+    CopiedStart,
+    LoggedCompaction,
+    LoggedEpisode,
+)
 from memgym_envs.harness.logs.message_formats import HIDDEN_SUMMARY, chat_messages, said
 from memgym_envs.harness.logs.reader import log_files, raise_problem, read_logs, stored_format
 from memgym_envs.memory_spaces.actions import calls_in, step_messages, text_tool
@@ -83,6 +88,11 @@ class RecordedEpisode:
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.recording.header.get("settings", {}) if self.recording else {}
+
+    @property
+    def copied(self) -> CopiedStart:
+        """That is played, since the rest follows from it, but no figure counts it."""
+        return self.history.copied if self.history else CopiedStart()
 
     @property
     def memory_budget(self) -> int:

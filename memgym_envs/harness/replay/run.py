@@ -180,7 +180,10 @@ class _Replayer:
         watchers: list[Any] = [evidence, repeats, *searches, *judges]
         sizes, events, tally = [], [], Refusals()
         aftermath = None if strategy or recorded.recording else Aftermath(recorded, count)
+        copied, written_before = recorded.copied, 0
         for frame in frames:
+            if copied.task and frame.step == copied.steps:
+                written_before = models.writer_tokens
             sizes.append(frame.tokens)
             tally.add(frame.results)
             for watcher in watchers:
@@ -189,6 +192,11 @@ class _Replayer:
             if aftermath:
                 aftermath.see(frame, here)
             events += here
+        own = recorded.steps[copied.steps + 1 :] if copied.task else recorded.steps
+        for place, event in enumerate(events if copied.task else ()):
+            event["is_copy"] = (
+                event["step"] <= copied.steps if strategy else place < copied.compactions
+            )
         added = (sum(message_tokens(m, count) for m in step) for step in recorded.steps[1:])
         whole = (
             sizes
@@ -202,11 +210,12 @@ class _Replayer:
             "number": number,
             "strategy": name,
             "budget": None if name == "full" else limit.own if name == "recorded" else limit.budget,
-            "steps": len(sizes) - 1,
-            "calls": sum(len(m.get("tool_calls", ())) for step in recorded.steps for m in step),
-            "tokens": sum(sizes),
-            "full_tokens": sum(whole),
-            "writer_tokens": models.writer_tokens,
+            "steps": len(sizes) - 1 - copied.steps,
+            "calls": sum(len(m.get("tool_calls", ())) for step in own for m in step),
+            "tokens": sum(sizes[copied.steps :]),
+            "full_tokens": sum(whole[copied.steps :]),
+            **({"copied": copied._asdict()} if copied.task else {}),
+            "writer_tokens": models.writer_tokens - written_before,
             "index_tokens": count(stored_by(strategy)),
             "memory_budget": recorded.memory_budget,
             **report_of(strategy),
@@ -341,12 +350,20 @@ def _worst(episodes: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
     return [each for n, _ in harm.most_common(count) for each in episodes if each["number"] == n]
 
 
+def _has_its_own(episode: dict[str, Any]) -> bool:
+    """Not so a session whose whole history another one repeats."""
+    events = (not each["is_copy"] for each in episode["events"])
+    return "copied" not in episode or episode["steps"] > 0 or any(events)
+
+
 def _row(episodes: list[dict[str, Any]]) -> dict[str, Any]:
+    episodes = list(filter(_has_its_own, episodes)) or episodes
+
     def total(name: str) -> int:
         return sum(episode.get(name, 0) for episode in episodes)
 
     def listed(name: str) -> list[dict[str, Any]]:
-        return [item for episode in episodes for item in episode[name]]
+        return [item for episode in episodes for item in episode[name] if not item.get("is_copy")]
 
     first, used, repeats = episodes[0], total("evidence_used"), listed("repeats")
     sizes = ("steps", "tokens", "full_tokens", "writer_tokens", "index_tokens")
