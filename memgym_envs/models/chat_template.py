@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from memgym_envs.memory_spaces.messages import Message, with_example_turns, without_attachments
@@ -76,6 +76,13 @@ class ChatTemplate:
         """Whether the last token is a special one. `all_special_ids` lacks some models' own."""
         decode, last = self._tokenizer.decode, written[-1:]
         return bool(decode(last) != decode(last, skip_special_tokens=True))
+
+    def end_of_turn(self, stops: Collection[int]) -> int:
+        """The stop token that the template puts after a reply, such as Gemma's `<end_of_turn>`."""
+        asked, said = {"role": "user", "content": "?"}, {"role": "assistant", "content": _PROBE}
+        after = self._probed([asked, said, asked]).partition(_PROBE)[2]
+        tokens: list[int] = self._tokenizer.encode(after, add_special_tokens=False)
+        return next((each for each in tokens if each in stops), self._tokenizer.eos_token_id)
 
     def message(self, prompt: list[int], written: list[int], tools: Tools) -> Message:
         """Calls stay text where no tools were sent, or where they are malformed."""

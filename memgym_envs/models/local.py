@@ -56,7 +56,7 @@ class LocalModel:
                 ) from error
             read, written = output[0, :length].tolist(), output[0, length:].tolist()
             raw = self._template.message(read, written, request.tools)
-        cut_off = len(written) == room and written[-1] not in tokenizer.all_special_ids
+        cut_off = len(written) == room and not self._template.ends_turn(written)
         if cut_off and raw.get("tool_calls"):
             raw["tool_calls"].pop()  # the parser closes a call that was not finished
         return Reply(received_from(provider, raw), length, len(written), cut_off, reasoning_in(raw))

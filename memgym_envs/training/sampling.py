@@ -11,6 +11,12 @@ from memgym_envs.utils.imports import require
 _UNBENT = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "num_beams": 1}
 
 
+def stop_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """Those at which sampling ends. A model may have more than its tokenizer's `eos_token`."""
+    own = model.generation_config.eos_token_id
+    return sorted({tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])} - {None})
+
+
 class _Chooser:
     """A logits processor that draws each row's token itself, and leaves `generate` no other.
 
@@ -42,9 +48,7 @@ class Sampler:
         self, model: Any, tokenizer: Any, max_tokens: int = 256, temperature: float = 1.0
     ) -> None:
         self._model, self._max_tokens, self._temperature = model, max_tokens, temperature
-        own = model.generation_config.eos_token_id
-        ends = {tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])} - {None}
-        self._ends = sorted(ends)
+        self._ends = stop_tokens(model, tokenizer)
         self._batches = Batches(model.device.type)
         self._batches.most_tokens *= 8  # no activations are kept
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.rm.lm.backbone import load_causal
 from memgym_envs.training import processes
 from memgym_envs.training.run import (
@@ -16,6 +17,7 @@ from memgym_envs.training.run import (
     train_into,
     whole_model,
 )
+from memgym_envs.training.sampling import stop_tokens
 from memgym_envs.training.tokenization import Dialogue
 from memgym_envs.utils.digests import data_digest
 from memgym_envs.utils.imports import require
@@ -24,11 +26,11 @@ from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
 
 
-def _tokenised(example: Mapping[str, Any], tokenizer: Any) -> dict[str, list[int]]:
+def _tokenised(example: Mapping[str, Any], tokenizer: Any, end: int) -> dict[str, list[int]]:
     prompt = Dialogue("", tokenizer).prompt(example["prompt"])
     text = example["completion"][0]["content"].encode(errors="replace").decode()
     reply = tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-    return {"input_ids": [*prompt, *reply], "labels": [*reply, tokenizer.eos_token_id]}
+    return {"input_ids": [*prompt, *reply], "labels": [*reply, end]}
 
 
 def train_adapter(
@@ -106,8 +108,9 @@ def _train(
     model, tokenizer = load_causal(base, settings["device"], settings["weights"])
     settle_template(tokenizer)
     window = getattr(model.config.get_text_config(), "max_position_embeddings", 1 << 30)
-    rows = [row for e in examples if len((row := _tokenised(e, tokenizer))["input_ids"]) <= window]
-    if not rows:
+    end = ChatTemplate(tokenizer).end_of_turn(stop_tokens(model, tokenizer))
+    tokenised = (_tokenised(example, tokenizer, end) for example in examples)
+    if not (rows := [row for row in tokenised if len(row["input_ids"]) <= window]):
         raise ValueError(f"No example fits the {window} tokens of {base}. Lower the budget.")
     targets = ATTENTION if settings["modules"] == "attention" else "all-linear"
     model = add_lora(model, settings["rank"], 2 * settings["rank"], targets, settings["seed"])

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from accelerate import PartialState
+from engines import with_template
 from quick_grpo import CHATTER, Prompted, quick, run
 from safetensors.torch import load_file
 from servers import SMOL
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GenerationConfig
 from trl import GRPOConfig
 from trl.chat_template_utils import qwen3_chat_template
 
@@ -24,6 +25,7 @@ from memgym_envs.training import (
     Sampler,
     group_advantages,
     segments,
+    sft_trainer,
 )
 from memgym_envs.training.batches import TrainingSample
 from memgym_envs.training.grpo_batches import LEAST_SPREAD, GrpoBatches
@@ -271,3 +273,28 @@ def test_a_reply_does_not_depend_on_its_batch(base):
     together = [each.ids for each in sampler(prompts, seeds)]
     assert together == [sampler([p], [s])[0].ids for p, s in zip(prompts, seeds, strict=True)]
     assert together[0] != together[1]
+
+
+@pytest.mark.parametrize(
+    ("template", "stop", "taught"),
+    [
+        ("gemma", "<end_of_turn>", "<end_of_turn>"),
+        ("gemma", "<|endoftext|>", "<|im_end|>"),  # its turn's end would not stop this model
+        ("qwen3", "<|endoftext|>", "<|im_end|>"),
+    ],
+)
+def test_supervised_replies_end_as_the_template_ends_a_turn(
+    base, tmp_path, monkeypatch, template, stop, taught
+):
+    own, rows = shutil.copytree(base, tmp_path / "base"), []
+    tokenizer = with_template(AutoTokenizer.from_pretrained(base), template)
+    tokenizer.add_tokens(["<end_of_turn>"], special_tokens=True)
+    tokenizer.save_pretrained(own)
+    GenerationConfig(eos_token_id=tokenizer.encode(stop)).save_pretrained(own)
+    monkeypatch.setattr(sft_trainer, "train_into", lambda t, *_: rows.extend(t.train_dataset))
+
+    example = {"prompt": [{"role": "user", "content": "Go"}], "completion": [{"content": "Rain"}]}
+    settings = {"device": "cpu", "weights": "fp32", "modules": "all", "rank": 2, "seed": 0}
+    settings |= {"epochs": 1, "learning_rate": 0.01, "batch": 1}
+    sft_trainer.train_adapter(str(own), [example], tmp_path / "out", settings, lambda *_: None)
+    assert [tokenizer.decode(row["labels"]) for row in rows] == [f"Rain{taught}"]
