@@ -257,3 +257,8 @@ CHECKS: tuple[Callable[..., None], ...] = (
     pays_nothing_for_no_work,
     leaves_no_process_behind,
 )
+"""The checks that every track should pass.
+
+Each is a function that takes a registered id and any arguments of `gym.make`, and raises an
+exception if the track fails it.
+"""

@@ -66,29 +66,65 @@ def make_track(maker: Callable[..., Track], split: str, options: dict[str, Any])
 
 
 class MemoryEnv(gym.Env[Observation, Any]):
-    """A track's world, seen through a context with a token budget and memory files.
+    """The environment behind every MemGym id: a world, seen through a context of limited size.
 
-    Observation: A dict of `messages` (the exact prompt, as OpenAI chat messages), `memory` (the
-        listing of `files`, and this step's `results`) and `budget` (tokens used, and the limit).
-    Action: A dict of `memory` (operations on the context and the files), `task` (the track's
-        command) and `reply` (the model's raw output). A missing key is empty.
-    Reward: The track's.
-    Reset options: `task_id`, `world_seed`, and on a generated track `difficulty`, which lasts.
-    Endings: `info["end_reason"]` names one. The track's own endings and `model_refused` terminate.
-        The two step limits and failures of infrastructure truncate.
+    Make one with `gym.make`, as in `gym.make("MemGym/DR-v0", budget=4000)`. The id chooses the
+    track, which supplies the tasks, the tools and the reward. This class keeps the agent's context
+    within a token budget, and holds its memory files. When the context is too large, the oldest
+    steps that are not pinned are dropped.
+
+    **Observation.** A dict with three keys.
+
+    - `messages` is the exact prompt, as a list of OpenAI chat messages.
+    - `memory` has `files`, which lists each file's `path`, `lines` and `tokens`, and `results`,
+      which gives the `op`, `ok` and `text` of each operation in this step.
+    - `budget` is an int64 array of the tokens used and the budget.
+
+    **Action.** A dict with three keys, any of which may be left out.
+
+    - `memory` is a list of operations, such as `{"op": "append", "path": "notes.md", "text":
+      "..."}`. They run first, in order. One that fails changes nothing, and its result says why.
+    - `task` is the command for the track. Without one, the world stands still for this step.
+    - `reply` is the model's raw output, which the context shows in place of the action.
+
+    **Reward.** The reward is the track's own, and a step with no command earns 0. The wrapper
+    `MemRMReward` adds a reward for keeping memory well.
+
+    **Episode end.** `info["end_reason"]` is None until the episode ends.
+
+    - The episode is terminated by one of the track's own endings, such as `solved`, or by
+      `model_refused`.
+    - It is truncated by `step_limit`, by `memory_step_limit`, or by a failure of infrastructure:
+      `sandbox_error`, `browser_error`, `model_error`, or an ending that starts with
+      `infrastructure_`. Leave those failures out of any score.
+
+    **Info.** A track may add keys of its own to these.
+
+    - `step` counts the steps, and `task_id` names the task.
+    - `difficulty` is the preset in force, on a track that generates its tasks.
+    - `task_reward` is the track's reward for this step, which no wrapper changes.
+    - `condensations` lists an `Event` for each change in this step that removed text.
+    - `end_reason` is described above.
 
     Args:
-        track: A `Track` class, or its "module:name".
-        budget: Tokens for the messages, the tool schemas and the reserve together.
-        memory_budget: Tokens for all memory files.
-        reserve: Tokens kept free for the reply. By default a 16th of the budget, up to 1024.
-        tokenizer: A Hub id, a folder, a tokenizer or a counting function. By default an estimate.
-        max_steps: The most steps with a task action. By default the track's.
-        max_memory_steps: The most steps without one. By default `max_steps`.
-        split: Which of the track's tasks are played.
-        render_mode: "ansi", "human", or "rgb_array" on a track with pictures.
-        keep_files: Whether the memory files outlast `reset`.
-        **options: Go to the track.
+        track: A `Track` class, or its "module:name". The id supplies it, and may also set other
+            defaults for the budgets and the step limits.
+        budget: The most tokens for the messages, the tool schemas and the reserve together.
+        memory_budget: The most tokens for all memory files together, including their paths.
+        reserve: Tokens kept free for the model's reply. The default is a 16th of the budget, up to
+            1024.
+        tokenizer: What counts tokens: a Hugging Face Hub id or a folder (extra `llm`), a loaded
+            tokenizer, or a function from a text to its count. The default is `estimate_tokens`.
+        max_steps: The most steps with a command. The default is the track's.
+        max_memory_steps: The most steps without a command. The default is `max_steps`.
+        split: Which of the track's tasks are played, such as "train" or "test".
+        render_mode: "ansi" for the prompt as text, "rgb_array" for a picture on a track that has
+            pictures, or "human" to print each step.
+        keep_files: Whether the memory files are kept from one episode to the next.
+        **options: The track's own arguments.
+
+    Attributes:
+        track: The `Track` that is being played.
     """
 
     metadata = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 1}
@@ -143,11 +179,12 @@ class MemoryEnv(gym.Env[Observation, Any]):
 
     @property
     def task_ids(self) -> list[str]:
+        """The ids of the tasks in this environment's split."""
         return list(self.track.task_ids)
 
     @property
     def tools(self) -> list[dict[str, Any]]:
-        """The track's tools, and `memory` unless a strategy manages it in this episode."""
+        """The tool schemas to send to a model, with `memory` unless a strategy manages memory."""
         tools = copy.deepcopy(list(self.track.tools))
         return [*tools, memory_tool()] if self.memory.strategy is None else tools
 
@@ -181,7 +218,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return self._episode.end_reason if self._episode else None
 
     def facts(self) -> Sequence[Fact]:
-        """What the track says is still needed. For analysis: it gives the answer away."""
+        """Return the declared facts that are still needed. Keep them from the policy."""
         return [with_tuples(fact) for fact in self.track.facts()]
 
     def visit(self, visitor: Callable[["MemoryEnv"], Any]) -> Any:
@@ -189,7 +226,7 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return visitor(self)
 
     def hooked(self, *hooks: Hooks) -> HookScope:
-        """Resets, steps and restores within this `with` block run under these hooks too."""
+        """Return a context manager within which resets, steps and restores use these hooks too."""
         return HookScope(self._hooks, hooks)
 
     def adopt(self, kept: Container[str] = LASTING) -> None:
@@ -209,6 +246,18 @@ class MemoryEnv(gym.Env[Observation, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:
+        """Start an episode, and return its first observation and info.
+
+        Args:
+            seed: Decides which task is drawn, and the world's seed.
+            options: `task_id` picks the task, and `world_seed` sets the track's own seed. On a
+                generated track, `difficulty` chooses a preset for this episode and later ones. It
+                changes the tasks, and leaves the budgets and the step limits as they are.
+
+        Raises:
+            ValueError: An option is unknown or wrong, or the instructions, the task, the tools and
+                the reserve leave under 160 tokens of the budget for a step.
+        """
         super().reset(seed=seed)
         self._episode, self.episode_state = None, {}
         self.adopt(kept=())
@@ -250,6 +299,15 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return self._episode
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
+        """Run the action's memory operations, and then its command.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` and the info.
+
+        Raises:
+            TypeError: A part of the action has the wrong type. Nothing has been run.
+            gymnasium.error.ResetNeeded: No episode is running.
+        """
         checked, episode, memory = checked_action(action), self._started(), self.memory
         if episode.end_reason:
             raise gym.error.ResetNeeded(
@@ -343,13 +401,14 @@ class MemoryEnv(gym.Env[Observation, Any]):
         return observation, info
 
     def render(self) -> Any:
-        """The track's picture, or else the prompt as text. `human` prints each step instead."""
+        """Return the track's picture, or else the prompt as text. Mode `human` returns None."""
         if self._has_pictures and self.render_mode in (None, "rgb_array"):
             self._started()
             return self.track.picture()
         return None if self.render_mode == "human" else transcript(self.memory.context.messages)
 
     def close(self) -> None:
+        """Release what the track holds, such as a sandbox or a browser."""
         self._episode = None
         self.track.close()
 

@@ -22,11 +22,11 @@ _PLUMBING = frozenset({"env", "_metadata", "_cached_spec", "_saved_kwargs", "_co
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One step of an environment: its world, memory, random state and every wrapper's state.
+    """The saved state of an environment at one step, as `snapshot` returns it.
 
-    `snapshot(env)` makes one. `restore(env, snap)` puts it, any number of times, into an
-    environment with the same arguments and wrappers, which need not have been reset. It is opaque,
-    and can be pickled for another process of the same release, but it is not a stored format.
+    It holds the world, the memory, the random state and every wrapper's state. Its contents are
+    private. You can pickle it for another process that runs the same release of MemGym, but a later
+    release may not be able to read it.
     """
 
     layers: Layers
@@ -34,7 +34,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class VectorSnapshot:
-    """Of a whole vector. `snap[n]` is the snapshot of its environment `n`."""
+    """The saved state of a vector. `snap[n]` is the `Snapshot` of its environment `n`."""
 
     envs: tuple[Snapshot, ...]
     layers: Layers  # the vector's own wrappers
@@ -87,7 +87,18 @@ def snapshot(env: Env) -> Snapshot: ...
 @overload
 def snapshot(env: Vector) -> VectorSnapshot: ...
 def snapshot(env: Env | Vector) -> Snapshot | VectorSnapshot:
-    """Save the world, the memory and every wrapper's state."""
+    """Save an episode at its current step, so that `restore` can go on from there.
+
+    Args:
+        env: An environment, or one of Gymnasium's sync or async vectors. Pass the outermost
+            wrapper, so that every wrapper's state is saved.
+
+    Returns:
+        A `Snapshot`, or for a vector a `VectorSnapshot`.
+
+    Raises:
+        TypeError: A wrapper's attributes cannot be copied, and it has no `save_state` method.
+    """
     layers = _layers(env)
     if isinstance(env, VectorEnv):
         return VectorSnapshot(tuple(visit_each(env, _snapshot_within)), _saved(layers[1:]))
@@ -98,9 +109,24 @@ def snapshot(env: Env | Vector) -> Snapshot | VectorSnapshot:
 def restore(
     env: Env | Vector, snap: Snapshot | VectorSnapshot | Sequence[Snapshot]
 ) -> tuple[Observation, Info]:
-    """Put this environment, or another made alike, where the snapshot was taken.
+    """Put an environment into the state that a snapshot holds.
 
-    A vector also takes one environment's snapshot for all of its own, or a list with one for each.
+    A snapshot can be restored any number of times.
+
+    Args:
+        env: The environment that was saved, or another with the same arguments and wrappers. It
+            need not have been reset.
+        snap: What `snapshot` returned. A vector also takes one `Snapshot` for all its environments,
+            or a list with one for each. In those two cases the vector's own wrappers start as they
+            do after a reset.
+
+    Returns:
+        The observation and the info of the saved step.
+
+    Raises:
+        ValueError: The environment's settings or wrappers differ from the snapshot's.
+        ReplayDiverged: A track or a strategy that is restored by replaying its steps behaved
+            differently this time.
     """
     if isinstance(env, VectorEnv):
         return _restore_vector(env, snap)

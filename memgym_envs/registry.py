@@ -71,7 +71,7 @@ def find_env(name: str) -> str:
 
 
 def env_ids() -> list[str]:
-    """Every id made with `register`."""
+    """Return the id of every track, including those that you added with `register`."""
     return list(ENTRIES)
 
 

@@ -16,7 +16,13 @@ from memgym_envs.memory_spaces.protocols import ReplayDiverged as ReplayDiverged
 
 
 class Outcome(NamedTuple):
-    """The world's answer to a command. An `end_reason` ends the episode."""
+    """The world's answer to a command, as `Track.act` returns it.
+
+    Attributes:
+        text: What the agent is shown.
+        reward: The reward for this step.
+        end_reason: The name of the ending, such as "solved", if the command ends the episode.
+    """
 
     text: str
     reward: float = 0.0
@@ -24,38 +30,58 @@ class Outcome(NamedTuple):
 
 
 class Track(ABC):
-    """A world of tasks, which `MemoryEnv` puts behind a budgeted context and memory files.
+    """The base class for a world of tasks. `MemoryEnv` adds the context and the memory files.
 
-    A subclass needs `task_ids`, `start` and `act`, and becomes an id through `register`. Commands
-    and answers are text. `act` gives the reward and names the ending, and raises an
-    `InfrastructureError` for a failure that the policy cannot have caused. All randomness must
-    come from the seed given to `start`, so that any step can be forked.
+    A subclass defines `task_ids`, `start` and `act`, and gets a Gymnasium id from `register`. All
+    other members are optional. Commands and answers are text. All randomness must come from the
+    seed given to `start`, so that any step can be forked.
 
     Args:
-        split: Which tasks `task_ids` lists. A subclass's further arguments come from `gym.make`,
-            and its constructor must start nothing.
+        split: Which tasks `task_ids` lists. A subclass's further arguments come from `gym.make`.
+            Its constructor must be cheap, and must not start any process.
+
+    Attributes:
+        instructions: The text that opens the system message.
+        tools: The tool schemas, which `function_tool` makes. With one tool of one argument, that
+            argument is the command. Otherwise the command is JSON with `name` and `arguments`.
+        talk_tool: The name of the tool that talks to a user, if there is one. A chat reply with no
+            tool call is then passed on as the command.
+        example: Something that the world might show, and a command that would follow it. It is
+            shown to a model that writes its actions as text.
+        max_steps: The step limit, unless `gym.make` or `register` gives one.
+        one_command_a_step: Whether a reply's further commands are refused, so that `max_steps`
+            counts commands.
+        difficulties: The names of a generated world's presets, with the easiest first.
+        difficulty: The preset in force.
+        summary_fields: The headings of a structured summary.
+        quit_commands: The commands that end an episode with no work done. The conformance checks
+            send each of them in turn.
+        runs_code: Whether a policy can make the world print any text that it likes. Shaping then
+            does not trust all of the world's output.
+        roles: The world's own models, such as a user or a judge, by role. Fetch one with
+            `model(role)` at each use, so that a run can cache, cap and count its calls.
+        scaffolds: The scaffold files that the names "plain" and "tuned" stand for on this track.
+        submission: The text that the agent handed in, where an outside grader needs it.
+        takes_transcripts: Whether the track takes the argument `transcripts`, which `memgym bench
+            --off-policy` needs.
     """
 
     instructions = "Solve the task."
-    # For a model that writes its actions as text: something that the world might show, and a
-    # command that would follow it.
     example: tuple[str, str] | None = None
-    difficulties: Sequence[str] = ()  # the presets of a generated world, the easiest first
-    difficulty: str | None = None  # the one in force
-    summary_fields: Sequence[str] = SUMMARY_FIELDS  # the headings of a structured summary
-    submission: str | None = None  # what was handed in, where an outside grader is to have it
-    takes_transcripts = False  # as its argument `transcripts`, for `bench --off-policy`
-    one_command_a_step = False  # where the step limit is part of the score
-    max_steps = 100  # unless `gym.make` or `register` gives a limit
-    runs_code = False  # so a policy can make the world print whatever it likes
-    # What ends an episode with no work done. The conformance suite sends them all in turn.
+    difficulties: Sequence[str] = ()
+    difficulty: str | None = None
+    summary_fields: Sequence[str] = SUMMARY_FIELDS
+    submission: str | None = None
+    takes_transcripts = False
+    one_command_a_step = False
+    max_steps = 100
+    runs_code = False
     quit_commands: Sequence[str] = ("submit", "done", "quit", "answer unknown")
     tools: Sequence[dict[str, Any]] = (
         function_tool("action", "Act on the task.", {"command": {"type": "string"}}, ["command"]),
     )
-    talk_tool: str | None = None  # the tool to which a chat reply with no call is passed
-    scaffolds: Mapping[str, str | Path] = {}  # the files that "plain" and "tuned" name
-    # The world's own models, such as a user or a judge. A run swaps in clients that it counts.
+    talk_tool: str | None = None
+    scaffolds: Mapping[str, str | Path] = {}
     roles: Mapping[str, Model | str | None] = {}
 
     def __init__(self, split: str) -> None:
@@ -64,7 +90,7 @@ class Track(ABC):
     @property
     @abstractmethod
     def task_ids(self) -> Sequence[str]:
-        """The tasks of the split."""
+        """The ids of the tasks in the split."""
 
     @abstractmethod
     def start(self, task_id: str, seed: int) -> str:
@@ -72,7 +98,12 @@ class Track(ABC):
 
     @abstractmethod
     def act(self, command: str) -> Outcome:
-        """Run a command, and grade the task if that ends it."""
+        """Run a command, and grade the task if the command ends it.
+
+        Raises:
+            InfrastructureError: Something failed that the policy cannot have broken. The episode
+                then ends without a score.
+        """
 
     def set_difficulty(self, name: str) -> None:
         """Choose the preset for `task_ids`, and for each `start` and `restore` from now on."""
@@ -83,7 +114,7 @@ class Track(ABC):
         self.difficulty = name.lower()
 
     def facts(self) -> Sequence[Fact]:
-        """What the agent has yet to need. Never shown to it."""
+        """Return the facts that the agent will still need. The agent is never shown them."""
         return ()
 
     @property
@@ -92,81 +123,88 @@ class Track(ABC):
         return type(self).facts is not Track.facts
 
     def task_contents(self) -> Any:
-        """Asked just after `start`: the whole task as plain data, later pages and answers included.
+        """Return the whole task as plain data, including its later pages and its answers.
 
-        Results and recordings keep its digest, so it must hold no path and no time.
+        It is called just after `start`. Results and recordings keep its digest, so it must hold no
+        path and no time.
         """
         return list(self.facts())
 
     def guess_score(self) -> float:
-        """The score that blind guesses earn on the running task, which a suite counts as 0."""
+        """Return the score that blind guesses earn on the running task. A suite counts it as 0."""
         return 0.0
 
     def shown_as(self, command: str) -> str:
-        """Asked just before `act`: what the context will show in place of the command."""
+        """Return what the context shows in place of a command. It is called just before `act`."""
         return command
 
     def off_record(self) -> OffRecord | None:
-        """Whether the latest outcome is a question that must leave no trace in memory.
+        """Say whether the latest outcome is a question that must leave no trace in memory.
 
-        Once a command answers it, memory is as it was before the question, and the next outcome
-        takes its place. A "remembering" question is put to memory, and a "blank" one to none.
+        Once a command answers such a question, memory goes back to how it was before the question.
+
+        Returns:
+            "remembering" if the agent answers with its memory, "blank" if it answers with an empty
+            memory, and None for an ordinary outcome.
         """
         return None
 
     def files(self) -> Mapping[str, str]:
-        """The memory files that the task just started comes with."""
+        """Return the memory files that the task starts with, as a text for each path."""
         return {}
 
     def info(self) -> Mapping[str, Any]:
-        """Plain data for each step's `info`, newly made. The keys should not come and go."""
+        """Return plain data to add to each step's `info`: a new dict, always with the same keys."""
         return {}
 
     def figures(self) -> Mapping[str, Any]:
-        """What `bench` reports of an episode that has ended, beside its score.
+        """Return the figures that `bench` reports of a finished episode, beside its score.
 
-        Numbers are averaged, and so are lists of them, place by place. None is left out of the
-        mean. Texts, such as a task revision, are counted.
+        Numbers are averaged over episodes, and so are lists of numbers, place by place. None is
+        left out of the mean. Texts are counted.
         """
         return {}
 
     def export(self, task_id: str, submission: str, system: str) -> Any:
-        """A `submission` as JSON data, for the file of predictions that `bench` writes.
+        """Return a `submission` as JSON data, for the file of predictions that `bench` writes.
 
-        `system` names the reasoner and the strategy. No episode is running.
+        `system` names the reasoner and the strategy. No episode is running when this is called.
         """
         return {"task_id": task_id, "system": system, "submission": submission}
 
     def grade_reference(self, task_id: str, fixed: bool) -> Outcome:
-        """For `memgym tasks check`: how the task ends with its own solution, or with no work."""
+        """Grade the task's own solution if `fixed`, and otherwise no work at all.
+
+        `memgym tasks check` expects the first to end as "solved", and the second not to.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no reference solutions.")
 
     def paraphrase(self, text: str, rng: random.Random) -> str | None:
-        """For labelling: one of the world's sentences in other words. None uses general rules."""
+        """Reword one of the world's sentences for `memgym rm label`. None uses general rules."""
         return None
 
     def diagnostics(self) -> Mapping[str, str]:
-        """For `memgym doctor`: what the track can use, each with its problem and fix, or ""."""
+        """For `memgym doctor`, map each thing that the track uses to a problem and fix, or ""."""
         return {}
 
     def picture(self) -> Any:
-        """The world as an RGB array, on a track that has pictures. It must change nothing."""
+        """Return the world as an RGB array, if the track has pictures. It must change nothing."""
         raise NotImplementedError(f"{type(self).__name__} has no pictures.")
 
     def model(self, role: str) -> Model | None:
-        """Who plays a role. One that was given by name is loaded at its first use."""
+        """Return the model that plays one of `roles`. A name is loaded at its first use."""
         if isinstance(given := self.roles.get(role), str):
             given = models.load(given)
             self.roles = {**self.roles, role: given}
         return given
 
     def snapshot(self) -> Any:
-        """A picklable copy of the world. Without this and `restore`, forks replay the commands."""
+        """Return a picklable copy of the world. Without one, a fork replays the commands."""
         return None
 
     def restore(self, task_id: str, seed: int, state: Any) -> None:
-        """Go on from a snapshot, which must stay usable afterwards."""
+        """Go on from what `snapshot` returned, which must stay usable afterwards."""
         raise NotImplementedError(f"{type(self).__name__} has snapshot() but no restore().")
 
     def close(self) -> None:  # noqa: B027
-        """Release everything. Called any number of times, also after a failed `start`."""
+        """Release everything. It may be called more than once, and after a failed `start`."""

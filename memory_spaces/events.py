@@ -17,17 +17,32 @@ EventKind = Literal["condense", "mask", "recall", "evict", "cut", "file"]
 
 
 class Event(TypedDict):
-    """An entry of `info["condensations"]`. A `file` event counts the files' tokens."""
+    """One change that removed text from memory, as a dict in `info["condensations"]`.
+
+    Attributes:
+        step: The step in which it happened.
+        cause: "policy", "strategy" or "overflow".
+        kind: "condense" or "mask" for those operations, "recall" when a recall was replaced,
+            "evict" when old steps overflowed, "cut" when the newest step was shortened, or "file"
+            when text in a file was overwritten or deleted.
+        forgotten: The indices of the messages that were removed or rewritten, as the messages stood
+            just before this event.
+        summary: The text that was put in their place, if any.
+        offset: The index at which the summary, or the gap, stands afterwards.
+        tokens_before: The tokens in the context beforehand, or in the files for a "file" event.
+        tokens_after: The same count afterwards.
+        tokens_removed: The tokens that went, before anything was put in their place.
+    """
 
     step: int
     cause: Cause
     kind: EventKind
-    forgotten: list[int]  # indices into the messages as they were just before this event
+    forgotten: list[int]
     summary: str
-    offset: int  # where the summary, or the gap, is afterwards
+    offset: int
     tokens_before: int
     tokens_after: int
-    tokens_removed: int  # before anything was put in their place
+    tokens_removed: int
 
 
 class State(NamedTuple):

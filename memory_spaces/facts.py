@@ -30,22 +30,35 @@ _KEPT_IN_REWORDING, _FEWEST_STEMS = 0.8, 3
 
 
 class Fact(NamedTuple):
-    """Something that the agent will need. A track declares it until it is needed no more.
+    """A piece of information that the agent will need, as `Track.facts` declares it.
 
-    Without a `value`, only a text that quotes its `evidence` holds it. With one, so does a note in
-    other words that gives the value to what the fact is `about`. A bare list, a swap or a denial
-    does not.
+    Without a `value`, a text holds the fact only if it quotes the `evidence`. With a `value`, a
+    note in other words holds it too, if the note gives that value to the fact's subject. A bare
+    list, a swap of two values or a denial does not hold it.
+
+    Attributes:
+        id: A name that is unique within the task.
+        evidence: Texts in the world's own words that state the fact. Any one of them is enough.
+        needed_for: What the fact is needed for, in a few words.
+        needed_at: The number of the task action that needs it, counting from 1, if that is fixed.
+        about: The names of its subject. Leave it empty where the value alone identifies the fact.
+        value: The ways to spell its value.
+        date: The year or the day's number that the world gave with it. A note that gives another is
+            wrong.
+        rivals: The other values that it could have, where those are few. A note that gives one of
+            them is false.
+        unrelated: Words which show that a clause is about another matter.
     """
 
     id: str
-    evidence: tuple[str, ...]  # the world's own words. Any one of these texts is enough
+    evidence: tuple[str, ...]
     needed_for: str
-    needed_at: int | None = None  # the number of the task action, where that is fixed
-    about: tuple[str, ...] = ()  # names of its subject. None where the value speaks for itself
-    value: tuple[str, ...] = ()  # its spellings
-    date: int = 0  # a note that gives another year or day is wrong
-    rivals: tuple[str, ...] = ()  # the other values that it could have, where those are few
-    unrelated: tuple[str, ...] = ()  # words which show that a clause is on another matter
+    needed_at: int | None = None
+    about: tuple[str, ...] = ()
+    value: tuple[str, ...] = ()
+    date: int = 0
+    rivals: tuple[str, ...] = ()
+    unrelated: tuple[str, ...] = ()
 
     @property
     def timeless(self) -> "Fact":
@@ -60,6 +73,7 @@ class Fact(NamedTuple):
         return _test_for(self.timeless).all_keywords()
 
     def visible_in(self, text: str) -> bool:
+        """Return whether the text holds this fact."""
         if not self.value:
             return any(evidence in text for evidence in self.evidence)
         return bool(_test_for(self.timeless).holder_in(text))

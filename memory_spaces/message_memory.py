@@ -73,13 +73,15 @@ class _Conversation(Memory):
 
 
 class MessageMemory(BaseMemoryManager):
-    """A strategy for an agent of your own: from OpenAI-style messages to those that fit a budget.
+    """Applies a strategy to a plain list of OpenAI chat messages, outside any environment.
 
-    Call it before each request, and send what it returns. Pass the whole history, or its last
-    answer with the new messages added. The system prompt may change, and any other change starts
-    it afresh. The opening and the user's latest request always stay. Messages that stay are the
-    very objects that came in. `changes` has the latest call's events, each with the memory before
-    and after it.
+    Call it with your agent's messages before each request, and send the messages that it returns.
+    Pass either the whole history, or its last answer with the new messages added. The system prompt
+    may change between calls, but any other change to earlier messages starts it afresh.
+
+    The opening messages and the user's latest request are always kept. The messages that are kept
+    are the same objects that you passed in. After a call, `changes` lists that call's events, each
+    with the memory before and after it.
 
     Args:
         strategy: A name such as "mask+summary", a class or an instance.
@@ -107,6 +109,7 @@ class MessageMemory(BaseMemoryManager):
         self.reset()
 
     def reset(self) -> None:
+        """Forget the conversation so far."""
         count = token_counter(self.tokenizer_name)
         self._memory = _Conversation(
             self.max_tokens,

@@ -145,10 +145,11 @@ def transcript(messages: list[Message]) -> str:
 
 
 def with_example_turns(messages: Sequence[Message]) -> list[Message]:
-    """The worked example that ends the system message, if one does, as turns before the task.
+    """Return the messages with their worked example as two chat turns before the task.
 
-    Small models copy earlier turns, and pass over descriptions. The observation has it in the
-    system message, so that the task is always `messages[1]`.
+    With text actions, the system message ends with a worked example, so that the task is always
+    `messages[1]`. Small models copy earlier turns better than they follow descriptions, so send
+    them what this returns. Messages with no example come back unchanged.
     """
     first = messages[0] if messages else {}
     text = as_text(first.get("content")) if first.get("role") == "system" else ""

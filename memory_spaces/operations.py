@@ -103,7 +103,14 @@ def arguments_of(operation: Operation) -> dict[str, Any]:
 def function_tool(
     name: str, description: str, properties: dict[str, Any], required: list[str]
 ) -> dict[str, Any]:
-    """A tool schema in OpenAI's format."""
+    """Return a tool schema in OpenAI's format, for `Track.tools`.
+
+    Args:
+        name: The name by which a model calls the tool.
+        description: What the model is told that the tool does.
+        properties: A JSON schema for each argument, by name.
+        required: The names of the arguments that every call must have.
+    """
     parameters = {"type": "object", "properties": properties, "required": required}
     function = {"name": name, "description": description, "parameters": parameters}
     return {"type": "function", "function": function}

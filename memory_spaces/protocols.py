@@ -57,36 +57,56 @@ class InfrastructureError(RuntimeError):
 
 
 class ReplayDiverged(RuntimeError):
-    """A track or a strategy that forks by replay did not answer as it had before."""
+    """A fork failed, because a track or a strategy behaved differently when it was replayed."""
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What a strategy sees, after the world has answered and before any overflow."""
+    """What a strategy sees at a step, after the world has answered and before any overflow.
+
+    The context is made of blocks, each of which is a step, a summary or a recall. A block has its
+    `kind`, the numbers of its `first` and `last` step, the texts of its `action` and `observation`,
+    its size in `tokens`, and whether it is `pinned` or `masked`.
+
+    Attributes:
+        task: The text of the task.
+        steps: The blocks of the earlier steps and summaries, with the oldest first.
+        newest: The block of this step, uncut. A strategy cannot change it, since the policy has yet
+            to see it.
+        recall: The block of the current recall, if there is one.
+        files: The memory files by path, each with its `text`, `lines` and `tokens`.
+        used: The tokens in the context.
+        limit: The context overflows if `used` is above this after the strategy's operations.
+        fixed: The part of `used` that no operation can free.
+        memory_budget: The most tokens that the files may hold.
+        count: The function that counts the tokens in a text.
+        off_record: Whether the newest step is a question that must leave no trace, so that all that
+            is done at this step will be undone.
+    """
 
     task: str
-    steps: Sequence[Block]  # earlier steps and summaries, oldest first
-    newest: Block  # uncut, and not to be condensed before the policy has seen it
+    steps: Sequence[Block]
+    newest: Block
     recall: Block | None
     files: Files
     used: int
-    limit: int  # overflow acts when `used` ends above this
-    fixed: int  # the part of `used` that no operation can free
+    limit: int
+    fixed: int
     memory_budget: int
     count: Count
     opening: Sequence[Message] = ()  # the instructions and the task
     fields: Sequence[str] = SUMMARY_FIELDS
     most_text: int = 0  # the tokens that one summary or recall may take
     preview: Callable[[Sequence[Operation]], "View"] | None = None
-    off_record: bool = False  # all that is done at this step will be undone
-    unrecorded: Sequence[int] = ()  # the earlier steps of that kind
+    off_record: bool = False
+    unrecorded: Sequence[int] = ()  # the earlier steps that were off the record
 
     def time(self, step: int) -> int:
         """The step's number, not counting those off the record, in which nothing ages."""
         return step - bisect_left(self.unrecorded, step)
 
     def after(self, operations: Sequence[Operation]) -> "View":
-        """The view as these operations would leave it. Nothing is changed."""
+        """Return the view as these operations would leave it. Nothing is changed."""
         return self.preview(operations) if self.preview else self
 
     @property
@@ -96,19 +116,22 @@ class View:
 
     @property
     def observation(self) -> str:
+        """The world's newest answer, uncut."""
         return self.newest.observation
 
 
 class Strategy(Protocol):
-    """A memory manager. Any class with these two methods is one.
+    """A method of managing memory. Any class with these two methods is a strategy.
 
-    `reset` is called as an episode starts. `manage` is called at each step, after the world has
-    answered and before any overflow, and returns the memory operations to run.
+    A strategy that keeps an index may also have `stored()`, which returns the index as text, and
+    `save_state()` and `load_state(state)`, which forks then use in place of a copy.
     """
 
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Forget everything. It is called when an episode starts."""
 
-    def manage(self, view: View) -> Sequence[Operation]: ...
+    def manage(self, view: View) -> Sequence[Operation]:
+        """Return the memory operations to run. It is called once at each step."""
 
 
 class Transition(NamedTuple):
@@ -123,7 +146,7 @@ class Transition(NamedTuple):
     before: State  # on the record, as the step began
 
 
-# Chooses the task action from the observation alone: a command, or an action dict.
 Reasoner = Callable[[Observation], str | Mapping[str, Any]]
+"""A function that chooses the task action from an observation: a command, or an action dict."""
 # Sees a change before it is made, and returns a reason to refuse it or "".
 GateHook = Callable[[Change], str]

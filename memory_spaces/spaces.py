@@ -69,7 +69,7 @@ class JsonSpace(spaces.Space[Any]):
 
 
 class AnyText(JsonSpace):
-    """Any string."""
+    """The Gymnasium space of all strings."""
 
     def _draw(self) -> str:
         return self._text()
@@ -79,7 +79,7 @@ class AnyText(JsonSpace):
 
 
 class Messages(JsonSpace):
-    """A list of OpenAI chat messages."""
+    """The Gymnasium space of lists of OpenAI chat messages."""
 
     def _draw(self) -> list[dict[str, str]]:
         roles = _ROLES[: 1 + self._number(3)]
@@ -124,7 +124,7 @@ class Records(JsonSpace):
 
 
 class Operations(JsonSpace):
-    """A list of memory operations, each with the arguments of its signature."""
+    """The Gymnasium space of lists of memory operations, each with the arguments that it takes."""
 
     def _draw(self) -> list[dict[str, Any]]:
         return [self._operation(self._pick(list(OPERATIONS))) for _ in range(self._number(4))]

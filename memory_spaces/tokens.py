@@ -60,7 +60,10 @@ def classify(text: str) -> bytes:
 
 
 def estimate_tokens(text: str) -> int:
-    """A linear model over counts of character classes. It needs no vocabulary."""
+    """Estimate the number of tokens in a text. Environments use this unless given a tokenizer.
+
+    It is a linear model over counts of character classes, so it needs no vocabulary.
+    """
     if not text:
         return 0
     classes = classify(text)

@@ -40,7 +40,11 @@ class SandboxError(InfrastructureError):
 
 
 class Wrecked(SandboxError, scored=True):
-    """It has broken in a way that the agent's commands or code could have caused."""
+    """The sandbox has broken in a way that the agent's commands or code could have caused.
+
+    The episode ends as `sandbox_wrecked`, and is scored. Taking a snapshot of such a sandbox raises
+    this error.
+    """
 
     end_reason = "sandbox_wrecked"
 

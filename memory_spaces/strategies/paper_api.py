@@ -23,17 +23,32 @@ from memgym_envs.memory_spaces.truncation import cut_text
 
 @dataclass
 class FilteredContext:
-    """What a `BaseMemoryManager` lets the agent see, as `content`, with any notes about it."""
+    """What a `BaseMemoryManager` lets the agent see.
+
+    Attributes:
+        content: The messages to show.
+        metadata: Any notes of your own about them.
+    """
 
     content: Any
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
 class BaseMemoryManager(ABC):
-    """Gets the whole history at each step, and returns what the agent may see of it.
+    """The base class for a memory manager in the MemGym paper's interface.
 
-    One that sets `rewrites_history` gets its own last answer with the new messages added, as
-    summarising middleware expects. Otherwise it would summarise the same messages at every step.
+    A subclass defines `manage_context`, and can then be used wherever a strategy can.
+
+    Args:
+        max_tokens: The most tokens that the returned context should take. When you pass the class
+            as a strategy, it is set from the environment's budget.
+        tokenizer_name: What `count_tokens` counts with, as the `tokenizer` of `MemoryEnv`.
+        config: Any settings of your own.
+
+    Attributes:
+        rewrites_history: By default the manager gets the whole history at each step. Set this to
+            get its own last answer with the new messages added, as summarising middleware expects.
+            Otherwise such middleware would summarise the same messages at every step.
     """
 
     rewrites_history = False
@@ -56,13 +71,19 @@ class BaseMemoryManager(ABC):
         current_observation: Any,
         metadata: dict[str, Any] | None = None,
     ) -> FilteredContext:
-        """`current_observation` is the newest message, which `original_context` lacks."""
+        """Return what the agent may see of its history.
+
+        Args:
+            original_context: The messages so far, without the newest.
+            current_observation: The newest message.
+            metadata: In an environment, a dict with the number of the `step`.
+        """
 
     def reset(self) -> None:  # noqa: B027
-        """Called before each episode."""
+        """Forget the last episode. It is called before each episode."""
 
     def count_tokens(self, content: Any) -> int:
-        """Of a text, a message, or a list of either."""
+        """Count the tokens in a text, a message, or a list of either."""
         if isinstance(content, list | tuple):
             return sum(map(self.count_tokens, content))
         count = token_counter(self.tokenizer_name)

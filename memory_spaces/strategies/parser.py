@@ -140,9 +140,17 @@ def _module_of(maker: Any) -> str:
 
 
 def make_strategy(strategy: Any, *, model: Model | None = None, embedder: Any = None) -> Strategy:
-    """A strategy from a name, a class or an instance, which may be a `BaseMemoryManager`'s.
+    """Make a strategy from its name, its class or an instance.
 
-    `model` and `embedder` go to every class that has an argument of that name.
+    Args:
+        strategy: A name such as "summary", "window(steps=4)+bm25" or "module:Class", or a class or
+            an instance of a `Strategy` or a `BaseMemoryManager`.
+        model: The writer. It is passed to every class that has an argument `model`.
+        embedder: It is passed to every class that has an argument `embedder`.
+
+    Raises:
+        ValueError: The name is unknown, or is one that only `compare` takes, such as "full".
+        TypeError: The arguments do not fit the class, or the object is not a strategy.
     """
     made = strategy
     positional: list[Any] = []

@@ -16,7 +16,11 @@ class _Overflow(ContextOverflowError, ContextOverflow):
 
 
 class LangChainModel(BaseChatModel):
-    """`LangChainModel(model=model)` writes text for LangChain. It calls no tools."""
+    """A MemGym model as a LangChain chat model, made with `LangChainModel(model=model)`.
+
+    Use it in a strategy of your own, so that LangChain's requests are counted, cached and capped
+    with the rest of the run. It writes text only, and calls no tools.
+    """
 
     model: Any
     requests: int = 0
