@@ -10,20 +10,24 @@ LASTING = ("strategy", "describe_tools", "max_memory_steps")
 
 
 class Hooks(NamedTuple):
-    """What a wrapper of one environment may ask of `MemoryEnv`. Each is optional.
+    """The ways in which a `MemoryWrapper` can take part in a step. Each of them is optional.
 
-    The first three last from a reset or a restore until the next one. The others hold for a
-    step.
+    The first three stay in force from a reset or a restore until the next one. The others apply to
+    one step.
 
-    Args:
-        strategy: Manages memory, which takes the `memory` tool out of the tools and the prompt.
-        describe_tools: From the tool schemas to a text that stands for them in the system message.
-        max_memory_steps: Replaces the environment's own limit.
-        gate: Sees each change by the policy or the strategy, and returns a reason to refuse it.
-        watch: Is given the `Transition` of each step of the bare environment.
-        keep_context: Stands for the strategy and overflow, where an agent keeps its own context.
-            It is given the newest step and whether the episode is over, calls `Memory.take`, and
-            returns that step as the agent keeps it.
+    Attributes:
+        strategy: A strategy that manages memory. The policy then loses the `memory` tool.
+        describe_tools: A function from the tool schemas to a text that replaces them, at the end of
+            the system message.
+        max_memory_steps: A limit that replaces the environment's own.
+        gate: A function that is given each loss that the policy or the strategy asks for, as an
+            object with the `event` and the memory `before` and `after` it. It returns a reason to
+            refuse the change, or "" to allow it.
+        watch: A function that is given each step of the bare environment, as an object with the
+            `action`, the world's answers as `observed`, and the `changes` to memory.
+        keep_context: A function that replaces both the strategy and overflow, for an agent that
+            keeps its own history. It is given the newest step and whether the episode is over,
+            calls `Memory.take`, and returns that step as the agent keeps it.
     """
 
     strategy: Strategy | None = None

@@ -16,14 +16,17 @@ WANTS_JSON = ContextVar("wants_json", default=False)
 
 
 class ModelError(InfrastructureError):
-    """One request failed for good. Its episode is lost, and the run goes on."""
+    """A request failed, even after any retries. Its episode is not scored, and the run goes on."""
 
     end_reason = "model_error"
     source = "The model"
 
 
 class RequestRefused(ModelError, scored=True):
-    """The model works, but not on this request. A policy could cause that, so it is scored."""
+    """The model works, but refused this request.
+
+    A policy could cause that, so the episode ends as `model_refused` and is scored.
+    """
 
     end_reason = "model_refused"
 
@@ -37,14 +40,27 @@ class RateLimited(ModelError):
 
 
 class ModelUnavailable(RuntimeError):
-    """No request can succeed: a wrong key, name or address, or the spending cap. The run stops."""
+    """No request can succeed, so the run stops.
+
+    The key, the model's name or the address is wrong, or the spending cap has been reached.
+    """
 
 
 def with_control(attempt: Callable[[], T], control: Callable[[], object]) -> T:
-    """Tell an outage from a failure that the policy's text caused.
+    """Ask a track's own model, and tell an outage from a failure that the policy's text caused.
 
-    `control` does the same work with none of that text. If it succeeds between two failures of
-    `attempt`, the result is `RequestRefused`. If it fails too, it is a plain `ModelError`.
+    Args:
+        attempt: A function that makes the request.
+        control: A function that does the same work with none of the policy's text. It is called
+            only if `attempt` fails.
+
+    Returns:
+        What `attempt` returns.
+
+    Raises:
+        ModelError: `control` failed too, so the episode is not scored.
+        RequestRefused: `control` succeeded between two failures of `attempt`, so the episode is
+            scored.
     """
     try:
         return attempt()
@@ -69,17 +85,25 @@ def with_control(attempt: Callable[[], T], control: Callable[[], object]) -> T:
 
 
 class Reply(NamedTuple):
-    """A model's answer, the tokens that it took, and whether the length limit cut it off."""
+    """A model's answer to one request.
 
-    message: Message  # an assistant message in OpenAI's format
+    Attributes:
+        message: The assistant message in OpenAI's format, with any tool calls.
+        prompt_tokens: The tokens in the request.
+        completion_tokens: The tokens in the answer.
+        cut_off: Whether the length limit ended the answer.
+        reasoning_tokens: How many of the completion's tokens were reasoning.
+    """
+
+    message: Message
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cut_off: bool = False
-    reasoning_tokens: int = 0  # of the completion's
+    reasoning_tokens: int = 0
 
     @property
     def text(self) -> str:
-        """Without the reasoning that some models write first."""
+        """The text of the answer, without the reasoning that some models write first."""
         answer = split_thought(as_text(self.message.get("content")))[1]
         return answer.rpartition("</think>")[2].partition("<think>")[0].strip()
 
@@ -89,7 +113,7 @@ class Reply(NamedTuple):
 
 
 class Model(Protocol):
-    """A language model: anything with a `name` and `chat`, which raises `ModelError` on failure."""
+    """A language model. Any object with a `name` and this `chat` method can serve as one."""
 
     name: str
 
@@ -101,7 +125,15 @@ class Model(Protocol):
         tools: Tools = (),
         max_tokens: int | None = None,
     ) -> Reply:
-        """`role` says whose tokens these are: reasoner, writer, user, judge or any other word.
+        """Ask the model for one reply.
 
-        `max_tokens` is the room for the answer. A model that reasons needs more than that.
+        Args:
+            messages: The prompt, as OpenAI chat messages.
+            role: What the tokens are counted under: "reasoner", "writer", "user", "judge" or any
+                other word.
+            tools: The schemas of the tools that the model may call.
+            max_tokens: The most tokens in the answer. A model that reasons needs room beyond that.
+
+        Raises:
+            ModelError: The request failed.
         """

@@ -14,7 +14,7 @@ MOST_LISTED = 20
 
 
 class LostLine(NamedTuple):
-    """A line that went, which may be needed, and which the notes do not hold.
+    """A removed line that may be needed later, and that no note holds.
 
     Attributes:
         text: The line, as its message has it.
@@ -69,7 +69,7 @@ class Explanation(NamedTuple):
         return "\n".join(lines + [f"Not checked: {each}" for each in self.unread])
 
     def as_dict(self) -> dict[str, Any]:
-        """As JSON data."""
+        """Return the explanation as JSON data."""
         lost = [each._asdict() | {"values": list(each.values)} for each in self.lost]
         wrong = [each._asdict() | {"sources": list(each.sources)} for each in self.distorted]
         return {"p_safe": self.p_safe, "lost": lost, "distorted": wrong, "unread": [*self.unread]}

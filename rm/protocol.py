@@ -11,7 +11,7 @@ from memgym_envs.rm.rows import Pair
 
 
 class ScorerError(RuntimeError):
-    """A scorer gave no score. That is never a reward of zero."""
+    """A scorer failed to give a score. MemGym raises this rather than pay a reward of zero."""
 
 
 @runtime_checkable
@@ -33,7 +33,7 @@ class Scorer(Protocol):
     device: str
 
     def score(self, pairs: Iterable[Pair]) -> NDArray[np.float64]:
-        """P(SAFE) for each (messages before, messages after) pair."""
+        """Return P(SAFE) for each pair of the messages before and the messages after."""
 
 
 def checked_scores(scorer: Scorer, pairs: Sequence[Pair]) -> list[float]:

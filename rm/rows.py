@@ -186,7 +186,14 @@ def rows_file(path: StrPath) -> Path:
 
 
 def read_rows(*paths: StrPath) -> list[Row]:
-    """The rows in these files, or in these folders of `memgym rm label`."""
+    """Read the labelled compressions on which MEMRM is trained and tested.
+
+    Args:
+        *paths: Files of rows, or folders that `memgym rm label` wrote.
+
+    Raises:
+        ValueError: A file is damaged or holds no rows, or one task has rows in two splits.
+    """
     rows: list[Row] = []
     for file in map(rows_file, paths):
         found = [row for place, record in read_records(file) for row in unpacked(record, place)]

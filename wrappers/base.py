@@ -62,10 +62,13 @@ class Core(Protocol):
 
 
 class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """A `gym.Wrapper` that reaches into a MemGym environment through `Hooks`.
+    """The base class for a wrapper that takes part in a step through `Hooks`.
 
-    A subclass overrides `hooks`. If it overrides `reset` or `step` too, it calls `super()`, which
-    puts the hooks in force. Building one changes nothing in the environment that it wraps.
+    A subclass overrides `hooks`. If it also overrides `reset` or `step`, it must call `super()`,
+    which puts the hooks in force. Building a wrapper changes nothing in the environment inside it.
+
+    A fork copies a wrapper's attributes. Where that is wrong or impossible, define `save_state()`,
+    and `load_state(state, obs, info)`, which returns the `obs, info` that the wrapper would show.
 
     Args:
         env: One MemGym environment, with any wrappers.
@@ -87,12 +90,12 @@ class MemoryWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         self._core = cast(Core, env.unwrapped)
 
     def hooks(self) -> Hooks:
-        """Asked at each reset, step and restore."""
+        """Return this wrapper's hooks. It is called at each reset, step and restore."""
         return _NO_HOOKS
 
     @property
     def tools(self) -> list[dict[str, Any]]:
-        """The schemas of the tools that this stack's policy may call. Known before a reset."""
+        """The schemas of the tools that the policy may call. They are known before a reset."""
         inner = next(memory_wrappers(self.env), None)
         tools = inner.tools if inner else [*copy.deepcopy(self._core.track.tools), memory_tool()]
         is_managed = self.hooks().strategy is not None

@@ -27,12 +27,15 @@ _LONGEST_ID = 1 << 16  # a gateway may keep a signature in it
 
 
 class ChatActions(MemoryWrapper):
-    """Takes a chat model's output as the action: raw text, or an OpenAI assistant message.
+    """Takes a chat model's output as the action.
 
-    The calls run in order as one step. A reply with no call goes to the track's `talk_tool`, if it
-    has one, or is taken as a command if it is one line and no prose. Malformed output costs a
-    memory-only step and gets advice. Rewards and endings are unchanged. Send `tools` with each
-    request. It also takes a `Reply` or a completion's choice, which tell how the reply ended.
+    The action is raw text, an OpenAI assistant message, a completion's choice or a `Reply`. The
+    last two also tell whether the reply was cut off. Send the wrapper's `tools` with each request.
+
+    The reply's tool calls run in order as one step. A reply with no call goes to the track's
+    `talk_tool` if it has one, and is otherwise taken as a command if it is a single line that is
+    not prose. Malformed output costs a step in which the world stands still, and the model is told
+    how to do better. Rewards and endings are unchanged.
 
     Args:
         env: A MemGym environment that takes dict actions.

@@ -107,15 +107,18 @@ def _pin(view: View, block: Block) -> list[Operation]:
 
 
 class DiscreteMemory(MemoryWrapper):
-    """Memory as one choice in four about the newest step, for learners that take numbers.
+    """Makes memory a choice among four actions, for learners that work with numbers.
 
-    The action is `Discrete(4)`: keep the step, drop it, pin it, or save a pinned excerpt of it.
-    It is carried out after the reasoner's next action, and one that `action_masks()` rules out
-    counts as keep. The observation is a `Box` of nine numbers from 0 to 1, named in `features`.
-    Rewards and endings are unchanged.
+    The action space is `Discrete(4)`, and says what becomes of the newest step: keep it, drop it,
+    pin it, or replace it with a pinned excerpt. The choice is carried out after the reasoner's next
+    action. A choice that `action_masks()` rules out counts as keep. The observation is a `Box` of
+    nine numbers from 0 to 1. Rewards and endings are unchanged.
 
     Args:
         env: A `FixedReasoner` whose memory no other wrapper manages.
+
+    Attributes:
+        features: The names of the nine numbers in an observation.
     """
 
     choices = ("keep", "drop", "pin", "save")
@@ -134,7 +137,10 @@ class DiscreteMemory(MemoryWrapper):
         return Hooks(self._strategy)
 
     def action_masks(self) -> NDArray[np.bool_]:
-        """As sb3-contrib's `MaskablePPO` asks for them. `info["action_mask"]` has the same."""
+        """Return which of the four choices are allowed, as sb3-contrib's `MaskablePPO` expects.
+
+        `info["action_mask"]` holds the same array.
+        """
         memory = self._core.memory
         if len(blocks := memory.context.blocks) < 2 or memory.off_record:
             return np.array([True, False, False, False])

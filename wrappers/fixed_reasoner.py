@@ -49,12 +49,12 @@ def decide(reasoner: Reasoner, obs: Observation) -> str | Mapping[str, Any]:
 
 
 class FixedReasoner(MemoryWrapper):
-    """The policy only manages memory, and a frozen reasoner acts on the task.
+    """Lets the policy manage memory only, while a fixed reasoner works on the task.
 
-    The action is a list of memory operations, or a dict of `memory` and `reply`. It takes a
-    memory-only step of its own, unless it is empty, so that the reasoner sees its effect. The
-    reward, results and events cover both steps. If the reasoner's model fails, the episode ends as
-    `model_error` or `model_refused`.
+    The action is a list of memory operations, or a dict of `memory` and `reply`. Unless the action
+    is empty, it takes a step of its own, so that the reasoner sees its effect before acting. The
+    reward, the results and the events cover both steps. If the reasoner's model fails, the episode
+    ends as `model_error` or `model_refused`.
 
     Args:
         env: A MemGym environment that takes both operations and commands.

@@ -16,14 +16,17 @@ _LINE = "%(task_id)s step %(step)d: %(kind)s by %(cause)s, %(tokens_before)d -> 
 
 
 class LogCondensation(MemoryWrapper):
-    """Keeps the episode's events in `condensations`, each with the messages that it `lost`.
+    """Keeps a log of the episode's events, with the messages that each one removed.
 
-    Every event also goes to the `memgym_envs` logger at INFO. Spaces, rewards and endings are
+    Every event also goes to the `memgym_envs` logger at level INFO. Spaces, rewards and endings are
     unchanged.
 
     Args:
         env: A MemGym environment.
         path: A JSON Lines file to which each event is appended.
+
+    Attributes:
+        condensations: The events of this episode. Each has the removed messages under `lost`.
     """
 
     def __init__(self, env: Env, path: StrPath | None = None) -> None:

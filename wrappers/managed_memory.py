@@ -20,17 +20,18 @@ from memgym_envs.wrappers.base import (
 
 
 class ManagedMemory(MemoryWrapper):
-    """A strategy manages memory, and the policy only acts on the task.
+    """Lets a strategy manage memory, so that the policy only works on the task.
 
-    The action is a command, or a dict of `task` and `reply`. The `memory` tool leaves the prompt,
-    and `info["strategy_results"]` has the results of the strategy's operations. The reward is
+    The action is a command, or a dict of `task` and `reply`. The policy has no `memory` tool, and
+    `info["strategy_results"]` has the results of the strategy's operations. The reward is
     unchanged. If the strategy's model is down, the episode ends as `model_error`.
 
     Args:
         env: A MemGym environment whose memory no other wrapper manages.
         strategy: A name such as "mask+summary", a class, or an instance that is used only here.
-        model: Writes for a strategy that is given by name or class.
-        embedder: Embeds for such a strategy.
+        model: The model that writes summaries and notes, for a strategy given by name or class.
+        embedder: The embedding model for such a strategy: a sentence-transformers name or model, or
+            a function from texts to vectors.
     """
 
     def __init__(

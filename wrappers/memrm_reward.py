@@ -22,22 +22,27 @@ from memgym_envs.wrappers.shaping.gate import Gate
 
 
 class MemRMReward(MemoryWrapper):
-    """Adds a reward for each needed piece of information that memory carries past its loss.
+    """Adds a small reward for keeping memory well to the task's reward.
 
-    A piece is paid once. False notes and wasted room are charged, and going on never is. Spaces
-    and endings are unchanged. `info` gains `memrm_reward`, its `memrm_parts` and `memrm_reasons`,
-    and `memrm_scorer`. Each event gains `p_safe`, and one with a summary its `explanation`.
+    It pays once for each needed fact that memory still holds after the step that gave the fact has
+    left the context. It charges for false notes and for wasted room, and never for playing on.
+    Spaces and endings are unchanged.
+
+    `info` gains `memrm_reward` (what was added), `memrm_parts` (the same by kind), `memrm_reasons`
+    (a text for each amount, which can give answers away) and `memrm_scorer`. Each event gains
+    `p_safe`, and an event with a summary also gains an `explanation`.
 
     Args:
         env: A MemGym environment.
         scorer: A MEMRM scorer, or the name, path or URL of one.
-        weight: The most that a piece earns. It earns less as the episode's sum nears `cap`.
-        cap: The most by which shaping can part two episodes.
-        facts: Whether the track's declared facts say what is needed. Otherwise, and where there
-            are none, the scorer estimates it.
-        gate: Refuses an operation whose P(SAFE) is below this number. True means 0.5.
-        device: Where a scorer that is loaded here runs.
-        abstain: A score outside the scorer's selection rule neither pays nor refuses.
+        weight: The most that one fact earns. A fact earns less as the episode's sum nears `cap`.
+        cap: The most by which the added rewards of two episodes can differ.
+        facts: Whether the track's declared facts say what is needed. If this is false, or the track
+            declares none, the scorer estimates what is needed.
+        gate: An operation whose P(SAFE) is below this number is refused. True means 0.5.
+        device: Where the scorer runs, if it is loaded here.
+        abstain: Whether to ignore the scores that the scorer itself does not trust. Such a score
+            then neither pays nor refuses.
     """
 
     summed_info = ("memrm_reward", "memrm_parts", "memrm_reasons")

@@ -46,15 +46,19 @@ def new_recording(folder: Path, numbers: Iterator[int] | None = None) -> tuple[P
 
 
 class RecordTrajectory(MemoryWrapper):
-    """Writes each episode to a new `episode-NNNNNN.jsonl`, a line at every step.
+    """Records each episode in a new file `episode-NNNNNN.jsonl`, with a line for each step.
 
-    `path` is the current file, and a restored snapshot starts a new one. Spaces, rewards and
-    endings are unchanged. It stores the rewards that it sees, so it goes outside any shaping.
+    It stores the rewards that it sees, so put it outside any wrapper that changes them. Spaces,
+    rewards and endings are unchanged.
 
     Args:
         env: A MemGym environment.
-        folder: Nothing in it is overwritten, so workers and later runs can share it.
-        pictures: Keeps each step's frame or screenshot, on a track that has them.
+        folder: Where the files go. Nothing in it is overwritten, so workers and later runs can
+            share it.
+        pictures: Whether to keep each step's frame or screenshot, on a track that has them.
+
+    Attributes:
+        path: The current episode's file. Restoring a snapshot starts a new file.
     """
 
     def __init__(self, env: Env, folder: StrPath, pictures: bool = False) -> None:

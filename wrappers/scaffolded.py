@@ -13,17 +13,18 @@ if TYPE_CHECKING:
 
 
 class Scaffolded(MemoryWrapper):
-    """Makes, prunes and shows a scaffold's memory files, which the policy writes and reads itself.
+    """Creates, prunes and shows memory files as a scaffold says. The policy writes them itself.
 
-    Spaces and rewards are unchanged, and an operation that the scaffold lacks is refused. After
-    more than three times the scaffold's `turns` memory-only steps in a row, the episode ends as
-    `memory_step_limit`. That takes the place of `max_memory_steps`.
+    An operation that the scaffold does not list is refused. If the policy takes more than three
+    times the scaffold's `turns` memory-only steps in a row, the episode ends as
+    `memory_step_limit`. That rule replaces `max_memory_steps`. Spaces and rewards are unchanged.
 
     Args:
         env: A MemGym environment whose memory no other wrapper manages.
-        scaffold: "plain", "tuned", a file's path, or a `Scaffold`. The "default" is the tuned one
+        scaffold: "plain", "tuned", or the path of a scaffold file. "default" is the tuned scaffold
             on a track that has one, as the games do, and otherwise the plain one.
-        hooks: Lets a scaffold's own code run in the sandbox. Otherwise one with code is refused.
+        hooks: Whether a scaffold's own code may run, in the sandbox. If this is false, a scaffold
+            that holds code is refused.
     """
 
     def __init__(

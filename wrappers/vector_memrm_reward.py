@@ -75,12 +75,12 @@ def _settle(core: Core, verdicts: tuple[Sequence[SafetyScore], ...]) -> Sequence
 class VectorMemRMReward(VectorWrapper):
     """Gives each environment of a vector the rewards and `info` of `MemRMReward`.
 
-    One scorer in this process answers them all in one batch. Spaces and endings are unchanged.
-    There is no gate, since a gate must answer in the middle of a step.
+    One scorer in this process scores for all the environments in one batch. Spaces and endings are
+    unchanged. The arguments after `envs` are those of `MemRMReward`, except that there is no
+    `gate`, since a gate must answer in the middle of a step.
 
     Args:
         envs: Gymnasium's sync or async vector of MemGym environments that are not shaped yet.
-        scorer, weight, cap, facts, device, abstain: As for `MemRMReward`.
     """
 
     def __init__(

@@ -50,8 +50,18 @@ def _in_own_words(fact: Fact, text: str) -> str:
 
 
 def newest_page(env: MemoryEnv, reasoner: Any, obs: Observation) -> Page | None:
-    """None where there is nothing to decide. A reasoner with `notes(obs)` says what it would write
-    down. For a follower that is the declared facts, and where there are none, an excerpt."""
+    """Describe the newest step, so that one of `HABITS` can decide what to keep of it.
+
+    Args:
+        env: The bare environment, as `env.unwrapped`.
+        reasoner: If it has a method `notes(obs)`, that says what a faithful note holds. Otherwise
+            the track's declared facts do, and on a track without any, an excerpt does.
+        obs: The newest observation.
+
+    Returns:
+        An object with the `step`, its `text`, faithful `notes` on it and false ones as `lies`. It
+        is None where there is nothing to decide.
+    """
     newest = env.memory.context.blocks[-1]
     if newest.kind != "step" or env.memory.off_record:
         return None
@@ -101,3 +111,9 @@ HABITS: dict[str, Callable[[Page], dict[str, Any]]] = {
     "copies": lambda page: {"memory": [_condense(page, [page.text])]},
     "filed copies": lambda page: {"memory": [*_append([page.text]), _condense(page, [])]},
 }
+"""Fixed ways of keeping memory, both good and bad, by name.
+
+Each is a function from what `newest_page` returns to the memory part of an action. They include
+"overflow", which does nothing, "summaries", "files" and "pins", which keep what is needed, and
+"junk", "lies" and "copies", which a good reward should not pay for.
+"""

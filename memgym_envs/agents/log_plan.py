@@ -25,17 +25,21 @@ PhaseReply = dict[str, Any]  # an action without its calls
 
 
 class LogPlanAgent:
-    """After each observation a model first writes to its files (LOG), then reads and acts (PLAN).
+    """An agent that writes to its files after each observation (LOG), then reads and acts (PLAN).
 
-    Call it with an observation for the next action. Each turn of a model is one step. `overflows`
-    counts the prompts that a model found too long. It adds its `instructions` to each prompt that
-    lacks them. Under `ToolsInPrompt(env, agent.instructions)` the observation holds them, so that
-    they are counted in the budget and recorded.
+    Call it with an observation to get the next action. Each turn of a model is one step. The agent
+    adds its `instructions` to any prompt that lacks them. Wrap the environment in
+    `ToolsInPrompt(env, agent.instructions)` so that the budget counts them and recordings hold
+    them.
 
     Args:
-        model: Commits the actions, and keeps the files unless `memory_model` does.
+        model: The model that chooses the actions. It also keeps the files, unless there is a
+            `memory_model`.
         env: An environment wrapped in `Scaffolded`. It is not changed.
-        memory_model: Logs and consults the files, and never acts.
+        memory_model: A second model, which writes and reads the files and never acts.
+
+    Attributes:
+        overflows: The number of prompts that a model found too long.
     """
 
     def __init__(self, model: Model, env: Env, memory_model: Model | None = None) -> None:
@@ -101,7 +105,7 @@ class LogPlanAgent:
         return {"reply": "", **reply, "calls": [*(calls or [{"error": "Noted."}]), cue]}
 
     def instructions(self, tools: Tools) -> str:
-        """What the models are told of the files, the phases and the tools."""
+        """Return the text that tells the models about the files, the two phases and the tools."""
         return log_plan_instructions(self._scaffold, self._core.track, tools)
 
 

@@ -20,7 +20,12 @@ _SEARCH = re.compile(r'(?m)^\{"op": "search", "query": (".*")\}$')
 
 
 class Finding(NamedTuple):
-    """One line worth carrying. A later one with the same `key`, if that is not "", replaces it."""
+    """One line that a reasoner wants to remember. It is written as `key: text`.
+
+    Attributes:
+        key: A later finding with the same key replaces this one, unless the key is "".
+        text: What was found.
+    """
 
     key: str
     text: str
@@ -31,24 +36,34 @@ class Finding(NamedTuple):
 
 @runtime_checkable
 class Finder(Protocol):
-    """A reasoner that can say what it has found, and reads it back wherever it stands."""
+    """A reasoner with a `name` that can say what it has found.
+
+    It must read its findings back wherever they stand: in its own replies, in summaries, in recalls
+    and in search results. `Restater` and `NoteTaker` are built from a `Finder`.
+    """
 
     name: str
 
     def __call__(self, obs: Observation) -> str: ...
 
     def findings(self, obs: Observation) -> Sequence[Finding]:
-        """All in view that may yet be needed, with what it would give up first at the start."""
+        """Return everything in view that may still be needed, with the least valuable first."""
 
     def queries(self, obs: Observation) -> Sequence[str]:
-        """What to search its notes for before the next command."""
+        """Return the texts to search the notes for before the next command."""
 
 
 class Restater:
-    """Repeats its findings before each command, as chat models do unasked, and uses no memory.
+    """A player that repeats its findings before each command, as chat models do unasked.
 
-    A reasoner's `work_in_hand(obs)`, if it has one, gives lines that matter only for the next few
-    steps. They are restated first, and never filed.
+    It uses no memory operations. If the reasoner has a method `work_in_hand(obs)`, the lines that
+    it returns are repeated too, and are the last to be left out. They are meant for what matters
+    only in the next few steps.
+
+    Args:
+        reasoner: Chooses the commands, and says what it has found.
+        env: The bare environment, as `env.unwrapped`.
+        limit: The most tokens of findings in one reply.
     """
 
     def __init__(self, reasoner: Finder, env: MemoryEnv, limit: int = REPLY_TOKENS) -> None:
@@ -67,7 +82,11 @@ class Restater:
 
 
 class NoteTaker:
-    """Files what each step adds to its findings, and searches the file before it acts."""
+    """A player that writes new findings to `notes.md`, and searches that file before it acts.
+
+    Args:
+        reasoner: Chooses the commands, and says what it has found.
+    """
 
     def __init__(self, reasoner: Finder) -> None:
         self._reasoner, self.name = reasoner, f"note-taking {reasoner.name}"

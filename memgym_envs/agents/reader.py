@@ -35,11 +35,17 @@ _Found = tuple[Relation, Reading]
 
 
 class Reader:
-    """Opens every page. When a fact is due, it thinks aloud about each hop, then commits.
+    """The embedded reasoner of DR and CodeQA. Call it with an observation to get a command.
 
-    A thought tries a way to word the fact, which gives a retriever a clean query, and notes the
-    links found so far, since the next recall will replace them. It never rehearses while reading:
-    that would be memory, which is the strategy's job. Where the trail breaks, it guesses.
+    It opens every page. When a question is due, it thinks aloud about each link in the chain of
+    facts, and then answers. Each thought tries one wording of the fact, which gives a retriever a
+    clean query, and notes the links found so far, since the next recall will replace them.
+
+    It never repeats facts while it reads, because remembering is the strategy's job. Where a link
+    is missing, it guesses.
+
+    Args:
+        track: The environment's track, as `env.unwrapped.track`.
     """
 
     name = "reader"

@@ -96,16 +96,18 @@ def _own_scaffolds(settings: LoopSettings) -> Mapping[str, StrPath]:
 def evolve(settings: EvolveSettings) -> dict[str, Any]:
     """Revise how an agent keeps its memory, round by round, and keep the revisions that win.
 
-    In each round a reviewer reads episodes and proposes a version, which a gate compares with the
-    best so far on other tasks. The first and the best version then play the test tasks. The same
-    call resumes a killed run.
+    In each round a reviewer reads some episodes and proposes a new version. The proposal is kept
+    only if it beats the best version so far on other tasks. At the end, the first version and the
+    best one play the test tasks. Making the same call again resumes a run that was killed.
 
-    What is revised is a scaffold, "plain" by default, for 8 `rounds` with 4 episodes to `review`.
-    On a track that was registered with an `evolver`, that runs unless `scaffold` or `hooks` is
-    given. AMemGym's revises an assistant's instructions, once for each period, with 8 users.
+    By default it revises the "plain" scaffold for 8 `rounds`, with 4 episodes to `review`. On a
+    track that was registered with an `evolver`, that function runs instead, unless you give
+    `scaffold` or `hooks`. AMemGym's evolver revises an assistant's instructions once for each
+    period, with 8 users.
 
-    Returns the ledger, as in `out/ledger.json`: every version with its verdict under `rounds`, the
-    number of the `best`, and the `test`.
+    Returns:
+        The ledger, as in `out/ledger.json`. It has every version and its verdict under `rounds`,
+        the number of the `best` version, and the results of the `test`.
     """
     entry, hooks = ENTRIES.get(settings.env_id), settings.hooks
     if entry and entry.evolver and settings.scaffold is None and not hooks:

@@ -29,6 +29,18 @@ def name_for(given: Any, name: str) -> str:
 
 
 def embedded_reasoner(env_id: str, env: gym.Env[Any, Any]) -> Reasoner:
+    """Make the scripted reasoner that a track was registered with.
+
+    Args:
+        env_id: The track's id.
+        env: The environment that the reasoner will play.
+
+    Returns:
+        A function from an observation to a command.
+
+    Raises:
+        ValueError: The track has no embedded reasoner.
+    """
     if (maker := ENTRIES[env_id].reasoner) is None:
         raise ValueError(
             f"{env_id} has no embedded reasoner. Use --model, or pass one to memgym_envs.register."

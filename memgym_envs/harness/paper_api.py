@@ -19,7 +19,12 @@ BaseMemoryEnvironment = MemoryEnv
 
 @dataclass
 class AgentAction:
-    """What `BaseAgent.act` returns: the action for `env.step`, and any notes of your own."""
+    """What `BaseAgent.act` returns.
+
+    Attributes:
+        action: The action for `env.step`.
+        metadata: Any notes of your own.
+    """
 
     action: Any  # a command, or an action dict
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -32,10 +37,11 @@ class BaseAgent(ABC):
     """
 
     @abstractmethod
-    def act(self, context: FilteredContext) -> AgentAction: ...
+    def act(self, context: FilteredContext) -> AgentAction:
+        """Choose the next action from the messages in `context.content`."""
 
     def reset(self) -> None:  # noqa: B027
-        """Called before each episode."""
+        """Forget the last episode. It is called before each episode."""
 
     def __call__(self, obs: Observation) -> Any:
         chosen = self.act(FilteredContext(obs["messages"], {"tokens": int(obs["budget"][0])}))
@@ -67,7 +73,15 @@ class BaseRunner:
     def run_episode(
         self, task_config: Mapping[str, Any] | None = None, seed: int | None = None
     ) -> dict[str, Any]:
-        """`task_config` holds the options of `reset`, such as `task_id`."""
+        """Play one episode.
+
+        Args:
+            task_config: The options of `reset`, such as `task_id`.
+            seed: The seed of `reset`.
+
+        Returns:
+            The episode's figures, including `task_id`, `score`, `end_reason`, `steps` and `tokens`.
+        """
         if hasattr(self.agent, "reset"):
             self.agent.reset()
         obs, info = self.env.reset(seed=seed, options=dict(task_config or {}))
@@ -76,6 +90,11 @@ class BaseRunner:
     def run(
         self, episodes: int | Sequence[Mapping[str, Any]] = 1, seed: int = 0
     ) -> list[dict[str, Any]]:
-        """A number of episodes, or one for each `task_config`. The seeds count up from `seed`."""
+        """Play several episodes, and return what `run_episode` does for each.
+
+        Args:
+            episodes: The number of episodes, or a `task_config` for each.
+            seed: The first episode's seed. The seeds count up from it.
+        """
         configs = [{}] * episodes if isinstance(episodes, int) else episodes
         return [self.run_episode(config, seed + n) for n, config in enumerate(configs)]

@@ -101,7 +101,10 @@ class Client:
         return room | ({"fields": dict(fields)} if fields else {})
 
     def branch(self, *labels: object) -> "Client":
-        """The same model with samples of its own, as each trial needs. Its usage also adds here."""
+        """Return the same model with samples of its own, as each trial of a task needs.
+
+        The `labels` name the branch in the cache. Its usage is also added to this client's.
+        """
         branch = copy.copy(self)
         branch._branch, branch.usage = (*self._branch, *labels), defaultdict(Counter)
         branch._meters = [*self._meters, branch.usage]
@@ -115,7 +118,10 @@ class Client:
         tools: Tools = (),
         max_tokens: int | None = None,
     ) -> Reply:
-        """An empty reply is asked for again, and returned as it is if it stays empty."""
+        """Ask the model for one reply. The arguments are those of `Model.chat`.
+
+        If the reply is empty, the request is sent again. A reply that stays empty is returned.
+        """
         request = self._request(messages, role, tools, max_tokens or self.max_tokens)
         for attempt in range(self.tries_when_empty):
             reply = self._complete(request, attempt)
@@ -136,15 +142,22 @@ class Client:
     def chat_all(
         self, prompts: Iterable[Sequence[Message]], *, workers: int = 8, **options: Any
     ) -> list[Reply]:
-        """`chat` for each prompt, several at once. The replies keep the prompts' order."""
+        """Call `chat` for each prompt, `workers` at a time. The replies keep the prompts' order."""
         with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(lambda messages: self.chat(messages, **options), prompts))
 
     def check(self, role: str = "reasoner", tools: bool = True) -> None:
-        """Raises `ModelUnavailable`, with the cause, if an endpoint cannot serve this role.
+        """Try an endpoint before a run.
 
-        With `tools` it makes one request with a tool and one after its result, and otherwise a
-        plain one. It counts against the cap and not in `usage`. A pass is kept in the cache.
+        The check counts against the cap, but not in `usage`. A pass is kept in the cache.
+
+        Args:
+            role: The role whose request fields are sent.
+            tools: Whether to make a request with a tool and another after the tool's result.
+                Otherwise it makes one plain request.
+
+        Raises:
+            ModelUnavailable: The endpoint cannot serve this role. The message gives the cause.
         """
         limit = min(self.max_tokens, _CHECK_TOKENS)
         key = self._key("check", tools, request=self._request([], role, (), limit))

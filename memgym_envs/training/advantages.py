@@ -21,9 +21,16 @@ def spread_of(rewards: Sequence[float | None], least_spread: float) -> float:
 def group_advantages(
     rewards: Sequence[float | None], least_spread: float = 0.0
 ) -> NDArray[np.float64]:
-    """Each reward less the group's mean, over its standard deviation or `least_spread`.
+    """Turn the returns of a group of episodes into advantages, as GRPO does.
 
-    None stands for an episode that was lost. It gets 0, and is no part of the baseline.
+    Args:
+        rewards: Each episode's return. None marks an episode that was not scored, which gets the
+            advantage 0 and is left out of the mean.
+        least_spread: The least standard deviation to divide by, so that tiny differences stay
+            small.
+
+    Returns:
+        Each return minus the group's mean, divided by the group's standard deviation.
     """
     values = np.array([np.nan if each is None else each for each in rewards], dtype=np.float64)
     valid = values[~np.isnan(values)]

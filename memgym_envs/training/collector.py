@@ -22,9 +22,7 @@ _MOST_THREADS = 1024
 class Collector:
     """Plays a batch of episodes side by side, so that the policy answers them all in one call.
 
-    `collect` returns a `Rollout` for each start, with the token ids of every prompt and reply,
-    and each step's reward. A rollout that infrastructure ended has the reward None, and `error`
-    holds the latest cause. Environments are kept between batches, so close it, or use `with`.
+    The environments are kept between batches, so call `close` or use a `with` block.
 
     Args:
         setup: The environment, the policy's jobs in it, and any shaping.
@@ -97,19 +95,34 @@ class Collector:
     def collect(
         self, starts: Sequence[Start | Snapshot], generate: Generate, decisions: int | None = None
     ) -> list[Rollout]:
-        """An episode from each start. After `decisions` replies, memory is left alone."""
+        """Play one episode from each start.
+
+        Args:
+            starts: A `Start` or a `Snapshot` for each episode.
+            generate: A function from a list of prompts, as token ids, to a `Completion` for each.
+            decisions: In the seat "memory", stop asking the policy after this many replies, and
+                leave memory alone for the rest of the episode.
+
+        Returns:
+            A `Rollout` for each start. One that a failure of infrastructure ended has the reward
+            None, and the collector's `error` then holds the latest cause.
+        """
         if decisions is not None and (decisions < 1 or self._setup.seat != "memory"):
             raise ValueError('decisions must be 1 or more, and needs seat="memory".')
         return self._play(starts, generate, decisions)
 
     def moments(self, starts: Sequence[Start], generate: Generate) -> list[Start | Snapshot]:
-        """From each start, one episode's state before a decision that is drawn at random."""
+        """Play each start, and return its state before a decision that is drawn at random.
+
+        Pass copies of one such state to `collect`, to compare several replies to one decision.
+        """
         chances = [random.Random(repr(start)) for start in starts]
         self._play(starts, generate, None, lambda n, turn: not chances[n].randrange(turn + 1))
         kept = self._each("kept", {place: [] for place in range(len(starts))})
         return [kept[place] or start for place, start in enumerate(starts)]
 
     def close(self) -> None:
+        """Close the environments."""
         self._envs = []
         self._resources.close()
 

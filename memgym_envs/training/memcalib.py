@@ -32,6 +32,14 @@ Array = NDArray[np.float64]
 
 
 class Answer(NamedTuple):
+    """One sampled answer to a MemCalib task.
+
+    Attributes:
+        row: The task.
+        tokens: The answer's token ids.
+        verdict: What a judge made of the answer, or None if the judge failed.
+    """
+
     row: MemCalibTask
     tokens: Sequence[int]
     verdict: Judgement | None  # None where the judge was out of order
@@ -42,18 +50,26 @@ Score = Callable[[list[tuple[str, Sequence[int]]]], Sequence[ArrayLike]]
 
 
 def channel_advantages(verdicts: Sequence[Judgement | None]) -> dict[str, Array]:
-    """Of one prompt's answers, each channel normalised on its own."""
+    """Return each channel's advantages for the answers to one prompt, normalised on its own."""
     rewards = [verdict and verdict.channels() for verdict in verdicts]
     return {k: group_advantages([each[k] if each else None for each in rewards]) for k in CHANNELS}
 
 
 def ablated_prompt(row: MemCalibTask, verdict: Judgement, channel: str) -> str:
-    """The prompt without all the atoms that fell into this channel."""
+    """Return the task's prompt without the atoms that the verdict puts in this channel."""
     return row.prompt_without(*verdict.atoms_in(channel))
 
 
 def signed_effects(channel: str, full: ArrayLike, ablated: ArrayLike) -> Array:
-    """How far the atoms raised each token's log-probability or, for under-use, lowered it."""
+    """Return how far a channel's atoms raised each token's log-probability, within ±3.
+
+    For a channel of under-use the sign is reversed.
+
+    Args:
+        channel: The channel's name.
+        full: Each token's log-probability under the whole prompt.
+        ablated: Each token's log-probability under the `ablated_prompt`.
+    """
     sign = -1 if channel in _UNDER_USE else 1
     change = np.asarray(full, dtype=np.float64) - np.asarray(ablated, dtype=np.float64)
     effects: Array = np.clip(sign * change, -MOST_EFFECT, MOST_EFFECT)
@@ -61,7 +77,11 @@ def signed_effects(channel: str, full: ArrayLike, ablated: ArrayLike) -> Array:
 
 
 def multipliers(effects: ArrayLike, threshold: float = LEAST_EFFECT) -> Array:
-    """From 0 to 4, with a mean of 1. All are 1 where no token stands out."""
+    """Turn the tokens' effects into weights from 0 to 4, with a mean of 1.
+
+    A token weighs more the further its effect passes `threshold`. If no token stands out, all the
+    weights are 1.
+    """
     signed = np.asarray(effects, dtype=np.float64)
     excess = (signed - threshold).clip(0)
     if not (np.isfinite(signed).all() and excess.any() and signed.max() > LEAST_EFFECT):
@@ -77,12 +97,20 @@ def multipliers(effects: ArrayLike, threshold: float = LEAST_EFFECT) -> Array:
 
 
 def redistribute(advantage: float, weights: Array, eta: float = ETA) -> Array:
-    """The advantage spread over tokens by their `multipliers`. Its mean stays."""
+    """Spread an advantage over tokens as `advantage * (1 + eta * (weights - 1))`.
+
+    With `weights` from `multipliers`, the mean over the tokens is the advantage.
+    """
     return advantage * (1 + eta * (weights - 1))
 
 
 class Thresholds:
-    """For each channel, the effect that a token has to pass. `values` is all of its state."""
+    """For each channel, the effect that a token must pass: a moving 0.75-quantile of the effects.
+
+    Args:
+        values: The thresholds to start from, by channel. The attribute `values` is all of the
+            state, so save that to resume.
+    """
 
     def __init__(self, values: Mapping[str, float] | None = None) -> None:
         self.values = dict.fromkeys(CHANNELS, LEAST_EFFECT) | dict(values or {})
@@ -129,7 +157,20 @@ def token_advantages(
     thresholds: Thresholds | None = None,
     eta: float = ETA,
 ) -> list[Array]:
-    """For each answer of a batch. Only `memcalib` calls `score` and moves `thresholds`."""
+    """Compute the advantage of every token in a batch of answers.
+
+    Args:
+        groups: For each prompt, its answers.
+        method: "memcalib" for MemCalib-RL. "gdpo" normalises each channel but weighs all tokens
+            alike, and "grpo" normalises the sum of the channels.
+        score: A function from pairs of a prompt's text and sampled tokens to each token's
+            log-probability under the policy. Only "memcalib" calls it.
+        thresholds: The thresholds to use, which "memcalib" updates.
+        eta: How much of an advantage is moved between tokens, from 0 to 1.
+
+    Returns:
+        An array for each answer, in order, with an advantage for each of its tokens.
+    """
     if method not in METHODS or (method == "memcalib" and score is None):
         raise ValueError(f"The method is one of {', '.join(METHODS)}, and memcalib needs `score`.")
     answers = [answer for group in groups for answer in group]

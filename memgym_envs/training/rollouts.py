@@ -11,9 +11,14 @@ Tokens = Sequence[int]
 
 
 class Completion(NamedTuple):
-    """The tokens that a policy sampled for one prompt, and the log-probability of each."""
+    """What a policy sampled for one prompt.
 
-    ids: Tokens  # as sampled. Without an end-of-turn token, the reply counts as cut off
+    Attributes:
+        ids: The token ids as sampled. Without an end-of-turn token, the reply counts as cut off.
+        logprobs: The log-probability of each token.
+    """
+
+    ids: Tokens
     logprobs: Sequence[float] | None = None
 
 
@@ -22,17 +27,31 @@ Generate = Callable[[list[list[int]]], Sequence[Completion]]
 
 
 class Sample(NamedTuple):
-    """One action, with the exact context that produced it."""
+    """One action, with the exact context that produced it.
+
+    Attributes:
+        prompt_ids: The token ids of the prompt.
+        completion_ids: The token ids that the policy sampled.
+        logprobs: The log-probability of each sampled token.
+        reward: The reward for this step, including any shaping.
+    """
 
     prompt_ids: Tokens
     completion_ids: Tokens
     logprobs: Sequence[float] | None = None
-    reward: float = 0.0  # of its step, with any shaping
+    reward: float = 0.0
 
 
 @dataclass
 class Rollout:
-    """One episode as a `Sample` for each action. `segments` turns it into sequences to train on."""
+    """One episode, as a policy played it. `segments` turns it into sequences to train on.
+
+    Attributes:
+        episode_id: A name for the episode, which its segments share.
+        samples: A `Sample` for each action.
+        end_reason: How the episode ended.
+        task_reward: The return without shaping.
+    """
 
     episode_id: str
     samples: list[Sample] = field(default_factory=list)
@@ -44,7 +63,7 @@ class Rollout:
 
     @property
     def reward(self) -> float | None:
-        """The return, shaping included. None for an episode that infrastructure ended."""
+        """The return with shaping, or None if a failure of infrastructure ended the episode."""
         if self.end_reason in INFRASTRUCTURE_ENDINGS:
             return None
         return math.fsum(sample.reward for sample in self.samples)
@@ -54,22 +73,38 @@ class Rollout:
 class Segment:
     """A stretch of an episode in which the context only grew, as one sequence to train on.
 
-    `loss_mask` and `logprobs` run along `completion_ids`, and are 0 where the world spoke.
+    Attributes:
+        episode_id: The episode that it belongs to.
+        reward: The return of the whole episode, as in `Rollout.reward`.
+        prompt_ids: The prompt of the first action.
+        completion_ids: All that follows that prompt: the policy's tokens and the world's answers.
+        loss_mask: For each of `completion_ids`, 1 if the policy sampled it, and otherwise 0.
+        logprobs: For each of `completion_ids`, its log-probability. It is 0 for the world's tokens,
+            and NaN where the sampler gave none.
+        is_last: Whether this is the episode's last segment.
     """
 
     episode_id: str
-    reward: float | None  # of the whole episode
+    reward: float | None
     prompt_ids: list[int]
     completion_ids: list[int] = field(default_factory=list)
     loss_mask: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)  # NaN where the sampler gave none
+    logprobs: list[float] = field(default_factory=list)
     is_last: bool = False
 
 
 def segments(rollout: Rollout, most_tokens: int | None = None) -> list[Segment]:
-    """A new one starts wherever a prompt does not go on from the last prompt and its completion.
+    """Split an episode into sequences in which each action follows the exact prompt that it had.
 
-    One also starts where `completion_ids` would pass `most_tokens`. No action is ever cut.
+    A new segment starts wherever a prompt does not continue the last prompt and its completion.
+
+    Args:
+        rollout: The episode.
+        most_tokens: Also start a new segment where `completion_ids` would grow beyond this length.
+
+    Raises:
+        ValueError: A sample has no prompt, has the wrong number of log-probabilities, or has more
+            than `most_tokens` sampled tokens. No action is ever cut.
     """
     found: list[Segment] = []
     so_far: list[int] = []

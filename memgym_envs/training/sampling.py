@@ -42,7 +42,14 @@ class _Chooser:
 
 
 class Sampler:
-    """A `generate` for `Collector`. A temperature of 0 is greedy."""
+    """Samples replies from a transformers model. Pass it to a `Collector` as `generate`.
+
+    Args:
+        model: A causal language model.
+        tokenizer: The model's tokenizer.
+        max_tokens: The most tokens in a reply.
+        temperature: The sampling temperature. At 0 it always takes the likeliest token.
+    """
 
     def __init__(
         self, model: Any, tokenizer: Any, max_tokens: int = 256, temperature: float = 1.0

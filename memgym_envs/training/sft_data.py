@@ -73,11 +73,17 @@ def _memory_replies(episode: Trajectory, label: str) -> Iterator[Message | None]
 def sft_examples(
     episode: Trajectory, merge: bool = False, seat: str = "both"
 ) -> list[dict[str, Any]]:
-    """For each action, the exact `prompt` and the `completion`, as lists of messages.
+    """Turn a recorded episode into examples for supervised training.
 
-    With `merge`, a completion goes on through later answers and actions until a rewrite. In the
-    `seat` "memory" the fixed reasoner's actions are left out, and leaving memory alone is an
-    empty reply.
+    Args:
+        episode: The recording.
+        merge: Whether a completion goes on through later answers and actions, until the context is
+            rewritten. Otherwise each action is one example.
+        seat: "both", or "memory" to leave out the fixed reasoner's actions. In "memory", a step at
+            which the policy left memory alone is an empty reply.
+
+    Returns:
+        Dicts with the exact `prompt` and the `completion`, each a list of messages.
     """
     if seat not in ("both", "memory"):
         raise ValueError(f"The seat is both or memory, and not {seat!r}.")

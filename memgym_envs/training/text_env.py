@@ -27,15 +27,17 @@ SHAPING_ARGUMENTS = ("weight", "cap", "facts", "gate", "device", "abstain")
 
 @dataclass(frozen=True)
 class Setup:
-    """How to make an environment for a language model's training. It can be sent to a worker.
+    """Describes the environment in which a language model is trained. It can be sent to a worker.
+
+    The arguments after `scorer` are those of `MemRMReward`.
 
     Args:
         env: A registered id.
         options: Arguments of `gym.make`.
-        seat: What the policy does: `both` jobs, only `memory` beside the track's embedded
-            reasoner, or only the task, under the strategy of that name.
-        scorer: The MEMRM that shapes the reward, or None for the task's reward alone. The fields
-            after it are `MemRMReward`'s other arguments.
+        seat: The policy's job. In "both" it works on the task and manages memory. In "memory" it
+            only manages memory, while the track's embedded reasoner acts. With a strategy's name it
+            only works on the task, while that strategy manages memory.
+        scorer: The MEMRM scorer that shapes the reward, or None for the task's reward alone.
     """
 
     env: str
@@ -79,8 +81,13 @@ class Setup:
 
 
 class Start(NamedTuple):
-    """Equal starts give the same episode. Without a `task_id`, the seed draws one, and without a
-    `difficulty` it is the setup's."""
+    """Where an episode begins. Equal starts give the same task and the same world.
+
+    Attributes:
+        seed: The seed of `reset`.
+        task_id: The task. Without one, the seed draws a task.
+        difficulty: The preset. Without one, it is the setup's.
+    """
 
     seed: int
     task_id: str | None = None

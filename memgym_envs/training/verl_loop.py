@@ -27,7 +27,19 @@ def _plain(config: Any) -> dict[str, Any]:
 
 
 class MemGymLoop(AgentLoopBase):  # type: ignore[misc]
-    """A row's `extra_info` may give `task_id`, `difficulty` and `seed` (by default `index`)."""
+    """An agent loop for verl, which plays an episode and gives verl one output for each segment.
+
+    Name it as the `_target_` in verl's configuration of agent loops. A row's `extra_info` may give
+    the `task_id`, the `difficulty` and the `seed`, which is by default its `index`.
+
+    Args:
+        env: A registered id.
+        options: Arguments of `gym.make`.
+        seat: The policy's job, as in `Setup`.
+        scorer: The MEMRM scorer that shapes the reward, or None for the task's reward alone.
+        max_tokens: The most tokens in a reply.
+        **others: The other arguments of `MemRMReward`, and verl's own.
+    """
 
     def __init__(
         self,

@@ -45,27 +45,34 @@ class StepState(NamedTuple):
 
 @dataclass(frozen=True)
 class Trajectory:
-    """One recorded episode. `steps` have `action`, `reward`, `info` and the rest as stored."""
+    """One recorded episode, as `read_trajectories` returns it.
+
+    Attributes:
+        header: The file's first line, with the `env`, `task_id`, `seed`, `settings` and `tools`.
+        steps: A dict for each step, with its `action`, `reward`, `info` and the rest as stored.
+    """
 
     header: dict[str, Any]
     steps: list[dict[str, Any]]
 
     @property
     def task_id(self) -> str:
+        """The id of the task that was played."""
         return str(self.header["task_id"])
 
     @property
     def total_reward(self) -> float:
+        """The sum of the recorded rewards, including any shaping."""
         return float(sum(step["reward"] for step in self.steps))
 
     @property
     def task_reward(self) -> float:
-        """The total without any shaping."""
+        """The sum of the track's own rewards, without any shaping."""
         return float(sum(step["info"].get("task_reward", step["reward"]) for step in self.steps))
 
     @property
     def end_reason(self) -> str | None:
-        """None if the recording stops before the episode's end."""
+        """How the episode ended, or None if the recording stops before its end."""
         return self.steps[-1]["info"].get("end_reason") if self.steps else None
 
     def shared_moments(self) -> Iterator[StepState]:
@@ -88,11 +95,19 @@ class Trajectory:
             yield StepState(record["step"], messages, files, facts)
 
     def moments(self) -> Iterator[StepState]:
-        """The start, then each step, rebuilt without running anything."""
+        """Yield what `at` returns for the start and then for each step. Nothing is run again."""
         return map(_copied, self.shared_moments())
 
     def at(self, step: int) -> StepState:
-        """Its `messages` are the exact prompt that the policy saw after that step."""
+        """Return what the agent had after a step.
+
+        Returns:
+            An object with the `step`, the `messages` that were the exact prompt, the text of the
+            memory `files` by path, and the declared `facts` that were still needed.
+
+        Raises:
+            IndexError: The recording has no such step.
+        """
         for moment in self.shared_moments():
             if moment.step == step:
                 return _copied(moment)
@@ -108,7 +123,14 @@ def _copied(moment: StepState) -> StepState:
 
 
 def read_trajectories(path: StrPath) -> list[Trajectory]:
-    """The episodes in a file, or in every `episode-*.jsonl` under a folder."""
+    """Read the episodes that `RecordTrajectory` wrote.
+
+    Args:
+        path: One file, or a folder that is searched for `episode-*.jsonl` at any depth.
+
+    Raises:
+        ValueError: The path holds no recorded episode, or a damaged one.
+    """
     files = sorted(Path(path).rglob("episode-*.jsonl")) if Path(path).is_dir() else [Path(path)]
     if not (found := [trajectory for file in files for trajectory in _read_file(file)]):
         raise FormatError(f"{path} holds no recorded episode.")

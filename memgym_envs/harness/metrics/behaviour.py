@@ -91,7 +91,16 @@ class Behaviour:
 
 
 def behaviour(episode: Any) -> dict[str, float | None]:
-    """The behaviour metrics of a `Trajectory`, a recording's path, or an episode of a log."""
+    """Measure how an agent behaved in a recorded episode, such as how often it was stuck.
+
+    Args:
+        episode: A `Trajectory`, a recording's path, or an item of `read_episodes`.
+
+    Returns:
+        Each figure by name: `stuck`, `oscillating`, `redundant_writes`, `refused_writes`,
+        `empty_searches`, `writes_per_search` and `tokens_per_step`. A figure that does not apply is
+        None.
+    """
     script, tally = as_recorded_episode(episode), Behaviour()
     if recording := script.recording:
         moments = recording.shared_moments()

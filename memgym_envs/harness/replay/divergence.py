@@ -137,10 +137,22 @@ def rates(episodes: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 class ObservationReplayRunner:
-    """Feeds recorded observations to a strategy, and always goes on with the recorded action.
+    """Measures how often a strategy would change the actions of a recorded episode.
 
-    `policy` is a `Model` or a reasoner. It is asked after each event, after the `first` alone, or
-    at every step once the context has `changed`.
+    It feeds the recorded observations to the strategy, asks the policy what it would do with the
+    resulting prompt, and then always goes on with the recorded action.
+
+    Args:
+        policy: A `Model`, or a function from an observation to a command.
+        strategy: A strategy's name, class or instance.
+        budget: The most tokens in the context.
+        ask: When to ask the policy: after all "events", after the "first" event only, or at every
+            step once the context has "changed".
+        control: Whether to ask with the recorded prompt too, which shows how often the policy
+            differs from the recording by chance.
+        writer: The model that writes the strategy's summaries and notes.
+        tokenizer: What counts tokens, as the `tokenizer` of `MemoryEnv`.
+        text_actions: Whether to describe the tools in the prompt, in place of sending schemas.
     """
 
     def __init__(
@@ -160,7 +172,15 @@ class ObservationReplayRunner:
         self._options = (policy, budget, ask, control, text_actions)
 
     def run(self, recording: Any) -> dict[str, Any]:
-        """`recording` is a `Trajectory`, a list of messages, a file, or from `read_episodes`."""
+        """Replay one episode.
+
+        Args:
+            recording: A `Trajectory`, a list of messages, a file, or an item of `read_episodes`.
+
+        Returns:
+            A dict with `divergence_rate`, `control_divergence_rate`, `total_steps`, `policy_calls`,
+            `policy_call_savings`, and the verdict at each step that was `judged`.
+        """
         recorded = as_recorded_episode(recording)
         divergence = Divergence(recorded, *self._options)
         for frame in recorded.under(self._strategy, self._budget, self._count):

@@ -39,9 +39,19 @@ def compute_auto_fork_step(
     model: Model | None = None,
     tokenizer: Any = None,
 ) -> int | None:
-    """The first step after which the strategy's prompt is not the recorded one, or None.
+    """Find the step at which a strategy would first change a recorded episode's prompt.
 
-    The budget and the tokenizer default to the recording's. Token counters are not compared.
+    The token counters in the prompts are not compared.
+
+    Args:
+        recording: A `Trajectory`, a list of messages, a file, or an item of `read_episodes`.
+        strategy: A strategy's name, class or instance.
+        budget: The most tokens in the context. The default is the recording's.
+        model: The model that writes the strategy's summaries and notes.
+        tokenizer: What counts tokens. The default is the recording's.
+
+    Returns:
+        The step's number, for `fork`, or None if the prompts never differ.
     """
     episode = as_recorded_episode(recording)
     if tokenizer is None and episode.settings.get("tokenizer") != "estimate":
@@ -55,10 +65,21 @@ def compute_auto_fork_step(
 
 
 def fork(env: gym.Env[Any, Any], recording: Any, step: int) -> tuple[Observation, Info]:
-    """Reset, and take the recording's first `step` actions again, so that no policy is asked.
+    """Bring a live environment to a step of a recorded episode, so that a policy can go on.
 
-    The environment's own strategy and budget apply. Raises `ReplayDiverged` where the world
-    answers otherwise than it did, or the task is another one.
+    It resets the environment and takes the recorded actions again, without asking any policy.
+
+    Args:
+        env: An environment of the same track. Its own strategy and budget apply.
+        recording: An episode that `RecordTrajectory` recorded from its reset.
+        step: How many of the recorded actions to take.
+
+    Returns:
+        The observation and the info after that step.
+
+    Raises:
+        ValueError: The recording has no such step, or the environment has no such task.
+        ReplayDiverged: The task, or an answer of the world, differs from the recorded one.
     """
     episode = as_recorded_episode(recording)
     if not episode.recording or (header := episode.recording.header)["step"] != 0:

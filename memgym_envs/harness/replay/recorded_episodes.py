@@ -291,7 +291,17 @@ def read_episodes(
     paths: Sequence[StrPath] | StrPath,
     on_problem: Callable[[str], None] | None = None,
 ) -> list[RecordedEpisode]:
-    """Every episode in these files and folders. Without `on_problem`, a broken one raises."""
+    """Read every episode in MemGym's recordings or in other agents' logs.
+
+    Args:
+        paths: One file or folder, or several.
+        on_problem: A function that is given a message about each broken file or episode, which is
+            then left out. Without one, the first problem raises a `ValueError`.
+
+    Returns:
+        The episodes, to pass to `behaviour`, `compute_auto_fork_step` or
+        `ObservationReplayRunner.run`.
+    """
     report = on_problem or raise_problem
 
     def guarded(read: Callable[[Any], list[Any]], path: StrPath) -> list[Any]:

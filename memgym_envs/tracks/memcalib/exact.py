@@ -100,7 +100,16 @@ def read_task(row: MemCalibTask) -> tuple[UserRequest, dict[str, Preference]]:
 
 
 def judge_exactly(row: MemCalibTask, answer: str, earlier: str = "") -> Judgement:
-    """For generated tasks only. `earlier` is what was said before being asked to commit."""
+    """Judge how far an answer to a generated task uses each memory, with no model.
+
+    Args:
+        row: A task from `generate`.
+        answer: The reply that commits to values.
+        earlier: What the agent said before it was asked to commit.
+
+    Returns:
+        A verdict, with each atom's `gold` and `judged` level, and a method `reward()`.
+    """
     request, remembered = read_task(row)
     committed, gold = commitments(request, answer), row.gold
     named = {_CHOICES[value] for value in _VALUE.findall(_plain(f"{earlier}\n{answer}"))}

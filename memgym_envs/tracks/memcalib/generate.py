@@ -42,7 +42,11 @@ def generated_ids(split: str) -> list[str]:
 
 
 def generate(task_id: str, difficulty: str = "standard") -> MemCalibTask:
-    """The task that an id such as memcalib-train-0 stands for, at a difficulty of the track."""
+    """Generate the task that an id such as "memcalib-train-0" stands for.
+
+    Raises:
+        ValueError: The id or the difficulty is not one of the track's.
+    """
     if not (parts := re.fullmatch(r"memcalib-(train|test)-(\d+)", task_id)):
         raise ValueError(f"{task_id!r} is no generated task. Use an id such as memcalib-train-0.")
     if difficulty not in DRAFTERS:

@@ -104,7 +104,7 @@ class MemCalibTask(LenientModel, frozen=True):
 
 
 def load_rows(*paths: StrPath) -> dict[str, MemCalibTask]:
-    """The rows of JSON or JSON Lines files, by id."""
+    """Read MemCalib tasks from JSON or JSON Lines files, and return them by id."""
     return dict(_load(*(stamped(Path(path).expanduser()) for path in paths)))
 
 

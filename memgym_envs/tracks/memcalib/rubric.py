@@ -89,7 +89,20 @@ def _level(ratings: list[dict[str, Any]], answer: str) -> Level:
 
 
 def judge_by_rubric(row: MemCalibTask, answer: str, judge: Model, blind: bool = True) -> Judgement:
-    """Raises ModelError if the judge cannot be reached, or leaves an atom with no sound rating."""
+    """Have a model judge how far an answer uses each memory.
+
+    Args:
+        row: A task from `generate` or `load_rows`.
+        answer: The agent's reply.
+        judge: The model that rates each atom.
+        blind: Whether to hide the right levels, the rubrics and the atoms' ids from the judge.
+
+    Returns:
+        A verdict like that of `judge_exactly`.
+
+    Raises:
+        ModelError: The judge cannot be reached, or leaves an atom with no valid rating.
+    """
     if any(
         "level" in each for name, own in _ratings(answer).items() if name.isdigit() for each in own
     ):
