@@ -56,6 +56,8 @@ class Track(ABC):
         summary_fields: The headings of a structured summary.
         quit_commands: The commands that end an episode with no work done. The conformance checks
             send each of them in turn.
+        score_range: The least and the most that the rewards of an episode can add up to. The
+            intervals of `bench` rest on it, and an infinite limit leaves them out.
         runs_code: Whether a policy can make the world print any text that it likes. Shaping then
             does not trust all of the world's output.
         roles: The world's own models, such as a user or a judge, by role. Fetch one with
@@ -75,6 +77,7 @@ class Track(ABC):
     takes_transcripts = False
     one_command_a_step = False
     max_steps = 100
+    score_range: tuple[float, float] = (0.0, 1.0)
     runs_code = False
     quit_commands: Sequence[str] = ("submit", "done", "quit", "answer unknown")
     tools: Sequence[dict[str, Any]] = (

@@ -1,15 +1,20 @@
 """Whether a revision has earned its place."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
 
-from memgym_envs.harness.bench.scores import Gain, Pairs, paired_gain
+from memgym_envs.harness.bench.scores import Gain, Pairs, differences, paired_gain
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.utils.stats import mean
+from memgym_envs.utils.intervals import SHARE
+from memgym_envs.utils.stats import mean, t_quantile
 
 MOST_LOST = 0.2  # beyond this share, the episodes that are left may be the easy ones
 WASTE = ("redundant_writes", "unproductive")
+_UNBOUNDED = ("tokens_per_step", "writes_per_search")  # so they have no interval
+_ROUNDING = 1e-9
 
 
 def value_of(episode: Episode, name: str) -> float | None:
@@ -46,13 +51,14 @@ def any_scored(episodes: list[Episode]) -> None:
 
 
 def change_in(name: str, ours: Sequence[Episode], theirs: Sequence[Episode]) -> Gain:
-    return paired_gain(scored(ours, name), scored(theirs, name))
+    limits = (0.0, math.inf) if name in _UNBOUNDED else SHARE
+    return paired_gain(scored(ours, name), scored(theirs, name), limits)
 
 
 def summary(
     ours: Sequence[Episode], theirs: Sequence[Episode] | None, figures: Sequence[str]
 ) -> dict[str, Any]:
-    """Each figure's mean, and its paired change from `theirs` with a 95% interval."""
+    """Each figure's mean, and its paired change from `theirs`. Shares get a 95% interval."""
     found: dict[str, Any] = {"episodes": len(scored(ours))}
     found["lost_episodes"] = len(ours) - found["episodes"]
     for name in ("score", *figures):
@@ -62,24 +68,43 @@ def summary(
     return found
 
 
-def _told(change: Gain) -> str:
-    low, high = change.gain_ci or (0, 0)
-    return f"{change.gain:+.3f} ({low:+.3f} to {high:+.3f})"
+class _Change(NamedTuple):
+    """The gate's rule of thumb, which states no level.
+
+    A valid interval must allow for a rare total loss that no selection task showed, and so would
+    pass almost nothing on a dozen tasks. The final test has such an interval.
+    """
+
+    mean: float
+    error: float
+    margin: float
+
+    @property
+    def direction(self) -> int:
+        return (self.mean > self.margin) - (self.mean < -self.margin)
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.3f} (standard error {self.error:.3f})"
+
+
+def _change(name: str, ours: Sequence[Episode], theirs: Sequence[Episode]) -> _Change | None:
+    if (tasks := len(changes := differences(scored(ours, name), scored(theirs, name)))) < 2:
+        return None
+    error = stdev(changes) / math.sqrt(tasks)
+    return _Change(fmean(changes), error, t_quantile(0.975, tasks - 1) * error + _ROUNDING)
 
 
 def judge(
     ours: Sequence[Episode], theirs: Sequence[Episode], waste: Sequence[str]
 ) -> tuple[bool, str]:
     """It wins on score. Or it scores no less, wins on a kind of waste, and loses on none."""
-    score = change_in("score", ours, theirs)
-    if not score.gain_ci:
+    if (score := _change("score", ours, theirs)) is None:
         return False, "Too few tasks were scored for both versions."
-    reason = f"The score changed by {_told(score)}"
-    if score.gain_ci[0] > 0:
+    reason = f"The score changed by {score}"
+    if score.direction > 0:
         return True, f"{reason}."
-    changes = {name: change_in(name, ours, theirs) for name in waste}
-    spans = {name: each.gain_ci for name, each in changes.items() if each.gain_ci}
-    fallen = [name for name, (_, high) in spans.items() if high < 0]
-    if (score.gain or 0) >= -1e-9 and fallen and all(low <= 0 for low, _ in spans.values()):
-        return True, f"{reason}, and {fallen[0].replace('_', ' ')} by {_told(changes[fallen[0]])}."
-    return False, f"{reason}, which is {'a loss' if score.gain_ci[1] < 0 else 'no clear gain'}."
+    changes = {name: each for name in waste if (each := _change(name, ours, theirs))}
+    fallen = [name for name, each in changes.items() if each.direction < 0]
+    if score.mean >= -_ROUNDING and fallen and all(e.direction <= 0 for e in changes.values()):
+        return True, f"{reason}, and {fallen[0].replace('_', ' ')} by {changes[fallen[0]]}."
+    return False, f"{reason}, which is {'a loss' if score.direction else 'no clear gain'}."

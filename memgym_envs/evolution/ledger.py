@@ -16,10 +16,12 @@ def _cell(figure: Mapping[str, Any], with_change: bool = False) -> str:
     if figure["mean"] is None:
         return "-"
     form = ",.0f" if figure["mean"] >= 100 else ".3f"
-    if not (with_change and figure["change_ci"]):
-        return format(figure["mean"], form)
-    change, low, high = (format(x, f"+{form}") for x in (figure["change"], *figure["change_ci"]))
-    return f"{figure['mean']:{form}}, {change} ({low} to {high})"
+    cell = format(figure["mean"], form)
+    if with_change and figure["change"] is not None:
+        cell += f", {figure['change']:+{form}}"
+        if edges := figure["change_ci"]:
+            cell += f" ({edges[0]:+{form}} to {edges[1]:+{form}})"
+    return cell
 
 
 def report(ledger: Mapping[str, Any]) -> list[Section]:

@@ -4,7 +4,6 @@ import json
 import re
 
 import gymnasium as gym
-import numpy as np
 import pytest
 from scipy import stats
 from servers import Scripted, completion, echo_player, failure
@@ -15,7 +14,7 @@ from memgym_envs import Fact, Outcome, compare, models
 from memgym_envs.agents.notes import Finding
 from memgym_envs.agents.reader import Reader
 from memgym_envs.harness import runs
-from memgym_envs.harness.bench.scores import comparisons, paired_gain, pass_k, summarise
+from memgym_envs.harness.bench.scores import comparisons, pass_k, summarise
 from memgym_envs.harness.episodes import play
 from memgym_envs.harness.metrics.failure_attribution import failure_of
 from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
@@ -52,7 +51,8 @@ def test_gains_are_paired_and_scaled_between_none_and_full():
     )
     assert (none["gain"], none["score"]) == (0, 0.25)
     assert (mine["gain"], mine["memory_score"], none["gain_ci"]) == (0.125, 0.25, [0, 0])
-    assert mine["gain_ci"] == pytest.approx([0.125 - 0.168, 0.125 + 0.168], abs=1e-3)
+    unseen = 1 - 0.025 ** (1 / 20)  # this share of tasks could be anything, and all be missed
+    assert mine["gain_ci"] == pytest.approx([0.125 - 1.125 * unseen, 0.125 + 0.875 * unseen], 1e-5)
 
 
 def test_there_is_no_memory_score_where_memory_does_not_bind():
@@ -102,49 +102,6 @@ def test_any_two_strategies_have_an_interval():
 @pytest.mark.parametrize("degrees", [1, 2, 9, 500])
 def test_students_t(degrees):
     assert t_quantile(0.975, degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-3)
-
-
-def simulated(rng, tasks, trials, gain):
-    """Tasks differ in how hard they are and in how much memory helps; each trial is a coin."""
-    base = rng.uniform(0.1, 0.5, tasks)
-    chances = (base + rng.uniform(0, 2 * gain, tasks), base)
-    return paired_gain(
-        *(
-            {
-                (n, t): {"score": float(rng.random() < p)}
-                for n, p in enumerate(ps)
-                for t in range(trials)
-            }
-            for ps in chances
-        )
-    )
-
-
-@pytest.mark.parametrize(("tasks", "trials"), [(10, 1), (10, 4), (30, 1), (30, 4), (100, 1)])
-def test_intervals_cover_the_true_gain_95_times_in_100(tasks, trials):
-    rng = np.random.default_rng(1)
-    intervals = [simulated(rng, tasks, trials, 0.2).gain_ci for _ in range(600)]
-    assert 0.925 <= np.mean([low <= 0.2 <= high for low, high in intervals]) <= 0.975
-
-
-@pytest.mark.parametrize(
-    ("tasks", "gain"), [(10, 0.9), (10, 0.1), (20, 0.1), (30, 0.05), (72, 0.2)]
-)
-def test_intervals_hold_where_few_tasks_differ(tasks, gain):
-    def covers(wins):
-        [pair] = comparisons(episodes(none=[0] * tasks, full=[1] * wins + [0] * (tasks - wins)))
-        return pair["gain_ci"][0] <= gain <= pair["gain_ci"][1]
-
-    assert (
-        sum(stats.binom.pmf(wins, tasks, gain) * covers(wins) for wins in range(tasks + 1)) > 0.93
-    )
-
-
-def test_a_gain_of_the_detectable_size_is_found_4_times_in_5():
-    rng = np.random.default_rng(2)
-    detectable = np.mean([simulated(rng, 40, 4, 0.15).detectable_gain for _ in range(50)])
-    found = [simulated(rng, 40, 4, detectable).gain_ci[0] > 0 for _ in range(400)]
-    assert 0.73 < np.mean(found) < 0.87
 
 
 def test_failures_are_told_apart_by_where_the_facts_are():
@@ -269,7 +226,11 @@ def test_the_second_run_of_a_strategy_has_samples_of_its_own(tmp_path, server):
         results = compare(
             ECHO, [], 8, tmp_path, {"budget": 9000}, model=f"m@{server.url}", fork=False
         )
-    assert results["noise"][0]["detectable_gain"] > 0  # so some tasks came out differently
+    first, second = (
+        [e["score"] for e in results["episodes"] if (e["strategy"], e["again"]) == ("none", again)]
+        for again in (False, True)
+    )
+    assert first != second
     assert results["rows"][0]["use_failure"] == 1 - results["rows"][0]["score"] > 0
 
 

@@ -231,18 +231,15 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             f"The same command plays them again. The first said: {played[0].get('error')}",
         )
         groups = [_group(jobs, played, env_id, budget) for env_id in env_ids for budget in sweep]
+        tables = scores.tables_of(groups, {env: each.score_range for env, each in tracks.items()})
+        for row in tables["rows"]:
+            row["revision"] = stored["revisions"][row["env"]]
         results = {
             "format": "memgym-results",
             "version": 1,
             "settings": stored,
             "versions": versions(),
-            "rows": [
-                row | {"revision": stored["revisions"][row["env"]]}
-                for group in groups
-                for row in scores.summarise(group)
-            ],
-            "noise": [row for group in groups for row in scores.summarise(group, again=True)],
-            "comparisons": [pair for group in groups for pair in scores.comparisons(group)],
+            **tables,
             "usage": scores.total_usage(played),
             "episodes": played,
         }

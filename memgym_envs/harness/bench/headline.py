@@ -1,6 +1,6 @@
 """One score over a suite's tracks, and its table."""
 
-import math
+import itertools
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -11,11 +11,20 @@ from memgym_envs.harness.bench.report import (
     about_reasoners,
     bench_report,
 )
-from memgym_envs.harness.bench.scores import Gain, Pairs, paired_gain
+from memgym_envs.harness.bench.scores import (
+    Pairs,
+    differences,
+    is_established,
+    risk_between,
+    task_means,
+)
 from memgym_envs.harness.runs import Episode
 from memgym_envs.harness.tables import Section, about_indexes, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.utils.digests import data_digest
+from memgym_envs.utils.intervals import RISK, Range, stratified_interval
+
+Tracks = dict[str, Pairs | None]
 
 _HEADLINE = {
     "strategy": ("strategy", "{}"),
@@ -38,52 +47,70 @@ def _above_chance(episodes: Sequence[Episode]) -> Pairs | None:
     }
 
 
-def _score(pairs: Pairs | None) -> Gain:
-    if pairs is None:
-        return Gain()
-    score, interval, _ = paired_gain(pairs, {key: {"score": 0.0} for key in pairs})
-    least = min(each["least"] for each in pairs.values())
-    return Gain(score, interval and [max(interval[0], least), min(interval[1], 1.0)])
-
-
-def _over_tracks(name: str, estimates: Sequence[Gain]) -> dict[str, Any]:
-    """The tracks are independent, so the arms of their intervals add as standard errors do."""
-    known = [(value, edges) for value, edges, _ in estimates if value is not None and edges]
-    if len(known) < len(estimates):
+def _over_tracks(
+    name: str, strata: Sequence[tuple[list[float], Range] | None], risk: float = RISK
+) -> dict[str, Any]:
+    known = [each for each in strata if each and each[0]]
+    if len(known) < len(strata):
         return {name: None, f"{name}_ci": None}
-    middle = fmean(value for value, _ in known)
-    below, above = (
-        math.hypot(*(edges[side] - value for value, edges in known)) / len(known) for side in (0, 1)
-    )
-    return {name: middle, f"{name}_ci": [middle - below, middle + above]}
+    middle = fmean(fmean(values) for values, _ in known)
+    return {name: middle, f"{name}_ci": stratified_interval(known, risk)}
 
 
-def headline_rows(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
-    """For each strategy, the mean over tracks of its score above chance, and of its gain."""
+def _scores(pairs: Pairs | None) -> tuple[list[float], Range] | None:
+    if not pairs:
+        return None
+    values = task_means((task, each["score"]) for (task, _), each in pairs.items())
+    return values, (min(each["least"] for each in pairs.values()), 1.0)
+
+
+def _gain(scaled: Mapping[str, Tracks], ours: str, theirs: str) -> dict[str, Any]:
+    strata: list[tuple[list[float], Range] | None] = []
+    for env, pairs in scaled[ours].items():
+        if pairs and (others := scaled[theirs][env]):
+            widest = 1 - min(each["least"] for each in pairs.values())
+            strata.append((differences(pairs, others), (-widest, widest)))
+        else:
+            strata.append(None)
+    found = _over_tracks("gain", strata, risk := risk_between(ours, theirs, scaled))
+    if ours == theirs and found["gain_ci"]:
+        found["gain_ci"] = [0.0, 0.0]
+    return found | {"gain_level": 1 - risk, "established": is_established(found["gain_ci"])}
+
+
+def _scaled(episodes: Sequence[Episode]) -> dict[str, Tracks]:
     groups: dict[str, dict[str, list[Episode]]] = {}
     for each in episodes:
         if not each["again"]:
             groups.setdefault(each["strategy"], {}).setdefault(each["env"], []).append(each)
-    scaled = {
+    return {
         strategy: {env: _above_chance(own) for env, own in tracks.items()}
         for strategy, tracks in groups.items()
     }
-    rows = []
+
+
+def headline_rows(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+    """For each strategy, the mean over tracks of its score above chance, and of its gain."""
+    scaled, rows = _scaled(episodes), []
     for strategy, tracks in scaled.items():
-        scores = {env: _score(pairs) for env, pairs in tracks.items()}
-        gains = [
-            paired_gain(ours, theirs) if ours and (theirs := scaled["none"][env]) else Gain()
-            for env, ours in tracks.items()
-        ]
+        scores = {env: _scores(pairs) for env, pairs in tracks.items()}
         rows.append(
             {
                 "strategy": strategy,
                 **_over_tracks("score", list(scores.values())),
-                **_over_tracks("gain", gains),
-                "tracks": {env: score.gain for env, score in scores.items()},
+                **_gain(scaled, strategy, "none"),
+                "tracks": {env: each and fmean(each[0]) for env, each in scores.items()},
             }
         )
     return rows
+
+
+def headline_comparisons(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+    scaled = _scaled(episodes)
+    return [
+        {"strategy": ours, "baseline": theirs, **_gain(scaled, ours, theirs)}
+        for theirs, ours in itertools.combinations(scaled, 2)
+    ]
 
 
 def suite_results(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,6 +124,7 @@ def suite_results(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
         "digest": data_digest(tracks) if is_known else None,
         "tracks": tracks,
         "rows": headline_rows(results["episodes"]),
+        "comparisons": headline_comparisons(results["episodes"]),
     }
 
 

@@ -3,11 +3,9 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from math import comb
-from statistics import NormalDist, fmean
+from math import comb, isfinite
+from statistics import fmean
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from memgym_envs.harness.metrics.failure_attribution import FAILURES
 from memgym_envs.harness.metrics.refusals import Refusals
@@ -15,9 +13,10 @@ from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.strategies.reporting import DESCRIPTIONS
 from memgym_envs.utils.digests import data_digest
-from memgym_envs.utils.stats import mean, t_quantile
+from memgym_envs.utils.intervals import RISK, SHARE, Range, covering, detectable, mean_interval
+from memgym_envs.utils.stats import mean
 
-BOOTSTRAPS = 4000
+BASELINES = ("none", "full")
 
 Pairs = dict[tuple[str, int], Episode]
 
@@ -28,28 +27,44 @@ class Gain(NamedTuple):
     detectable_gain: float | None = None  # the least that would be found four times in five
 
 
-def paired_gain(ours: Pairs, theirs: Pairs) -> Gain:
-    """The mean difference over tasks and its 95% interval, which needs two tasks."""
-    by_task, scores = defaultdict(list), [0.0, 1.0]
-    for key in sorted(ours.keys() & theirs.keys()):
-        by_task[key[0]].append(ours[key]["score"] - theirs[key]["score"])
-        scores += (ours[key]["score"], theirs[key]["score"])
-    gains = np.array([fmean(differences) for differences in by_task.values()])
-    if (tasks := len(gains)) < 2:
-        return Gain(float(gains[0]) if tasks else None)
-    gain, t = float(gains.mean()), t_quantile(0.975, tasks - 1)
-    values, counts = np.unique(gains, return_counts=True)
-    widest = max(scores) - min(scores)
-    if len(values) == 1:
-        # A bootstrap sees no doubt here. But this share of tasks could differ, and all be missed.
-        unseen = 0 if ours is theirs else widest * (1 - 0.025 ** (1 / tasks))
-        return Gain(gain, [max(gain - unseen, -widest), min(gain + unseen, widest)])
-    means = np.random.default_rng(0).multinomial(tasks, counts / tasks, BOOTSTRAPS) @ values / tasks
-    # A percentile interval is too narrow on few tasks, by the ratio that Student's t corrects.
-    widening = t / NormalDist().inv_cdf(0.975) * np.sqrt(tasks / (tasks - 1))
-    edges = gain + widening * (np.percentile(means, [2.5, 97.5]) - gain)
-    detectable = (t + t_quantile(0.8, tasks - 1)) * gains.std(ddof=1) / np.sqrt(tasks)
-    return Gain(gain, np.clip(edges, -widest, widest).tolist(), float(detectable))
+def task_means(values: Iterable[tuple[Any, float]]) -> list[float]:
+    """From pairs of a task and a value. Runs of a task are not independent, so it counts once."""
+    by_task = defaultdict(list)
+    for task, value in values:
+        by_task[task].append(value)
+    return list(map(fmean, by_task.values()))
+
+
+def differences(ours: Pairs, theirs: Pairs) -> list[float]:
+    """One for each task that both played."""
+    shared = (key for key in ours if key in theirs)
+    return task_means((key[0], ours[key]["score"] - theirs[key]["score"]) for key in shared)
+
+
+def paired_gain(ours: Pairs, theirs: Pairs, limits: Range = SHARE, risk: float = RISK) -> Gain:
+    """The mean difference over tasks. Its interval needs two tasks, and scores within limits."""
+    gains = differences(ours, theirs)
+    least, most = covering(limits, [e["score"] for side in (ours, theirs) for e in side.values()])
+    if not (interval := mean_interval(gains, (least - most, most - least), risk)):
+        return Gain(mean(gains))
+    if ours is theirs:
+        return Gain(0.0, [0.0, 0.0])
+    return Gain(fmean(gains), interval, detectable(gains, most - least, risk))
+
+
+def risk_between(ours: str, theirs: str, played: Iterable[str]) -> float:
+    """The strategies share the 5%, so that what is said of the best allows for its being picked.
+
+    `full` over `none` is one question, which is asked whatever else plays.
+    """
+    if ours in BASELINES and theirs in BASELINES:
+        return RISK
+    return RISK / sum(name not in BASELINES for name in played)
+
+
+def is_established(interval: Sequence[float] | None) -> bool:
+    """The only test there is, so that no verdict can disagree with its interval."""
+    return interval is not None and not interval[0] <= 0 <= interval[1]
 
 
 def pass_k(episodes: Iterable[Episode]) -> list[float]:
@@ -100,19 +115,27 @@ def _place(episodes: Sequence[Episode]) -> dict[str, Any]:
     return {"env": episodes[0]["env"], "budget": budget}
 
 
-def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str, Any]]:
+def _limits(scored: Mapping[str, Pairs], declared: Range) -> Range:
+    return covering(declared, [e["score"] for pairs in scored.values() for e in pairs.values()])
+
+
+def summarise(
+    episodes: Sequence[Episode], again: bool = False, declared: Range = SHARE
+) -> list[dict[str, Any]]:
     """One row for each strategy, from the episodes of one environment and budget.
 
     With `again`, the rows are those of second runs, each against its strategy's first.
+    `declared` is the track's `score_range`.
     """
     first = _scored(episodes)
-    ceiling, ceiling_ci, _ = paired_gain(first["full"], first["none"])
-    binds = ceiling_ci is not None and not ceiling_ci[0] <= 0 <= ceiling_ci[1]
+    limits = _limits(first, declared)
+    ceiling, ceiling_ci, _ = paired_gain(first["full"], first["none"], limits)
+    binds = is_established(ceiling_ci) and (ceiling or 0) > 0
     rows = []
     for strategy, pairs in (_scored(episodes, again) if again else first).items():
         own = [e for e in episodes if (e["strategy"], e.get("again", False)) == (strategy, again)]
-        kept = list(pairs.values())
-        paired = paired_gain(pairs, first[strategy if again else "none"])
+        kept, risk = list(pairs.values()), risk_between(strategy, "none", first)
+        paired = paired_gain(pairs, first[strategy if again else "none"], limits, risk)
         has_share = binds and ceiling and paired.gain is not None
         rows.append(
             {
@@ -125,7 +148,12 @@ def summarise(episodes: Sequence[Episode], again: bool = False) -> list[dict[str
                 "episodes": len(kept),
                 "lost_episodes": len(own) - len(kept),
                 "score": mean(episode["score"] for episode in kept),
+                "tasks": len({task for task, _ in pairs}),
                 **paired._asdict(),
+                "gain_level": 1 - risk,
+                "established": is_established(paired.gain_ci),
+                "score_range": list(limits) if isfinite(limits[1] - limits[0]) else None,
+                "range_assumed": limits != tuple(declared),
                 "memory_binds": binds,
                 "memory_score": (paired.gain or 0) / (ceiling or 1) if has_share else None,
                 "pass_k": pass_k(kept),
@@ -161,11 +189,25 @@ def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
-def comparisons(episodes: Sequence[Episode]) -> list[dict[str, Any]]:
+def comparisons(episodes: Sequence[Episode], declared: Range = SHARE) -> list[dict[str, Any]]:
     """The gain of each strategy over each earlier one."""
     scored = _scored(episodes)
-    return [
-        {**_place(episodes), "strategy": ours, "baseline": theirs}
-        | paired_gain(scored[ours], scored[theirs])._asdict()
-        for theirs, ours in itertools.combinations(scored, 2)
-    ]
+    limits, found = _limits(scored, declared), []
+    for theirs, ours in itertools.combinations(scored, 2):
+        risk = risk_between(ours, theirs, scored)
+        paired = paired_gain(scored[ours], scored[theirs], limits, risk)
+        found.append(
+            {**_place(episodes), "strategy": ours, "baseline": theirs, **paired._asdict()}
+            | {"gain_level": 1 - risk, "established": is_established(paired.gain_ci)}
+        )
+    return found
+
+
+def tables_of(groups: Sequence[Sequence[Episode]], ranges: Mapping[str, Range]) -> dict[str, Any]:
+    """The `rows`, `noise` and `comparisons` of results, from each environment and budget."""
+    ranged = [(group, ranges.get(group[0]["env"], SHARE)) for group in groups]
+    return {
+        "rows": [row for group, own in ranged for row in summarise(group, False, own)],
+        "noise": [row for group, own in ranged for row in summarise(group, True, own)],
+        "comparisons": [pair for group, own in ranged for pair in comparisons(group, own)],
+    }

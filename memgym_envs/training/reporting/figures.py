@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
-from memgym_envs.harness.bench.scores import paired_gain
+from memgym_envs.harness.bench.scores import task_means
 from memgym_envs.training.rollouts import Rollout
+from memgym_envs.utils.intervals import SHARE, covering, mean_interval
 
 
 def episode_figures(rollouts: Sequence[Rollout], earlier: Mapping[str, float]) -> dict[str, float]:
@@ -39,13 +41,10 @@ def held_out_figures(
     tasks: Sequence[str], scores: Sequence[float | None], track: str = ""
 ) -> dict[str, float]:
     """None is a lost episode. The interval is `bench`'s, which is over tasks and needs two."""
-    played = enumerate(zip(tasks, scores, strict=True))
-    scored = {(task, n): {"score": score} for n, (task, score) in played if score is not None}
-    score, interval, _ = paired_gain(scored, {key: {"score": 0.0} for key in scored})
+    scored = [(task, score) for task, score in zip(tasks, scores, strict=True) if score is not None]
     figures: dict[str, float] = {"lost_episodes": len(tasks) - len(scored)}
-    if score is not None:
-        figures["score"] = score
-    if interval:
-        least = min(0, *(each["score"] for each in scored.values()))
-        figures |= {"score_low": max(interval[0], least), "score_high": interval[1]}
+    if means := task_means(scored):
+        figures["score"] = fmean(means)
+    if interval := mean_interval(means, covering(SHARE, [score for _, score in scored])):
+        figures |= {"score_low": interval[0], "score_high": interval[1]}
     return {f"{name}/{track}" if track else name: value for name, value in figures.items()}
