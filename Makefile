@@ -4,7 +4,7 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --di
 CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.py \
 	tests/test_formats.py tests/test_project.py
 
-.PHONY: demo test-quick test lint digests gpu-check
+.PHONY: demo test-quick test lint docs digests gpu-check
 
 demo: .venv/core
 	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy self --episodes 2 --no-noise --out runs/demo
@@ -30,12 +30,21 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The PATH is for ruff, which lays out the signatures.
+docs: .venv/docs
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "Open site/index.html"
+
 .venv/core: pyproject.toml | .venv/made
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
 .venv/test: pyproject.toml | .venv/made
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	@touch $@ .venv/core
+
+.venv/docs: pyproject.toml | .venv/made
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
 	@touch $@ .venv/core
 
 .venv/dev: pyproject.toml tests/trainers.txt | .venv/made

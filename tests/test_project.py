@@ -1,6 +1,5 @@
 import ast
 import importlib
-import inspect
 import re
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from paths import ROOT
 
 from memgym_envs import env_ids
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # A part may import only those before it.
 FLOORS = ["utils", "memory_spaces", "models", "rm", "sandbox", "wrappers", "track", "episode"]
 FLOORS += ["env", "forks", "registry", "tracks", "agents", "harness", "training", "evolution"]
@@ -113,15 +112,34 @@ def test_no_folder_is_crowded():
     assert [folder for folder, size in sizes.items() if size > 22] == []
 
 
+def names_in_the_api_reference():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/reference/api/*.md"))
+    return set(re.findall(r"(?:^::: |`)(memgym_envs[\w.]+)", text, re.M))
+
+
 @pytest.mark.parametrize(
     "package", ["", ".wrappers", ".rm", ".models", ".memory_spaces", ".training"]
 )
-def test_public_classes_have_docstrings(package):
+def test_the_api_reference_has_what_the_packages_export(package):
     module = importlib.import_module(f"memgym_envs{package}")
-    classes = filter(inspect.isclass, (getattr(module, name) for name in module.__all__))
-    # Dataclasses and named tuples make one up from their fields.
-    texts = {each.__name__: each.__doc__ or f"{each.__name__}(" for each in classes}
-    assert [name for name, text in texts.items() if text.startswith(f"{name}(")] == []
+    exported = {f"{module.__name__}.{name}" for name in module.__all__}
+    assert exported - names_in_the_api_reference() == set()
+
+
+def memgym_names_in(text):
+    """Those that it imports, and those that it spells out in full."""
+    for module, names in re.findall(r"from (memgym_envs[\w.]*) import (\([^)]*|[\w, ]+)", text):
+        yield from (f"{module}.{each.split()[0]}" for each in names.strip("(, \n").split(","))
+    yield from re.findall(r"(?<!-m )\bmemgym_envs(?:\.\w+)+", text)
+
+
+def test_the_manual_and_examples_use_only_names_in_the_api_reference():
+    listed = names_in_the_api_reference()
+    modules = {name[: dot.start()] for name in listed for dot in re.finditer(r"\.", name)}
+    files = [*PAGES, *ROOT.glob("examples/*.py")]
+    used = {(name, file.name) for file in files for name in memgym_names_in(file.read_text())}
+    assert ("memgym_envs.wrappers.MemRMReward", "README.md") in used
+    assert sorted(each for each in used if each[0] not in listed | modules) == []
 
 
 def test_importing_the_package_loads_only_the_registry():
