@@ -1,4 +1,8 @@
-"""Any Gymnasium environment that can be put into words, given a budget and memory operations."""
+"""Gives Gymnasium's FrozenLake a token budget and memory, by making it a track.
+
+The same works for any environment whose observations and actions can be put into words: `start`
+resets it, and `act` steps it and says what happened. Run `python examples/give_memory.py`.
+"""
 
 import gymnasium as gym
 

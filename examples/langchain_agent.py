@@ -1,7 +1,10 @@
-"""A LangChain agent with its summarisation middleware.
+r"""A LangChain agent with its summarisation middleware, which MemGym can score on any track.
 
-pip install ".[llm,langchain]" langchain-openai
-memgym bench --env dr --agent examples.langchain_agent:make --model NAME@URL
+From the root of the repository:
+
+    pip install ".[llm,langchain]" langchain-openai
+    memgym bench --env dr --set difficulty=easy --episodes 3 \
+        --agent examples.langchain_agent:make --model NAME@URL --cap 5000000
 """
 
 from langchain.agents import create_agent
@@ -19,6 +22,7 @@ def as_tool(task, name, description, parameters):
 
 class Agent:
     def __init__(self, task):
+        # bench accepts Chat Completions, but not the Responses API.
         model = ChatOpenAI(
             model=task.model, base_url=task.base_url, api_key=task.api_key, use_responses_api=False
         )

@@ -1,7 +1,10 @@
-"""mini-swe-agent, with its own loop and prompts.
+r"""Lets MemGym score mini-swe-agent, which keeps its own loop and prompts, on the SWE track.
 
-pip install ".[llm]" mini-swe-agent
-memgym bench --env swe --agent examples.mini_swe_agent:make --model NAME@URL
+From the root of the repository:
+
+    pip install ".[llm]" mini-swe-agent
+    memgym bench --env swe --episodes 1 \
+        --agent examples.mini_swe_agent:make --model NAME@URL --cap 5000000
 """
 
 import re
@@ -14,7 +17,7 @@ FINISH = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"  # what its prompt says in
 
 
 class Shell:
-    """Its environment: the commands run in MemGym's sandbox."""
+    """Stands in for mini-swe-agent's environment, so that commands run in MemGym's sandbox."""
 
     def __init__(self, task):
         self.task = task
@@ -42,6 +45,7 @@ def make(task):
     model = get_model(f"openai/{task.model}", config["model"] | {"cost_tracking": "ignore_errors"})
     agent = DefaultAgent(model, Shell(task), **config["agent"] | {"cost_limit": 0})
 
+    # The agent is called once, and then acts through task.call until the episode ends.
     def run(statement):
         agent.run(f"{task.instructions}\n\n{statement}")
 

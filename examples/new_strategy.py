@@ -1,10 +1,13 @@
-"""A strategy of your own, beside two that are built in."""
+"""Writes a strategy that summarises old steps, and compares it with two that are built in.
+
+Run `python examples/new_strategy.py`. It needs no model, and writes its results to runs/mine.
+"""
 
 import memgym_envs
 
 
 class FirstPerson:
-    """When the context is full, keeps what the user said about themself."""
+    """When the context is full, replaces its older half with what the user said about themself."""
 
     def reset(self):
         pass
@@ -18,9 +21,13 @@ class FirstPerson:
         return [{"op": "condense", "first": old[0].first, "last": old[-1].last, "summary": summary}]
 
 
-options = {"difficulty": "paper", "budget": 1500, "periods": 4}
 results = memgym_envs.compare(
-    "MemGym/AMemGym-v0", [FirstPerson, "window", "summary"], 4, "runs/mine", options, restart=True
+    "MemGym/AMemGym-v0",
+    [FirstPerson, "window", "summary"],
+    episodes=4,
+    out="runs/mine",
+    options={"difficulty": "paper", "budget": 1500, "periods": 4},
+    restart=True,  # so that you can edit the class and run this again
 )
 for row in results["rows"]:
     print(f"{row['strategy']:12} {row['score']:.2f}")

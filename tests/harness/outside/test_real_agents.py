@@ -35,7 +35,7 @@ def bench(server, tmp_path):
 
 def test_the_guides_agent_plays(server, tmp_path):
     [code] = re.findall(
-        r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/your-agent.md").read_text()
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/score-your-agent.md").read_text()
     )
     exec(code, guide := {})
     server.answer = serving(EchoReader())
