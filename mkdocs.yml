@@ -59,7 +59,9 @@ nav:
       - Overview: environments/index.md
       - SWE: environments/swe.md
       - SWE on Docker: environments/swe-docker.md
-      - DR and CodeQA: environments/synthetic.md
+      - DR: environments/dr.md
+      - CodeQA: environments/codeqa.md
+      - The generator of DR and CodeQA: environments/synthetic.md
       - Tau2: environments/tau2.md
       - WebArena: environments/web.md
       - AMemGym: environments/amemgym.md
