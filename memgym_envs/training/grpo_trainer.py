@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from memgym_envs.rm.lm.prefixes import read_shared
 from memgym_envs.rm.lm.trainer import OneDevice
 from memgym_envs.training import processes
 from memgym_envs.training.batches import BatchSource, Policy, TrainingSample
@@ -221,8 +222,21 @@ class SegmentTrainer(trl.GRPOTrainer):  # type: ignore[misc,name-defined]
         with self.model.disable_adapter():
             return self._logprobs(self.model, batch)
 
-    def _get_per_token_logps_and_entropies(self, *arguments: Any, **options: Any) -> Any:
-        found = super()._get_per_token_logps_and_entropies(*arguments, **options)
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: Any, mask: Any, kept: int, *arguments: Any, **options: Any
+    ) -> Any:
+        def past_shared_start(input_ids: Any, labels: Any, **inputs: Any) -> Any:
+            prompts = input_ids[:, :-kept].tolist()
+            shared, cached = read_shared(self.accelerator.unwrap_model(model), prompts)
+            return model(
+                input_ids=input_ids[:, shared:], labels=labels[:, shared:], **inputs, **cached
+            )
+
+        # Activation checkpointing, which a GPU has, computes layers again and so takes no cache.
+        forward = model if self.args.activation_checkpointing else past_shared_start
+        found = super()._get_per_token_logps_and_entropies(
+            forward, ids, mask, kept, *arguments, **options
+        )
         self._latest_logprobs = found[0].detach()
         return found
 

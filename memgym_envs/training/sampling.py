@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memgym_envs.rm.lm.batching import Batches
+from memgym_envs.rm.lm.prefixes import read_shared
 from memgym_envs.training.rollouts import Completion, Tokens
 from memgym_envs.utils.imports import require
 
@@ -84,12 +85,17 @@ class Sampler:
 
     def _sample(self, prompts: Sequence[Tokens], seeds: Sequence[int]) -> list[Completion]:
         torch, width = require("torch", "train"), max(map(len, prompts))
-        padded = [[self._ends[0]] * (width - len(each)) + list(each) for each in prompts]
-        mask = [[0] * (width - len(each)) + [1] * len(each) for each in prompts]
         chooser = _Chooser(self._temperature, seeds, self._model.device)
         with torch.no_grad():
+            shared, cached = read_shared(self._model, prompts)
+
+            def padded(row: Tokens, filler: int) -> list[int]:
+                return [*row[:shared], *[filler] * (width - len(row)), *row[shared:]]
+
+            ids = [padded(each, self._ends[0]) for each in prompts]
+            mask = [padded([1] * len(each), 0) for each in prompts]
             tokens = self._model.generate(
-                input_ids=torch.tensor(padded, device=self._model.device),
+                input_ids=torch.tensor(ids, device=self._model.device),
                 attention_mask=torch.tensor(mask, device=self._model.device),
                 logits_processor=[chooser],
                 max_new_tokens=self._max_tokens,
@@ -98,6 +104,7 @@ class Sampler:
                 use_cache=True,
                 do_sample=True,
                 temperature=1.0,
+                **cached,
                 **_UNBENT,
             )
         rows = zip(tokens[:, width:].tolist(), torch.cat(chooser.logprobs, 1).tolist(), strict=True)

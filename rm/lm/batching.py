@@ -1,20 +1,19 @@
 """Running many prompts through a backbone with the least work."""
 
 import copy
-import inspect
 import threading
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.prefixes import LEAST_PREFIX, empty_cache
 from memgym_envs.rm.lm.prompts import ScorerPrompt, Tokens
 from memgym_envs.rm.protocol import ScorerError
 from memgym_envs.utils.imports import require
 
 REMEMBERED_PROMPTS = 4096
 REMEMBERED_PREFIXES = 16
-_LEAST_PREFIX = 16
 _MOST_PADDING = 0.15  # of a batch's longest sequence
 
 Key = TypeVar("Key")
@@ -78,12 +77,9 @@ class Engine:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone, self.batches = backbone, Batches(backbone.device)
         self._margins = Recent[ScorerPrompt, float](REMEMBERED_PROMPTS)
-        self._prefixes = Recent[Tokens, Any](REMEMBERED_PREFIXES)
+        self._prefixes = Recent[Tokens, dict[str, Any]](REMEMBERED_PREFIXES)
         self._seen = Recent[Tokens, bool](REMEMBERED_PROMPTS)
         self._lock = threading.Lock()
-        parameters = inspect.signature(backbone.model.base_model.forward).parameters
-        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
-        self._can_share = self._cache_name in parameters
 
     def margins(self, prompts: Sequence[ScorerPrompt]) -> list[float]:
         with self._lock, require("torch", "rm").inference_mode():
@@ -101,38 +97,31 @@ class Engine:
         counts, groups = Counter(prompt.prefix for prompt in prompts), defaultdict(list)
         for prompt in prompts:
             repeats = counts[prompt.prefix] > 1 or self._seen.get(prompt.prefix)
-            is_shared = repeats and len(prompt.prefix) >= _LEAST_PREFIX
+            is_shared = repeats and len(prompt.prefix) >= LEAST_PREFIX
             groups[prompt.prefix if is_shared else ()].append(prompt)
         for prefix in counts:
             self._seen.put(prefix, True)
         return groups
 
-    def _cache_of(self, prefix: Tokens) -> Any:
-        """None for a model whose state cannot be copied across a batch, such as a recurrent one."""
-        if not (prefix and self._can_share):
-            return None
-        if (cache := self._prefixes.get(prefix)) is None:
-            transformers = require("transformers", "rm")
-            cache = transformers.DynamicCache(config=self.backbone.model.config)
-            plain = transformers.cache_utils.DynamicLayer
-            self._can_share = all(type(layer) is plain for layer in cache.layers)
-            if not self._can_share:
-                return None
-            self.backbone.margins([prefix], use_cache=True, **{self._cache_name: cache})
-            self._prefixes.put(prefix, cache)
-        return cache
+    def _cache_of(self, prefix: Tokens) -> dict[str, Any]:
+        cached = self._prefixes.get(prefix) or {}
+        if prefix and not cached and (cached := empty_cache(self.backbone.model)):
+            self.backbone.margins([prefix], use_cache=True, **cached)
+            self._prefixes.put(prefix, cached)
+        return cached
 
     def _run(self, prefix: Tokens, prompts: Sequence[ScorerPrompt]) -> dict[ScorerPrompt, float]:
         found: dict[ScorerPrompt, float] = {}
 
         def work(places: list[int]) -> None:
             batch = [prompts[place] for place in places]
-            if (cache := self._cache_of(prefix)) is None:
-                margins = self.backbone.margins([prompt.tokens for prompt in batch])
+            if cached := copy.deepcopy(self._cache_of(prefix)):
+                for cache in cached.values():
+                    cache.batch_repeat_interleave(len(batch))
+                rests = [prompt.rest for prompt in batch]
+                margins = self.backbone.margins(rests, use_cache=True, **cached)
             else:
-                (cache := copy.deepcopy(cache)).batch_repeat_interleave(len(batch))
-                shared = {"use_cache": True, self._cache_name: cache}
-                margins = self.backbone.margins([prompt.rest for prompt in batch], **shared)
+                margins = self.backbone.margins([prompt.tokens for prompt in batch])
             found.update(zip(batch, margins.tolist(), strict=True))
 
         self.batches.run([len(each.tokens) for each in prompts], work, self._prefixes.items.clear)
