@@ -24,6 +24,7 @@ from memgym_envs.training import (
     Sample,
     Sampler,
     group_advantages,
+    grpo_trainer,
     segments,
     sft_trainer,
 )
@@ -267,12 +268,32 @@ def test_one_process_takes_the_card_that_it_was_given_of_two(base, tmp_path, mon
     assert config.activation_checkpointing
 
 
-def test_a_reply_does_not_depend_on_its_batch(base):
+@pytest.mark.parametrize("start", [[], list(range(20, 60))], ids=["apart", "shared start"])
+def test_a_reply_does_not_depend_on_its_batch(base, start):
     sampler = Sampler(*load_causal(base, "cpu", "fp32"), max_tokens=8)
     prompts, seeds = [[5, 6, 7], [5, 6, 7], [8, 9, 10, 11, 12]], [1, 2, 3]
-    together = [each.ids for each in sampler(prompts, seeds)]
-    assert together == [sampler([p], [s])[0].ids for p, s in zip(prompts, seeds, strict=True)]
-    assert together[0] != together[1]
+    prompts = [start + each for each in prompts]
+    together = sampler(prompts, seeds)
+    for reply, prompt, seed in zip(together, prompts, seeds, strict=True):
+        (alone,) = sampler([prompt], [seed])
+        assert (reply.ids, reply.logprobs) == (alone.ids, pytest.approx(alone.logprobs, abs=1e-5))
+    assert together[0].ids != together[1].ids
+
+
+def test_reading_a_shared_start_once_leaves_the_gradient_as_it_is(base, tmp_path, monkeypatch):
+    spared, real = [], grpo_trainer.read_shared
+
+    def counted(*given):
+        found = real(*given)
+        spared.append(found[0])
+        return found
+
+    monkeypatch.setattr(grpo_trainer, "read_shared", counted)
+    (shared,) = run(quick(base, steps=1), tmp_path / "shared")
+    monkeypatch.setattr(grpo_trainer, "read_shared", lambda *_: (0, {}))
+    (apart,) = run(quick(base, steps=1), tmp_path / "apart")
+    assert max(spared) > 0 and apart["grad_norm"] > 0
+    assert shared["grad_norm"] == pytest.approx(apart["grad_norm"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
