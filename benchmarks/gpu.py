@@ -64,9 +64,8 @@ def encoder_scoring(folder, device):
 
 
 def scoring(base, weights):
-    scorer = causal.CausalScorer(
-        Backbone(base, "cuda", weights), causal.LoraSettings(), "untrained"
-    )
+    backbone = Backbone(base, "cuda", weights, in_fp32=weights != "bf16")
+    scorer = causal.CausalScorer(lambda: backbone, causal.LoraSettings(), "untrained", "cuda")
     return memrm_speed.measure(scorer, [], None)
 
 

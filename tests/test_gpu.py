@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -98,6 +100,20 @@ def test_one_scorer_on_the_card_shapes_an_async_vector(checkpoint):
 
     assert (expected := scores("sync"))
     assert scores("async") == pytest.approx(expected, abs=1e-3)
+
+
+def test_each_forked_worker_loads_its_own_scorer(checkpoint):
+    """In a new process, since this one has started CUDA."""
+    code = (
+        "import sys, functools, gymnasium as gym\n"
+        "from memgym_envs.wrappers import MemRMReward\n"
+        "shaped = functools.partial(MemRMReward, scorer=sys.argv[1])\n"
+        "envs = gym.make_vec('MemGym/CodeQA-v0', 2, 'async', wrappers=[shaped], budget=1500)\n"
+        "envs.reset(seed=0)\n"
+        "steps = [envs.step({'task': ('open', 'open')}) for _ in range(4)]\n"
+        "print(sum('p_safe' in e for step in steps for e in step[4]['condensations'][0]))"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", code, checkpoint])) > 0
 
 
 @pytest.mark.parametrize(("weights", "rank"), [("bf16", 4), ("nf4", 4), ("bf16", 0), ("fp32", 4)])

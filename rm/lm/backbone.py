@@ -1,5 +1,6 @@
 """A causal language model, read from the logits of two label tokens."""
 
+import os
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -16,23 +17,27 @@ def choose_device(device: str) -> str:
     if device == "cpu" or (device == "auto" and version("torch").endswith("+cpu")):
         return "cpu"
     torch = require("torch", "rm")
+    # A process that has started CUDA cannot fork workers that use it, as an async vector does.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     if device == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        torch.zeros(1, device=device)
+        named = torch.device(device)
+        if named.type != "cuda" or (named.index or 0) >= torch.cuda.device_count():
+            torch.zeros(1, device=named)
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0][:200]
         raise ValueError(f'The device {device!r} is not usable ({reason}). Try "auto".') from None
     return device
 
 
-def _loading_options(device: str, weights: str) -> dict[str, Any]:
+def _loading_options(device: str, weights: str, in_fp32: bool) -> dict[str, Any]:
     torch, transformers = require("torch", "rm"), require("transformers", "rm")
     if weights not in WEIGHTS:
         raise ValueError(f"weights must be one of {', '.join(WEIGHTS)}, not {weights!r}.")
     # Most CPUs and older GPUs only emulate bf16, at many times the cost.
     is_native = device.startswith("cuda") and torch.cuda.is_bf16_supported(False)
-    dtype = torch.bfloat16 if is_native and weights != "fp32" else torch.float32
+    dtype = torch.bfloat16 if is_native and weights != "fp32" and not in_fp32 else torch.float32
     options = {"dtype": dtype, "device_map": {"": device}, "use_safetensors": True}
     if weights == "nf4":
         require("bitsandbytes", "rm")
@@ -62,19 +67,24 @@ def check_base(base: str, device: str) -> None:
     pretrained("AutoConfig", base)
 
 
-def load_causal(base: str, device: str, weights: str) -> tuple[Any, Any]:
-    """The model and its tokenizer."""
-    options = _loading_options(choose_device(device), weights)
+def load_causal(base: str, device: str, weights: str, in_fp32: bool = False) -> tuple[Any, Any]:
+    """The model and its tokenizer. `in_fp32` computes so, however the weights are stored."""
+    options = _loading_options(choose_device(device), weights, in_fp32)
     tokenizer = pretrained("AutoTokenizer", base)
-    return pretrained("AutoModelForCausalLM", base, **options), tokenizer
+    model = pretrained("AutoModelForCausalLM", base, **options)
+    for module in model.modules():
+        # On such a CPU, bitsandbytes would turn for good to a bf16 kernel that has no gradient.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model, tokenizer
 
 
 class Backbone:
     """LoRA is put into `model` in place, so this reads the adapted model too."""
 
-    def __init__(self, base: str, device: str, weights: str) -> None:
+    def __init__(self, base: str, device: str, weights: str, in_fp32: bool = False) -> None:
         self.device, self.weights = choose_device(device), weights
-        self.model, self.tokenizer = load_causal(base, self.device, weights)
+        self.model, self.tokenizer = load_causal(base, self.device, weights, in_fp32)
         self._labels = [self.encode(label)[-1] for label in LABELS]
         if len(set(self._labels)) < len(LABELS):
             raise ModelUnavailable(f"The tokenizer of {base} does not tell {LABELS} apart.")

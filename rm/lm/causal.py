@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
-from memgym_envs.rm.lm.backbone import Backbone
+from memgym_envs.rm.lm.backbone import Backbone, choose_device
 from memgym_envs.rm.lm.batching import Engine
 from memgym_envs.rm.lm.prompts import LEAST_TOKENS, ScorerPrompt, render
 from memgym_envs.rm.loading import SETTINGS_FILE
@@ -75,11 +76,23 @@ def checked_settings(folder: Path, record: Any, kind: str, version: int) -> Iter
 
 
 class CausalScorer(CalibratedScorer):
-    def __init__(self, backbone: Backbone, settings: LoraSettings, name: str) -> None:
-        self.engine, self.settings = Engine(backbone), settings
-        self.name, self.device, self.precision = name, backbone.device, backbone.weights
+    """`backbone` loads the model, on first use, so that each forked worker can load its own."""
+
+    def __init__(
+        self, backbone: Callable[[], Backbone], settings: LoraSettings, name: str, device: str
+    ) -> None:
+        self.settings, self.name, self.device = settings, name, device
+        self.precision: str = settings.weights
         self.calibration, self.card = Calibration(), {}
         self._source: tuple[Any, ...] = ()
+        self._backbone, self._lock = backbone, threading.Lock()
+        self._engine: Engine | None = None
+
+    @property
+    def engine(self) -> Engine:
+        with self._lock:
+            self._engine = self._engine or Engine(self._backbone())
+            return self._engine
 
     def prompt(self, pair: Pair) -> ScorerPrompt:
         backbone = self.engine.backbone
@@ -97,13 +110,20 @@ class CausalScorer(CalibratedScorer):
         with checked_settings(folder, record, FORMAT, VERSION):
             settings = LoraSettings(**record["settings"])
             calibration, card = Calibration.read(record["calibration"]), dict(record["card"])
-        chosen = weights or settings.weights
-        backbone = Backbone(settings.base, device, chosen)
-        # Merging into coarse weights would round the adapter away.
-        is_exact = chosen != "nf4" and backbone.model.dtype.itemsize == 4
-        load_adapter(backbone.model, folder, merge=is_exact)
-        scorer = cls(backbone, settings, name)
-        scorer.calibration, scorer.card = calibration, card
+        chosen, place = weights or settings.weights, choose_device(device)
+
+        def adapted() -> Backbone:
+            # bf16's rounding makes a score depend on its batch, so it has to be asked for.
+            backbone = Backbone(settings.base, place, chosen, in_fp32=weights != "bf16")
+            # Merging into coarse weights would round the adapter away.
+            is_exact = chosen != "nf4" and backbone.model.dtype.itemsize == 4
+            load_adapter(backbone.model, folder, merge=is_exact)
+            return backbone
+
+        scorer = cls(adapted, settings, name, place)
+        scorer.calibration, scorer.card, scorer.precision = calibration, card, chosen
+        if place == "cpu":  # which a fork does not mind, so a damaged checkpoint is an error now
+            _ = scorer.engine
         scorer._source = (folder.resolve(), name, device, weights)
         return scorer
 

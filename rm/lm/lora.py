@@ -89,7 +89,9 @@ def train(
         from memgym_envs.rm.lm.scorer_trainer import RowLessons, ScorerTrainer
 
         backbone = Backbone(settings.base, device, settings.weights)
-        scorer = CausalScorer(backbone, settings, str(state_file.parents[1]))
+        scorer = CausalScorer(
+            lambda: backbone, settings, str(state_file.parents[1]), backbone.device
+        )
         lessons = RowLessons(scorer, training_set.train)
         run = fingerprint(training_set.train, settings)
         trainer = ScorerTrainer(lessons, settings, folder, state_file, run, progress)

@@ -21,7 +21,7 @@ from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lm import lora, scorer_trainer
 from memgym_envs.rm.lm.backbone import Backbone
 from memgym_envs.rm.lm.batching import Engine
-from memgym_envs.rm.lm.causal import LoraSettings
+from memgym_envs.rm.lm.causal import CausalScorer, LoraSettings
 from memgym_envs.rm.lm.prompts import LABELS, render
 from memgym_envs.rm.lm.trainer import LoraTrainer
 from memgym_envs.rm.rows import in_split
@@ -72,6 +72,28 @@ def test_a_cpu_uses_bf16_only_to_train_and_only_if_it_has_it(base, monkeypatch, 
     backbone.model.train()
     assert torch.equal(backbone.margins(batch), exact) != has_bf16
     assert torch.allclose(backbone.margins(batch), exact, atol=0.05)
+
+
+def test_scoring_in_nf4_leaves_the_model_able_to_learn(base):
+    """Only a CPU with bf16 instructions has the kernel that would break this."""
+    backbone, batch = Backbone(base, "cpu", "nf4"), [range(5, 45)]
+    embeddings = backbone.model.get_input_embeddings().weight.requires_grad_()
+
+    def gradient():
+        return torch.autograd.grad(backbone.margins(batch).sum(), embeddings)[0]
+
+    before = gradient()
+    with torch.no_grad():
+        backbone.margins(batch)
+    assert torch.equal(gradient(), before)
+
+
+def test_choosing_a_card_does_not_start_cuda(trained, monkeypatch):
+    """This torch has no CUDA, so anything that started it would raise."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert CausalScorer.load(trained, "trained", "cuda").device == "cuda"
+    with pytest.raises(ValueError, match="not usable"):
+        CausalScorer.load(trained, "trained", "cuda:99")
 
 
 def test_the_defaults_are_the_papers():
