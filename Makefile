@@ -33,7 +33,7 @@ lint: .venv/dev
 # The PATH is for ruff, which lays out the signatures.
 docs: .venv/docs
 	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
-	@echo "Open site/index.html"
+	@echo "Open site/index.html, or run $(BIN)/mkdocs serve to search it too."
 
 .venv/core: pyproject.toml | .venv/made
 	$(BIN)/python -m pip install --quiet --editable .

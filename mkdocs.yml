@@ -2,7 +2,8 @@ site_name: MemGym
 site_description: Gymnasium environments for measuring and training the memory of LLM agents
 use_directory_urls: false  # so that the links work in site/ with no server
 exclude_docs: _build/
-hooks: [docs/_build/hooks.py]
+hooks: [docs/_build/api.py, docs/_build/pages.py]
+extra_css: [style.css]
 
 strict: true
 validation:
@@ -30,7 +31,6 @@ plugins:
       handlers:
         python:
           options:
-            extensions: [docs/_build/signatures.py]
             members: false  # a page names those that are public
             heading_level: 3
             show_root_heading: true

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import typer
-from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File
 
 from memgym_envs.cli import app
@@ -13,7 +12,6 @@ from memgym_envs.cli import app
 ROOT = Path(__file__).parents[2]
 ROOT_PAGES = ("CHANGELOG.md", "CONTRIBUTING.md")
 LINK = re.compile(r"(?<=\]\()[^)#:]+(?=[)#])")
-LISTED = re.compile(r"^::: (\S+)(?:\s+options:\s+members: \[([^]]*))?", re.M)
 
 
 def on_files(files, config):
@@ -29,15 +27,6 @@ def on_page_markdown(markdown, page, **_):
     return markdown.replace("<!-- commands -->", "\n".join(sections))
 
 
-def on_page_content(html, page, config, **_):
-    """mkdocstrings passes in silence over a member that is gone, or a name with no docstring."""
-    handler = config.plugins["mkdocstrings"].get_handler("python")
-    for name, members in LISTED.findall(page.markdown):
-        for path in (name, *(f"{name}.{each}" for each in re.findall(r"\w+", members))):
-            if not handler.collect(path, handler.get_options({})).docstring:
-                raise PluginError(f"{path} is in the API reference, so give it a docstring.")
-
-
 def in_site(link, page):
     """Links are written for the repository, where the root's pages stand above docs/."""
     if page in ROOT_PAGES:
@@ -46,7 +35,7 @@ def in_site(link, page):
 
 
 def help_sections(command, name, parent=None):
-    context = command.context_class(command, parent, name, terminal_width=96)
+    context = command.context_class(command, parent, name, terminal_width=92)
     if parent:
         yield f"{'#' * len(context.command_path.split())} {context.command_path}\n"
     yield f"```text\n{command.get_help(context)}\n```\n"
