@@ -97,7 +97,7 @@ def behaviour(episode: Any) -> dict[str, float | None]:
         episode: A `Trajectory`, a recording's path, or an item of `read_episodes`.
 
     Returns:
-        Each figure by name: `stuck`, `oscillating`, `redundant_writes`, `refused_writes`,
+        A dict with the keys `stuck`, `oscillating`, `redundant_writes`, `refused_writes`,
         `empty_searches`, `writes_per_search` and `tokens_per_step`. A figure that does not apply is
         None.
     """
