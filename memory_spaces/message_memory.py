@@ -81,7 +81,8 @@ class MessageMemory(BaseMemoryManager):
 
     The opening messages and the user's latest request are always kept. The messages that are kept
     are the same objects that you passed in. After a call, `changes` lists that call's events, each
-    with the memory before and after it.
+    with the memory before and after it. It is a `BaseMemoryManager`, so it also has
+    `manage_context` and `count_tokens`.
 
     Args:
         strategy: A name such as "mask+summary", a class or an instance.

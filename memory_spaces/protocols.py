@@ -34,9 +34,9 @@ FREED_SHARE = 0.25
 class InfrastructureError(RuntimeError):
     """Something that the world runs on has failed, through no fault of the policy.
 
-    Raised from `Track.act`, it truncates the episode, which is then not scored. A subclass may set
-    its own `end_reason`, which must start with `infrastructure_`. One for a failure that a policy
-    could cause is declared with `scored=True`, and may have any other ending.
+    If `Track.act` raises it, the episode is truncated and is not scored. A subclass may set its own
+    `end_reason`, which must start with `infrastructure_`. For a failure that a policy could cause,
+    declare the subclass with `scored=True`, and give it an ending without that prefix.
     """
 
     end_reason = "infrastructure_error"

@@ -18,11 +18,13 @@ class ScorerError(RuntimeError):
 class Scorer(Protocol):
     """Judges compressions of an agent's context. `rm.load` makes one, or you can write your own.
 
-    `score` takes (messages before, messages after) pairs, each side a list of chat messages. For
-    each it returns P(SAFE), the probability that nothing needed later was lost. Where it cannot,
-    it raises `ScorerError`. A scorer with a selection rule also has `trusts(pairs, p_safe)`, which
-    says whether each score can be relied on. Without that method, every score is trusted. One
-    that gives reasons has `explain(before, after)`, which returns an `Explanation`.
+    Only `name`, `device` and `score` are required. A scorer that cannot give a score raises
+    `ScorerError`. A scorer may also have these members:
+
+    - `explain(before, after)` returns an `Explanation`.
+    - `threshold` is the least P(SAFE) that the scorer calls safe.
+    - `trusts(pairs, p_safe)` says whether each score can be relied on. Without this method, every
+      score is trusted.
 
     Attributes:
         name: What reports call it.
@@ -33,7 +35,11 @@ class Scorer(Protocol):
     device: str
 
     def score(self, pairs: Iterable[Pair]) -> NDArray[np.float64]:
-        """Return P(SAFE) for each pair of the messages before and the messages after."""
+        """Return P(SAFE), the probability that nothing needed later was lost, for each pair.
+
+        Args:
+            pairs: For each compression, the list of chat messages before it and the list after it.
+        """
 
 
 def checked_scores(scorer: Scorer, pairs: Sequence[Pair]) -> list[float]:

@@ -60,17 +60,20 @@ def acts_in_text(model: Model, text_actions: bool) -> bool:
 
 
 class ModelReasoner:
-    """A language model as a function from an environment's observation to its action.
+    """Turns a language model into an agent. Call it with an observation to get an action.
 
-    It reads native tool calls and calls in text. A prompt that is too long for the model is sent
-    again with half its history, which `overflows` counts. A failed request raises `ModelError`.
+    It reads both native tool calls and calls written as text. If a prompt is too long for the
+    model, it is sent again with half of its history. A failed request raises `ModelError`.
 
     Args:
-        model: Anything with `name` and `chat`, such as `models.load` returns.
-        env: Whose tools the model may call. It is not changed.
-        text_actions: Describes the tools in the prompt in place of sending their schemas, as is
-            done anyway for a model whose template ignores them. The budget counts that text only
-            where the environment is wrapped in `ToolsInPrompt`.
+        model: Any object with `name` and `chat`, such as `models.load` returns.
+        env: The environment whose tools the model may call. It is not changed.
+        text_actions: Whether to describe the tools in the prompt, in place of sending their
+            schemas. That is always done for a model whose template ignores schemas. The budget
+            counts the description only if the environment is wrapped in `ToolsInPrompt`.
+
+    Attributes:
+        overflows: The number of prompts that the model found too long.
     """
 
     def __init__(self, model: Model, env: Env, text_actions: bool = False) -> None:

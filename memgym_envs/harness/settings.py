@@ -22,15 +22,17 @@ class RunSettings:
     """The models of a run, and how it is carried out.
 
     Args:
-        model: The reasoner: a `Model`, or a name for `models.load`. Without one, live episodes
-            are played by the track's embedded reasoner.
-        writer: Writes the strategies' summaries and notes: a model, or "extractive" for none.
-            The default is `model`.
-        embedder: For retrievers: a sentence-transformers name, or a function of texts.
-        text_actions: Describe tools in the prompt, and not as schemas.
-        load: Makes the models that are given by name. The default caches in `out/.cache`.
+        model: The model that works on the task: a `Model`, or a name for `models.load`. Without
+            one, the track's embedded reasoner plays any live episodes.
+        writer: The model that writes the strategies' summaries and notes, or "extractive" to copy
+            key sentences instead. The default is `model`.
+        embedder: The embedding model of retrieval strategies: a sentence-transformers name, or a
+            function from texts to vectors.
+        text_actions: Whether to describe the tools in the prompt, in place of sending schemas.
+        load: A function that makes the models that are given by name. The default caches their
+            replies in `out/.cache`.
         workers: How many episodes run at once. It changes no result.
-        restart: Discard the run that `out` holds.
+        restart: Whether to discard the run that `out` already holds.
     """
 
     model: Model | str | None = None

@@ -51,13 +51,14 @@ class _OpenTicket(NamedTuple):
 
 
 class SweFollower:
-    """The embedded reasoner of `MemGym/SWE-v0`. It keeps no state, and acts on the prompt alone.
+    """The embedded reasoner of `MemGym/SWE-v0`. Call it with an observation to get a command.
 
-    It knows the fix of each repair, but makes it only with the evidence in sight. Of a change it
-    knows only what the ticket and the team's decisions say, and it guesses those that it has lost.
+    It keeps no state, and acts on the prompt alone. It knows the fix for each bug, but applies the
+    fix only while the evidence for it is in the prompt. For a requested change, it knows only what
+    the ticket and the team's decisions say, and it guesses any decision that it has lost.
 
     Args:
-        track: The environment's, as `env.unwrapped.track`.
+        track: The environment's track, as `env.unwrapped.track`.
     """
 
     name = "follower"
