@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.literals import COMMON_WORDS
+from memgym_envs.memory_spaces.literals import WORD, word_stems
+from memgym_envs.utils.caching import cached_by_text
 
 HEADING_REACH = 24  # lines
 _LONGEST_LINE = 20_000  # characters. A longer one is read in pieces
@@ -79,9 +80,7 @@ _BESIDE_THE_POINT = re.compile(
 )
 _HEDGE = re.compile(rf"{_SLOT}[ ,()]{{0,4}}\bor (?:the )?{_SLOT}")
 _LINK = re.compile(r"[^\W\d_]|[:=>→←⇒|—–]| - ")
-_WORD = re.compile(r"[^\W\d_]{2,}")
 _FORMS = ((re.compile(r"[^\W\d_]+"), "a"), (re.compile(r"\d+"), "0"))
-_STEM = 5
 
 
 class Claim(NamedTuple):
@@ -103,16 +102,7 @@ def messages_in(text: str) -> list[str]:
 
 def entries(text: str) -> list[str]:
     """Each line, after what says what it is about or makes it part of a list, if anything does."""
-    return [
-        entry
-        for each in messages_in(text)
-        for entry in (_entries_cached if len(each) <= 10 * _CACHED_LENGTH else _entries)(each)
-    ]
-
-
-@functools.lru_cache(maxsize=512)
-def _entries_cached(text: str) -> list[str]:
-    return list(_entries(text))
+    return [entry for each in messages_in(text) for entry in _entries_of(each)]
 
 
 def _entries(text: str) -> Iterator[str]:
@@ -148,6 +138,9 @@ def _entries(text: str) -> Iterator[str]:
         yield f"{above}\n{line}" if 0 < len(above) <= _CACHED_LENGTH else line
 
 
+_entries_of = cached_by_text(lambda text: list(_entries(text)), 512, 10 * _CACHED_LENGTH)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def form_of(name: str) -> str:
     """Names of one form could be taken for each other."""
@@ -157,8 +150,7 @@ def form_of(name: str) -> str:
 
 
 def stems(text: str) -> frozenset[str]:
-    found = _WORD.findall(_NEGATION.sub(" ", text.lower()))
-    return frozenset(word.removesuffix("s")[:_STEM] for word in found if word not in COMMON_WORDS)
+    return frozenset(word_stems(_NEGATION.sub(" ", text.lower())))
 
 
 def is_denial(text: str) -> bool:
@@ -261,13 +253,13 @@ class _Reading:
     def _claims(self, clauses: Sequence[_Clause], heading: str, has_words: bool) -> Iterator[Claim]:
         opening, colon, _ = clauses[0].label.partition(":")
         heading += f" {opening}" * bool(colon)
-        is_linked, is_prose = False, len(_WORD.findall(clauses[0].text)) > 1
+        is_linked, is_prose = False, len(WORD.findall(clauses[0].text)) > 1
         for number, clause in enumerate(clauses):
             names, following = clause.names, clauses[number + 1 : number + 3]
             topics = self._topics(clause, is_linked) if len(names) == 1 else ()
             if len(names) == 1 and (heading.strip() and not number) and not clause.label.strip():
                 topics = (self.topic,) * bool(self.topic)
-            label = "".join(_WORD.findall(clause.label.lower())[-1:]) * (":" in clause.label)
+            label = "".join(WORD.findall(clause.label.lower())[-1:]) * (":" in clause.label)
             if label and label == self.topic_label:  # the next of several like records
                 topics = ()
             is_dump = len(names) > 2 + 2 * len(_PLAIN.findall(clause.text))
@@ -297,7 +289,7 @@ class _Reading:
                 found[latest:] = [each._replace(denied=True) for each in found[latest:]]
             latest = len(found)
             if clauses:
-                found += self._claims(clauses, heading, bool(_WORD.search(sentence)))
+                found += self._claims(clauses, heading, bool(WORD.search(sentence)))
         return found
 
 

@@ -30,6 +30,19 @@ _COMMON = (
     "who will with would you your"
 )
 COMMON_WORDS = frozenset(_COMMON.split())
+WORD = re.compile(r"[^\W\d_]{2,}")
+_STEM = 5
+# Those of `calendar` follow the locale.
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+
+
+def word_stems(text: str) -> list[str]:
+    """Without the commonest words. The shipped scorers were trained on just these stems."""
+    words = WORD.findall(text.lower())
+    return [word.removesuffix("s")[:_STEM] for word in words if word not in COMMON_WORDS]
 
 
 class _Words(dict[bytes, tuple[str, str] | None]):

@@ -30,6 +30,7 @@ class Support(NamedTuple):
     coverage: float  # the share of the claim's keys that it has, by rarity
     new_identifiers: int  # that the claim has, and nothing before did
     new_numbers: int
+    has_new_value: bool = False  # such an identifier, or a number too long to be a count
 
 
 def speakers(messages: MessageList) -> Iterator[str]:
@@ -139,4 +140,5 @@ class EvidenceIndex:
             sum(each for key, each in rarities.items() if key in found) / whole,
             identifiers,
             0 if identifiers else sum(key[0].isdigit() and len(key) > 1 for key in new),
+            identifiers > 0 or any(key[0].isdigit() and len(key) > 3 for key in new),
         )

@@ -1,7 +1,7 @@
 """Why a compression got its score: what it lost, and what its notes distort."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from memgym_envs.memory_spaces.literals import literals
@@ -110,8 +110,10 @@ def lost_lines(
     return tuple(sorted(found.values(), key=lambda each: -each.risk)[:MOST_LISTED])
 
 
-def distortions(found: Iterable[tuple[str, Iterable[str], float]]) -> tuple[Distortion, ...]:
-    """From each statement's sources and hazard."""
+def distortions(
+    found: Iterable[tuple[str, Iterable[str], float]], suspect: Container[str] = ()
+) -> tuple[Distortion, ...]:
+    """From each statement's sources and hazard. A `suspect` one is listed at any risk."""
     listed = (Distortion(text, tuple(sources), _chance(hazard)) for text, sources, hazard in found)
-    likely = (each for each in listed if each.risk >= LEAST_DISTORTION)
+    likely = (each for each in listed if each.risk >= LEAST_DISTORTION or each.text in suspect)
     return tuple(sorted(likely, key=lambda each: -each.risk)[:MOST_LISTED])

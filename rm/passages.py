@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from memgym_envs.memory_spaces.literals import COMMON_WORDS
+from memgym_envs.memory_spaces.literals import COMMON_WORDS, MONTHS
 from memgym_envs.memory_spaces.strategies.extraction import passages
-from memgym_envs.rm.statements import MONTHS, lines_and_sentences
+from memgym_envs.rm.statements import lines_and_sentences
 from memgym_envs.utils.caching import cached_by_text
 
 _LENGTH = 170  # of a passage from a record, in characters

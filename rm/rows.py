@@ -15,6 +15,7 @@ from memgym_envs.utils.json_files import (
 
 FORMAT, VERSION = "memgym-rm-rows", 1
 FILE_NAME = "rows.jsonl"
+_ELSEWHERE = ("parts", "text", "value", "output", "arguments", "data", "kwargs")  # in other formats
 MAX_DEPTH = 100  # of a message
 SPLITS = ("train", "calibration", "test")
 # The rewrites that a count of lost literals gets wrong. Only the first keeps the meaning.
@@ -64,9 +65,15 @@ def checked_pair(pair: Any) -> Pair:
         for side in sides
     ):
         raise TypeError(
-            "score() takes a list of (messages_before, messages_after) pairs, each side a list "
-            "of message dicts. For one pair, write score([(before, after)])."
+            "A pair is (messages_before, messages_after), each side a list of message dicts. For "
+            "one pair, write score([(before, after)]) or explain(before, after)."
         )
+    for message in (*sides[0], *sides[1]):
+        if "content" not in message and (other := [key for key in _ELSEWHERE if message.get(key)]):
+            raise ValueError(
+                f'A message has {other[0]!r} and no "content", so it would count as empty. Give '
+                "messages in OpenAI's or Anthropic's format. memgym rm score reads the others."
+            )
     return sides[0], sides[1]
 
 

@@ -5,16 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memgym_envs.memory_spaces.literals import COMMON_WORDS, literals
+from memgym_envs.memory_spaces.literals import COMMON_WORDS, MONTHS, literals, word_stems
 from memgym_envs.memory_spaces.messages import text_of
 from memgym_envs.memory_spaces.strategies.extraction import statements
 from memgym_envs.rm.rows import MessageList
 from memgym_envs.utils.caching import cached_by_text
 
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June", "July", "August"),
-    *("September", "October", "November", "December"),
-)
 # Take no word from the test splits of DR and CodeQA, which deny in wording of their own.
 DENIAL = re.compile(
     r"\b(?:not|no|never|neither|nor|cannot|incorrect|wrong(?:ly)?|mistaken|myth"
@@ -27,8 +23,6 @@ _MARK = re.compile(r"(?m)^\[(?:step|summary of|recalled at|memory file) [^\]\n]*
 _MONTH = "|".join(MONTHS)
 _DATE = re.compile(rf"\b(?:({_MONTH}) (\d\d?)(?:st|nd|rd|th)?|(\d\d?) ({_MONTH})),? (\d{{4}})\b")
 _TOKEN = re.compile(r"(?:[A-Z][a-z]+ )*[A-Z][a-z]+(?![\w@-]|\.\w)|[\w.@-]+")
-_WORD = re.compile(r"[^\W\d_]{2,}")
-_STEM = 5
 NOTE_MARKS = ("[memory file ", "[summary of ", "[recalled at ")
 RECENT_ACTIONS = 16
 
@@ -59,8 +53,7 @@ def _token(token: str, opens: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
             return (" ".join(name),), ()
     if token.strip(".").isdigit():
         return (token.strip("."),), ()
-    words = _WORD.findall(token.lower())
-    return (), tuple(word.removesuffix("s")[:_STEM] for word in words if word not in COMMON_WORDS)
+    return (), tuple(word_stems(token))
 
 
 @functools.lru_cache(maxsize=1 << 15)

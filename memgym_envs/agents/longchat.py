@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memgym_envs.agents.notes import Finding
+from memgym_envs.memory_spaces.literals import MONTHS
 from memgym_envs.memory_spaces.messages import Message, text_of
 from memgym_envs.memory_spaces.protocols import Observation
 from memgym_envs.memory_spaces.strategies.extraction import plain, statements
@@ -231,7 +232,7 @@ def _happened(each: _Said) -> str:
     if unit == "day":
         return dates.spelled(each.day - datetime.timedelta(count))
     year, month = divmod(each.day.year * 12 + each.day.month - 1 - count, 12)
-    return str(each.day.year - count) if unit == "year" else f"{dates.MONTHS[month]} {year}"
+    return str(each.day.year - count) if unit == "year" else f"{MONTHS[month]} {year}"
 
 
 def _day_of(event: str, said: Sequence[_Said]) -> int | None:

@@ -27,8 +27,7 @@ Weights = Mapping[str, Array]  # those of a `lite`, of the salience, and of `SHA
 class Omissions(NamedTuple):
     """What a new summary in its own words leaves out, as far as matching can tell."""
 
-    share: float  # of what a faithful one would keep
-    gaps: Array  # for each item, how much of that it has
+    shares: Mapping[str, float]  # of what a faithful one would keep, for each key that it lacks
     sought: list[int]  # the places of the most salient items
 
 
@@ -48,16 +47,22 @@ class EventReading(NamedTuple):
         return [*supported, *(is_held(each, self.items.claims) for each in sought)]
 
 
+def item_shares(items: LostItems, shares: Mapping[str, float]) -> dict[int, float]:
+    """By its place, how much of these keys' shares each statement that was not copied has."""
+    found = {}
+    for place in sorted(set(range(len(items.literals), len(items.items))).difference(items.copied)):
+        keys = sorted(passage(items.items[place]).keys)
+        found[place] = (
+            np.array([shares.get(key, 0) for key in keys]) / np.sqrt(len(keys) + 4)
+        ).sum()
+    return found
+
+
 def _omissions(change: Difference, items: LostItems, weights: Weights) -> Omissions:
     shares, noted = salience(change, weights), noted_keys(change)
-    places = sorted(set(range(len(items.literals), len(items.items))).difference(items.copied))
-    worth, gaps = np.zeros((2, len(items.items)))
-    for place in places:
-        keys = sorted(passage(items.items[place]).keys)
-        own = np.array([shares.get(key, 0) for key in keys]) / np.sqrt(len(keys) + 4)
-        worth[place], gaps[place] = own.sum(), own @ [key not in noted for key in keys]
-    sought = sorted(places, key=lambda place: -worth[place])[:MOST_SOUGHT]
-    return Omissions(sum(each for key, each in shares.items() if key not in noted), gaps, sought)
+    worth = item_shares(items, shares)
+    sought = sorted(worth, key=lambda place: -worth[place])[:MOST_SOUGHT]
+    return Omissions({key: each for key, each in shares.items() if key not in noted}, sought)
 
 
 def read_event(pair: Pair, weights: Weights) -> EventReading:
@@ -69,6 +74,15 @@ def read_event(pair: Pair, weights: Weights) -> EventReading:
     is_summary = any(each.is_new for each in claims)
     omissions = _omissions(change, items, weights) if is_summary else None
     return EventReading(items, missed, claims, list(map(index.support, claims)), omissions)
+
+
+class Hazards(NamedTuple):
+    """With a row for each reading."""
+
+    falsehoods: Array  # of each claim
+    omissions: Array  # of a summary's having left out something that matters
+    discounts: Array  # on `lite`'s risks, much of which the hazard of omission has counted
+    total: Array
 
 
 class Answers:
@@ -86,26 +100,16 @@ class Answers:
                 self._claims[row, place] = *seen, found.new_identifiers > 0, found.new_numbers > 0
             if reading.omissions:
                 unheld = sigmoid(-own[len(reading.claims) :]).sum() / MOST_SOUGHT
-                self._omissions[row] = 1, reading.omissions.share, unheld
+                self._omissions[row] = 1, sum(reading.omissions.shares.values()), unheld
 
-    def falsehoods(self, weights: Weights) -> Array:
-        """Each claim's hazard. Every long note has some that are hard to check."""
-        is_claim = self._claims[..., 0]
-        counts = is_claim.sum(1, keepdims=True).clip(1)
-        hazards: Array = softplus(np, self._claims @ weights["claim"]) * is_claim / np.sqrt(counts)
-        return hazards
-
-    def omissions(self, weights: Weights) -> Array:
-        """Each summary's hazard of having left out something that matters."""
-        hazards: Array = softplus(np, self._omissions @ weights["omission"]) * self._omissions[:, 0]
-        return hazards
-
-    def discounts(self, weights: Weights) -> Array:
-        """Of `lite`'s risks, much of which a summary's hazard of omission has counted."""
-        return np.where(self._omissions[:, 0], sigmoid(weights["overlap"]), 1)
-
-    def risks(self, weights: Weights) -> Array:
+    def hazards(self, weights: Weights) -> Hazards:
+        is_claim, is_summary = self._claims[..., 0], self._omissions[:, 0]
+        counts = is_claim.sum(1, keepdims=True).clip(
+            1
+        )  # a long note has some that are hard to check
+        falsehoods = softplus(np, self._claims @ weights["claim"]) * is_claim / np.sqrt(counts)
+        omissions = softplus(np, self._omissions @ weights["omission"]) * is_summary
+        discounts = np.where(is_summary, sigmoid(weights["overlap"]), 1)
         doubt = weights["doubt"].clip(0) * self._overflows
-        missed = self._missed * self.discounts(weights) + self.omissions(weights)
-        risks: Array = missed + self.falsehoods(weights).sum(1) + doubt
-        return risks
+        total = self._missed * discounts + omissions + falsehoods.sum(1) + doubt
+        return Hazards(falsehoods, omissions, discounts, total)

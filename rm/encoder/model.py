@@ -1,6 +1,7 @@
 """An entailment model with two heads, which reads short pairs of texts and remembers them."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,14 +58,14 @@ def fetch_base(base: str) -> str:
 @contextlib.contextmanager
 def _without_progress_bars() -> Iterator[None]:
     """The model loads in the middle of someone's episode, and takes a moment."""
-    logging = require("transformers", "rm").utils.logging
-    was_on = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
+    bars = require("transformers", "rm").utils.logging
+    was_on = bars.is_progress_bar_enabled()
+    bars.disable_progress_bar()
     try:
         yield
     finally:
         if was_on:
-            logging.enable_progress_bar()
+            bars.enable_progress_bar()
 
 
 class TextPair(NamedTuple):
@@ -126,6 +127,8 @@ class PairEncoder:
     def __init__(self, base: str, device: str, max_tokens: int) -> None:
         torch = require("torch", "rm")
         self.device, self._max_tokens = choose_device(device), max_tokens
+        # Peft imports it, and on some CPUs it asks for a 4-bit kernel that this model never uses.
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
         self.tokenizer = pretrained("AutoTokenizer", base)
         options = {"dtype": torch.float32, "use_safetensors": True}
         with _without_progress_bars():

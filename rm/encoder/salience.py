@@ -49,7 +49,8 @@ def _key_features(change: Difference) -> tuple[list[str], Array]:
     in_sight = {speaker: set[str]() for speaker in SPEAKERS}
     for place in set(range(len(messages))) - gone:
         in_sight[said_by[place]].update(messages[place].holders)
-    cues = [passages_of(change.task).holders, messages[-1].holders, *in_sight.values()]
+    latest = messages[-1].holders if messages else {}
+    cues = [passages_of(change.task).holders, latest, *in_sight.values()]
 
     def features(key: str) -> tuple[float, ...]:
         positions, by, counts, *sizes, depths = zip(*mentions[key], strict=True)

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from memgym_envs.rm.calibration import Array, CalibratedScorer, Calibration
 from memgym_envs.rm.encoder import joining, salience
-from memgym_envs.rm.encoder.joining import Answers, EventReading, read_event
+from memgym_envs.rm.encoder.joining import Answers, EventReading, item_shares, read_event
 from memgym_envs.rm.encoder.model import PairEncoder, fetch_base
 from memgym_envs.rm.explanation import Explanation, distortions
 from memgym_envs.rm.lite.scorer import (
@@ -87,20 +87,25 @@ class EncoderScorer(CalibratedScorer):
 
     def margins(self, pairs: Sequence[Pair]) -> Array:
         answers = self.answers([read_event(pair, self.weights) for pair in pairs])
-        return np.array(margin_of(np, answers.risks(self.weights)))
+        return np.array(margin_of(np, answers.hazards(self.weights).total))
 
     def explain(self, before: MessageList, after: MessageList) -> Explanation:
         """What was lost and what was distorted, with the source lines."""
-        reading = read_event(pair := checked_pair((before, after)), weights := self.weights)
-        missed = reading.missed * (answers := self.answers([reading])).discounts(weights)[0]
-        if reading.omissions and (gaps := reading.omissions.gaps**_FOCUS).any():
-            missed = missed + answers.omissions(weights)[0] * gaps / gaps.sum()
+        reading = read_event(pair := checked_pair((before, after)), self.weights)
+        hazards = self.answers([reading]).hazards(self.weights)
+        missed = reading.missed * hazards.discounts[0]
+        gaps = item_shares(reading.items, reading.omissions.shares) if reading.omissions else {}
+        if (focus := np.array([*gaps.values()]) ** _FOCUS).any():
+            missed[[*gaps]] += hazards.omissions[0] * focus / focus.sum()
         checked = [each.source for each in reading.claims]
         sources = [each.sources for each in reading.supports]
+        made_up = [
+            text for text, each in zip(checked, reading.supports, strict=True) if each.has_new_value
+        ]
         return Explanation(
-            float(self.calibration.p_safe(margin_of(np, answers.risks(weights)))[0]),
+            float(self.calibration.p_safe(margin_of(np, hazards.total))[0]),
             explained_losses(pair, reading.items, missed),
-            distortions(zip(checked, sources, answers.falsehoods(weights)[0], strict=True)),
+            distortions(zip(checked, sources, hazards.falsehoods[0], strict=True), made_up),
             tuple(each.source for each in reading.items.claims if each.source not in checked),
         )
 

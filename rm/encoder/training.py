@@ -97,7 +97,7 @@ def fit_joining(scorer: EncoderScorer, rows: Sequence[Row], answers: Answers) ->
         return scorer.weights | dict(zip(SHAPES, np.split(flat, ends[:-1]), strict=True))
 
     def loss(flat: Array) -> float:
-        p_safe = scorer.lite.calibration.p_safe(margin_of(np, answers.risks(joined(flat))))
+        p_safe = scorer.lite.calibration.p_safe(margin_of(np, answers.hazards(joined(flat)).total))
         odds = np.log((p_safe := p_safe.clip(1e-3, 1 - 1e-3)) / (1 - p_safe))
         surprise = softplus(np, np.where(safe, -odds, odds)).sum()
         disorder = softplus(np, odds - odds[originals]) @ is_edit
@@ -117,7 +117,7 @@ def join_and_calibrate(
     rows = evened([row for row, _ in noted])
     fit_joining(scorer, rows, scorer.answers([readings[id(row)] for row in rows]))
     rows = evened([row for row, _ in chosen])
-    risks = scorer.answers([readings[id(row)] for row in rows]).risks(scorer.weights)
+    risks = scorer.answers([readings[id(row)] for row in rows]).hazards(scorer.weights).total
     scorer.calibration = calibrate(training_set.train, rows, margins := margin_of(np, risks))
     scorer.card = card_for(training_set.train, rows, scorer.calibration, margins)
 

@@ -72,6 +72,20 @@ def test_a_faithful_summary_passes_and_its_edit_is_named(memrm, kind):
     assert any("QX7431" in source for source in why.distorted[0].sources)
 
 
+def test_a_number_that_nothing_had_is_listed_however_low_its_risk(memrm):
+    before = [*BEFORE, {"role": "user", "content": "port: 8443\nreplicas: 3"}]
+    for port, is_listed in (("8443", False), ("8433", True)):
+        note = f"The service listens on port {port} and has 3 replicas."
+        why = memrm.explain(before, [*BEFORE, {"role": "user", "content": note}])
+        assert [each.text for each in why.distorted] == [note] * is_listed
+
+
+def test_a_note_after_nothing_is_scored_and_another_format_is_refused(memrm):
+    assert 0 < memrm.explain([], [{"role": "user", "content": FAITHFUL}]).p_safe < 1
+    with pytest.raises(ValueError, match="'parts' and no"):
+        memrm.score([([{"role": "user", "parts": [{"text": FAITHFUL}]}], [])])
+
+
 def test_what_a_true_summary_leaves_out_lowers_its_score_and_is_listed(memrm):
     vague = summarised("The user has hotel bookings, and asked for help. One system is down.")
     assert memrm.score([summarised(FAITHFUL)])[0] > memrm.score([vague])[0] + 0.1

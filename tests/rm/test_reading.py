@@ -130,6 +130,19 @@ def test_a_loss_is_listed_with_its_line_and_its_values_until_it_is_saved():
     assert not rm.explain(before, [before[0], before[2], file], "lite").lost
 
 
+def test_the_command_knows_messages_and_strings_by_their_content(memgym, tmp_path):
+    before = [{"role": "user", "content": "Refund order W5544332."}]
+    files = {"before": before, "none.json": [], "note.json": "Refund order W5544332."}
+    for name, data in files.items():
+        (tmp_path / name).write_text(json.dumps(data))
+
+    def scored(after):
+        return json.loads(memgym("rm", "score", "before", after, "--scorer", "lite", "--json"))
+
+    assert scored("none.json") == {"scorer": "lite", **rm.explain(before, [], "lite").as_dict()}
+    assert scored("note.json")["p_safe"] > 0.99
+
+
 def test_a_scorer_without_reasons_says_so():
     scorer = type("Own", (), {"name": "own", "device": "cpu", "score": lambda *_: [1.0]})()
     with pytest.raises(rm.ScorerError, match="own gives scores without reasons"):

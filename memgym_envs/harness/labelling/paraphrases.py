@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable
 
-from memgym_envs.rm.statements import MONTHS
+from memgym_envs.memory_spaces.literals import MONTHS
 
 Paraphrase = Callable[[str, random.Random], str]
 
