@@ -15,7 +15,7 @@ from memgym_envs import MemoryEnv, Outcome, Track, rm
 from memgym_envs.harness.labelling.evidence import label
 from memgym_envs.memory_spaces.literals import _words
 from memgym_envs.rm import statements
-from memgym_envs.rm.lite import features, relevance
+from memgym_envs.utils.caching import clear_text_caches
 from memgym_envs.wrappers import RecordTrajectory
 
 STEPS = 10_050
@@ -89,9 +89,8 @@ def lite():
     scorer = rm.load("lite")
 
     def forget():
-        by_statement = statements.read_statement, statements._read_cached
-        for cached in (relevance._cached_text, features._cached_wording, *by_statement):
-            cached.cache_clear()
+        clear_text_caches()
+        statements.read_statement.cache_clear()
 
     def rate(forget_texts):
         _words.clear()
