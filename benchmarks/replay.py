@@ -12,6 +12,7 @@ from parts.long_history import write_history
 from parts.report import arguments, finish, log_folder
 
 import memgym_envs
+from memgym_envs.harness.replay.figures import with_intervals
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.tables import markdown
 from memgym_envs.memory_spaces.strategies import STRATEGIES
@@ -77,10 +78,13 @@ def main():
     results = memgym_envs.replay(log, names, BUDGET, workers=options.workers)
     figures = {"episodes": results["rows"][0]["episodes"], "seconds": time.perf_counter() - started}
     if options.rag:
-        results["rows"] += memgym_envs.replay(log, ["rag"], BUDGET)["rows"]
-    print(markdown(replay_report(results)[:1]))
-    for name in ("compression", "p_safe", "evidence_visible"):
+        more = memgym_envs.replay(log, ["rag"], BUDGET)
+        results = with_intervals(results | {k: results[k] + more[k] for k in ("rows", "episodes")})
+    print(markdown(replay_report(results)[:3]))
+    for name in ("compression", "p_safe", "evidence_visible", "in_sight", "gain"):
         figures[name] = {row["strategy"]: round(row[name], 3) for row in results["rows"]}
+    for name in ("in_sight_ci", "gain_ci"):
+        figures[name] = {row["strategy"]: row[name] for row in results["rows"]}
 
     long = [each for each in memgym_envs.read_episodes(log) if len(each.steps) > LONG]
     for name, control in (("fewer_calls", False), ("fewer_calls_with_control", True)):

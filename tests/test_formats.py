@@ -101,19 +101,25 @@ def columns(section, *headings):
 def test_a_stored_benchmark_opens_in_the_viewer(tmp_path):
     [run] = in_viewer("bench-v1", tmp_path)
     assert run["rows"] == first_record(SAMPLES / "bench-v1/results.json")["rows"]
-    assert columns(run["sections"][0], "strategy", "score", "95% interval", "steps", "tokens") == [
-        ("none", "0.00", "+0.00 to +0.00", "15.0", "16,390"),
-        ("full", "1.00", "+0.16 to +1.00", "15.0", "20,402"),
-        ("notes", "1.00", "+0.16 to +1.00", "15.0", "15,380"),
+    answer, scores, details, *_ = run["sections"]
+    # It was stored with "+0.16 to +1.00", which two wins cannot show.
+    assert "not established" in answer["notes"][0] and "recomputed" in answer["notes"][-1]
+    assert columns(scores, "strategy", "score", "95% interval", "established", "tokens") == [
+        ("notes", "1.00", "-0.68 to +1.00", "no", "15,380"),
+        ("full", "1.00", "-0.68 to +1.00", "no", "20,402"),
+        ("none", "0.00", "-", "-", "16,390"),
     ]
+    assert columns(details, "steps") == [("15.0",)] * 3
 
 
 def test_a_stored_replay_opens_in_the_viewer(tmp_path):
     run, *episodes = in_viewer("replay-v1", tmp_path)
-    assert columns(run["sections"][0], "strategy", "compression", "events", "P(SAFE)") == [
-        ("recorded", "1.02x", "1.0", "0.57"),
-        ("window(steps=1)", "1.09x", "3.0", "0.51"),
+    _, figures, details, *_ = run["sections"]
+    assert columns(figures, "strategy", "compression") == [
+        ("window(steps=1)", "1.09x"),
+        ("recorded", "1.02x"),
     ]
+    assert columns(details, "events", "P(SAFE)") == [("3.0", "0.51"), ("1.0", "0.57")]
     assert [(each["task"], each["strategy"], each["score"]) for each in run["episodes"]] == [
         ("task-10", "recorded", 1.0),
         ("task-10", "window(steps=1)", None),
@@ -135,13 +141,14 @@ def test_a_stored_recording_opens_in_the_viewer(tmp_path):
 
 def test_a_stored_evolution_opens_in_the_viewer(tmp_path):
     [run] = in_viewer("ledger-v1.json", tmp_path)
-    rounds, test = run["sections"]
+    answer, rounds, test = run["sections"]
+    assert "nothing here is established" in answer["notes"][0]
     assert columns(rounds, "round", "verdict", "score", "tokens per step") == [
         ("0", "start", "0.000", "371"),
         ("1", "kept", "1.000", "623"),
     ]
     assert "Show all of notes.txt." in rounds["notes"][0]
-    assert columns(test, "score") == [("0.000",), ("1.000, +1.000 (+0.158 to +1.000)",)]
+    assert columns(test, "score") == [("0.000",), ("1.000, +1.000",)]
 
 
 def test_results_open_with_sorted_keys_and_without_later_fields(tmp_path):

@@ -83,11 +83,15 @@ def print_sections(sections: Sequence[Section]) -> None:
             console.print(title, soft_wrap=True)
         for note in section.notes:
             console.print(note, soft_wrap=True)
+    lines = sum(4 + len(each.rows) + len(each.notes) for each in sections if each.brief)
+    if console.is_terminal and lines > console.height and sections[0].is_answer and sections[1:]:
+        print_sections(sections[:1])  # again, since it has scrolled out of sight
 
 
 def print_report(sections: Sequence[Section], out: Path) -> None:
     print_sections(sections)
     console.print(f"\nWrote {out / 'results.json'}, .csv and .md", soft_wrap=True)
+    console.print("results.md has more tables, and explains each term.")
 
 
 @contextlib.contextmanager

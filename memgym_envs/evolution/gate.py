@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from memgym_envs.harness.bench.scores import Gain, Pairs, differences, paired_gain
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.utils.intervals import SHARE
+from memgym_envs.utils.intervals import SHARE, is_established
 from memgym_envs.utils.stats import mean, t_quantile
 
 MOST_LOST = 0.2  # beyond this share, the episodes that are left may be the easy ones
@@ -60,11 +60,13 @@ def summary(
 ) -> dict[str, Any]:
     """Each figure's mean, and its paired change from `theirs`. Shares get a 95% interval."""
     found: dict[str, Any] = {"episodes": len(scored(ours))}
+    found["tasks"] = len({task for task, _ in scored(ours)})
     found["lost_episodes"] = len(ours) - found["episodes"]
     for name in ("score", *figures):
         change = Gain() if theirs is None else change_in(name, ours, theirs)
         average = mean(each["score"] for each in scored(ours, name).values())
         found[name] = {"mean": average, "change": change.gain, "change_ci": change.gain_ci}
+        found[name]["established"] = is_established(change.gain_ci)
     return found
 
 

@@ -4,12 +4,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memgym_envs.utils.outputs import RunOutput
 
-Columns = Mapping[str, tuple[str, str]]  # a row's key: its heading and its format
+# A row's key: its heading, and its format or a function that writes it.
+Columns = Mapping[str, tuple[str, str | Callable[[Any], str]]]
+_IDENTITY = ("env", "budget", "strategy", "baseline")
 # What a spreadsheet or pandas would read as a formula, a number, a date, a truth value or a gap.
 _NO_TEXT = re.compile(
     r"[\W\d]|(true|false|n/?a|nan|null|(?-i:None)|inf|infinity)\s*$"
@@ -33,6 +35,36 @@ class Section(NamedTuple):
     notes: Sequence[str] = ()
     brief: bool = True  # shown in the terminal too
     leads: Sequence[Lead | None] = ()  # of the first rows, or with no rows of the first notes
+    keys: Sequence[str] = ()  # of the columns
+    records: Sequence[Mapping[str, Any]] = ()  # each row's values, for a page's links and charts
+    terms: Sequence[tuple[str, str]] = ()  # with their meanings, which the terminal leaves out
+    is_answer: bool = False
+
+
+def signed(value: float, fewest: int = 2) -> str:
+    """With as many digits as show on which side of zero it lies."""
+    digits = next((n for n in range(fewest, 8) if round(value, n)), fewest)
+    return f"{round(value, digits) + 0.0:+.{digits}f}"
+
+
+def in_points(value: float) -> str:
+    return signed(100 * value, 1)
+
+
+def span(interval: Sequence[float], written: Callable[[float], str] = signed) -> str:
+    return " to ".join(map(written, interval))
+
+
+GAIN: Columns = {
+    "gain": ("gain", signed),
+    "gain_ci": ("95% interval", span),
+    "established": ("established", lambda it_is: "yes" if it_is else "no"),
+}
+
+
+def without_own_gain(row: Mapping[str, Any], baseline: str | None = "none") -> Mapping[str, Any]:
+    """The baseline's gain over itself says nothing."""
+    return {**row, **dict.fromkeys(GAIN)} if row["strategy"] == baseline else row
 
 
 def table(
@@ -40,11 +72,14 @@ def table(
 ) -> Section:
     """A column that is empty in every row is left out."""
     kept = {key: each for key, each in columns.items() if any(r.get(key) is not None for r in rows)}
+    forms = {key: form if callable(form) else form.format for key, (_, form) in kept.items()}
     cells = [
-        ["-" if row.get(key) is None else form.format(row[key]) for key, (_, form) in kept.items()]
+        ["-" if row.get(key) is None else form(row[key]) for key, form in forms.items()]
         for row in rows
     ]
-    return Section(title, [heading for heading, _ in kept.values()], cells, list(notes))
+    records = [{key: row[key] for key in (*_IDENTITY, *kept) if key in row} for row in rows]
+    headings = [heading for heading, _ in kept.values()]
+    return Section(title, headings, cells, list(notes), keys=list(kept), records=records)
 
 
 def _escaped(text: str) -> str:
@@ -58,6 +93,9 @@ def markdown(sections: Iterable[Section]) -> str:
         if section.rows:
             lines = (section.headings, ["---"] * len(section.headings), *section.rows)
             parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
+        if section.terms:
+            terms = (f"- **{_escaped(term)}**: {_escaped(text)}" for term, text in section.terms)
+            parts.append("\n".join(terms))
         parts += map(_escaped, section.notes)
     return "\n\n".join(parts) + "\n"
 

@@ -36,6 +36,11 @@ def mean_interval(values: Sequence[float], limits: Range, risk: float = RISK) ->
     return [round(least + width * low, 12), round(most - width * high, 12)]
 
 
+def is_established(interval: Sequence[float] | None) -> bool:
+    """The only test of a difference, so that no verdict can disagree with its interval."""
+    return interval is not None and not interval[0] <= 0 <= interval[1]
+
+
 def detectable(differences: Sequence[float], widest: float, risk: float = RISK) -> float | None:
     """About the smallest mean difference whose interval would lie above zero four times in five.
 

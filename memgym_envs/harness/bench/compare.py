@@ -159,9 +159,9 @@ def compare(settings: BenchSettings) -> dict[str, Any]:
     Two strategies always play: `none`, which only overflows, and `full`, whose budget is too large
     to bind. The same call resumes a killed run, and plays again what was lost to infrastructure.
 
-    Returns what `out/results.json` holds: `rows` with each strategy's score, gain and interval,
-    `comparisons` between every two strategies, and all the `episodes`. With `dry_run` it returns
-    the estimated `usage` of each role, in all and in `rows` for each strategy.
+    Returns what `out/results.json` holds: the `answer` in words, `rows` with each strategy's score,
+    gain and interval, `comparisons` between every two strategies, and all the `episodes`. With
+    `dry_run` it returns the estimated `usage` of each role, in all and in `rows` for each strategy.
     """
     return estimate_run(settings) if settings.dry_run else run_bench(settings)
 
@@ -244,6 +244,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "episodes": played,
         }
         report = follow_up.work(output, results) if follow_up else bench_report(results)
+        results["answer"] = "\n".join(report[0].notes)
         write_results(output, results, report, _exports(jobs, played, tracks))
         output.discard(output.stale("*") - {recording.folder / e["recording"] for e in played})
         output.finish(scored, is_whole=scored == len(played))

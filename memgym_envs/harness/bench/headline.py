@@ -5,31 +5,42 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from memgym_envs.harness.answer import answer, answer_section, ranked
 from memgym_envs.harness.bench.report import (
-    GAIN,
     about_mishaps,
     about_reasoners,
-    bench_report,
+    between_any_two,
+    short_name,
+    track_sections,
+    with_places,
 )
-from memgym_envs.harness.bench.scores import (
-    Pairs,
-    differences,
-    is_established,
-    risk_between,
-    task_means,
-)
+from memgym_envs.harness.bench.scores import Pairs, differences, risk_between, task_means
+from memgym_envs.harness.bench.stored import RECOMPUTED, is_outdated, with_valid_intervals
 from memgym_envs.harness.runs import Episode
-from memgym_envs.harness.tables import Section, about_indexes, table
+from memgym_envs.harness.tables import (
+    GAIN,
+    Columns,
+    Section,
+    about_indexes,
+    table,
+    without_own_gain,
+)
+from memgym_envs.harness.terms import BENCH_TERMS, explained
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.utils.digests import data_digest
-from memgym_envs.utils.intervals import RISK, Range, stratified_interval
+from memgym_envs.utils.intervals import RISK, Range, is_established, stratified_interval
 
 Tracks = dict[str, Pairs | None]
 
-_HEADLINE = {
+_SCORE = (
+    "score",
+    "The mean of the tracks' scores, which are the last columns. On each, blind guesses earn 0 and "
+    "the best is 1. Its interval is a 95% interval.",
+)
+_HEADLINE: Columns = {
     "strategy": ("strategy", "{}"),
     "score": ("score", "{:.2f}"),
-    "score_ci": ("95% interval", "{0[0]:.2f} to {0[1]:.2f}"),
+    "score_ci": ("its interval", "{0[0]:.2f} to {0[1]:.2f}"),
     **GAIN,
 }
 
@@ -128,29 +139,35 @@ def suite_results(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _short(env_id: str) -> str:
-    return env_id.rpartition("/")[2].rpartition("-v")[0]
-
-
 def suite_report(results: Mapping[str, Any]) -> list[Section]:
     """The terminal gets one table. Each track's own are in the files."""
-    suite, settings, rows = results["suite"], results["settings"], results["rows"]
-    counts = settings["episodes"]
-    columns = _HEADLINE | {env: (_short(env), "{:.2f}") for env in counts}
+    suite, recomputed = results["suite"], is_outdated(results)
+    results = with_valid_intervals(results)
+    settings, rows = results["settings"], results["rows"]
+    suite = suite_results(suite["name"], results) if recomputed else suite
+    counts, lines = settings["episodes"], []
+    for line in suite["rows"]:
+        own = [row for row in rows if row["strategy"] == line["strategy"]]
+        costs = [row["cost"] for row in own]
+        cost = None if None in costs else fmean(costs)
+        lines.append(line | line["tracks"] | {"cost": cost, "tasks": sum(r["tasks"] for r in own)})
+    said = [answer(lines, suite["comparisons"]), *about_reasoners(rows, settings)]
+    if partial := [line["strategy"] for line in lines if line["score"] is None]:
+        said.append(f"There is no suite score for {', '.join(partial)}: episodes were lost.")
     sizes = (
-        f"{_short(env)} {n} at revision {settings['revisions'][env]}" for env, n in counts.items()
+        f"{short_name(env)} {n} at revision {settings['revisions'][env]}"
+        for env, n in counts.items()
     )
-    notes = [
-        "The score is the mean of the tracks' scores, on which a guess earns 0 and the best is 1. "
-        "Gain is over none.",
-        f"Test tasks: {', '.join(sizes)}.",
-        *about_reasoners(rows, settings),
-    ]
-    if partial := [row["strategy"] for row in suite["rows"] if row["score"] is None]:
-        notes.insert(0, f"There is no suite score for {', '.join(partial)}: episodes were lost.")
+    notes = [f"Test tasks: {', '.join(sizes)}.", *about_mishaps(rows, settings)]
     for env in counts:
-        notes += about_indexes([row for row in rows if row["env"] == env], f" on {_short(env)}")
+        notes += about_indexes([row for row in rows if row["env"] == env], f" on {short_name(env)}")
     title = f"The {suite['name']} suite" + f", digest {suite['digest']}" * bool(suite["digest"])
-    lines = [row | row["tracks"] for row in suite["rows"]]
-    first = table(title, columns, lines, notes + about_mishaps(rows, settings))
-    return [first, *bench_report(results, brief=False)]
+    columns = {**_HEADLINE, **{env: (short_name(env), "{:.2f}") for env in counts}}
+    first = table(title, columns, list(map(without_own_gain, ranked(lines))), notes)
+    sections = [
+        answer_section(said + [RECOMPUTED] * recomputed),
+        with_places(first._replace(terms=[_SCORE]), {row["env"]: row for row in rows}),
+        between_any_two(suite["comparisons"], ranked(lines), "Between any two, over the suite"),
+        *track_sections(results, brief=False),
+    ]
+    return explained(sections, {key: each for key, each in BENCH_TERMS.items() if key != "score"})

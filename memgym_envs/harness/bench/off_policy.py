@@ -12,23 +12,28 @@ import gymnasium as gym
 from memgym_envs.harness.bench.compare import BenchSettings, FollowUp, run_bench
 from memgym_envs.harness.bench.report import bench_report
 from memgym_envs.harness.bench.scores import Pairs, paired_gain
+from memgym_envs.harness.bench.stored import is_outdated
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.provenance import named_strategies
-from memgym_envs.harness.tables import Section, table
+from memgym_envs.harness.tables import Columns, Section, span, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.track import Track
 from memgym_envs.utils.outputs import RunOutput
 
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
 _DIGITS = 9  # scores that differ only by rounding are a tie
-_COLUMNS = {
+_COLUMNS: Columns = {
     "strategy": ("strategy", "{}"),
     "on_policy": ("on-policy", "{:.2f}"),
     "off_policy": ("off-policy", "{:.2f}"),
-    "change_ci": ("95% interval of the change", "{0[0]:+.2f} to {0[1]:+.2f}"),
+    "change_ci": ("95% interval of the change", span),
     "rank_on_policy": ("rank on", "{}"),
     "rank_off_policy": ("rank off", "{}"),
 }
+_TERMS = [
+    ("on-policy", "The score when the strategy holds its own conversations."),
+    ("off-policy", "The score when it only reads the conversations of another strategy."),
+]
 
 
 def on_policy_run(source: str, settings: BenchSettings) -> tuple[BenchSettings, Track]:
@@ -132,7 +137,10 @@ def report_both_ways(results: Mapping[str, Any]) -> list[Section]:
         f"{shift['source']} reads its own words, so it is the control.",
     ]
     title = f"Off-policy, on the transcripts of {shift['source']} with {shift['users']} users"
-    return [*bench_report(results), table(title, _COLUMNS, shift["rows"], notes)]
+    # The second run's episodes are not here, so an outdated interval cannot be recomputed.
+    rows = [row | {"change_ci": None} if is_outdated(results) else row for row in shift["rows"]]
+    rows.sort(key=lambda row: row["rank_on_policy"])
+    return [*bench_report(results), table(title, _COLUMNS, rows, notes)._replace(terms=_TERMS)]
 
 
 def ranks(scores: Mapping[str, float]) -> dict[str, int]:

@@ -13,7 +13,15 @@ from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.strategies.reporting import DESCRIPTIONS
 from memgym_envs.utils.digests import data_digest
-from memgym_envs.utils.intervals import RISK, SHARE, Range, covering, detectable, mean_interval
+from memgym_envs.utils.intervals import (
+    RISK,
+    SHARE,
+    Range,
+    covering,
+    detectable,
+    is_established,
+    mean_interval,
+)
 from memgym_envs.utils.stats import mean
 
 BASELINES = ("none", "full")
@@ -52,19 +60,16 @@ def paired_gain(ours: Pairs, theirs: Pairs, limits: Range = SHARE, risk: float =
     return Gain(fmean(gains), interval, detectable(gains, most - least, risk))
 
 
-def risk_between(ours: str, theirs: str, played: Iterable[str]) -> float:
+def risk_between(
+    ours: str, theirs: str, played: Iterable[str], references: Sequence[str] = BASELINES
+) -> float:
     """The strategies share the 5%, so that what is said of the best allows for its being picked.
 
     `full` over `none` is one question, which is asked whatever else plays.
     """
-    if ours in BASELINES and theirs in BASELINES:
+    if ours in references and theirs in references:
         return RISK
-    return RISK / sum(name not in BASELINES for name in played)
-
-
-def is_established(interval: Sequence[float] | None) -> bool:
-    """The only test there is, so that no verdict can disagree with its interval."""
-    return interval is not None and not interval[0] <= 0 <= interval[1]
+    return RISK / sum(name not in references for name in played)
 
 
 def pass_k(episodes: Iterable[Episode]) -> list[float]:

@@ -4,48 +4,111 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from memgym_envs.harness.answer import Wording, answer, answer_section, ranked
 from memgym_envs.harness.replay.compaction_report import compaction_sections, quoted
+from memgym_envs.harness.replay.figures import with_intervals
 from memgym_envs.harness.tables import (
+    GAIN,
+    Columns,
     Lead,
     Section,
     about_indexes,
     about_strategies,
     about_usage,
+    in_points,
+    span,
     table,
+    without_own_gain,
 )
+from memgym_envs.harness.terms import REPLAY_TERMS, explained
 
 Rows = Sequence[Mapping[str, Any]]
 _Line = tuple[str, Lead | None]
 
 _SHOWN = 12  # lines of each listing. The JSON has them all
-_STRATEGY = {"strategy": ("strategy", "{}")}
-_FIGURES = {
+_SHARES = "{0[0]:.0%} to {0[1]:.0%}"
+_STRATEGY: Columns = {"strategy": ("strategy", "{}")}
+_FIGURES: Columns = {
+    **_STRATEGY,
+    "in_sight": ("in sight", "{:.1%}"),
+    "in_sight_ci": ("its interval", _SHARES),
+    **GAIN,
+    "gain": ("gain", in_points),
+    "gain_ci": ("95% interval", lambda edges: span(edges, in_points)),
+    "compression": ("compression", "{:.2f}x"),
+}
+_DETAILS: Columns = {
     **_STRATEGY,
     "episodes": ("episodes", "{}"),
-    "compression": ("compression", "{:.2f}x"),
+    "cost": ("tokens", "{:,.0f}"),
     "events": ("events", "{:.1f}"),
     "p_safe": ("P(SAFE)", "{:.2f}"),
-    "evidence_visible": ("evidence visible", "{:.1%}"),
     "episodes_intact": ("intact", "{:.0%}"),
 }
-_DIVERGENCE = {
+_DIVERGENCE: Columns = {
     **_STRATEGY,
-    "divergence_rate": ("diverged", "{:.0%}"),
-    "control_divergence_rate": ("with the recorded prompt", "{:.0%}"),
+    "diverged": ("diverged", "{:.0%}"),
+    "diverged_ci": ("95% interval", _SHARES),
+    "control_diverged": ("with the recorded prompt", "{:.0%}"),
+    "control_diverged_ci": ("95% interval", _SHARES),
     "policy_calls": ("calls", "{:,}"),
     "policy_call_savings": ("calls saved", "{:.0%}"),
 }
+_WORDS = Wording(
+    figure="in_sight",
+    scores="keeps {:.0%} of the values in sight until they are used",
+    bare="{:.0%}",
+    difference=in_points,
+    unit=" points",
+)
+_NOT_PLAYED = "The actions are the recorded ones, so this does not show which tasks would succeed."
+
+
+def replay_answer(results: Mapping[str, Any]) -> list[str]:
+    sources, lines = _by_source(results), []
+    for source, rows in sources.items():
+        pairs = [each for each in results["comparisons"] if each["env"] == source]
+        words = _WORDS._replace(baseline=rows[0]["baseline"])
+        said = "No action used an earlier value that can be traced, so nothing is known to be lost."
+        said = answer(rows, pairs, words) if any(row["tasks"] for row in rows) else said
+        lines.append(f"{source}: " * (len(sources) > 1) + said)
+    return [*lines, _NOT_PLAYED]
+
+
+def _by_source(results: Mapping[str, Any]) -> dict[str, list[Mapping[str, Any]]]:
+    sources: dict[str, list[Mapping[str, Any]]] = {}
+    for row in results["rows"]:
+        cost = None if row.get("uncounted") else row["tokens"] + row["writer_tokens"]
+        sources.setdefault(row["env"], []).append({**row, "cost": cost})
+    return sources
+
+
+def _tables(source: str, rows: Rows, settings: Mapping[str, Any]) -> list[Section]:
+    budget = "".join([f", budget={row['budget']}" for row in rows if row["budget"]][-1:])
+    baseline, in_order = rows[0]["baseline"], ranked(rows, "in_sight")
+    lines = [without_own_gain(row, baseline or row["strategy"]) for row in in_order]
+    evidence = (
+        f"Later actions used {rows[0]['evidence_used']:,} earlier values or facts, in "
+        f"{rows[0]['episodes']:,} episodes."
+        + f" Gain is in points over {baseline}."
+        * bool(baseline)
+    )
+    notes = [evidence, *about_strategies(rows), *about_indexes(rows)]
+    sections = [
+        table(f"{source}{budget}", _FIGURES, lines, notes),
+        table("What was removed", _DETAILS, in_order, [_repeats(rows)])._replace(brief=False),
+    ]
+    if settings["model"]:
+        title = f"Actions of {settings['model']['name']} that differ from the recorded ones"
+        sections.append(table(title, _DIVERGENCE, in_order))
+    return sections
 
 
 def replay_report(results: Mapping[str, Any]) -> list[Section]:
-    settings, sections = results["settings"], []
-    for source in dict.fromkeys(row["env"] for row in results["rows"]):
-        rows = [row for row in results["rows"] if row["env"] == source]
-        budget = "".join([f", budget={row['budget']}" for row in rows if row["budget"]][-1:])
-        sections.append(table(f"{source}{budget}", _FIGURES, rows, _notes(rows)))
-        if settings["model"]:
-            title = f"Actions of {settings['model']['name']} that differ from the recorded ones"
-            sections.append(table(title, _DIVERGENCE, rows))
+    results = results if "comparisons" in results else with_intervals(results)
+    settings, sections = results["settings"], [answer_section(replay_answer(results))]
+    for source, rows in _by_source(results).items():
+        sections += _tables(source, rows, settings)
     episodes = results["episodes"]
     sections += compaction_sections(episodes)
     others = [e for e in episodes if not any("needed" in event for event in e["events"])]
@@ -61,21 +124,17 @@ def replay_report(results: Mapping[str, Any]) -> list[Section]:
         if lines:
             notes, leads = zip(*lines[:shown], strict=True)
             sections.append(Section(title, notes=[*notes, *more], leads=leads))
-    return sections + about_usage(results["usage"])
+    return explained(sections + about_usage(results["usage"]), REPLAY_TERMS)
 
 
-def _notes(rows: Rows) -> list[str]:
+def _repeats(rows: Rows) -> str:
     first = rows[0]
     repeats = f"Repeated calls: {first['repeated_calls']}. Questions asked again: "
     repeats += f"{first['repeated_questions']}."
     for row in rows:
         if row["strategy"] == "recorded" and row["repeats_out_of_sight"]:
             repeats += f" For {row['repeats_out_of_sight']} the earlier answer was out of sight."
-    evidence = (
-        f"Later actions used {first['evidence_used']:,} earlier values or facts. An episode is "
-        "intact if all were in sight. Compression counts the writer's tokens."
-    )
-    return [evidence, repeats, *about_strategies(rows), *about_indexes(rows)]
+    return repeats
 
 
 def _name(episode: Mapping[str, Any]) -> str:

@@ -20,13 +20,14 @@ from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.compactions import Aftermath
 from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Visibility
 from memgym_envs.harness.replay.divergence import Divergence, rates
+from memgym_envs.harness.replay.figures import with_intervals
 from memgym_envs.harness.replay.recorded_episodes import (
     DEFAULT_BUDGET,
     RecordedEpisode,
     ReplayEvent,
     read_episodes,
 )
-from memgym_envs.harness.replay.report import replay_report
+from memgym_envs.harness.replay.report import replay_answer, replay_report
 from memgym_envs.harness.settings import RunSettings, takes
 from memgym_envs.harness.tables import write_results
 from memgym_envs.harness.workers import in_parallel
@@ -323,6 +324,8 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
             "problems": redacted(problems),
             "episodes": episodes,
         }
+        results = with_intervals(results)
+        results["answer"] = "\n".join(replay_answer(results))
         if output:
             timelines = [
                 replayer.timeline_of(recorded[e["number"]], e)
