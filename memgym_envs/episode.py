@@ -23,6 +23,7 @@ from memgym_envs.memory_spaces.protocols import InfrastructureError
 from memgym_envs.track import Outcome, ReplayDiverged, Track
 
 RESET_OPTIONS = ("task_id", "world_seed", "difficulty")
+ONE_AT_A_TIME = "Not run: send one command at a time."
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -69,7 +70,7 @@ class EpisodeProgress:
         answers, crossing, is_closed = [], None, False
         for number, call in enumerate(calls):
             if is_closed and "task" in call:
-                calls[number] = call = call | {"error": "Not run: send one command at a time."}
+                calls[number] = call = call | {"error": ONE_AT_A_TIME}
                 del call["task"]
             if "task" in call and (shown := track.shown_as(call["task"])) != call["task"]:
                 reply, calls[number] = reworded(reply, call, shown, track.tools)

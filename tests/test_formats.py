@@ -6,6 +6,7 @@ import tomllib
 
 import gymnasium as gym
 import pytest
+from pages import data_of
 from paths import ROOT, SAMPLES
 from worlds import begin, play_task
 
@@ -86,8 +87,7 @@ def test_a_stored_memrm_reads_a_summary_as_it_did(monkeypatch):
 
 def in_viewer(name, folder):
     """The data on a sample's page: the run's, and then each episode's."""
-    page = write_report(SAMPLES / name, folder / "report.html").read_text()
-    run, *episodes = map(json.loads, re.findall(r'type="application/json".*?>(.*?)</script>', page))
+    run, *episodes = data_of(write_report(SAMPLES / name, folder / "report.html"))
     assert run["notes"] == []  # which is where a damaged episode is reported
     assert len(run["episodes"]) == len(episodes)
     return run, *episodes
@@ -126,6 +126,12 @@ def test_a_stored_replay_opens_in_the_viewer(tmp_path):
     ]
     stored = first_record(SAMPLES / "replay-v1/stories.json")["stories"]
     assert episodes == [each | {"group": 0} for each in stored]
+
+
+def test_stored_stories_say_when_a_loss_was_needed(tmp_path):
+    _, episode = in_viewer("replay-v2", tmp_path)
+    [need] = episode["needs"]
+    assert (need["text"], need["lost_at"], need["used_at"]) == ("ZX3869Q", 3, 4)
 
 
 def test_a_stored_recording_opens_in_the_viewer(tmp_path):

@@ -66,7 +66,7 @@ def bench(
         str, typer.Option(help="The MEMRM that judges the events.")
     ] = BenchSettings.scorer,
     record: Annotated[bool, typer.Option(help="Keep every trajectory in OUT/episodes.")] = False,
-    sample: Annotated[int, typer.Option(min=0, help="Or keep this many, for the report.")] = 2,
+    sample: Annotated[int, typer.Option(min=0, help="Or keep the tasks that differ most.")] = 2,
     pictures: Annotated[bool, typer.Option(help="Record game frames and screenshots.")] = False,
     noise: Annotated[
         bool | None, typer.Option(help="Run none twice, to show the noise. On, except in a suite.")

@@ -90,7 +90,7 @@ def play(
         "tokens": tokens,
         "p_safe": p_safe,
         **({"in_view": prompts.score()} if in_view else {}),
-        "failures": None if is_lost else attribution.shares(score, info["task_reward"]),
+        **({"failures": None} if is_lost else attribution.figures(score, info["task_reward"])),
         "figures": {} if is_lost else {**core.track.figures(), **behaviour.figures()},
         "index_tokens": core.memory.count(stored_by(core.memory.strategy)),
         **({} if core.track.submission is None else {"submission": core.track.submission}),

@@ -1,11 +1,13 @@
 """Playing many episodes: in parallel, and resumable after a kill."""
 
 import hashlib
+import itertools
 import json
 import os
 import random
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +22,7 @@ from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.outside.agents import PlayedByAgent
 from memgym_envs.harness.provenance import episode_digests
+from memgym_envs.harness.sample import Sample, group_of
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
@@ -31,6 +34,7 @@ from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 from memgym_envs.wrappers.record_trajectory import new_recording
 
 NO_MODELS = ModelRoles()
+_TASKS_FOR_A_WORKER = 16  # in a batch
 
 Episode = dict[str, Any]  # docs/formats.md lists the keys
 
@@ -88,7 +92,7 @@ def plan(
 
 class Recording(NamedTuple):
     folder: Path
-    seeds: range | None = None  # of the episodes to keep, if not all
+    sample: int | None = None  # how many tasks to keep those of, if not all: see `explaining`
     pictures: bool = False
     manifest: Manifest | None = None  # where each file is noted as the run's own
 
@@ -120,7 +124,7 @@ def play_episode(
     if scorer:  # shaping follows our own steps and notes, which an outside agent does not have
         env = MemRMReward(env, scorer, weight=0) if agent else MemRMReward(env, scorer)
     recorder = None
-    if record and (record.seeds is None or job.seed in record.seeds):
+    if record and (record.sample is None or not job.again):
         env = recorder = RecordTrajectory(env, record.folder / job.folder, record.pictures)
     with env:
         reasoner = reasoner_for(job.env, name_for(strategy, job.strategy), env, models)
@@ -171,6 +175,14 @@ def _task(order: tuple[EpisodeJob, ...]) -> tuple[str, str]:
     return order[0].env, order[0].task_id
 
 
+def _batches(jobs: Sequence[EpisodeJob], tasks: int) -> list[list[EpisodeJob]]:
+    numbers: dict[object, int] = {}
+    batches = defaultdict[int, list[EpisodeJob]](list)
+    for job in jobs:
+        batches[numbers.setdefault(group_of(job._asdict()), len(numbers)) // tasks].append(job)
+    return list(batches.values())
+
+
 def run_jobs(
     jobs: Sequence[EpisodeJob],
     options: Mapping[str, Any],
@@ -189,7 +201,7 @@ def run_jobs(
     With `fork`, `full` is played first, and the others follow it until their prompts differ.
     """
     count, processes, ray = workers
-    keeps_all = record is not None and record.seeds is None
+    keeps_all = record is not None and record.sample is None
     restated = [models.restate] if models.restate else []  # stored journals lack it
     settings = json.dumps(
         [options, keeps_all, scorer, *restated], sort_keys=True, default=described
@@ -203,8 +215,25 @@ def run_jobs(
         full = played.get(EpisodeJob(job.env, "full", job.task_id, job.seed, job.trial), {})
         return job, (strategies or {}).get(job.strategy), full.get("trace", []) if fork else None
 
+    owners = {id(episode): job for job, episode in played.items()}
+
+    def drop(episode: Any) -> None:
+        assert record and record.manifest
+        file, episode["recording"] = record.folder / episode["recording"], ""
+        if (key := keys[owners[id(episode)]]) in journal.done:  # another file may take its name
+            journal.add(key, episode)
+        if record.manifest.owns(file):
+            record.manifest.forget(file)
+            file.unlink()
+
+    tasks = record and record.sample
+    sample = Sample([job._asdict() for job in jobs], tasks, drop) if tasks else None
+    if sample:
+        for episode in played.values():
+            sample.add(episode)
+
     def keep(order: tuple[EpisodeJob, ...], episode: Episode) -> None:
-        played[job := order[0]] = episode
+        played[job := order[0]], owners[id(episode)] = episode, order[0]
         if ray and record and episode["recording"]:
             path, file = new_recording(record.folder / job.folder)
             with file:
@@ -214,6 +243,8 @@ def run_jobs(
             record.manifest.note_whole(record.folder / episode["recording"])
         if episode["end_reason"] not in INFRASTRUCTURE_ENDINGS:  # those are tried again
             journal.add(keys[job], episode)
+        if sample:
+            sample.add(episode)
 
     with ray_cluster.shared(scorer, ray) as judge:
         if isinstance(judge, str) and not (ray or processes):  # once, and not for each episode
@@ -222,8 +253,10 @@ def run_jobs(
         play_one = partial(_played_remotely if ray and record else _played, **given)
         work: Callable[[Any], Episode] = Portable(play_one, (job.env for job in jobs))
         work = ray_cluster.on_ray(work, ray, count) if ray else work
-        for is_first in (True, False):
-            due = (j for j in jobs if (fork and j.is_full) == is_first)
+        # The recordings of `full` wait for the others', so it may not run far ahead of them.
+        batches = _batches(jobs, count * _TASKS_FOR_A_WORKER) if fork and sample else [list(jobs)]
+        for batch, is_first in itertools.product(batches, (True, False)):
+            due = (j for j in batch if (fork and j.is_full) == is_first)
             orders = [order(job) for job in due if job not in played]
             apart = processes and not ray and min(count, len(orders)) > 1
             in_parallel(work, orders, count, lambda: progress(next(finished)), apart, keep, _task)

@@ -11,7 +11,16 @@ from memgym_envs.utils.outputs import claim
 from memgym_envs.viewer.sources import ReportData, as_json, gather
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("draw.js", "address.js", "run.js", "timeline.js", "episode.js", "main.js")
+_SCRIPTS: tuple[str, ...] = (
+    "draw.js",
+    "address.js",
+    "run.js",
+    "timeline.js",
+    "messages.js",
+    "needs.js",
+)
+_SCRIPTS += ("changes.js", "files.js", "beside.js", "overview.js", "curve.js", "main.js")
+_STYLES = ("style.css", "episode.css")
 
 
 def _data(name: str, text: str) -> str:
@@ -50,12 +59,13 @@ def _page(shown: ReportData, run: Path) -> str:
         "sections": [each._asdict() for each in shown.sections],
         "rows": shown.rows,
         "notes": shown.notes,
+        "kept": {"command": shown.command, "played": shown.played, "recorded": shown.recorded},
         "episodes": [listed for listed, _ in shown.episodes],
     }
     data = {"run": as_json(summary)} | {f"episode-{n}": e[1] for n, e in enumerate(shown.episodes)}
     script = "\n".join((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     return Template((_HERE / "page.html").read_text(encoding="utf-8")).substitute(
-        style=(_HERE / "style.css").read_text(encoding="utf-8"),
+        style="".join((_HERE / name).read_text(encoding="utf-8") for name in _STYLES),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data="\n".join(map(_data, data, data.values())),

@@ -1,7 +1,7 @@
 """What there is to show in a folder or a file."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.recorded_episodes import RecordedEpisode, read_episodes
 from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.replay.timeline import Timeline
+from memgym_envs.harness.sample import explaining, group_of
 from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.tokens import token_counter
@@ -33,6 +34,9 @@ class ReportData(NamedTuple):
     rows: Sequence[Mapping[str, Any]] = ()
     episodes: Sequence[tuple[Timeline, str]] = ()  # each one's heading, and all of it as JSON
     notes: Sequence[str] = ()
+    command: str = ""  # that made the results, if there are any
+    played: int = 0  # episodes, shown or not
+    recorded: int = 0
 
 
 class _Candidate(NamedTuple):
@@ -40,6 +44,7 @@ class _Candidate(NamedTuple):
     score: float
     build: Callable[[], Timeline]
     about: Mapping[str, Any] = {}  # what ties it to the results
+    why: Sequence[str] = ()  # it is shown, where that has been decided
 
 
 def as_json(value: Any) -> str:
@@ -62,31 +67,32 @@ def _timeline(recorded: RecordedEpisode | Path, **about: Any) -> Timeline:
     return timeline.build(recorded, rm.load(), token_counter(), **about)
 
 
-def _of_bench(folder: Path, results: Mapping[str, Any]) -> Iterator[_Candidate]:
-    is_sweep = len(results["settings"].get("budgets", ())) > 1
-    for each in results["episodes"]:
-        file = folder / "episodes" / each.get("recording", "")
-        if file.is_file() and not each.get("again"):
-            name = each["strategy"] + f" at {each.get('budget')}" * bool(
-                is_sweep and each["budget"]
-            )
-            group = each["env"], each["task_id"], each["seed"]
-            about = (
-                {"strategy": name, "budget": None}
-                if parse_name(name).is_full
-                else {"strategy": name}
-            )
-            ties = {key: each.get(key) for key in ("budget", "seed", "failures", "misses")}
-            ties["name"] = each["strategy"]
-            yield _Candidate(group, each["score"], partial(_timeline, file, **about), ties)
+def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[_Candidate]:
+    def file_of(episode: Mapping[str, Any]) -> Path:
+        return Path(folder, "episodes", episode.get("recording", ""))
+
+    recorded = [e for e in results["episodes"] if not e.get("again") and file_of(e).is_file()]
+    places, is_sweep = set(map(id, recorded)), len(results["settings"].get("budgets", ())) > 1
+    chosen = explaining(results["episodes"], tasks, lambda e: id(e) in places) if recorded else []
+    reasons = {id(each): why for each, why in chosen}
+    ranks = {group: n for n, group in enumerate(dict.fromkeys(group_of(e) for e, _ in chosen))}
+    for each in sorted(recorded, key=lambda each: ranks.get(group_of(each), len(ranks))):
+        name = each["strategy"] + f" at {each.get('budget')}" * bool(is_sweep and each["budget"])
+        about = {"strategy": name} | ({"budget": None} if parse_name(name).is_full else {})
+        ties = {key: each.get(key) for key in ("budget", "seed", "failures", "misses")}
+        ties["name"] = each["strategy"]
+        ties["is_outside_agent"] = "requests_over_budget" in (each.get("figures") or ())
+        build = partial(_timeline, file_of(each), **about)
+        yield _Candidate(group_of(each), each["score"], build, ties, reasons.get(id(each), ()))
 
 
 def _of_replay(file: Path) -> Iterator[_Candidate]:
     for entry in (
         _stored(file, timeline.FORMAT, timeline.VERSION)["stories"] if file.exists() else ()
     ):
+        group = entry["env"], entry["task"], entry["number"]
         ties = {"name": entry["strategy"], "number": entry["number"]}
-        yield _Candidate((entry["env"], entry["task"], entry["number"]), 0, entry.copy, ties)
+        yield _Candidate(group, 0, entry.copy, ties, entry.get("why", ()))
 
 
 def _of_recordings(path: Path, problems: list[str]) -> Iterator[_Candidate]:
@@ -109,8 +115,10 @@ def _of_recordings(path: Path, problems: list[str]) -> Iterator[_Candidate]:
         )
 
 
-def _chosen(candidates: Sequence[_Candidate], tasks: int) -> list[tuple[int, _Candidate]]:
-    """For each environment, the tasks on which the scores differ most."""
+def _chosen(candidates: Sequence[_Candidate], tasks: int) -> list[_Candidate]:
+    """Those with a reason, or else each environment's tasks on which the scores differ most."""
+    if tasks and (reasoned := [each for each in candidates if each.why]):
+        return reasoned
     groups: dict[str, dict[Any, list[_Candidate]]] = defaultdict(lambda: defaultdict(list))
     for each in candidates:
         groups[each.group[0]][each.group].append(each)
@@ -121,7 +129,7 @@ def _chosen(candidates: Sequence[_Candidate], tasks: int) -> list[tuple[int, _Ca
     kept = [
         group for own in groups.values() for group in sorted(own.values(), key=likeness)[:tasks]
     ]
-    return [(number, each) for number, group in enumerate(kept) for each in group]
+    return [each for group in kept for each in group]
 
 
 def _sections(results: Mapping[str, Any]) -> list[Section]:
@@ -134,7 +142,7 @@ def _sections(results: Mapping[str, Any]) -> list[Section]:
     return [table("Results", _EARLY_COLUMNS, results["rows"])]  # as the first releases wrote them
 
 
-def _gather(path: Path, notes: list[str]) -> tuple[ReportData, list[_Candidate]]:
+def _gather(path: Path, tasks: int, notes: list[str]) -> tuple[ReportData, list[_Candidate]]:
     files = [path / "results.json", path / "ledger.json"] if path.is_dir() else [path]
     kinds = {stored_format(file): file for file in files if file.is_file()}
     if file := kinds.get("memgym-results"):
@@ -143,9 +151,11 @@ def _gather(path: Path, notes: list[str]) -> tuple[ReportData, list[_Candidate]]
         found = (
             _of_replay(file.parent / "stories.json")
             if is_replay
-            else _of_bench(file.parent, results)
+            else _of_bench(file.parent, results, tasks)
         )
-        return ReportData(_sections(results), results["rows"]), list(found)
+        played = sum(not each.get("again") for each in results["episodes"])
+        about: dict[str, Any] = {"command": "replay" if is_replay else "bench", "played": played}
+        return ReportData(_sections(results), results["rows"], **about), list(found)
     if file := kinds.get(ledger.FORMAT):
         folder = file.parent / "episodes"
         found = _of_recordings(folder, notes) if folder.is_dir() else iter(())
@@ -158,15 +168,18 @@ def _gather(path: Path, notes: list[str]) -> tuple[ReportData, list[_Candidate]]
 def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> ReportData:
     notes: list[str] = []
     try:
-        shown, candidates = _gather(path, notes)
+        shown, candidates = _gather(path, tasks, notes)
     except FormatError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise FormatError(f"{path}: its results are damaged ({error!r}).") from None
+    shown = shown._replace(played=shown.played or len(candidates), recorded=len(candidates))
     if task and not (candidates := [each for each in candidates if each.group[1] == task]):
         raise ValueError(f"{path} has no recorded episode of the task {task!r}.")
-    chosen, episodes, size = _chosen(candidates, tasks), list[tuple[Timeline, str]](), 0
-    for done, (group, candidate) in enumerate(chosen):
+    chosen = candidates if task else _chosen(candidates, tasks)
+    episodes, size, groups, ids = list[tuple[Timeline, str]](), 0, dict[Any, int](), Counter[str]()
+    for done, candidate in enumerate(chosen):
+        group = groups.setdefault(candidate.group, len(groups))
         progress("report", done, len(chosen))
         try:
             text = as_json(entry := candidate.build() | {"group": group})
@@ -177,11 +190,10 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
             notes.append(f"Episodes past {MAX_BYTES >> 20} MB were left out.")
             break
         heading = {key: entry.get(key) for key in _HEADING} | dict(candidate.about)
-        episodes.append((heading | {"id": f"{group}.{entry['strategy']}"}, text))
+        # It names the episode in an address, so it does not depend on what else is shown.
+        ids[name := ".".join(map(str, (*candidate.group[1:], entry["strategy"])))] += 1
+        heading |= {"id": name + f".{ids[name]}" * (ids[name] > 1), "why": candidate.why}
+        heading["lost"] = sum(each["fate"] == "missed" for each in entry.get("needs", ()))
+        episodes.append((heading, text))
         size += len(text)
-    if len(episodes) < len(candidates):
-        notes.append(
-            f"This shows {len(episodes)} of {len(candidates)} episodes. For others, give memgym "
-            "view --tasks N or --task ID."
-        )
     return shown._replace(episodes=episodes, notes=notes)

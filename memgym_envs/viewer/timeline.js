@@ -4,10 +4,18 @@ const STATUS = /\n\[\d+(\/\d+)? tokens(;.*)?\]$/;
 const CHECKPOINT = 200;
 
 class Timeline {
-  constructor(stored) {
-    Object.assign(this, stored);
+  constructor(heading, stored) {
+    Object.assign(this, heading, stored);
     this.last = this.steps.length - 1;
     this.checkpoints = [{ prompt: [], files: new Map() }]; // each from before its step
+    // The first stories say only that a text was needed at some later time.
+    const vague = (step, lost_at) => (step.needed ?? []).map((text) => ({ text, words: [text], lost_at, fate: "unknown" }));
+    this.needs ??= this.steps.flatMap(vague);
+    const note = (place, key, item) => this.steps[place] && (this.steps[place][key] ??= []).push(item);
+    for (const need of this.needs) {
+      for (const key of ["lost", "back", "used", "erased"]) note(need[`${key}_at`], key, need);
+    }
+    for (const miss of this.misses ?? []) note(miss.step - this.first, "misses", miss);
   }
 
   // After the step at this place. Before the first there is nothing.
@@ -53,5 +61,15 @@ class Timeline {
       if (text(this, n) !== text(other, n)) return n;
     }
     return this.last === other.last ? -1 : shared;
+  }
+
+  // The two places of the first task commands that differ, or null. Memory operations do not count.
+  actionsPartFrom(other) {
+    const [ours, theirs] = [this, other].map((each) => each.steps.flatMap((step, n) => (step.did ? [n] : [])));
+    if (!ours.length || !theirs.length) return null;
+    for (let n = 0; n < Math.max(ours.length, theirs.length); n++) {
+      if (this.steps[ours[n]]?.did !== other.steps[theirs[n]]?.did) return [ours[n], theirs[n]];
+    }
+    return null;
   }
 }

@@ -64,7 +64,9 @@ def test_replay_measures_and_names_what_was_lost(tmp_path):
         1,
         "extractive",
     )
-    assert results["episodes"][1]["lost"] == [{"text": "AB1234", "seen_at": 1, "used_at": 8}]
+    assert results["episodes"][1]["lost"] == [
+        {"text": "AB1234", "seen_at": 1, "lost_at": 6, "used_at": 8}
+    ]
     assert results == json.loads((tmp_path / "out/results.json").read_text())
     assert "'AB1234' of step 1, used at step 8" in (tmp_path / "out/results.md").read_text()
 

@@ -1,25 +1,21 @@
 import json
 import os
+import re
 import time
 
 import gymnasium as gym
 import pytest
+from pages import press, texts
+from paths import ROOT
+from playwright.sync_api import expect
 from worlds import make_echo, say
 
-from memgym_envs import replay
+from memgym_envs import rm
+from memgym_envs.rm.explanation import Distortion
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory, read_trajectories
 
 NASTY = "</script><img src=x onerror=alert(1)><!-- $data ${x} \u2028 😀 <b>bold</b>"
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
 
 
 def test_a_run_has_its_four_charts_and_its_tables(run, show):
@@ -59,62 +55,168 @@ def test_every_prompt_and_file_is_exact_and_stays_text(tmp_path, show):
         press(page, "ArrowRight")
 
 
-def test_an_event_shows_its_score_and_marks_what_was_needed(tmp_path, show):
+def test_a_loss_says_when_it_was_needed_beside_the_summary_and_the_reward(
+    tmp_path, show, monkeypatch
+):
+    # Only memrm would find this, and it takes seconds to load.
+    found = rm.Explanation(0.2, (), (Distortion("code is ZX1111Q", (NASTY,), 0.7),))
+    monkeypatch.setattr(type(rm.load("lite")), "explain", lambda *_: found)
     with RecordTrajectory(MemRMReward(make_echo()), tmp_path) as env:
         env.reset(seed=0)
         say(env, "a", "look", "b")
         env.step({"memory": [{"op": "condense", "first": 1, "last": 1}]})
-        info = env.step(
-            {"memory": [{"op": "condense", "first": 2, "last": 3, "summary": "Looked."}]}
-        )[4]
+        summary = "Your booking code is ZX1111Q, on 2031-04-05, for $418."
+        wrong = {"op": "condense", "first": 2, "last": 3, "summary": summary}
+        info = env.step({"memory": [wrong]})[4]
+        say(env, "c", "answer ZX1111Q")
         code = env.unwrapped.track.code
-    page = show(write_report(tmp_path))
+    page, [event] = show(write_report(tmp_path)), info["condensations"]
     assert page.input_value("#step") == "5"
-    assert texts(page, "td")[-1] == f"{info['condensations'][0]['p_safe']:.2f}"
-    assert texts(page, ".gone mark") == [code] and len(texts(page, ".gone")) == 4
-    assert "Looked." in texts(page, ".new pre")[0]
+    assert texts(page, ".events .badge") == [f"P(SAFE) {event['p_safe']:.2f}"]
+    assert "left the prompt at step 5, and was out of sight when step 7" in texts(page, ".needs")[0]
+    assert texts(page, ".gone mark") == [code]
+    assert texts(page, ".summary mark") == ["code is ZX1111Q"]
+    assert texts(page, ".source q") == [NASTY]
+    [reason] = info["memrm_reasons"]
+    assert f"(false −{-reason['reward']:.3f})" in page.inner_text("#status")
+    assert reason["text"] in texts(page, ".rewards")[0]
     press(page, "p")
     assert page.input_value("#step") == "4" and not texts(page, "mark")
 
 
-def test_two_strategies_stand_side_by_side_from_where_they_part(run, show):
-    page = show(write_report(run), "e", "Home", "4")
+def test_a_fact_that_comes_back_is_no_loss_and_a_file_is_named(tmp_path, show):
+    def episode(name, *ending):
+        with RecordTrajectory(make_echo(), tmp_path / name) as env:
+            env.reset(seed=0)
+            say(env, "look")
+            note = {"op": "append", "path": "n.md", "text": env.unwrapped.track.code}
+            env.step({"memory": [note]})
+            env.step({"memory": [{"op": "condense", "first": 1, "last": 2}]})
+            for each in ending:
+                env.step({"memory": [{"path": "n.md", "op": each}]})
+            say(env, "answer no")
+        return show(write_report(tmp_path / name))
+
+    page = episode("back", "view")
+    assert "step 3, came back at step 4, and was in sight when step 5" in texts(page, ".needs")[0]
+    assert not page.locator("[data-mark=lost]").count()
+    assert "It was in the file n.md" in texts(episode("filed"), ".needs")[0]
+    page = episode("erased", "delete")
+    assert "A file held it until step 4" in texts(page, ".needs")[0]
+    for key, step in (("l", "4"), ("k", "3"), ("d", "2"), ("f", "4")):
+        press(page, key)
+        assert page.input_value("#step") == step
+    press(page, "5")
+    assert "RecordTrajectory(MemRMReward(env)" in page.inner_text("#view")
+
+
+def test_side_by_side_keeps_the_step_and_shows_the_fact_and_the_parting(run, show):
+    page = show(write_report(run), "e", "End", "ArrowLeft", "4")
     page.select_option("#other", label="full, score 1.00")
-    ours = read_trajectories(run / "episodes/Test-Echo-v0/none-900")[0]
-    parting = next(step["step"] for step in ours.steps if step["info"]["condensations"])
-    assert page.input_value("#step") == str(parting)
-    left, right = page.locator(".columns > div").all()
-    assert not left.locator(".new").count() and "booking code is" in right.inner_text()
+    [ours] = read_trajectories(run / "episodes/Test-Echo-v0/none-900")
+    assert page.input_value("#step") == str(len(ours.steps) - 1)
+    left, right = page.locator("#view .columns > div").all()
+    code = ours.at(0).facts[0].evidence[0]
+    assert texts(left, "pre mark") == [] and texts(right, "pre mark") == [code]
+    first_event = next(step["step"] for step in ours.steps if step["info"]["condensations"])
+    assert texts(page, ".parting a") == [f"step {first_event}", f"step {len(ours.steps)}"]
+    assert texts(page, ".parting q") == ["answer unknown", f"answer {code}"]
 
 
-def test_the_tab_key_reaches_every_control(run, show):
-    page, reached = show(write_report(run), "e"), set()
+def place(page):
+    views = page.locator("#tabs [aria-pressed=true]").all_text_contents()
+    return *(page.input_value(each) for each in ("#episode", "#other", "#step")), views
+
+
+def test_links_reload_and_back_keep_the_place(run, show):
+    page = show(file := write_report(run), "e")
+    entries = page.evaluate("history.length")
+    press(page, *["ArrowRight"] * 3, "n", "4")
+    assert page.evaluate("history.length") == entries
+    there, address = place(page), page.url
+    page.reload()
+    assert place(page) == there
+    page.click(".parting a >> nth=1")
+    page.wait_for_function("() => document.getElementById('step').value === '15'")
+    page.go_back()
+    page.wait_for_function(f"() => document.getElementById('step').value === '{there[2]}'")
+    page.go_back()
+    page.wait_for_selector("#run-page")
+    assert "This report has 7 of the 21 episodes: the tasks" in page.inner_text("#notes")
+    assert place(show(file, at=address[address.index("#") :])) == there
+    page = show(file, at="#episode=<b>&step=-1&view=constructor")
+    assert "does not have" in page.inner_text("#notes")
+
+
+def test_keys_leave_the_picked_episode_alone_and_tab_reaches_every_control(run, show):
+    page = show(write_report(run), "e")
+    page.focus("#episode")
+    page.select_option("#episode", index=3)
+    picked, step = page.input_value("#episode"), int(page.input_value("#step"))
+    press(page, "ArrowDown")
+    page.focus("#episode")
+    press(page, "n", "ArrowRight", "Home", "ArrowRight")
+    assert (page.input_value("#episode"), page.input_value("#step")) == (picked, "1") and step != 1
+    reached = set()
     for _ in range(16):
         press(page, "Tab")
         reached.add(page.evaluate("document.activeElement.id || document.activeElement.value"))
-    assert reached >= {"episode", "other", "slider", "step", "next", "loss", "Files", "Prompt"}
+    assert reached >= {"other", "slider", "step", "previous-loss", "next-event", "files", "view"}
 
 
-def test_frames_are_shown_where_they_were_recorded(tmp_path, show):
+# The least contrast of any text with what lies behind it, by WCAG's formula.
+CONTRAST = """() => {
+  const parts = (colour) => colour.match(/[\\d.]+/g).map(Number);
+  const linear = (v) => ((v /= 255) <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4);
+  const light = (rgb) => [0.2126, 0.7152, 0.0722].reduce((s, k, n) => s + k * linear(rgb[n]), 0.05);
+  const behind = (each) => {
+    const own = parts(getComputedStyle(each).backgroundColor);
+    return own.length < 4 ? own : behind(each.parentElement);
+  };
+  const shown = [...document.querySelectorAll("#episode-page *")].filter((e) => e.innerText);
+  const pairs = shown.map((e) => [parts(getComputedStyle(e).color), behind(e)].map(light));
+  return Math.min(...pairs.map(([a, b]) => Math.max(a / b, b / a)));
+}"""
+
+
+@pytest.mark.parametrize("phone", [False, True])
+def test_the_change_the_controls_and_the_frame_stay_on_screen(tmp_path, show, phone):
     with RecordTrajectory(gym.make("MemGym/MiniHack-v0"), tmp_path, pictures=True) as env:
         env.reset(seed=0)
-        say(env, "east", "south", "west", "north")
+        for number, command in enumerate(["east", "south", "west", "north"]):
+            text = "a line\n" * 150 if not number else f"note {number}\n"
+            env.step({"memory": [{"op": "append", "path": "n.md", "text": text}], "task": command})
         width = env.unwrapped.track.picture().shape[1]
-    page = show(write_report(tmp_path))
+    page = show(write_report(tmp_path), phone=phone)
     page.wait_for_function(f"() => document.getElementById('picture').naturalWidth === {width}")
-
-
-def test_a_replay_of_real_logs_marks_the_values_that_it_lost(logs, tmp_path, show):
-    (log := tmp_path / "log.json").write_text(
-        json.dumps(json.loads(next(logs.glob("tau*")).read_text())[:8])
+    for key, change in (("1", ".new"), ("3", "ins"), ("2", "ins")):
+        press(page, key)
+        expect(page.locator(f"#view {change}").first).to_be_in_viewport()
+        page.evaluate("document.querySelector('#view pre:last-child').scrollIntoView()")
+        for each in ("#episode", "#slider", "#next-file", "#tabs", "#picture"):
+            expect(page.locator(each)).to_be_in_viewport(ratio=0.99)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert not re.search(r"\[object|undefined|NaN", page.inner_text("body"))
+    page.set_viewport_size({"width": 700, "height": 700})
+    page.wait_for_function(
+        "() => (each => each.viewBox.baseVal.width === each.clientWidth)"
+        "(document.querySelector('#timeline > svg'))"
     )
-    results = replay(log, ["none", "summary"], 2500, tmp_path / "out", sample=1)
-    page = show(write_report(tmp_path / "out"))
-    assert texts(page, "figure h3") == ["Evidence visible against tokens"]
-    press(page, "e")
-    lost = {each["text"] for episode in results["episodes"] for each in episode["lost"]}
-    assert lost & set(texts(page, ".gone mark"))
-    assert texts(show(write_report(log), "End"), "#view pre")
+
+
+def test_text_has_enough_contrast_in_both_schemes(run, show):
+    page = show(write_report(run), "e")
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert page.evaluate(CONTRAST) >= 4.5
+
+
+def test_the_first_release_s_files_open(tmp_path, show):
+    formats = ROOT / "tests/formats"
+    page = show(write_report(formats / "replay-v1", tmp_path / "replay.html"), "e")
+    assert texts(page, ".gone mark") and "did not store when" in texts(page, ".needs")[0]
+    page = show(write_report(formats / "trajectory-v1.jsonl", tmp_path / "one.html"), "3")
+    assert "ZX3869Q" in texts(page, "#view pre")[0]
 
 
 def test_ten_thousand_steps_open_in_proportion(tmp_path, show):

@@ -62,7 +62,8 @@ class BenchSettings(RunSettings):
             the model, or else the track's note-taker, manages its memory.
         scorer: The MEMRM that gives each event its P(SAFE).
         record: Keep every trajectory in `out/episodes`.
-        sample: Without `record`, keep those of this many episodes.
+        sample: Without `record`, keep those of this many tasks, on which the strategies differ
+            most, and one for each way in which a strategy failed.
         pictures: Keep game frames and screenshots in the trajectories.
         processes: Make the workers processes where no model is involved. The calling script then
             needs a `__main__` guard.
@@ -204,14 +205,13 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             "fingerprints": fingerprints(named, options),
         }
     )
-    sampled = min([settings.sample, *map(settings.episodes_of, env_ids)])
-    seeds = None if record else range(seed, seed + sampled)
+    kept = None if record else settings.sample
     identity = stored | {"sequel": follow_up and follow_up.settings}
     identity |= {"pictures": True} if settings.pictures else {}
     inputs = options, settings.model, settings.writer, scaffolds_in(named.values())
     with claim(settings.out, "bench", identity, inputs, settings.restart) as output:
         models.check(tracks.values())
-        recording = Recording(output.folder / "episodes", seeds, settings.pictures, output.manifest)
+        recording = Recording(output.folder / "episodes", kept, settings.pictures, output.manifest)
         played = run_jobs(
             jobs,
             options,

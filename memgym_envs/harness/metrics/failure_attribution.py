@@ -1,8 +1,10 @@
 """Putting a missed score down to writing, reading or using, by looking at memory itself."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from memgym_envs.env import MemoryEnv
+from memgym_envs.harness.metrics.demands import Demands
 from memgym_envs.memory_spaces.events import State
 from memgym_envs.memory_spaces.facts import Fact
 from memgym_envs.memory_spaces.messages import text_of
@@ -21,19 +23,15 @@ def failure_of(facts: Sequence[Fact], shown: str, kept: str) -> str:
 
 
 class Attribution:
-    """A watcher. A fact that is still declared after the action that needed it marks a miss.
-
-    So does one that a question off the record needed, if the answer earned nothing.
-    """
+    """A watcher, which puts each miss down to a cause."""
 
     def __init__(self, env: MemoryEnv) -> None:
         self._env = env
         self._delivered = [text_of(message) for message in env.memory.context.messages]
-        self._facts, self._state = env.facts(), env.memory.state
-        self._declares = bool(self._facts)
-        self._causes: list[str] = []
-        self._actions = env.task_steps
-        self._last: tuple[Sequence[Fact], State, int] | None = None
+        facts, self._state = env.facts(), env.memory.state
+        self._demands, self._declares = Demands(facts, env.task_steps), bool(facts)
+        self._misses: list[dict[str, Any]] = []
+        self._latest = env.memory.step, self._state, 0  # a step, and what stood before its action
         self._asks_off_record = False
         self._kept = self._kept_on_record()
 
@@ -47,33 +45,33 @@ class Attribution:
         return "\n".join([stored_by(memory.strategy), *map(text_of, messages)])
 
     def __call__(self, turn: Transition) -> None:
-        first, self._actions = self._actions + 1, self._actions + len(turn.observed)
-        open_facts = [f for f in self._facts if f.needed_at is None or f.needed_at >= first]
-        due = [fact for fact in open_facts if fact.needed_at in range(first, self._actions + 1)]
-        self._facts = self._env.facts()
-        overdue = {f.id for f in self._facts if f.needed_at and f.needed_at <= self._actions}
-        self._last = due or open_facts, self._state, len(self._delivered)
-        earned_nothing = due and self._kept is not None and not self._env.task_reward
-        if earned_nothing or any(fact.id in overdue for fact in due):
-            self._causes.append(self._cause(*self._last))
-            self._last = None
-        self._declares |= bool(self._facts)
+        facts, failed = self._env.facts(), self._kept is not None and not self._env.task_reward
+        demand = self._demands.step(len(turn.observed), facts, failed)
+        self._latest = turn.step, self._state, len(self._delivered)
+        if demand.is_miss:
+            self._misses.append(self._miss(demand.facts, *self._latest))
+        self._declares |= bool(facts)
         self._delivered += turn.observed
         self._state, self._kept = turn.state, self._kept_on_record()
 
-    def _cause(self, facts: Sequence[Fact], state: State, deliveries: int) -> str:
-        seen = "\n".join(self._delivered[:deliveries])
+    def _miss(self, facts: Sequence[Fact], step: int, state: State, count: int) -> dict[str, Any]:
+        seen = "\n".join(self._delivered[:count])
         shown = "\n".join(map(text_of, state.context.messages))
         index = stored_by(self._env.memory.strategy) if self._kept is None else self._kept
-        kept = [index, *(file.text for file in state.files.values())]
-        return failure_of([fact for fact in facts if fact.visible_in(seen)], shown, "\n".join(kept))
+        kept = "\n".join([index, *(file.text for file in state.files.values())])
+        missing = [fact for fact in facts if fact.visible_in(seen) and not fact.visible_in(shown)]
+        cause = failure_of(missing, shown, kept)
+        return {"step": step, "cause": cause, "missing": [fact.id for fact in missing]}
 
-    def shares(self, score: float, last_reward: float) -> dict[str, float] | None:
-        """They add up to 1 - score. None on a track that declares no facts."""
+    def figures(self, score: float, last_reward: float) -> dict[str, Any]:
+        """The `misses`, and the shares of `failures`, which add up to 1 - score. On a track that
+        declares no facts there are none."""
         if not self._declares:
-            return None
-        causes = self._causes[:]
-        if self._last and score < 1 and not (causes and (last_reward or self._asks_off_record)):
-            causes.append(self._cause(*self._last))
-        missed = max(1 - score, 0)
-        return {name: missed * causes.count(name) / (len(causes) or 1) for name in FAILURES}
+            return {"failures": None}
+        misses = self._misses[:]
+        ending = self._demands.ending(score, bool(last_reward) or self._asks_off_record)
+        if ending and ending.is_miss:
+            misses.append(self._miss(ending.facts, *self._latest))
+        causes, missed = [each["cause"] for each in misses], max(1 - score, 0)
+        shares = {name: missed * causes.count(name) / (len(causes) or 1) for name in FAILURES}
+        return {"failures": shares, "misses": misses}

@@ -4,11 +4,10 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, hides_summary
-from memgym_envs.memory_spaces.facts import Fact
+from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode
 from memgym_envs.memory_spaces.literals import VALUE_SHAPES, literals
 from memgym_envs.memory_spaces.messages import (
     Message,
@@ -56,68 +55,6 @@ def canonical(value: Any) -> str:
         return json.dumps(json.loads(value) if isinstance(value, str) else value, sort_keys=True)
     except (ValueError, RecursionError):
         return " ".join(value.split())
-
-
-class EvidenceUse:
-    """What each action used from before it, and whether that was in sight.
-
-    That is the facts that the track declared, or else the identifiers, dates and amounts in the
-    action's calls. A value that a hidden summary may have held is not counted.
-    """
-
-    def __init__(self, recorded: RecordedEpisode) -> None:
-        self._episode = recorded
-        self._declared = _facts_used(recorded)
-        self._last_held: dict[str, int] = {}
-        self._changed = Frame(-1, [], 0, [])  # the latest at which the prompt did not just grow
-        self.used = 0
-        self.lost: list[dict[str, Any]] = []
-
-    def see(self, frame: Frame) -> None:
-        self._changed = frame if frame.added is None else self._changed
-        for text, seen_at, visible in self._uses(frame):
-            if frame.step < self._episode.copied.steps:
-                continue
-            self.used += 1
-            if not visible:
-                self.lost.append({"text": text, "seen_at": seen_at, "used_at": frame.step + 1})
-
-    def _uses(self, frame: Frame) -> Iterator[tuple[str, int, bool]]:
-        if self._declared is not None:
-            for fact, seen_at in self._declared.get(frame.step, ()):
-                shown = any(fact.visible_in(text_of(each)) for each in frame.messages)
-                yield fact.evidence[0], seen_at, shown
-            return
-        for message in self._episode.steps[frame.step]:
-            self._last_held |= dict.fromkeys(values_in(text_of(message)), frame.step)
-        if action := self._episode.action_after(frame.step):
-            for value in filter(self._last_held.__contains__, values_in(commands_in(action))):
-                texts = map(text_of, reversed(self._changed.messages))
-                shown = self._last_held[value] > self._changed.step or any(
-                    value in text and value in values_in(text) for text in texts
-                )
-                if shown or not hides_summary(self._changed.messages):
-                    yield value, self._last_held[value], shown
-
-
-def _facts_used(recorded: RecordedEpisode) -> dict[int, list[tuple[Fact, int]]] | None:
-    """By step: the facts that the next action was the last to need, and when each was last seen."""
-    recording = recorded.recording
-    if not recording or not any(each.get("facts") for each in (recording.header, *recording.steps)):
-        return None
-    declared = [moment.facts for moment in recording.shared_moments()]
-    if recording.end_reason:
-        # An episode that ran out of steps never came to use what it still needed.
-        declared[-1] = [] if recording.steps[-1].get("terminated") else declared[-1]
-    texts = ["\n".join(map(text_of, step)) for step in recorded.steps]
-    used: dict[int, list[tuple[Fact, int]]] = {}
-    for step, (facts, later) in enumerate(itertools.pairwise(declared)):
-        remaining = {fact.id for fact in later}
-        for fact in (fact for fact in facts if fact.id not in remaining):
-            seen = (n for n in range(step, -1, -1) if fact.visible_in(texts[n]))
-            if (seen_at := next(seen, None)) is not None:
-                used.setdefault(step, []).append((fact, seen_at))
-    return used
 
 
 class Repeats:

@@ -1,6 +1,7 @@
 """A recorded episode from any source as steps, and its prompts under any strategy."""
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from memgym_envs.env import default_reserve
+from memgym_envs.episode import ONE_AT_A_TIME
 from memgym_envs.harness.logs.history import (
     AgentHistory,
     CopiedStart,
@@ -114,8 +116,26 @@ class RecordedEpisode:
         records = enumerate(self.recording.steps if self.recording else (), 1)
         return {step: record["off_record"] for step, record in records if "off_record" in record}
 
-    def _is_off_record(self, step: int) -> bool:
-        return bool(self._crossings.get(max((n for n in self._crossings if n <= step), default=0)))
+    @functools.cached_property
+    def _off_record(self) -> set[int]:
+        spans = itertools.pairwise([*self._crossings, len(self.steps)])
+        return {step for a, b in spans if self._crossings[a] for step in range(a, b)}
+
+    def is_off_record(self, step: int) -> bool:
+        return step in self._off_record
+
+    def task_commands(self, step: int) -> list[str]:
+        """What a recording's policy sent to the world at this step."""
+        assert self.recording
+        records = self.recording.steps[step - 1 : step] if step else []
+        return [call["task"] for e in records for call in calls_in(e["action"]) if "task" in call]
+
+    def actions_run(self, step: int) -> int:
+        sent = len(self.task_commands(step))
+        if sent < 2 or step in self._crossings:
+            return min(sent, 1)
+        answers = (each["content"] for each in self.steps[step] if each["role"] != "assistant")
+        return max(sent - sum(each.count(ONE_AT_A_TIME) for each in answers), 1)
 
     def sent_at(self, step: int) -> Message:
         """A recording's reply as the policy sent it, which the context may show otherwise."""
@@ -126,7 +146,7 @@ class RecordedEpisode:
         return step_messages(step, action["reply"], calls, [""] * len(calls), label)[0]
 
     def action_after(self, step: int) -> Message | None:
-        if self.recording and step + 1 in self._crossings and self._is_off_record(step):
+        if self.recording and step + 1 in self._crossings and self.is_off_record(step):
             return self.sent_at(step + 1)  # it left no message
         following = self.steps[step + 1] if step + 1 < len(self.steps) else []
         return following[0] if following and following[0]["role"] == "assistant" else None
@@ -161,7 +181,7 @@ class RecordedEpisode:
         earlier: list[Message] = []
         files: list[Message] = []
         for number, (prompt, files_now) in enumerate(self.prompts()):
-            if self._is_off_record(number):
+            if self.is_off_record(number):
                 size = sum(message_tokens(each, count) for each in prompt)
                 yield Frame(number, prompt, self._tool_tokens(count) + size, [])
                 continue

@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import itertools
-import json
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -18,8 +16,9 @@ from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.provenance import fingerprints, named_strategies, versions
 from memgym_envs.harness.replay import timeline
 from memgym_envs.harness.replay.compactions import Aftermath
-from memgym_envs.harness.replay.diagnosis import EvidenceUse, Repeats, Visibility
+from memgym_envs.harness.replay.diagnosis import Repeats, Visibility
 from memgym_envs.harness.replay.divergence import Divergence, rates
+from memgym_envs.harness.replay.evidence import EvidenceUse
 from memgym_envs.harness.replay.figures import with_intervals
 from memgym_envs.harness.replay.recorded_episodes import (
     DEFAULT_BUDGET,
@@ -28,6 +27,7 @@ from memgym_envs.harness.replay.recorded_episodes import (
     read_episodes,
 )
 from memgym_envs.harness.replay.report import replay_answer, replay_report
+from memgym_envs.harness.replay.stories import stories
 from memgym_envs.harness.settings import RunSettings, takes
 from memgym_envs.harness.tables import write_results
 from memgym_envs.harness.workers import in_parallel
@@ -69,7 +69,8 @@ class ReplaySettings(RunSettings):
         control: Also ask `model` with the recorded prompt.
         tokenizer: Counts the tokens, as in `gym.make`. The default is an estimate.
         scorer: The MEMRM that gives each event its P(SAFE).
-        sample: How many of the episodes that lost most to keep for the viewer.
+        sample: How many of the episodes that lost most to keep for the viewer. Unless it is 0,
+            those that the report lists are kept too.
         progress: Called with the number of episodes that are done, and the total.
     """
 
@@ -165,7 +166,7 @@ class _Replayer:
             recorded.under(strategy, budget, count),
             None if parse_name(name).is_full else budget,
         )
-        return timeline.from_frames(recorded, frames, self.scorer, **about)
+        return timeline.from_frames(recorded, frames, self.scorer, played["events"], **about)
 
     def _episode(
         self, recorded: RecordedEpisode, number: int, name: str, count: Count, limit: _Limit
@@ -327,14 +328,14 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
         results = with_intervals(results)
         results["answer"] = "\n".join(replay_answer(results))
         if output:
-            timelines = [
-                replayer.timeline_of(recorded[e["number"]], e)
-                for e in _worst(episodes, settings.sample)
-            ]
-            record = {"format": timeline.FORMAT, "version": timeline.VERSION, "stories": timelines}
-            write_results(
-                output, results, replay_report(results), {"stories.json": json.dumps(record)}
+            report = replay_report(results)
+            kept = stories(
+                episodes,
+                report,
+                settings.sample,
+                lambda played: replayer.timeline_of(recorded[played["number"]], played),
             )
+            write_results(output, results, report, {"stories.json": kept})
             output.finish(scored)
     return results
 
@@ -343,14 +344,6 @@ def _is_history(recorded: RecordedEpisode) -> bool:
     """Of an agent that compacts by itself."""
     history = recorded.history
     return bool(history and (history.compactions or recorded.source in _CODING_AGENTS))
-
-
-def _worst(episodes: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
-    """Those of the logs that lost most evidence, and then had most events."""
-    harm = Counter[int]()
-    for episode in episodes:
-        harm[episode["number"]] += 1000 * len(episode["lost"]) + len(episode["events"])
-    return [each for n, _ in harm.most_common(count) for each in episodes if each["number"] == n]
 
 
 def _has_its_own(episode: dict[str, Any]) -> bool:

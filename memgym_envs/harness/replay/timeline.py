@@ -6,7 +6,9 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from memgym_envs import rm
-from memgym_envs.harness.replay.diagnosis import commands_in, values_in, without_line_numbers
+from memgym_envs.harness.replay.compactions import Aftermath
+from memgym_envs.harness.replay.diagnosis import without_line_numbers
+from memgym_envs.harness.replay.evidence import EvidenceUse, Need, holds
 from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, ReplayEvent
 from memgym_envs.memory_spaces.events import with_files
 from memgym_envs.memory_spaces.facts import Fact
@@ -14,37 +16,15 @@ from memgym_envs.memory_spaces.messages import Message, text_of, tokens_shown
 from memgym_envs.memory_spaces.tokens import message_tokens
 from memgym_envs.rm.protocol import explained
 from memgym_envs.rm.rows import Pair
+from memgym_envs.utils.text_diff import changed_lines
 from memgym_envs.wrappers.recording.trajectory import StepState, Trajectory, text_changes
 
-FORMAT, VERSION = "memgym-stories", 1
+FORMAT, VERSION = "memgym-stories", 2
 MOST_SCORED = 2000  # steps of one recording whose events had no P(SAFE)
-_SHOWN = ("kind", "cause", "tokens_before", "tokens_after", "p_safe")
+_SHOWN = ("kind", "cause", "tokens_before", "tokens_after", "p_safe", "summary", "explanation")
+_SUMMARISING = ("condense", "recorded")
 
 Timeline = dict[str, Any]  # docs/formats.md lists the keys
-
-
-class _Needs:
-    """The texts that are wanted later: the track's facts, or else the values that actions use."""
-
-    def __init__(self, recorded: RecordedEpisode) -> None:
-        self._facts: dict[Fact, int] = {}
-        for moment in recorded.recording.shared_moments() if recorded.recording else ():
-            self._facts |= {fact.timeless: moment.step for fact in moment.facts}
-        self._values: dict[str, int] = {}
-        first = recorded.recording.header["step"] if recorded.recording else 0
-        for step in range(len(recorded.steps)) if not self._facts else ():
-            if action := recorded.action_after(step):
-                self._values |= dict.fromkeys(values_in(commands_in(action)), first + step)
-
-    def lost(self, step: int, gone: str, shown: str) -> dict[str, Fact]:
-        """Each by the words in which the step showed it."""
-        facts = (each for each, until in self._facts.items() if until >= step)
-        values = (v for v in values_in(gone) if self._values.get(v, -1) >= step)
-        return {
-            fact.wording_in(gone): fact
-            for fact in facts
-            if fact.visible_in(gone) and not fact.visible_in(shown)
-        } | {value: Fact("", (value,), "") for value in values if value not in shown}
 
 
 def _units(text: str) -> int:
@@ -52,9 +32,14 @@ def _units(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
-def _shown(event: Mapping[str, Any]) -> dict[str, Any]:
-    why = {"explanation": event["explanation"]} if event.get("explanation") else {}
-    return {name: event.get(name) for name in _SHOWN} | why
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value or value == 0}
+
+
+def _rewards(record: Mapping[str, Any]) -> dict[str, Any]:
+    info = record.get("info", {})
+    shaping = {"shaped": info.get("memrm_reward"), "reasons": info.get("memrm_reasons")}
+    return {"reward": info.get("task_reward", record.get("reward")), **shaping}
 
 
 def _judged(scorer: rm.Scorer, pair: Pair, kinds: Container[Any]) -> dict[str, Any]:
@@ -65,12 +50,15 @@ def _judged(scorer: rm.Scorer, pair: Pair, kinds: Container[Any]) -> dict[str, A
 
 
 class _Builder:
-    def __init__(self, recorded: RecordedEpisode) -> None:
-        self._needs = _Needs(recorded)
+    def __init__(self, recorded: RecordedEpisode, is_as_played: bool = False) -> None:
+        self._recorded, self._is_as_played = recorded, is_as_played
+        self._evidence = EvidenceUse(recorded)
         self._ids: dict[tuple[str, str], int] = {}
         self._prompt: list[Message] = []
         self._files: Mapping[str, str] = {}
+        self._erased: list[tuple[int, str]] = []  # the lines that steps took out of files
         self.steps: list[dict[str, Any]] = []
+        self.needs: list[dict[str, Any]] = []
 
     def _id(self, message: Message) -> int:
         return self._ids.setdefault((str(message["role"]), text_of(message)), len(self._ids))
@@ -78,36 +66,58 @@ class _Builder:
     def pair(self, step: Sequence[Message], moment: StepState) -> Pair:
         return with_files([*self._prompt, *step], moment.messages, self._files, moment.files)
 
-    def add(
-        self, frame: Frame, own: Sequence[Message], events: Sequence[Mapping[str, Any]], **more: Any
-    ) -> None:
-        """`own` is the step's messages before any cut."""
+    def add(self, frame: Frame, events: Sequence[Mapping[str, Any]], **more: Any) -> None:
         old, new = self._prompt, frame.messages
         start = len(old)
         if new[:start] != old:
             start = sum(1 for _ in itertools.takewhile(bool, map(dict.__eq__, old, new)))
         entry = {"keep": start, "add": list(map(self._id, new[start:])), "tokens": frame.tokens}
-        changes, gone = text_changes(self._files, frame.files), list[str]()
+        changes = text_changes(self._files, frame.files)
         for path, change in changes.items():
             was = self._files.get(path, "")
             head, middle, tail = change or (0, "", 0)
-            gone.append(was[head : len(was) - tail])
+            if head + tail < len(was):
+                self._erased.append((frame.step, changed_lines(was, frame.files.get(path, ""))[0]))
             ends = _units(was[:head]), middle, _units(was[len(was) - tail :])
             changes[path] = change and list(ends)
         if events:
-            kept = set(map(id, new))
-            gone += (text_of(each) for each in (*old[start:], *own) if id(each) not in kept)
-            lost = self._needs.lost(frame.step, "\n".join(gone), "\n".join(map(text_of, new)))
-            filed = [
-                t for t, fact in lost.items() if any(map(fact.visible_in, frame.files.values()))
-            ]
-            entry |= {"events": list(map(_shown, events))}
-            entry |= {"own": list(map(self._id, own)), "needed": list(lost), "filed": filed}
+            entry["events"] = [_given(**{k: each.get(k) for k in _SHOWN}) for each in events]
+            entry["own"] = list(map(self._id, self._recorded.steps[frame.step]))
         self.steps.append(entry | {k: v for k, v in {"files": changes, **more}.items() if v})
         self._prompt, self._files = new[:], dict(frame.files)
+        self.needs += map(self._described, self._evidence.see(frame))
 
-    def timeline(self, recorded: RecordedEpisode, first: int, **about: Any) -> Timeline:
-        entry = {"env": recorded.source, "task": recorded.task, "first": first, **about}
+    def _described(self, need: Need) -> dict[str, Any]:
+        fate = "missed" if need.back_at is None else "back"
+        if need.back_at is None and (need.is_open or (self._is_as_played and not need.is_miss)):
+            fate = "open" if need.is_open else "harmless"
+        entry = {"text": need.text, "words": need.words, "fate": fate}
+        entry |= _given(**{k: getattr(need, k) for k in ("lost_at", "back_at", "used_at")})
+        if isinstance(need.wanted, Fact):
+            entry |= {"id": need.wanted.id, "needed_for": need.wanted.needed_for}
+        if need.back_at is not None:
+            return entry
+        if files := [path for path, text in self._files.items() if holds(text, need.wanted)]:
+            return entry | {"file": files[0]}
+        later = itertools.takewhile(lambda each: each[0] > need.lost_at, reversed(self._erased))
+        erased = next((step for step, text in later if holds(text, need.wanted)), None)
+        return entry | _given(erased_at=erased)
+
+    def add_aftermath(self, step: int, event: Mapping[str, Any]) -> None:
+        """What the report lists for an agent's own compaction, which looks at more than values."""
+        for each in event["needed"]:
+            need = {"text": each["text"], "words": [each["text"]], "lost_at": step}
+            need |= _given(used_at=each["used_at"], back_at=each["back_at"])
+            fate = "missed" if event["p_safe"] is not None else "hidden"
+            need["fate"] = "back" if "back_at" in need else fate
+            key = each["text"], each["used_at"]
+            fates = {n["fate"] for n in self.needs if (n["text"], n["used_at"]) == key}
+            if fates.isdisjoint((need["fate"], "missed")):
+                self.needs.append(need)
+
+    def timeline(self, first: int, **about: Any) -> Timeline:
+        entry = {"env": self._recorded.source, "task": self._recorded.task, "first": first, **about}
+        entry |= {"has_facts": self._evidence.has_facts, "needs": self.needs}
         return entry | {"texts": list(self._ids), "steps": self.steps}
 
 
@@ -124,23 +134,36 @@ def judged(scorer: rm.Scorer, loss: ReplayEvent, with_reasons: bool) -> dict[str
     return _judged(scorer, pair, ["condense"] * with_reasons)
 
 
+def _event(scorer: rm.Scorer, loss: ReplayEvent, verdict: Mapping[str, Any]) -> dict[str, Any]:
+    event = {**verdict, "kind": loss.kind, "cause": loss.cause}
+    if loss.kind in _SUMMARISING:
+        old = set(map(text_of, loss.before))
+        event["summary"] = "\n\n".join(text for text in map(text_of, loss.after) if text not in old)
+    if not verdict or (event.get("summary") and "explanation" not in verdict):
+        event |= judged(scorer, loss, loss.kind in _SUMMARISING)
+    return event
+
+
 def from_frames(
     recorded: RecordedEpisode,
     frames: Iterable[Frame],
     scorer: rm.Scorer,
     verdicts: Iterable[Mapping[str, Any]] = (),
+    aftermath: Aftermath | None = None,
     **about: Any,
 ) -> Timeline:
     """`verdicts` are the events as they were already judged, in order."""
-    builder, known = _Builder(recorded), iter(verdicts)
-    for frame, own in zip(frames, recorded.steps, strict=True):
-        events = [
-            {"kind": loss.kind, "cause": loss.cause}
-            | dict(next(known, {}) or judged(scorer, loss, loss.kind in ("condense", "recorded")))
-            for loss in frame.losses
-        ]
-        builder.add(frame, own, events)
-    return builder.timeline(recorded, 0, **about)
+    builder, known, compactions = _Builder(recorded), iter(verdicts), []
+    for frame in frames:
+        events = [_event(scorer, loss, next(known, {})) for loss in frame.losses]
+        builder.add(frame, events)
+        if aftermath:
+            aftermath.see(frame, events)
+            compactions += [(frame.step, place, event) for place, event in enumerate(events)]
+    for step, place, event in compactions:
+        builder.add_aftermath(step, event)
+        builder.steps[step]["events"][place] |= _given(misquoted=event["misquoted"])
+    return builder.timeline(0, **about)
 
 
 def _events_by_step(recording: Trajectory) -> dict[int, list[dict[str, Any]]]:
@@ -160,22 +183,25 @@ def build(
 ) -> Timeline:
     """As it happened. A recording's events are its own, and a log's are judged here."""
     if not (recording := recorded.recording):
-        return from_frames(recorded, recorded.as_recorded(count), scorer, verdicts, **about)
-    builder, events = _Builder(recorded), _events_by_step(recording)
+        frames, aftermath = recorded.as_recorded(count), Aftermath(recorded, count)
+        return from_frames(recorded, frames, scorer, verdicts, aftermath, **about)
+    builder, events = _Builder(recorded, is_as_played=True), _events_by_step(recording)
     unscored = [step for step, own in events.items() if "p_safe" not in own[0]]
     to_score = set(unscored[:: len(unscored) // MOST_SCORED + 1])
     records = (recording.header, *recording.steps)
-    for moment, record, own in zip(
-        recording.shared_moments(), records, recorded.steps, strict=True
-    ):
+    for place, (moment, record) in enumerate(zip(recording.shared_moments(), records, strict=True)):
         here = events.get(moment.step, [])
         if moment.step in to_score:
-            judged = _judged(scorer, builder.pair(own, moment), [e.get("kind") for e in here])
-            here = [here[0] | judged, *(e | {"p_safe": judged["p_safe"]} for e in here[1:])]
+            pair = builder.pair(recorded.steps[place], moment)
+            judged = _judged(scorer, pair, [each.get("kind") for each in here])
+            summary = next((each for each in here if each.get("summary")), None)
+            here = [e | (judged if e is summary else {"p_safe": judged["p_safe"]}) for e in here]
         sizes = (message_tokens(each, count) for each in moment.messages)
         tokens = tokens_shown(moment.messages) or sum(sizes)  # an outside agent shows no counter
-        frame = Frame(moment.step, moment.messages, tokens, [], (), moment.files)
-        builder.add(frame, own, here, picture=record.get("picture"))
+        frame = Frame(place, moment.messages, tokens, [], (), moment.files)
+        did = "\n".join(recorded.task_commands(place))
+        builder.add(frame, here, picture=record.get("picture"), did=did, **_rewards(record))
     ended = {"budget": recorded.settings.get("budget"), "end_reason": recording.end_reason}
-    ended["score"] = recording.task_reward
-    return builder.timeline(recorded, recording.header["step"], **ended | about)
+    scorers = (step["info"].get("memrm_scorer") for step in recording.steps)
+    ended |= {"score": recording.task_reward, "shaped_by": next(filter(None, scorers), None)}
+    return builder.timeline(recording.header["step"], **ended | about)

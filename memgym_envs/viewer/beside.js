@@ -1,0 +1,52 @@
+// Two strategies on one task, at the same step.
+
+const MOST_COMPARED = 3; // needs
+
+// What either one has lost by this step and has yet to need, with the other's account of the same.
+// First comes what this step lost or needed.
+function atStake(episodes, place) {
+  const needs = episodes.flatMap((each) => each.needs.filter((need) => need.lost_at <= place && place <= (need.used_at ?? Infinity)));
+  const urgency = (need) => ([need.lost_at, need.used_at].includes(place) ? 0 : (need.used_at ?? Number.MAX_SAFE_INTEGER));
+  const lasting = needs.filter(isLasting).sort((a, b) => urgency(a) - urgency(b));
+  const pressing = lasting.filter((need) => urgency(need) === urgency(lasting[0])).slice(0, MOST_COMPARED);
+  return needs.filter((need) => pressing.some((each) => each.text === need.text));
+}
+
+function partings(episode, other) {
+  const [prompts, actions] = [episode.partsFrom(other), episode.actionsPartFrom(other)];
+  const link = (place) => stepLink(episode, Math.min(place, episode.last), "beside");
+  const first = prompts < 0 ? ["Their prompts never differ."] : ["Their prompts first differ at ", link(prompts), "."];
+  if (!actions) {
+    const reason = run.kept.command === "replay" ? ", because a replay keeps the recorded ones" : "";
+    return html("p", { class: "parting" }, first, ` Their actions never differ${reason}.`);
+  }
+  const [ours = "", theirs = ""] = [episode.steps[actions[0]]?.did, other.steps[actions[1]]?.did];
+  let alike = 0;
+  while (ours[alike] === theirs[alike]) alike++;
+  const fromParting = (text) => cropped(alike > 30 ? `…${text.slice(alike - 20)}` : text, 70);
+  const did = (each, place) => [
+    `${each.strategy} `,
+    ...(isNumber(place) ? ["sent ", html("q", {}, fromParting(each.steps[place].did))] : ["had ended"]),
+  ];
+  const second = [" Their actions first differ at ", link(actions[0] ?? episode.last), ", where "];
+  return html("p", { class: "parting" }, first, second, did(episode, actions[0]), " and ", did(other, actions[1]), ".");
+}
+
+function besideView(episode, place, other) {
+  if (!other) return html("p", {}, "This report has no other strategy on this task and seed.");
+  const stake = atStake([episode, other], place);
+  const prompts = new Map([episode, other].map((each) => [each, each.at(Math.min(place, each.last)).prompt]));
+  const column = (each, rival) => {
+    const step = each.steps[place];
+    const ended = step ? "" : `, which ended at step ${each.first + each.last}`;
+    const differs = step?.did !== rival.steps[place]?.did;
+    const own = each.needs.filter((need) => stake.includes(need));
+    return titled(
+      each.strategy + scoreText(each) + ended,
+      step?.did && box(differs ? "this step's action, which differs" : "this step's action", differs ? "action differs" : "action", cropped(step.did, 2000)),
+      own.length > 0 && needList(each, own, MOST_COMPARED),
+      side(each, prompts.get(each), gists(rival, prompts.get(rival)), "new", "only here", stake),
+    );
+  };
+  return [partings(episode, other), html("div", { class: "columns" }, column(episode, other), column(other, episode))];
+}

@@ -1,0 +1,41 @@
+// The memory files, with a step's change.
+
+const MOST_CHARACTERS = 20000; // of a file, on each side of its change
+const CHARACTERS_AROUND = 200; // where only the change is wanted
+
+function clipped(text, keepsEnd, most, needs) {
+  if (text.length <= most) return marked(text, needs);
+  const cut = keepsEnd ? text.length - most : most;
+  const [hidden, shown] = keepsEnd ? [text.slice(0, cut), text.slice(cut)] : [text.slice(cut), text.slice(0, cut)];
+  const more = fold(`${whole(hidden.length)} more characters`, () => marked(hidden, needs));
+  return keepsEnd ? [more, ...marked(shown, needs)] : [...marked(shown, needs), more];
+}
+
+function fileBoxes(episode, place, onlyChanged, most) {
+  const [before, after] = [episode.at(place - 1).files, episode.at(place).files];
+  const changes = new Map(Object.entries(episode.steps[place].files ?? {}));
+  const paths = [...new Set([...changes.keys(), ...(onlyChanged ? [] : after.keys())])].sort();
+  const needs = episode.needs.filter((need) => need.lost_at <= place && place <= (need.used_at ?? place));
+  return paths.map((path) => {
+    const old = before.get(path) ?? "";
+    const [head, middle, tail] = changes.has(path) ? (changes.get(path) ?? [0, "", 0]) : [old.length, "", 0];
+    const said = !changes.has(path) ? "" : after.has(path) ? ", changed at this step" : ", deleted";
+    const removed = old.slice(head, old.length - tail);
+    return box(
+      path + said,
+      said ? "file changed" : "file",
+      clipped(old.slice(0, head), true, most, needs),
+      removed && html("del", {}, marked(removed, needs)),
+      middle && html("ins", {}, marked(middle, needs)),
+      clipped(old.slice(old.length - tail), false, most, needs),
+    );
+  });
+}
+
+const changedFiles = (episode, place) => fileBoxes(episode, place, true, CHARACTERS_AROUND);
+
+function filesView(episode, place) {
+  const drawn = fileBoxes(episode, place, false, MOST_CHARACTERS);
+  const terms = "Memory files are notes that are kept outside the prompt.";
+  return drawn.length ? [hint(terms), drawn] : html("p", {}, `${terms} There are none at this step.`);
+}
