@@ -7,8 +7,7 @@ CORE_TESTS := tests/core tests/memory_spaces tests/wrappers tests/rm/test_lite.p
 .PHONY: demo test-quick test lint docs digests gpu-check
 
 demo: .venv/core
-	$(BIN)/memgym bench --env MemGym/SWE-v0 --strategy self --episodes 2 --no-noise --out runs/demo
-	$(BIN)/memgym bench --suite quick --strategy summary,bm25,self --out runs/demo-quick
+	$(BIN)/python -m demo
 
 # The core's tests, less those marked `heavy`, with no extra. As in CI, a skipped test fails.
 test-quick: .venv/test

@@ -50,17 +50,8 @@ def made(track, **options):
 
 
 def held_out(track, policies):
-    """Each one's mean score on the first test tasks. They take turns, so a task is made once."""
-    players = [(policy, np.random.default_rng(0)) for policy in policies]
     with learn_memory.Pages(made(track, split="test")) as env:
-        scores = [
-            [
-                learn_memory.play(env, *each, seed=0, options={"task_id": task})[1]
-                for each in players
-            ]
-            for task in env.unwrapped.task_ids[:TEST_TASKS]
-        ]
-    return np.mean(scores, axis=0).tolist()
+        return learn_memory.held_out(env, policies, TEST_TASKS)
 
 
 def learnt(track, learner, reward, seed):

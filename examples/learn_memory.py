@@ -76,7 +76,7 @@ def play(env, policy, rng, **start):
     return total, info["score"], made
 
 
-def learn(env, episodes, seed):
+def learn(env, episodes, seed, learning_rate=LEARNING_RATE):
     """Policy gradient with a group's mean as the baseline, and Adam. Yields after each group the
     episodes so far, and each choice's probability in each state."""
     rng, logits = np.random.default_rng(seed), np.array([FIRST_LOGITS] * 2, dtype=float)
@@ -89,15 +89,18 @@ def learn(env, episodes, seed):
         gradient = np.tensordot(group_advantages(returns), scores, 1) / GROUP
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         spread = np.sqrt(square / (1 - 0.999**step)) + 1e-8
-        logits += LEARNING_RATE * mean / (1 - 0.9**step) / spread
+        logits += learning_rate * mean / (1 - 0.9**step) / spread
         yield step * GROUP, softmax(logits)
 
 
-def held_out(env_id, policy, tasks):
-    """The mean task score on the first test tasks."""
-    with Pages(make(env_id, split="test")) as env:
-        rng, starts = np.random.default_rng(0), env.unwrapped.task_ids[:tasks]
-        return np.mean([play(env, policy, rng, seed=0, options={"task_id": t})[1] for t in starts])
+def held_out(env, policies, tasks):
+    """Each one's mean task score on the first tasks. They take turns, so a task is made once."""
+    players = [(policy, np.random.default_rng(0)) for policy in policies]
+    scores = [
+        [play(env, *each, seed=0, options={"task_id": task})[1] for each in players]
+        for task in env.unwrapped.task_ids[:tasks]
+    ]
+    return np.mean(scores, axis=0).tolist()
 
 
 if __name__ == "__main__":
@@ -111,9 +114,9 @@ if __name__ == "__main__":
     shaped = functools.partial(MemRMReward, scorer="lite")
     for name, shape in {"The task's reward": lambda env: env, "With MEMRM": shaped}.items():
         print(name)
-        with Pages(shape(make(given.env))) as env:
+        with Pages(shape(make(given.env))) as env, Pages(make(given.env, split="test")) as test:
             for episodes, policy in learn(env, given.episodes, given.seed):
                 if episodes % 80 == 0 or episodes + GROUP > given.episodes:
-                    score = held_out(given.env, policy, given.test_tasks)
+                    [score] = held_out(test, [policy], given.test_tasks)
                     noting = policy[1, CHOICES.index("summaries")]
                     print(f"{episodes:5} episodes: score {score:.2f}, faithful notes {noting:.0%}")
