@@ -1,5 +1,6 @@
 """The language model's whole path, in NF4 on a tiny Qwen3 with random weights."""
 
+import itertools
 import json
 import pickle
 import shutil
@@ -16,6 +17,8 @@ from servers import tiny
 from worlds import make_echo, say
 
 from memgym_envs import rm
+from memgym_envs.cli.rm.train import train
+from memgym_envs.harness.labelling import run, written
 from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.rm.evaluation.metrics import evaluate
 from memgym_envs.rm.lm import lora, scorer_trainer
@@ -267,6 +270,22 @@ def test_the_commands_train_and_evaluate_with_parts_held_out(memgym, base, label
         row.method == "drop" and "DR" in row.source for row in rows
     )
     assert len(list((tmp_path / "runs/rm-eval").glob("*.png"))) == 2
+
+
+def test_one_command_trains_on_the_corpus_and_its_summaries(base, logs, tmp_path, monkeypatch):
+    lines = (written.FOLDER / "training.jsonl").read_text("utf-8").splitlines(keepends=True)
+    (tmp_path / "some.jsonl").write_text("".join(lines[::40]), "utf-8")
+    monkeypatch.setattr(written, "FOLDER", tmp_path)
+    drops = run.corpus_drops
+    monkeypatch.setattr(run, "corpus_drops", lambda *given: itertools.islice(drops(*given), 3))
+    small = {"steps": 2, "batch": 4, "max_tokens": 128, "calibration_rows": 20}
+    train(corpus=logs.parent, base=str(base), out=tmp_path / "runs/memrm", **small)
+    rows = in_split(rm.read_rows(tmp_path / "runs/memrm/rows"), "train")
+    assert {row.kind for row in rows} == {"written", "evidence"}
+    scorer = rm.load(tmp_path / "runs/memrm", "cpu")
+    assert scorer.card["trained_on"]["rows"] == small["steps"] * small["batch"]
+    faithful, edited = scorer.score([rows[0].pair, rows[1].pair])
+    assert 0 < faithful < 1 and 0 < edited < 1
 
 
 def test_the_papers_checkpoint_is_read_beside_string_similarity(memgym, trained, tmp_path):

@@ -131,8 +131,8 @@ def test_a_loss_is_listed_with_its_line_and_its_values_until_it_is_saved():
 
 
 def test_the_command_knows_messages_and_strings_by_their_content(memgym, tmp_path):
-    before = [{"role": "user", "content": "Refund order W5544332."}]
-    files = {"before": before, "none.json": [], "note.json": "Refund order W5544332."}
+    before = [{"role": "user", "content": "Refund Zo\u00eb W5544332."}]
+    files = {"before": before, "none.json": [], "note.json": "Refund Zoe\u0308 W5544332."}
     for name, data in files.items():
         (tmp_path / name).write_text(json.dumps(data))
 

@@ -1,6 +1,7 @@
 """`memgym rm score`."""
 
 import json
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +39,11 @@ def _messages(file: Path) -> list[Message]:
     return episodes[0].messages
 
 
+def _composed(messages: list[Message]) -> list[Message]:
+    """The two files may spell an accent in different ways."""
+    return [each | {"content": unicodedata.normalize("NFC", each["content"])} for each in messages]
+
+
 def score(
     before: Annotated[Path, typer.Argument(help="Chat messages as JSON, or else plain text.")],
     after: Annotated[Path, typer.Argument(help="What is left of it, with any summary.")],
@@ -46,7 +52,7 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score one compression, and list what it lost and what it distorted."""
-    pair = _messages(before), _messages(after)
+    pair = _composed(_messages(before)), _composed(_messages(after))
     if not any(map(text_of, pair[0])):
         raise FormatError(
             f"{before} is empty. The first file is the context before the compression."
