@@ -482,6 +482,7 @@ def test_a_shared_compaction_is_told_again_only_where_it_cost_the_fork(tmp_path)
     report = (tmp_path / "out/results.md").read_text()
     assert re.findall(r"(\w+), compaction after", report) == ["main", "scales"]
     assert "not listed: 2." in report and "it is counted there" in report
+    assert "The scorer is lite." in report
 
 
 def test_sessions_that_are_only_alike_are_both_counted(tmp_path):

@@ -93,6 +93,7 @@ def _tables(source: str, rows: Rows, settings: Mapping[str, Any]) -> list[Sectio
         + f" Gain is in points over {baseline}."
         * bool(baseline)
     )
+    evidence += f" The scorer is {settings['scorer']}."
     notes = [evidence, *about_strategies(rows), *about_indexes(rows)]
     sections = [
         table(f"{source}{budget}", _FIGURES, lines, notes),

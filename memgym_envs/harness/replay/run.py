@@ -194,7 +194,6 @@ class _Replayer:
             if aftermath:
                 aftermath.see(frame, here)
             events += here
-        own = recorded.steps[copied.steps + 1 :] if copied.task else recorded.steps
         for place, event in enumerate(events if copied.task else ()):
             event["is_copy"] = (
                 event["step"] <= copied.steps if strategy else place < copied.compactions
@@ -212,8 +211,8 @@ class _Replayer:
             "number": number,
             "strategy": name,
             "budget": None if name == "full" else limit.own if name == "recorded" else limit.budget,
-            "steps": len(sizes) - 1 - copied.steps,
-            "calls": sum(len(m.get("tool_calls", ())) for step in own for m in step),
+            "steps": len(sizes) - 1,
+            "calls": sum(len(m.get("tool_calls", ())) for step in recorded.steps for m in step),
             "tokens": sum(sizes[copied.steps :]),
             "full_tokens": sum(whole[copied.steps :]),
             **({"copied": copied._asdict()} if copied.task else {}),
@@ -346,10 +345,14 @@ def _is_history(recorded: RecordedEpisode) -> bool:
     return bool(history and (history.compactions or recorded.source in _CODING_AGENTS))
 
 
+def _own_steps(episode: dict[str, Any]) -> int:
+    return int(episode["steps"] - episode.get("copied", {}).get("steps", 0))
+
+
 def _has_its_own(episode: dict[str, Any]) -> bool:
     """Not so a session whose whole history another one repeats."""
     events = (not each["is_copy"] for each in episode["events"])
-    return "copied" not in episode or episode["steps"] > 0 or any(events)
+    return "copied" not in episode or _own_steps(episode) > 0 or any(events)
 
 
 def _row(episodes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -362,12 +365,13 @@ def _row(episodes: list[dict[str, Any]]) -> dict[str, Any]:
         return [item for episode in episodes for item in episode[name] if not item.get("is_copy")]
 
     first, used, repeats = episodes[0], total("evidence_used"), listed("repeats")
-    sizes = ("steps", "tokens", "full_tokens", "writer_tokens", "index_tokens")
+    sizes = ("tokens", "full_tokens", "writer_tokens", "index_tokens")
     return {
         **{name: first.get(name) for name in ("env", "strategy", *DESCRIPTIONS)},
         "budget": max(episode["budget"] or 0 for episode in episodes) or None,
         "memory_budget": max(episode["memory_budget"] for episode in episodes),
         "episodes": len(episodes),
+        "steps": sum(map(_own_steps, episodes)) / len(episodes),
         **{name: total(name) / len(episodes) for name in sizes},
         "compression": total("full_tokens") / (total("tokens") + total("writer_tokens") or 1),
         "events": len(listed("events")) / len(episodes),
