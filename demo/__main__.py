@@ -8,6 +8,7 @@ from pathlib import Path
 from demo import learning, memories
 from demo.page import page
 from memgym_envs.cli.common import DEFAULT_WORKERS, console, print_table, progress_bar
+from memgym_envs.harness.answer import answer
 from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.viewer.page import write_report
 
@@ -31,7 +32,6 @@ def show(section):
     print_table(f"\n{section.title}\n", section.headings, section.rows)
     for note in section.notes:
         console.print(f"\n{note}")
-    console.print()
     return section
 
 
@@ -39,19 +39,20 @@ def main(given):
     out = given.out or DefaultPath("runs/demo")
     console.print("This demo compares memories and then trains a policy, in a minute or two.")
     with progress_bar(transient=True) as update:
-        rows = memories.compare(given.tasks, out, given.workers, partial(update, "episodes"))
+        results = memories.compare(given.tasks, out, given.workers, partial(update, "episodes"))
         write_report(Path(out))
-    sections = [show(memories.described(rows))]
+    sections = [show(memories.described(results))]
 
     with progress_bar(transient=True) as update:
         progress = partial(update, "training runs")
         curves = learning.train(given.runs, given.episodes, given.tasks, given.workers, progress)
     sections.append(show(learning.described(curves)))
 
-    answers, file = (memories.answer(rows), learning.answer(curves)), Path(out, "demo.html")
+    answers = answer(results["rows"], results["comparisons"]), learning.answer(curves)
+    file = Path(out, "demo.html")
     with claim(file, "view", {}) as output:
         output.write({file.name: page(sections, answers, curves)})
-    console.print("In short", *(f"\n\n{n}. {each}" for n, each in enumerate(answers, 1)), sep="")
+    console.print("\nIn short", *(f"\n\n{n}. {each}" for n, each in enumerate(answers, 1)), sep="")
     console.print(f"\nOpen {file} to see the learning curves.", soft_wrap=True)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ import numpy as np
 
 from demo import ENV_ID, SCORER
 from examples.learn_memory import FIRST_LOGITS, GROUP, Pages, held_out, learn, softmax
+from memgym_envs import rm
 from memgym_envs.harness.tables import Section
 from memgym_envs.harness.workers import in_parallel
 from memgym_envs.wrappers import MemRMReward
@@ -29,10 +31,17 @@ class Curves(NamedTuple):
     tasks: int
 
 
+def _shaped(env):
+    """The scorer is passed without its `explain`, which takes time and is not shown."""
+    scorer = rm.load(SCORER)
+    scores = SimpleNamespace(name=scorer.name, device=scorer.device, score=scorer.score)
+    return MemRMReward(env, scores)
+
+
 def _run(job, episodes, tasks):
     is_shaped, seed = job
     env = gym.make(ENV_ID, split="train", **OPTIONS)
-    with Pages(MemRMReward(env, SCORER) if is_shaped else env) as env:
+    with Pages(_shaped(env) if is_shaped else env) as env:
         history = [(0, softmax(np.array([FIRST_LOGITS] * 2)))]
         history += learn(env, episodes, seed, LEARNING_RATE)
     policies = [policy for done, policy in history if done % TEST_EVERY == 0]
@@ -67,13 +76,14 @@ def described(curves):
     ]
     notes = [
         "A small policy learns whether to keep each page, drop it, or replace it by a faithful "
-        "note, junk, a lie or a copy. It may also give up. The same script writes those texts and "
-        f"does the task, which here has {OPTIONS['length']:,} tokens of pages and a prompt of "
-        f"{OPTIONS['budget']:,}. The figures are the shares solved of {curves.tasks} test tasks "
-        f"that were never trained on, as means of {len(curves.shaped)} runs with different seeds.",
-        "The shaping is MemRMReward's extra pay for keeping facts that are needed later. It takes "
-        "those from the list that this environment declares, and not from the scorer's estimates. "
-        "On other tasks it can help less or not at all: see docs/results/training.md.",
+        "note, junk, a lie or a copy. It may also give up. The scripted reader writes those "
+        f"texts and does the task, which here has {OPTIONS['length']:,} tokens of pages and a "
+        f"prompt of {OPTIONS['budget']:,}. Each figure is the share solved of {curves.tasks} test "
+        f"tasks that training never saw, averaged over {len(curves.shaped)} runs.",
+        "Shaping is the extra reward that MemRMReward pays for keeping facts that are needed "
+        "later. Here the environment declares those facts, so MEMRM does not have to estimate "
+        "them. Longer training may close the gap, and on other tasks shaping can help less or not "
+        "at all: see docs/results/training.md.",
     ]
     headings = ["training episodes", *map(str, curves.episodes)]
     return Section("2. Does MEMRM's shaping help a policy to learn?", headings, cells, notes)

@@ -5,7 +5,7 @@ from html import escape
 from demo.learning import NAMES
 
 WIDTH, HEIGHT = 520, 330
-LEFT, RIGHT, TOP, BOTTOM = 50, 506, 34, 282  # of the plot inside it
+LEFT, RIGHT, TOP, BOTTOM = 56, 500, 34, 282  # of the plot inside it
 STYLE = """
 :root { color-scheme: light dark; }
 body { max-width: 720px; margin: auto; padding: 8px 16px; font: 16px/1.5 system-ui, sans-serif; }
@@ -15,7 +15,7 @@ table { border-collapse: collapse; white-space: nowrap; font-variant-numeric: ta
 th, td { padding: 3px 18px 3px 0; border-bottom: 1px solid #8885; text-align: left; }
 svg { max-width: 640px; fill: currentColor; font-size: 15px; }
 line { stroke: #8884; }
-polyline { fill: none; stroke: currentColor; stroke-linejoin: round; opacity: 0.3; }
+polyline { fill: none; stroke: currentColor; stroke-linejoin: round; opacity: 0.45; }
 polyline.mean { stroke-width: 3.5; opacity: 1; }
 .shaped { color: #2b7fd4; }
 .plain { color: #c96f0a; }

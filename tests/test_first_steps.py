@@ -65,8 +65,8 @@ def test_the_tutorial_trains_a_policy_and_opens_its_reports(tmp_path):
 def test_a_small_demo_draws_each_run_and_claims_nothing(tmp_path):
     small = ["--tasks=2", "--runs=1", "--episodes=32", "--workers=2", f"--out={tmp_path}"]
     printed = " ".join(run("-m", "demo", *small, cwd=ROOT).stdout.split())
-    assert printed.count("is not established") == 2
-    assert re.search(r"bm25 searches old steps 100% .* none drops the oldest steps 0%", printed)
+    assert "not established" in printed and "is established" not in printed
+    assert re.search(r"bm25 searches old steps 1.00 .* none drops the oldest steps 0.00", printed)
     assert printed.endswith(f"Open {tmp_path / 'demo.html'} to see the learning curves.")
 
     page = (tmp_path / "demo.html").read_text()
