@@ -158,7 +158,8 @@ def _details(rows: Rows) -> Section:
     shown = {key for keys in groups if any(r.get(k) for r in rows for k in keys) for key in keys}
     shown |= {"memory_budget"} if "index_tokens" in shown else set()
     columns = {key: each for key, each in _DETAILS.items() if key in {"strategy", *shown}}
-    return table("Where the score went, and what memory took", columns, rows)._replace(brief=False)
+    section = table("Where the score went, and what memory took", columns, rows)
+    return section._replace(brief=FAILURES[0] in shown)
 
 
 def _about_the_track(rows: Rows, trials: int) -> list[Section]:
