@@ -68,7 +68,7 @@ def answer(rows: Sequence[Row], pairs: Sequence[Row] = (), words: Wording = BENC
         is_sure = not close and (not baseline or is_established(best["gain_ci"]))
         standing = " is the best memory: it" if is_sure else " comes first: it"
         opening = _name(best, words) + standing * (len(rivals) > 1)
-    text = f"{opening} {_figures(best, baseline, len(rivals), words)}."
+    text = f"{opening} {_figures(best, baseline, words)}."
     rest = "the rest" if len(tied) > 1 else "every other strategy"
     lead = f"lead over {_listed(close) if close else rest}" if others else ""
     if baseline:
@@ -111,19 +111,15 @@ def _no_help(best: Row, rivals: Sequence[Row], full: Row | None, words: Wording)
     return f"Memory does not matter on these tasks{reason}. {subject}"
 
 
-def _figures(best: Row, baseline: Row | None, rivals: int, words: Wording) -> str:
+def _figures(best: Row, baseline: Row | None, words: Wording) -> str:
     text = words.scores.format(best[words.figure])
     if baseline:
-        text += f" against {words.bare.format(baseline[words.figure])} with "
-        text += f"{words.references[baseline['strategy']]}, a gain of "
-        text += words.difference(best["gain"]) + words.unit
-        if best["gain_ci"]:
-            choice = f", allowing for the choice among {rivals}" * (rivals > 1)
-            text += f" (95% interval {span(best['gain_ci'], words.difference)}{choice})"
+        against = words.bare.format(baseline[words.figure])
+        text += f", against {against} with {words.references[baseline['strategy']]}"
     elif edges := best.get(f"{words.figure}_ci"):
         text += f" (95% interval {' to '.join(map(words.bare.format, edges))})"
     if best.get("cost"):
-        text += f", for {words.cost.format(best['cost'])}"
+        text += f", and takes {words.cost.format(best['cost'])}"
         if baseline and baseline.get("cost"):
             text += f" against {baseline['cost']:,.0f}"
     return text
@@ -139,16 +135,18 @@ def _beats(best: Row, other: Row, pairs: Sequence[Row]) -> bool:
 
 
 def _verdict(best: Row, lead: str, leads_all: bool, words: Wording) -> str:
-    if not best["gain_ci"]:
-        cause = "One task gives" if best["tasks"] < 2 else "Scores with no limits give"
-        return f"{cause} no interval, so nothing is established."
-    tasks = f"{best['tasks']:,} tasks"
-    if not is_established(best["gain_ci"]):
-        if _helps(best):
-            return f"That is not established: on {tasks} it could be chance."
-        most = words.difference(best["gain_ci"][1]) + words.unit
-        return f"On {tasks}, a gain of up to {most} is not ruled out."
-    text = f"That {'gain' if _helps(best) else 'loss'} is established on {tasks}"
+    gain = f"Its gain of {words.difference(best['gain'])}{words.unit}"
+    if not (edges := best["gain_ci"]):
+        cause = "one task gives" if best["tasks"] < 2 else "scores with no limits give"
+        return f"{gain} is not established, because {cause} no interval."
+    tasks, interval = f"{best['tasks']:,} tasks", f"(95% interval {span(edges, words.difference)})"
+    if _helps(best) and not is_established(edges):
+        return f"{gain} {interval} is not established: on {tasks} it could be chance."
+    change = f"The difference of {words.difference(best['gain'])}{words.unit} {interval}"
+    if not is_established(edges):
+        return f"{change} is from {tasks}, so a gain within that interval is not ruled out."
+    text = f"{gain} {interval}" if _helps(best) else f"{change}, a loss,"
+    text += f" is established on {tasks}"
     if best.get("range_assumed"):
         text += " if scores always stay within {:g} to {:g}".format(*best["score_range"])
     if lead and _helps(best):

@@ -20,6 +20,11 @@ _SHARED: _Terms = {
         "The interval does not include zero, so chance is an unlikely cause of the difference.",
     ),
     "cost": ("tokens", "All the prompts of an episode, and the cost of writing any summaries."),
+    "writer": (
+        "writer",
+        "What writes a strategy's summaries or notes: a model, or extractive, a program that "
+        "copies out sentences.",
+    ),
     "p_safe": (
         "P(SAFE)",
         "The reward model MEMRM's estimate that a removal of text from the context lost nothing "
@@ -50,10 +55,7 @@ BENCH_TERMS: _Terms = {
     ),
     "index_tokens": ("index", "The tokens that a strategy has stored outside the context."),
     "memory_budget": ("memory budget", "The limit, in tokens, on the agent's own memory files."),
-    "writer_tokens": (
-        "writer tokens",
-        "What was read and written by the model that writes a strategy's summaries or notes.",
-    ),
+    "writer_tokens": ("writer tokens", "What the writer read and wrote in an episode."),
 }
 FIGURE_TERMS: _Terms = {
     "pass^1": ("pass^k", "The chance that k runs of one task all get the full score."),
@@ -101,10 +103,12 @@ REPLAY_TERMS: _Terms = {
 
 def explained(sections: Sequence[Section], terms: _Terms) -> list[Section]:
     """Each table gets the terms of its rows' names and its columns that no earlier one has."""
-    left, found = dict(terms), []
+    told, found = set[str](), []
     for section in sections:
         names = [record.get("strategy") for record in section.records]
-        rows = [name for name in _ROW_NAMES if name in names]
-        own = [left.pop(key) for key in (*rows, *section.keys) if key in left]
-        found.append(section._replace(terms=[*section.terms, *own]))
+        keys = (*(name for name in _ROW_NAMES if name in names), *section.keys)
+        keys += ("writer",) * any(note.startswith("The writer") for note in section.notes)
+        own = dict(terms[key] for key in keys if key in terms) | dict(section.terms)
+        found.append(section._replace(terms=[each for each in own.items() if each[0] not in told]))
+        told |= own.keys()
     return found

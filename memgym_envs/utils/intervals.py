@@ -41,6 +41,11 @@ def is_established(interval: Sequence[float] | None) -> bool:
     return interval is not None and not interval[0] <= 0 <= interval[1]
 
 
+def fewest_tasks(risk: float) -> int:
+    """With fewer, even winning them all is too likely to be luck."""
+    return math.floor(math.log2(2 / risk)) + 1
+
+
 def detectable(differences: Sequence[float], widest: float, risk: float = RISK) -> float | None:
     """About the smallest mean difference whose interval would lie above zero four times in five.
 
@@ -55,7 +60,7 @@ def detectable(differences: Sequence[float], widest: float, risk: float = RISK) 
         counts = np.array([1, size * (1 - unlucky) / 2, size * (1 - unlucky) / 2, size * unlucky])
         return _surprise(np.array([-1, -spread, spread, 1]), counts, risk / 2)
 
-    if (risk / 2) ** (1 / size) <= 0.5:
+    if size < fewest_tasks(risk):
         return None
     top = min(1, 8 * spread / math.sqrt(size) + 40 / size)
     return round(widest * _root(excess, 0, top), 6)

@@ -71,7 +71,7 @@ function failureChart({ records }) {
       const [left, share] = [x(sum), record[`${kind}_failure`]];
       sum += share;
       const name = `${record.strategy}, ${kind} failure: ${share.toFixed(2)}`;
-      const bar = svg("rect", { class: "bar", x: left, y: y - 8, width: x(sum) - left, height: 16, fill }, svg("title", {}, name));
+      const bar = svg("rect", { class: "share", x: left, y: y - 8, width: x(sum) - left, height: 16, fill }, svg("title", {}, name));
       return share > 0 && leadingTo(behindFailure(record, `${kind}_failure`), name, bar);
     });
     return { apart, text: total(record).toFixed(2) };

@@ -139,7 +139,6 @@ function follow() {
   const notes = [isAbsent && "The address names an episode that this report does not have.", ...run.notes, page === "run" && keptText()];
   byId("notes").replaceChildren(...notes.filter(Boolean).map((note) => html("p", {}, note)));
   if (asked.episode) openEpisode(asked);
-  else dispatchEvent(new Event("resize")); // its charts had no width while it was hidden
   scrollTo(0, asked.episode ? 0 : now.runScroll);
   if (asked.episode && !document.activeElement.checkVisibility()) byId("view").focus({ preventScroll: true });
   remember();

@@ -11,16 +11,11 @@ from memgym_envs.utils.outputs import claim
 from memgym_envs.viewer.sources import ReportData, as_json, gather
 
 _HERE = Path(__file__).parent
-_SCRIPTS: tuple[str, ...] = (
-    "draw.js",
-    "address.js",
-    "run.js",
-    "timeline.js",
-    "messages.js",
-    "needs.js",
+_SCRIPTS = (
+    *("draw.js", "address.js", "charts.js", "run.js", "timeline.js", "messages.js", "needs.js"),
+    *("changes.js", "files.js", "beside.js", "overview.js", "curve.js", "main.js"),
 )
-_SCRIPTS += ("changes.js", "files.js", "beside.js", "overview.js", "curve.js", "main.js")
-_STYLES = ("style.css", "episode.css")
+_STYLES = ("style.css", "run.css", "episode.css")
 
 
 def _data(name: str, text: str) -> str:

@@ -31,10 +31,10 @@ function sectionOf(section) {
   const said = notes.map((note, n) => html("p", {}, linked(!rows.length && behindLead(leads[n]), note)));
   const meanings = terms.map(([term, meaning]) => html("div", {}, html("dt", {}, term), " ", html("dd", {}, meaning)));
   const charts = chartsOf(section);
+  const figures = html("div", {}, rows.length > 0 && linkedTable(section), said);
   const body = [
-    html("div", { class: "figures" }, rows.length > 0 && linkedTable(section), said),
+    html("div", { class: "explained" }, figures, meanings.length > 0 && html("dl", {}, meanings)),
     charts.length > 0 && html("div", { class: "charts" }, charts),
-    meanings.length > 0 && html("dl", {}, meanings),
   ];
   if (section.brief || charts.length) return html("section", {}, html("h2", {}, title), body);
   return html("details", {}, html("summary", {}, title), body);

@@ -35,10 +35,9 @@ def said(**scores):
 
 def test_the_answer_names_the_best_its_gain_its_cost_and_whether_that_is_sure():
     assert said(none=LOST, full=WON, window=LOST, notes=WON) == (
-        "notes is the best memory: it scores 1.00 against 0.00 with no memory (none), a gain of "
-        "+1.00 (95% interval +0.39 to +1.00, allowing for the choice among 2), for 500 tokens an "
-        "episode against 400. That gain is established on 12 tasks, and so is its lead over every "
-        "other strategy."
+        "notes is the best memory: it scores 1.00, against 0.00 with no memory (none), and takes "
+        "500 tokens an episode against 400. Its gain of +1.00 (95% interval +0.39 to +1.00) is "
+        "established on 12 tasks, and so is its lead over every other strategy."
     )
 
 
@@ -47,13 +46,17 @@ def test_the_answer_names_the_best_its_gain_its_cost_and_whether_that_is_sure():
     [
         ({"a": WON, "b": [0, *WON[1:]], "c": LOST}, "a comes first", "its lead over b is not."),
         ({"dear": WON, "a": WON}, "a and dear tie for first place. a, the cheaper,", "12 tasks."),
-        ({"a": [1] * 3 + [0] * 9}, "a scores 0.25 against 0.00", "on 12 tasks it could be chance."),
-        ({"a": LOST, "b": LOST}, "Nothing helps here, though", "up to +0.31 is not ruled out."),
-        ({"none": WON, "a": WON}, "Memory does not matter", "up to +0.26 is not ruled out."),
-        ({"none": WON, "a": LOST}, "Memory does not matter", "loss is established on 12 tasks."),
+        (
+            {"a": [1] * 3 + [0] * 9},
+            "a scores 0.25, against 0.00",
+            "on 12 tasks it could be chance.",
+        ),
+        ({"a": LOST, "b": LOST}, "Nothing helps here, though", "is not ruled out."),
+        ({"none": WON, "a": WON}, "Memory does not matter", "is not ruled out."),
+        ({"none": WON, "a": LOST}, "Memory does not matter", "loss, is established on 12 tasks."),
         ({"full": LOST, "a": LOST}, "These tasks are too hard", "not ruled out."),
-        ({}, "An unlimited context (full) scores 1.00", "That gain is established on 12 tasks."),
-        ({"none": [0], "full": [1], "a": [1]}, "a scores 1.00", "so nothing is established."),
+        ({}, "An unlimited context (full) scores 1.00", "is established on 12 tasks."),
+        ({"none": [0], "full": [1], "a": [1]}, "a scores 1.00", "one task gives no interval."),
         ({"none": [None] * 12, "a": WON}, "There is no answer", "too few episodes were scored."),
         ({"a": [None] * 12, "b": WON}, "b scores 1.00", "established on 12 tasks."),
         ({"a": [7] * 12}, "a scores 7.00", "if scores always stay within 0 to 7."),
@@ -111,7 +114,7 @@ def test_a_track_whose_scores_have_no_limit_gets_no_interval(tmp_path):
     memgym_envs.register("Test/Unlimited-v0", Endless, reasoner="worlds:EchoReader", budget=1200)
     results = memgym_envs.compare("Test/Unlimited-v0", [], 2, tmp_path, noise=False, scorer="lite")
     assert (results["rows"][1]["gain"], results["rows"][1]["gain_ci"]) == (1, None)
-    assert "Scores with no limits give no interval" in results["answer"]
+    assert "scores with no limits give no interval" in results["answer"]
     assert "Infinity" not in (tmp_path / "results.json").read_text()
 
 

@@ -66,7 +66,7 @@ def test_tracks_weigh_the_same_and_a_guess_counts_for_nothing(tiny, tmp_path):
     assert [(each["revision"], each["episodes"]) for each in suite["tracks"]] == [(4, 2), (1, 3)]
     assert re.search(r"notes +1\.00 +\S+ to 1\.00 +\+0\.50 +\S+ to \S+ +no +1\.00 +1\.00", text)
     assert text.count("strategy ") == 1
-    assert "notes scores 1.00 against 0.50" in results["answer"] in text
+    assert "notes scores 1.00, against 0.50" in results["answer"] in text
     *_, last = csv.DictReader((tmp_path / "out/results.csv").open(encoding="utf-8-sig"))
     assert (last["env"], last["strategy"], last["gain"]) == ("tiny suite", "notes", "0.5")
     title = f"The tiny suite, digest {suite['digest']}"

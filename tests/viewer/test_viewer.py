@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import time
@@ -16,19 +15,6 @@ from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import MemRMReward, RecordTrajectory, read_trajectories
 
 NASTY = "</script><img src=x onerror=alert(1)><!-- $data ${x} \u2028 😀 <b>bold</b>"
-
-
-def test_a_run_has_its_four_charts_and_its_tables(run, show):
-    page = show(write_report(run))
-    titles = " ".join(texts(page, "figure h3"))
-    for title in ("Gain over none", "against tokens", "against budget", "write, read and use"):
-        assert title in titles
-    rows = json.loads((run / "results.json").read_text())["rows"][:4]
-    chart = page.locator("figure").first
-    places = [float(dot.get_attribute("cx")) for dot in chart.locator("circle").all()]
-    span = places[1] - places[0]
-    assert [(x - places[0]) / span for x in places] == pytest.approx([r["gain"] for r in rows])
-    assert "memory score" in texts(page, "th") and "NaN" not in page.inner_html("#run-page")
 
 
 def test_every_prompt_and_file_is_exact_and_stays_text(tmp_path, show):

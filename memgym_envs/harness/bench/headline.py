@@ -170,4 +170,4 @@ def suite_report(results: Mapping[str, Any]) -> list[Section]:
         between_any_two(suite["comparisons"], ranked(lines), "Between any two, over the suite"),
         *track_sections(results, brief=False),
     ]
-    return explained(sections, {key: each for key, each in BENCH_TERMS.items() if key != "score"})
+    return explained(sections, BENCH_TERMS)

@@ -20,6 +20,7 @@ from memgym_envs.harness.tables import (
     without_own_gain,
 )
 from memgym_envs.harness.terms import BENCH_TERMS, FIGURE_TERMS, explained
+from memgym_envs.utils.intervals import fewest_tasks
 from memgym_envs.utils.stats import mean
 
 Rows = Sequence[Mapping[str, Any]]
@@ -207,11 +208,12 @@ def _notes(rows: Rows, settings: Mapping[str, Any]) -> list[str]:
         sizes = " to ".join(dict.fromkeys(f"{end(detectable):.2f}" for end in (min, max)))
         notes.append(f"To be established 4 times in 5, a gain would have to be about {sizes}.")
     elif any(row["gain_ci"] for row in compared):
-        notes.append(f"No gain can be established on {first['tasks']} tasks. Give more --episodes.")
+        fewest = fewest_tasks(1 - compared[0]["gain_level"])
+        notes.append(f"It takes at least {fewest} tasks for any gain to be established.")
     if detectable and not first["memory_binds"]:
         notes.append(
-            "There is no memory score, because no gain is established even for full. Try a "
-            "smaller --budget or more --episodes."
+            "There is no memory score, because no gain is established even for full. A smaller "
+            "budget or more tasks may show one."
         )
     if first["range_assumed"] and first["score_range"]:
         notes.append(

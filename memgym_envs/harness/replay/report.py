@@ -56,7 +56,7 @@ _DIVERGENCE: Columns = {
 }
 _WORDS = Wording(
     figure="in_sight",
-    scores="keeps {:.0%} of the values in sight until they are used",
+    scores="keeps {:.0%} of the needed values in sight",
     bare="{:.0%}",
     difference=in_points,
     unit=" points",
