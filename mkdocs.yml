@@ -88,6 +88,7 @@ nav:
           - reference/models.md
       - Measuring:
           - reference/comparing.md
+          - reference/statistics.md
           - reference/your-agent.md
           - reference/replay.md
           - reference/logs.md

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from memgym_envs.harness.bench.scores import Gain, Pairs, differences, paired_gain
+from memgym_envs.harness.bench.scores import Pairs, differences, paired_gain
 from memgym_envs.harness.runs import Episode
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
-from memgym_envs.utils.intervals import SHARE, is_established
+from memgym_envs.utils.intervals import SHARE, Range, is_established
 from memgym_envs.utils.stats import mean, t_quantile
 
 MOST_LOST = 0.2  # beyond this share, the episodes that are left may be the easy ones
 WASTE = ("redundant_writes", "unproductive")
-_UNBOUNDED = ("tokens_per_step", "writes_per_search")  # so they have no interval
+# The other figures are shares.
+_RANGES = dict.fromkeys(("tokens_per_step", "writes_per_search"), (0.0, math.inf))
 _ROUNDING = 1e-9
 
 
@@ -50,20 +51,19 @@ def any_scored(episodes: list[Episode]) -> None:
         complete(episodes)
 
 
-def change_in(name: str, ours: Sequence[Episode], theirs: Sequence[Episode]) -> Gain:
-    limits = (0.0, math.inf) if name in _UNBOUNDED else SHARE
-    return paired_gain(scored(ours, name), scored(theirs, name), limits)
-
-
 def summary(
-    ours: Sequence[Episode], theirs: Sequence[Episode] | None, figures: Sequence[str]
+    ours: Sequence[Episode],
+    theirs: Sequence[Episode] | None,
+    figures: Sequence[str],
+    score_range: Range = SHARE,
 ) -> dict[str, Any]:
-    """Each figure's mean, and its paired change from `theirs`. Shares get a 95% interval."""
+    """Each figure's mean, and its paired change from `theirs`. Bounded ones get an interval."""
     found: dict[str, Any] = {"episodes": len(scored(ours))}
     found["tasks"] = len({task for task, _ in scored(ours)})
     found["lost_episodes"] = len(ours) - found["episodes"]
     for name in ("score", *figures):
-        change = Gain() if theirs is None else change_in(name, ours, theirs)
+        limits = score_range if name == "score" else _RANGES.get(name, SHARE)
+        change = paired_gain(scored(ours, name), scored(theirs or (), name), limits)
         average = mean(each["score"] for each in scored(ours, name).values())
         found[name] = {"mean": average, "change": change.gain, "change_ci": change.gain_ci}
         found[name]["established"] = is_established(change.gain_ci)

@@ -105,7 +105,7 @@ class Loop:
             ours, theirs, [n for n in gate.WASTE if n in subject.figures]
         )
         entry["verdict"] = "kept" if wins else "rejected"
-        entry["selection"] = gate.summary(ours, theirs, subject.figures)
+        entry["selection"] = gate.summary(ours, theirs, subject.figures, self._splits.score_range)
         return entry
 
     def _test(self, beside: Sequence[str]) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Loop:
         gate.any_scored([each for own, _ in tested.values() for each in own])
         before = {name: tested[first.name].episodes for name in tested if name != first.name}
         return {
-            name: gate.summary(own, before.get(name), subject.figures)
+            name: gate.summary(own, before.get(name), subject.figures, self._splits.score_range)
             | {"reasoner": own[0]["reasoner"], **more}
             for name, (own, more) in tested.items()
         }

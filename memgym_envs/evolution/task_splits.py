@@ -12,6 +12,7 @@ import gymnasium as gym
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.runs import Episode, EpisodeJob, Recording, Workers, run_jobs
+from memgym_envs.utils.intervals import Range
 from memgym_envs.utils.journal import Journal, Progress
 from memgym_envs.utils.outputs import RunOutput
 from memgym_envs.wrappers import Trajectory, read_trajectories
@@ -38,6 +39,11 @@ class TaskSplits:
     @property
     def journal(self) -> Journal:
         return self.output.journal
+
+    @cached_property
+    def score_range(self) -> Range:
+        with gym.make(self.env_id, **self.options, split="test") as env:
+            return bare(env).track.score_range
 
     def _tasks_in(self, split: str) -> list[str]:
         with gym.make(self.env_id, **self.options, split=split) as env:

@@ -49,7 +49,7 @@ def test_the_answer_names_the_best_its_gain_its_cost_and_whether_that_is_sure():
         (
             {"a": [1] * 3 + [0] * 9},
             "a scores 0.25, against 0.00",
-            "on 12 tasks it could be chance.",
+            "12 tasks it could be chance.",
         ),
         ({"a": LOST, "b": LOST}, "Nothing helps here, though", "is not ruled out."),
         ({"none": WON, "a": WON}, "Memory does not matter", "is not ruled out."),

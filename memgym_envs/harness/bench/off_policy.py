@@ -18,6 +18,7 @@ from memgym_envs.harness.provenance import named_strategies
 from memgym_envs.harness.tables import Columns, Section, span, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.track import Track
+from memgym_envs.utils.intervals import Range
 from memgym_envs.utils.outputs import RunOutput
 
 _TRANSCRIPTS = "off-policy/transcripts.jsonl"
@@ -79,7 +80,7 @@ def compare_both_ways(source: str, settings: BenchSettings) -> dict[str, Any]:
         fed = run_bench(
             replace(settings, out=transcripts.parent, options=unspoken, restart=restart)
         )
-        results["off_policy"] = {"source": source, **_shift(names, results, fed)}
+        results["off_policy"] = {"source": source, **_shift(names, track.score_range, results, fed)}
         return report_both_ways(results)
 
     return run_bench(replace(settings, record=True), FollowUp({"off_policy": source}, play_again))
@@ -94,7 +95,7 @@ def _scored(results: Mapping[str, Any], strategy: str) -> Pairs:
     }
 
 
-def _shift(names: Sequence[str], *runs: Mapping[str, Any]) -> dict[str, Any]:
+def _shift(names: Sequence[str], limits: Range, *runs: Mapping[str, Any]) -> dict[str, Any]:
     """On the users whom every strategy met both ways. Seeds do not pair, so users do."""
     on, off = ({name: _scored(run, name) for name in names} for run in runs)
     met = ({user for user, _ in pairs} for side in (on, off) for pairs in side.values())
@@ -116,7 +117,7 @@ def _shift(names: Sequence[str], *runs: Mapping[str, Any]) -> dict[str, Any]:
             "strategy": name,
             "on_policy": before[name],
             "off_policy": after[name],
-            "change_ci": paired_gain(off[name], on[name]).gain_ci,
+            "change_ci": paired_gain(off[name], on[name], limits).gain_ci,
             "rank_on_policy": first[name],
             "rank_off_policy": second[name],
         }
