@@ -43,34 +43,35 @@ class BenchSettings(RunSettings):
     Args:
         env_ids: One registered id, or several.
         strategies: Names, classes or instances, in a list or in a dict that names them.
-        episodes: For each strategy, or a dict of that by id. Tasks repeat only once all have been
-            used.
+        episodes: How many episodes each strategy plays, or a dict with that number for each id.
+            Tasks repeat only once all have been used.
         out: The folder for the results.
         options: Arguments of `gym.make`.
-        agents: Agents that keep their own history, each a row like a strategy's: functions that
-            make them or their "module:name", in a list or in a dict that names them.
+        agents: Agents of your own, which keep their own history. Give the function that makes each
+            one, or its "module:name", in a list or in a dict that names them.
         seed: Orders the tasks, and is the first episode's seed.
-        trials: Runs of each episode's task, with other seeds.
-        budgets: Context budgets to sweep over. `full` is played once.
-        noise: Play `none` a second time, to show the gain that chance alone gives.
-        fork: Play `full` first, and let the others take its actions until their prompts differ.
-            By default that is done if there is a `model`.
-        restate: The embedded reasoner repeats its findings in each reply, as chat models do: up to
-            1,000 tokens, or as many as this says.
-        seat: Also play with the jobs and the prompts of this seat of training: `both`, `memory`,
-            or a strategy. In `memory` the embedded reasoner acts in every row, and under `self`
-            the model, or else the track's note-taker, manages its memory.
-        scorer: The MEMRM that gives each event its P(SAFE).
-        record: Keep every trajectory in `out/episodes`.
-        sample: Without `record`, keep those of this many tasks, on which the strategies differ
-            most, and one for each way in which a strategy failed.
-        pictures: Keep game frames and screenshots in the trajectories.
-        processes: Make the workers processes where no model is involved. The calling script then
-            needs a `__main__` guard.
-        ray: Play on the Ray cluster at this address, or "auto", or "local".
-        progress: Called with the number of episodes that are done, and the total.
-        dry_run: Only estimate the run's model calls and tokens. No model is loaded or asked, and
-            nothing is written.
+        trials: How many times each episode's task is played, each time with another seed.
+        budgets: Several context budgets to try. `full` is played only once.
+        noise: Whether to play `none` a second time, to show the gain that chance alone gives.
+        fork: Whether to play `full` first, and let the others copy its actions until their prompts
+            differ. By default that is done if there is a `model`.
+        restate: Makes the embedded reasoner repeat its findings in each reply, as chat models do.
+            True allows 1,000 tokens for that, and a number allows that many.
+        seat: Also play with the jobs and the prompts of this seat of training: `both`, `memory`, or
+            a strategy. In `memory`, the embedded reasoner works on the task in every row. In the
+            row `self`, the model then manages memory, or the track's note-taker does if there is no
+            model.
+        scorer: The MEMRM scorer that gives each event its P(SAFE).
+        record: Whether to keep every trajectory, in `out/episodes`.
+        sample: Without `record`, keep the trajectories of this many tasks, on which the strategies
+            differ most, and one for each way in which a strategy failed.
+        pictures: Whether to keep game frames and screenshots in the trajectories.
+        processes: Whether the workers are processes, where no model is involved. The calling script
+            then needs a `__main__` guard.
+        ray: The address of a Ray cluster to play on, or "auto", or "local".
+        progress: A function that is called with the number of finished episodes and the total.
+        dry_run: Whether only to estimate the run's model calls and tokens. No model is then loaded
+            or asked, and nothing is written.
     """
 
     env_ids: Sequence[str] | str
@@ -155,14 +156,17 @@ class FollowUp(NamedTuple):
 
 @takes(BenchSettings)
 def compare(settings: BenchSettings) -> dict[str, Any]:
-    """Play memory strategies on the same tasks and seeds, and report each one's paired gain.
+    """Play memory strategies on the same tasks and seeds, and report how much each one gains.
 
-    Two strategies always play: `none`, which only overflows, and `full`, whose budget is too large
-    to bind. The same call resumes a killed run, and plays again what was lost to infrastructure.
+    Two baselines always play: `none`, which drops the oldest steps, and `full`, which never
+    forgets. Making the same call again resumes a run that was killed, and replays any episode that
+    was lost to a failure of infrastructure.
 
-    Returns what `out/results.json` holds: the `answer` in words, `rows` with each strategy's score,
-    gain and interval, `comparisons` between every two strategies, and all the `episodes`. With
-    `dry_run` it returns the estimated `usage` of each role, in all and in `rows` for each strategy.
+    Returns:
+        What `out/results.json` holds. That is the `answer` in words, `rows` with each strategy's
+        score, gain and interval, `comparisons` between every two strategies, and all the
+        `episodes`. With `dry_run`, it is the estimated `usage` of each role, in total and in `rows`
+        for each strategy.
     """
     return estimate_run(settings) if settings.dry_run else run_bench(settings)
 

@@ -21,16 +21,20 @@ def run_suite(
 ) -> dict[str, Any]:
     """Play memory strategies on a suite's fixed test tasks, and give each one a headline score.
 
-    Returns what `compare` does, with `suite`: its `name`, `digest` and `tracks`, and `rows` with
-    each strategy's `score`, its `gain` over `none` and their intervals. The same call resumes a
-    killed run. If a track cannot run on this machine, the error says what to install.
+    Making the same call again resumes a run that was killed. If a track cannot run on this machine,
+    the error says what to install.
 
     Args:
         name: "standard", or "quick", which needs no extra.
         strategies: Names, classes or instances, in a list or in a dict that names them.
         out: The folder for the results.
-        **settings: The keywords of `compare`, such as `model`, `workers` and `dry_run`, but none
-            that would change the tasks. `noise` is off by default.
+        **settings: The keywords of `compare`, such as `model`, `workers` and `dry_run`, except
+            those that would change the tasks. `noise` is off by default.
+
+    Returns:
+        What `compare` returns, with one more key, `suite`. That holds the suite's `name`, `digest`
+        and `tracks`, and `rows` with each strategy's `score`, its `gain` over `none`, and their
+        intervals.
     """
     if given := [each for each in _FIXED if each in settings]:
         raise ValueError(

@@ -60,13 +60,15 @@ class ReplaySettings(RunSettings):
         strategies: As in `compare`, and "recorded" for the agent's own memory. The default is
             none, window, mask, notes, summary and bm25, after "recorded" where the logs show it.
             With `find`, and for the history of an agent that compacts, it is "recorded" alone.
-        budget: Context tokens. The default is a log's own context size, or else 4,000.
+        budget: The most tokens in the context. The default is the log's own context size, or else
+            4,000.
         out: The folder for the results. Without one, nothing is written.
         find: Texts for which to report when they entered the context and when they left.
         step: With `find`, also report whether each was visible after this step.
-        ask: When `model` is asked for its action: at "events", at the "first" one, or at every
-            step once the context has "changed".
-        control: Also ask `model` with the recorded prompt.
+        ask: When to ask `model` for its action: after all "events", after the "first" event only,
+            or at every step once the context has "changed".
+        control: Whether to ask `model` with the recorded prompt too, to see how often it differs
+            from the recording by chance.
         tokenizer: Counts the tokens, as in `gym.make`. The default is an estimate.
         scorer: The MEMRM that gives each event its P(SAFE).
         sample: How many of the episodes that lost most to keep for the viewer. Unless it is 0,
@@ -250,11 +252,14 @@ class _Replayer:
 def replay(settings: ReplaySettings) -> dict[str, Any]:
     """Run memory strategies over recorded episodes, with no environment, and report what they lose.
 
-    The recorded actions are always taken. A `model` is only asked whether it would still choose
-    them. More than one of `workers` may start processes, so a script then needs a `__main__` guard.
+    The replay always follows the recorded actions. If you give a `model`, it is only asked whether
+    it would still choose them. Several `workers` may be separate processes, so a script that uses
+    them needs a `__main__` guard.
 
-    Returns what `out/results.json` holds: `rows` with each strategy's tokens, P(SAFE) and share of
-    evidence still visible, all the `episodes`, and the `problems` of those that were left out.
+    Returns:
+        What `out/results.json` holds. That is the `answer` in words, `rows` with each strategy's
+        tokens, P(SAFE) and share of needed values still in sight, all the `episodes`, and the
+        `problems` of any episodes that were left out.
     """
     paths, out, budget, find = settings.paths, settings.out, settings.budget, settings.texts
     tokenizer, ask, control = settings.tokenizer, settings.ask, settings.control
