@@ -29,7 +29,7 @@ def name_report(run: Path) -> None:
 def view(
     run: Annotated[Path, typer.Argument(help="A run's folder, or recordings or logs.")],
     out: Annotated[Path | None, typer.Option(help="Default: RUN/report.html.")] = None,
-    tasks: Annotated[int, typer.Option(min=0, help="Of each environment, to show in full.")] = 6,
+    tasks: Annotated[int, typer.Option(min=0, help="The most to show of each environment.")] = 6,
     task: Annotated[str | None, typer.Option(help="Show this task's episodes.")] = None,
     show: Annotated[bool, typer.Option("--open/--no-open", help="In your browser.")] = True,
 ) -> None:

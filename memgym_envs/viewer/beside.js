@@ -45,7 +45,7 @@ function besideView(episode, place, other) {
       each.strategy + scoreText(each) + ended,
       step?.did && box(differs ? "this step's action, which differs" : "this step's action", differs ? "action differs" : "action", cropped(step.did, 2000)),
       own.length > 0 && needList(each, own, MOST_COMPARED),
-      side(each, prompts.get(each), gists(rival, prompts.get(rival)), "new", "only here", stake),
+      side(each, prompts.get(each), gists(rival, prompts.get(rival)), "new", "only here", stake, 2),
     );
   };
   return [partings(episode, other), html("div", { class: "columns" }, column(episode, other), column(other, episode))];

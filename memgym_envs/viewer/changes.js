@@ -44,10 +44,16 @@ function summaryOf({ summary, explanation, misquoted = [] }) {
   const { distorted = [], lost = [], unread = [] } = explanation ?? {};
   const risk = (each) => (isNumber(each.risk) ? `, risk ${each.risk.toFixed(2)}` : "");
   const source = (line) => html("div", { class: "source" }, "Source: ", html("q", {}, cropped(line, 400)));
+  const closest = ({ text, sources }) => {
+    const words = new Set(text.match(/\w+/g));
+    const shared = (line) => [...new Set(line.match(/\w+/g))].filter((word) => words.has(word)).length;
+    const lines = sources.toSorted((a, b) => shared(b) - shared(a)).map(source);
+    return [lines.slice(0, 2), lines.length > 2 && fold(counted(lines.length - 2, "more source line"), () => lines.slice(2))];
+  };
   const item = (tone, title, text, ...more) => html("li", {}, badge(tone, title), " ", html("q", {}, cropped(text, 400)), more);
   const wrong = [
     ...misquoted.map((each) => item("bad", `Misquoted, and used at step ${each.used_at}`, each.line, source(each.source))),
-    ...distorted.map((each) => item("bad", `Distorted${risk(each)}`, each.text, each.sources.map(source))),
+    ...distorted.map((each) => item("bad", `Distorted${risk(each)}`, each.text, closest(each))),
   ];
   const gone = lost.map((each) => item("doubt", `Lost${risk(each)}`, each.text));
   const reasons = [

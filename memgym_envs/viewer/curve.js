@@ -6,9 +6,9 @@ const hasMiss = (step) => step.misses || step.used?.some((need) => need.fate ===
 const MARKS = [
   ["event", "soft", 0, "v-6h1.5v6z", (step) => step.events],
   ["P(SAFE) under 0.5", "amber", 0, "m-1 0v-12h3v12z", (step) => step.events?.some((each) => each.p_safe < UNSAFE)],
-  ["lost, came back", "green", 15, "m-3.5 -4a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0", (step) => step.lost?.some((need) => need.fate === "back")],
-  ["lost", "red", 25, "l-5.5 -10h11z", hasLoss],
-  ["missed", "red", 38, "m0 -3l3 3l2 -2l-3 -3l3 -3l-2 -2l-3 3l-3 -3l-2 2l3 3l-3 3l2 2z", hasMiss],
+  ["lost, back in time", "green", 15, "m-3.5 -4a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0", (step) => step.lost?.some((need) => need.fate === "back")],
+  ["lost, not back", "red", 25, "l-5.5 -10h11z", hasLoss],
+  ["missed here", "red", 38, "m0 -3l3 3l2 -2l-3 -3l3 -3l-2 -2l-3 3l-3 -3l-2 2l3 3l-3 3l2 2z", hasMiss],
 ];
 
 function legendOf(keys) {

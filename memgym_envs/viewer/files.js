@@ -36,6 +36,6 @@ const changedFiles = (episode, place) => fileBoxes(episode, place, true, CHARACT
 
 function filesView(episode, place) {
   const drawn = fileBoxes(episode, place, false, MOST_CHARACTERS);
-  const terms = "Memory files are notes that are kept outside the prompt.";
+  const terms = "Memory files are notes that last for the whole episode, whatever leaves the prompt.";
   return drawn.length ? [hint(terms), drawn] : html("p", {}, `${terms} There are none at this step.`);
 }

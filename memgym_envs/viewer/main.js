@@ -56,7 +56,7 @@ function statusText(episode, step) {
   if (step.reward) parts.push(`task reward ${signed(step.reward)}`);
   const shares = [...partsOf(step.reasons ?? [])].map(([part, sum]) => `${part} ${signed(sum)}`).join(", ");
   const isShaped = episode.shaped_by && !episode.is_outside_agent;
-  parts.push(isShaped ? `shaped reward ${shares ? `${signed(step.shaped ?? 0)} (${shares})` : 0}` : "no shaped reward (see Overview)");
+  parts.push(isShaped ? `shaped reward ${step.shaped ? signed(step.shaped) : 0}${shares && ` (${shares})`}` : "no shaped reward (see Overview)");
   return parts.join(" · ");
 }
 

@@ -69,7 +69,7 @@ function sharedWith(theirs, ours) {
 
 // One side of a comparison: the messages that hold what is needed, or else the newest that only
 // this side has. The rest is folded, or it would push those out of view.
-function side(episode, ids, theirs, kind, said, needs = []) {
+function side(episode, ids, theirs, kind, said, needs = [], most = 6) {
   const isShared = sharedWith(theirs, gists(episode, ids));
   const [shared, own] = [true, false].map((wanted) => ids.filter((_, n) => isShared[n] === wanted));
   const holders = own.filter((id) => placesOf(episode.texts[id][1], needs).length > 0);
@@ -77,7 +77,7 @@ function side(episode, ids, theirs, kind, said, needs = []) {
   const draw = (id) => message(episode, id, kind, said, needs);
   const drawShared = (id) => message(episode, id, "", "", needs);
   return [
-    newest(holders.length ? holders : own, draw, 6),
+    newest(holders.length ? holders : own, draw, most),
     others.length > 0 && fold(`${counted(others.length, "other message")}, ${said}`, () => newest(others, draw)),
     shared.length > 0 && fold(`${counted(shared.length, "message")} on both sides`, () => newest(shared, drawShared)),
   ];

@@ -38,6 +38,7 @@ function storyOf(episode, need) {
   }[need.fate]();
   return [
     story,
+    need.by_question && " The question itself pushed it out, and only until it was answered.",
     need.file && ` It was in the file ${need.file}.`,
     ...(isNumber(need.erased_at) ? [" A file held it until ", at("erased"), "."] : []),
     need.needed_for && html("span", { class: "for" }, ` Needed for: ${cropped(need.needed_for, 160)}`),

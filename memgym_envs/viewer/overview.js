@@ -31,14 +31,15 @@ function keptText() {
 function outcomeText(episode) {
   const count = (...fates) => episode.needs.filter((need) => fates.includes(need.fate)).length;
   const parts = [
-    [count("missed"), "missing when needed"],
+    [count("missed"), "missing"],
     [count("open"), "never came back"],
-    [count("back"), "came back in time"],
+    [count("back"), "back in time"],
     [count("harmless"), "done without"],
     [count("hidden", "unknown"), "uncertain"],
   ].flatMap(([number, text]) => (number ? [`${whole(number)} ${text}`] : []));
-  const noun = episode.has_facts ? "Facts" : "Values";
-  return parts.length ? `${noun} that left the prompt: ${parts.join(", ")}.` : "No loss of anything needed was found.";
+  const noun = episode.has_facts ? "facts" : "values";
+  if (parts.length) return `Needed ${noun} that left the prompt: ${parts.join(", ")}.`;
+  return episode.uses === 0 ? "No action used an earlier fact or value, so no loss can be traced." : "No needed fact or value was lost.";
 }
 
 function shapingText(episode) {
@@ -47,7 +48,7 @@ function shapingText(episode) {
   if (!episode.shaped_by) return "No shaped reward was recorded. To get one, record RecordTrajectory(MemRMReward(env), folder).";
   const sums = partsOf(episode.steps.flatMap((step) => step.reasons ?? []));
   const parts = [...sums].map(([part, sum]) => `${signed(sum)} ${part} (${PARTS[part] ?? ""})`).join(", ");
-  const total = [...sums.values()].reduce((a, b) => a + b, 0);
+  const total = episode.steps.reduce((sum, step) => sum + (step.shaped ?? 0), 0);
   return `The shaped reward, a training signal for memory, adds up to ${signed(total)}${parts && `: ${parts}`}. The scorer was ${episode.shaped_by}.`;
 }
 

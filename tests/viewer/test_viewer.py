@@ -85,8 +85,9 @@ def test_a_fact_that_comes_back_is_no_loss_and_a_file_is_named(tmp_path, show):
 
     page = episode("back", "view")
     assert "step 3, came back at step 4, and was in sight when step 5" in texts(page, ".needs")[0]
-    assert not page.locator("[data-mark=lost]").count()
+    assert not page.locator("[data-mark='lost, not back']").count()
     assert "It was in the file n.md" in texts(episode("filed"), ".needs")[0]
+    assert page.locator("[data-mark='lost, not back']").count()
     page = episode("erased", "delete")
     assert "A file held it until step 4" in texts(page, ".needs")[0]
     for key, step in (("l", "4"), ("k", "3"), ("d", "2"), ("f", "4")):

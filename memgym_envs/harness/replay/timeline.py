@@ -97,6 +97,8 @@ class _Builder:
             entry |= {"id": need.wanted.id, "needed_for": need.wanted.needed_for}
         if need.back_at is not None:
             return entry
+        if self._recorded.is_off_record(need.lost_at):
+            entry["by_question"] = True
         if files := [path for path, text in self._files.items() if holds(text, need.wanted)]:
             return entry | {"file": files[0]}
         later = itertools.takewhile(lambda each: each[0] > need.lost_at, reversed(self._erased))
@@ -117,7 +119,8 @@ class _Builder:
 
     def timeline(self, first: int, **about: Any) -> Timeline:
         entry = {"env": self._recorded.source, "task": self._recorded.task, "first": first, **about}
-        entry |= {"has_facts": self._evidence.has_facts, "needs": self.needs}
+        entry |= {"has_facts": self._evidence.has_facts, "uses": self._evidence.used}
+        entry["needs"] = self.needs
         return entry | {"texts": list(self._ids), "steps": self.steps}
 
 
