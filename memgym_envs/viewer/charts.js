@@ -91,7 +91,7 @@ function plot(title, across, all) {
     .sort((a, b) => b.own.at(-1).y - a.own.at(-1).y);
   const draw = (width) => {
     const room = roomFor(names, width);
-    const [right, bottom] = [width - room - 18, Math.max(170, 10 + 17 * series.length)];
+    const [right, bottom] = [width - room - 24, Math.max(170, 10 + 17 * series.length)];
     const x = scale([points[0].x / 1.1, points.at(-1).x * 1.1], 42, right, true);
     if (right - 42 < 56 * x.ticks.length) x.ticks = x.ticks.filter((_, n) => n % 2 === 0);
     const y = scale([0, ...points.map((each) => each.y)], bottom, 10);
@@ -102,10 +102,11 @@ function plot(title, across, all) {
       free = row + 17;
       const dot = (each) => svg("circle", { class: "point", cx: x(each.x), cy: y(each.y), r: 4.5, fill: colour });
       return [
-        svg("polyline", { class: "lead", points: `${x(last.x)},${y(last.y)} ${right + 14},${row}`, stroke: colour }),
+        svg("polyline", { class: "lead", points: `${x(last.x)},${y(last.y)} ${right + 12},${row}`, stroke: colour }),
         svg("polyline", { class: "series", points: own.map((each) => `${x(each.x)},${y(each.y)}`).join(" "), stroke: colour }),
         ...own.map((each) => leadingTo(behindRecord(each.record), `${name}, ${whole(each.x)}`, dot(each))),
-        leadingTo(behindRecord(last.record), name, nameLabel(right + 18, row, name, room)),
+        svg("rect", { x: right + 12, y: row - 4, width: 8, height: 8, fill: colour }),
+        leadingTo(behindRecord(last.record), name, nameLabel(right + 24, row, name, room)),
       ];
     });
     return [bottom + 42, xAxis(x, 10, bottom), yAxis(y, 42, right), drawn, label((42 + right) / 2, bottom + 32, across, "middle")];

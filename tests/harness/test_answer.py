@@ -97,8 +97,9 @@ def test_a_sweep_opens_with_an_answer_for_each_budget_and_explains_each_term_onc
     printed = memgym("bench", *flags.split(), "--scorer", "lite", "--sample", 0, "--out", "run")
     results = json.loads((tmp_path / "run/results.json").read_text())
     small, large, reasoner = results["answer"].splitlines()
-    assert small.startswith("Echo at 1,200: notes scores 1.00") and "not established" in small
-    assert large.startswith("Echo at 9,000: Memory does not matter") and "the reader" in reasoner
+    assert small.startswith("Echo at budget 1,200: notes scores 1.00")
+    assert large.startswith("Echo at budget 9,000: Memory does not matter")
+    assert "not established" in small and "the reader" in reasoner
     shown = printed[printed.index("The answer") :]
     assert shown.splitlines()[1] == small and len(shown.splitlines()) < 24
     report = (tmp_path / "run/results.md").read_text()

@@ -70,7 +70,7 @@ def _groups(results: Mapping[str, Any]) -> list[_Group]:
             for key in ("rows", "noise", "comparisons")
         )
         name = short_name(env) if is_clear else env
-        name += f" at {budget:,}" if len(places) > len(envs) else ""
+        name += f" at budget {budget:,}" if len(places) > len(envs) else ""
         groups.append(_Group(name, rows, noise, pairs))
     return groups
 
