@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from memgym_envs.harness.tables import Section, signed, span
 from memgym_envs.utils.intervals import is_established
 
-Row = Mapping[str, Any]
+_Row = Mapping[str, Any]
 
 _DIGITS = 9  # figures that differ only by rounding are a tie
 _REFERENCES = {
@@ -32,18 +32,18 @@ class Wording(NamedTuple):
 BENCH = Wording()
 
 
-def ranked(rows: Sequence[Row], figure: str = "score") -> list[Row]:
+def ranked(rows: Sequence[_Row], figure: str = "score") -> list[_Row]:
     """The best first, and of equals the cheaper. Gains are paired, so they decide where known."""
     key = "gain" if all(row.get("gain") is not None for row in rows) else figure
 
-    def place(row: Row) -> tuple[bool, float, float]:
+    def place(row: _Row) -> tuple[bool, float, float]:
         value, cost = row.get(key), row.get("cost")
         return value is None, -round(value or 0, _DIGITS), float("inf") if cost is None else cost
 
     return sorted(rows, key=place)
 
 
-def answer(rows: Sequence[Row], pairs: Sequence[Row] = (), words: Wording = BENCH) -> str:
+def answer(rows: Sequence[_Row], pairs: Sequence[_Row] = (), words: Wording = BENCH) -> str:
     """Every verdict is read off the intervals of `rows`, and of the `pairs` between any two."""
     needed = (words.figure, "gain") if words.baseline else (words.figure,)
     known = ranked([r for r in rows if all(r.get(k) is not None for k in needed)], words.figure)
@@ -80,25 +80,25 @@ def answer_section(lines: Sequence[str]) -> Section:
     return Section("The answer", notes=lines, is_answer=True)
 
 
-def _is_tied(row: Row, other: Row) -> bool:
+def _is_tied(row: _Row, other: _Row) -> bool:
     return not round(row["gain"] - other["gain"], _DIGITS)
 
 
-def _helps(row: Row) -> bool:
+def _helps(row: _Row) -> bool:
     return bool(round(row["gain"], _DIGITS) > 0)
 
 
-def _name(row: Row, words: Wording) -> str:
+def _name(row: _Row, words: Wording) -> str:
     described = words.references.get(row["strategy"])
     return described[0].upper() + described[1:] if described else row["strategy"]
 
 
-def _listed(rows: Sequence[Row]) -> str:
+def _listed(rows: Sequence[_Row]) -> str:
     *first, last = (row["strategy"] for row in rows)
     return " and ".join(filter(None, (", ".join(first), last)))
 
 
-def _no_help(best: Row, rivals: Sequence[Row], full: Row | None, words: Wording) -> str:
+def _no_help(best: _Row, rivals: Sequence[_Row], full: _Row | None, words: Wording) -> str:
     subject = f"The best strategy, {best['strategy']}," if rivals[1:] else _name(best, words)
     if full is None:
         return f"Nothing helps here. {subject}"
@@ -111,7 +111,7 @@ def _no_help(best: Row, rivals: Sequence[Row], full: Row | None, words: Wording)
     return f"Memory does not matter on these tasks{reason}. {subject}"
 
 
-def _figures(best: Row, baseline: Row | None, words: Wording) -> str:
+def _figures(best: _Row, baseline: _Row | None, words: Wording) -> str:
     text = words.scores.format(best[words.figure])
     if baseline:
         against = words.bare.format(baseline[words.figure])
@@ -125,7 +125,7 @@ def _figures(best: Row, baseline: Row | None, words: Wording) -> str:
     return text
 
 
-def _beats(best: Row, other: Row, pairs: Sequence[Row]) -> bool:
+def _beats(best: _Row, other: _Row, pairs: Sequence[_Row]) -> bool:
     sides = {best["strategy"]: 1, other["strategy"]: -1}
     return any(
         is_established(pair["gain_ci"]) and pair["gain"] * sides[pair["strategy"]] > 0
@@ -134,7 +134,7 @@ def _beats(best: Row, other: Row, pairs: Sequence[Row]) -> bool:
     )
 
 
-def _verdict(best: Row, lead: str, leads_all: bool, words: Wording) -> str:
+def _verdict(best: _Row, lead: str, leads_all: bool, words: Wording) -> str:
     gain = f"Its gain of {words.difference(best['gain'])}{words.unit}"
     if not (edges := best["gain_ci"]):
         cause = "one task gives" if best["tasks"] < 2 else "scores with no limits give"
