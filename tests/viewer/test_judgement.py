@@ -86,6 +86,7 @@ def test_a_value_inside_a_longer_one_is_lost_all_the_same(tmp_path, show):
     assert [each["text"] for each in results["episodes"][0]["lost"]] == ["940"]
     page = show(write_report(tmp_path / "out"), "e")
     assert "LQ940Q costs <mark>940</mark> dollars" in page.inner_html("#view .gone")
+    assert "Needed for: pay 940" in texts(page, ".needs")[0]
 
 
 def test_a_compaction_shows_all_that_its_account_lists(tmp_path):

@@ -38,7 +38,7 @@ def _lines(text: str) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE]
 
 
-def _around(value: str, text: str) -> str:
+def line_around(value: str, text: str) -> str:
     found = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
     at = found.start() if found else max(text.find(value), 0)
     start = max(text.rfind("\n", 0, at) + 1, at - _QUOTED // 2)
@@ -111,10 +111,10 @@ class Aftermath:
 
     def _check(self, value: str, novel: _Dropped, number: int) -> None:
         """A summary's new value misquotes a dropped one that is like it, in a line that is too."""
-        line = _around(value, novel.text)
+        line = line_around(value, novel.text)
         rivals = [v for v, each in self._values.items() if each.event is novel.event]
         for rival in difflib.get_close_matches(value, rivals, _MOST_RIVALS, _LIKENESS):
-            source = _around(rival, self._values[rival].text)
+            source = line_around(rival, self._values[rival].text)
             shared = {*words(line)} & {*words(source)} - {*words(value), *words(rival)}
             if shared and literals(rival).get(rival) == literals(value).get(value):
                 found = {"text": value, "line": line, "source": source, "used_at": number}
@@ -135,7 +135,7 @@ class Aftermath:
             # What a model thought of once, or can guess, counts only if it had to look it up.
             is_guessable = dropped.is_own or shape not in VALUE_SHAPES
             if back is not None or not is_guessable:
-                found = {"text": value, "line": _around(value, dropped.text)}
+                found = {"text": value, "line": line_around(value, dropped.text)}
                 dropped.event["needed"].append(found | {"used_at": number, "back_at": back})
         for answer in step[1:]:
             for value in self._values.keys() & literals(_plain(answer)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memgym_envs.harness.metrics.demands import Demand, Demands
+from memgym_envs.harness.replay.compactions import line_around
 from memgym_envs.harness.replay.diagnosis import commands_in, values_in
 from memgym_envs.harness.replay.recorded_episodes import Frame, RecordedEpisode, hides_summary
 from memgym_envs.memory_spaces.facts import Fact
@@ -36,6 +37,7 @@ class Need(NamedTuple):
     back_at: int | None  # if it was in sight again by then
     used_at: int | None  # None if the recording stops first
     words: list[str]  # in which messages held it
+    needed_for: str
     is_miss: bool  # the action failed when it was recorded
     is_open: bool  # the episode was cut short, so no action came to use it
 
@@ -181,9 +183,12 @@ class EvidenceUse:
             is_short = isinstance(key, str) and key.isdigit() and len(key) <= _LONGEST_COINCIDENCE
             if not max(lost_at, since) < back_at or is_short or use.is_open:
                 return None
-        words = [key] if isinstance(key, str) else self._wordings(key, stays, use.seen_at)
+        if isinstance(wanted := use.wanted, str):
+            words, purpose = [wanted], line_around(wanted, self._commands(step))
+        else:
+            words, purpose = self._wordings(wanted, stays, use.seen_at), wanted.needed_for
         used_at = step + 1 if step + 1 < len(self._episode.steps) else None
-        return Need(use.wanted, use.seen_at, lost_at, back_at, used_at, words, *use[2:])
+        return Need(wanted, use.seen_at, lost_at, back_at, used_at, words, purpose, *use[2:])
 
     def _wordings(self, fact: Fact, stays: Sequence[_Stay], seen_at: int) -> list[str]:
         texts = [*map(text_of, self._episode.steps[seen_at]), *(each.text for each in stays)]

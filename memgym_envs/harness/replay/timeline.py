@@ -92,9 +92,10 @@ class _Builder:
         if need.back_at is None and (need.is_open or (self._is_as_played and not need.is_miss)):
             fate = "open" if need.is_open else "harmless"
         entry = {"text": need.text, "words": need.words, "fate": fate}
+        entry["needed_for"] = need.needed_for
         entry |= _given(**{k: getattr(need, k) for k in ("lost_at", "back_at", "used_at")})
         if isinstance(need.wanted, Fact):
-            entry |= {"id": need.wanted.id, "needed_for": need.wanted.needed_for}
+            entry["id"] = need.wanted.id
         if need.back_at is not None:
             return entry
         if self._recorded.is_off_record(need.lost_at):
