@@ -65,6 +65,7 @@ class _Info(_Fields):
 
 class _Fact(_Fields):
     evidence: list[Any]
+    needed_at: int | None = None
     about: list[Any] = []
     value: list[Any] = []
     date: int = 0

@@ -43,7 +43,8 @@ class Need(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.wanted if isinstance(self.wanted, str) else self.wanted.evidence[0]
+        wanted = self.wanted
+        return wanted if isinstance(wanted, str) else (wanted.evidence or wanted.value)[0]
 
 
 class _Use(NamedTuple):

@@ -128,7 +128,8 @@ class RecordedEpisode:
         """What a recording's policy sent to the world at this step."""
         assert self.recording
         records = self.recording.steps[step - 1 : step] if step else []
-        return [call["task"] for e in records for call in calls_in(e["action"]) if "task" in call]
+        calls = (call for each in records for call in calls_in(each["action"]))
+        return [str(call["task"]) for call in calls if "task" in call]
 
     def actions_run(self, step: int) -> int:
         sent = len(self.task_commands(step))
