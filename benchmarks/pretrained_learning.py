@@ -61,13 +61,23 @@ def bench(given, name, model=None):
     return folder
 
 
+def evened(every, chosen, count):
+    """Only one reply in eight writes a note, which is the part that takes examples to learn."""
+    lines = every.read_text().splitlines(keepends=True)
+    writes = ['"append"' in json.loads(line)["completion"][0]["content"] for line in lines]
+    notes = [line for line, is_note in zip(lines, writes, strict=True) if is_note][: count // 2]
+    others = [line for line, is_note in zip(lines, writes, strict=True) if not is_note]
+    chosen.write_text("".join(notes + others[: count - len(notes)]))
+
+
 def supervised_start(given):
-    out, data = given.out, given.out / "examples.jsonl"
-    words = f"{BENCH} --split train --episodes {given.examples // 4} --record"
+    out, every, data = given.out, given.out / "replies.jsonl", given.out / "examples.jsonl"
+    words = f"{BENCH} --split train --episodes {given.examples // 2 + 10} --record"
     memgym(out, "teacher", words, "--out", out / "teacher")
     recordings = out / "teacher/episodes/MemGym-DR-v0/self"
-    memgym(out, "export", "train export --seat memory --min-reward 1", recordings, "--out", data)
-    words = f"train sft --examples {given.examples} --batch 4 --rank 16 --weights fp32"
+    memgym(out, "export", "train export --seat memory --min-reward 1", recordings, "--out", every)
+    evened(every, data, given.examples)
+    words = "train sft --batch 4 --rank 16 --weights fp32"
     words += f" --learning-rate {given.sft_rate} --seed {given.seed}"
     memgym(out, "sft", words, data, "--model", given.model, "--out", out / "sft")
     return bench(given, "sft", out / "sft")
@@ -78,7 +88,7 @@ def reinforced(given, arm):
     words = f"train grpo {TASKS} {ARMS[arm]} --preset cpu --steps {given.steps}"
     words += f" --with groups={given.groups} --with group_size={given.group_size}"
     words += f" --with learning_rate={given.rl_rate} --with max_tokens={REPLY_TOKENS}"
-    words += f" --with seed={given.seed} --report-to tensorboard"
+    words += f" --with seed={given.seed} --with tokens_per_pass=4096 --report-to tensorboard"
     memgym(given.out, arm, words, "--model", given.out / "sft", "--out", folder)
     if (taken := len(json.loads((folder / "training.json").read_text())["steps"])) != given.steps:
         sys.exit(f"{folder} has taken {taken} steps. Ask for at least that many.")
@@ -105,7 +115,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/pretrained"))
     parser.add_argument("--episodes", type=int, default=32, help="held-out tasks")
-    parser.add_argument("--examples", type=int, default=160, help="replies in the supervised start")
+    parser.add_argument("--examples", type=int, default=128, help="replies in the supervised start")
     parser.add_argument("--sft-rate", type=float, default=1e-3)
     parser.add_argument("--steps", type=int, default=20, help="of GRPO. 0 stops before it")
     parser.add_argument("--groups", type=int, default=1)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from memgym_envs.models.chat_template import ChatTemplate
@@ -115,13 +116,18 @@ def _train(
     targets = ATTENTION if settings["modules"] == "attention" else "all-linear"
     model = add_lora(model, settings["rank"], 2 * settings["rank"], targets, settings["seed"])
 
+    # A mean within each reply would weigh an empty one's single token as a whole note, and so
+    # teach a model never to write.
+    usual_length = fmean(len(row["labels"]) for row in rows)
+
     class ReplyTrainer(LoraTrainer):
         """One example a pass, so that logits are computed for its reply only."""
 
         def compute_loss(self, model: Any, inputs: Any, **_: Any) -> Any:
             wanted = inputs["labels"][0]
             logits = model(inputs["input_ids"], logits_to_keep=len(wanted), use_cache=False).logits
-            return torch.nn.functional.cross_entropy(logits[0, -len(wanted) :].float(), wanted)
+            loss = torch.nn.functional.cross_entropy(logits[0, -len(wanted) :].float(), wanted)
+            return loss * len(wanted) / usual_length
 
     trainer: LoraTrainer = ReplyTrainer(
         model,
