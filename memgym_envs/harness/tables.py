@@ -193,7 +193,8 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 def about_indexes(rows: Sequence[Mapping[str, Any]], place: str = "") -> list[str]:
     return [
         f"The index of {row['strategy']}{place} holds {row['index_tokens']:,.0f} tokens, which is "
-        f"over the memory budget of {row['memory_budget']:,}. limit_index=True holds it to that."
+        f"over the memory budget of {row['memory_budget']:,}. A built-in retriever keeps to that "
+        "with limit_index=True."
         for row in rows
         if row.get("memory_budget") is not None
         and (row["index_tokens"] or 0) > row["memory_budget"]

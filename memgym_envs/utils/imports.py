@@ -1,7 +1,11 @@
 """Importing a heavy package on first use."""
 
 import importlib
+import logging
 from typing import Any
+
+# Peft imports it, and on some CPUs it then asks for a 4-bit kernel that MemGym never uses.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 def install_command(extra: str) -> str:

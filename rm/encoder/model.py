@@ -1,7 +1,6 @@
 """An entailment model with two heads, which reads short pairs of texts and remembers them."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -127,8 +126,6 @@ class PairEncoder:
     def __init__(self, base: str, device: str, max_tokens: int) -> None:
         torch = require("torch", "rm")
         self.device, self._max_tokens = choose_device(device), max_tokens
-        # Peft imports it, and on some CPUs it asks for a 4-bit kernel that this model never uses.
-        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
         self.tokenizer = pretrained("AutoTokenizer", base)
         options = {"dtype": torch.float32, "use_safetensors": True}
         with _without_progress_bars():

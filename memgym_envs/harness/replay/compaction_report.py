@@ -26,6 +26,20 @@ def quoted(text: str, length: int = 80) -> str:
     return repr(text if len(text) <= length else f"{text[: length - 3]}...")
 
 
+def compaction_answer(episodes: Sequence[_Result]) -> list[str]:
+    """A value that the agent fetched again is in sight, so that share alone hides these costs."""
+    events = [event for e in episodes if e["strategy"] == "recorded" for event in e["events"]]
+    costs = [_cost(each) for each in events if "needed" in each and not each.get("is_copy")]
+    if not costs:
+        return []
+    misquoted, again, needed, _ = map(sum, zip(*costs, strict=True))
+    return [
+        f"The agent's own compactions: {len(costs):,}. Dropped values that it needed later: "
+        f"{needed:,}. Distorted values that it acted on: {misquoted:,}. Tokens that it read "
+        f"again: {again:,}."
+    ]
+
+
 def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
     own = [each for each in episodes if each["strategy"] == "recorded"]
     found = [(each, event) for each in own for event in each["events"] if "needed" in event]

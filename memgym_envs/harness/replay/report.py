@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from memgym_envs.harness.answer import Wording, answer, answer_section, ranked
-from memgym_envs.harness.replay.compaction_report import compaction_sections, quoted
+from memgym_envs.harness.replay.compaction_report import (
+    compaction_answer,
+    compaction_sections,
+    quoted,
+)
 from memgym_envs.harness.replay.figures import with_intervals
 from memgym_envs.harness.tables import (
     GAIN,
@@ -72,7 +76,7 @@ def replay_answer(results: Mapping[str, Any]) -> list[str]:
         said = "No action used an earlier value that can be traced, so nothing is known to be lost."
         said = answer(rows, pairs, words) if any(row["tasks"] for row in rows) else said
         lines.append(f"{source}: " * (len(sources) > 1) + said)
-    return [*lines, _NOT_PLAYED]
+    return [*lines, *compaction_answer(results["episodes"]), _NOT_PLAYED]
 
 
 def _by_source(results: Mapping[str, Any]) -> dict[str, list[Mapping[str, Any]]]:
@@ -88,10 +92,8 @@ def _tables(source: str, rows: Rows, settings: Mapping[str, Any]) -> list[Sectio
     baseline, in_order = rows[0]["baseline"], ranked(rows, "in_sight")
     lines = [without_own_gain(row, baseline or row["strategy"]) for row in in_order]
     evidence = (
-        f"Later actions used {rows[0]['evidence_used']:,} earlier values or facts, in "
-        f"{rows[0]['episodes']:,} episodes."
-        + f" Gain is in points over {baseline}."
-        * bool(baseline)
+        f"Episodes: {rows[0]['episodes']:,}. Earlier values or facts that later actions used: "
+        f"{rows[0]['evidence_used']:,}." + f" Gain is in points over {baseline}." * bool(baseline)
     )
     evidence += f" The scorer is {settings['scorer']}."
     notes = [evidence, *about_strategies(rows), *about_indexes(rows)]
