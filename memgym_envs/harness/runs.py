@@ -22,7 +22,7 @@ from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.harness.outside.agents import PlayedByAgent
 from memgym_envs.harness.provenance import episode_digests
-from memgym_envs.harness.sample import Sample, group_of
+from memgym_envs.harness.sample import RecordingSample, group_of
 from memgym_envs.harness.workers import Portable, in_parallel
 from memgym_envs.memory_spaces.model import ModelError
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
@@ -227,7 +227,7 @@ def run_jobs(
             file.unlink()
 
     tasks = record and record.sample
-    sample = Sample([job._asdict() for job in jobs], tasks, drop) if tasks else None
+    sample = RecordingSample([job._asdict() for job in jobs], tasks, drop) if tasks else None
     if sample:
         for episode in played.values():
             sample.add(episode)

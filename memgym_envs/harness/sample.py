@@ -74,7 +74,7 @@ def explaining(
     return found
 
 
-class Sample:
+class RecordingSample:
     """Nobody knows beforehand which episodes will explain a result. So all are recorded, and once
     every strategy has played a task, those that explain no more than the others are dropped."""
 

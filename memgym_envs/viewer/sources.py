@@ -182,7 +182,8 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
         group = groups.setdefault(candidate.group, len(groups))
         progress("report", done, len(chosen))
         try:
-            text = as_json(entry := candidate.build() | {"group": group})
+            entry: Timeline = candidate.build() | {"group": group}
+            text = as_json(entry)
         except (FormatError, LookupError, TypeError, AttributeError) as error:
             notes.append(f"An episode of {candidate.group[1]} is damaged: {error}")
             continue

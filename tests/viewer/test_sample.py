@@ -9,7 +9,7 @@ from worlds import Echo, EchoReader
 import memgym_envs
 from memgym_envs import compare
 from memgym_envs.harness import runs
-from memgym_envs.harness.sample import Sample, explaining
+from memgym_envs.harness.sample import RecordingSample, explaining
 from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import read_trajectories
 
@@ -49,7 +49,7 @@ def test_dropping_as_they_finish_keeps_the_same_in_any_order(seed):
         for name in ("none", "a", "b", "full")
     ]
     expected = reasons(episodes, 2)
-    sample = Sample(episodes, 2, lambda each: each.update(recording=""))
+    sample = RecordingSample(episodes, 2, lambda each: each.update(recording=""))
     for each in rng.sample(episodes, len(episodes)):
         sample.add(each)
     assert {(e["seed"], e["strategy"]) for e in episodes if e["recording"]} == expected.keys()

@@ -91,7 +91,7 @@ class _Builder:
         fate = "missed" if need.back_at is None else "back"
         if need.back_at is None and (need.is_open or (self._is_as_played and not need.is_miss)):
             fate = "open" if need.is_open else "harmless"
-        entry = {"text": need.text, "words": need.words, "fate": fate}
+        entry: dict[str, Any] = {"text": need.text, "words": need.words, "fate": fate}
         entry["needed_for"] = need.needed_for
         entry |= _given(**{k: getattr(need, k) for k in ("lost_at", "back_at", "used_at")})
         if isinstance(need.wanted, Fact):
