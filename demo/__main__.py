@@ -1,12 +1,11 @@
 """Compare memories, then train a small policy with and without MEMRM's shaping."""
 
 import argparse
-import os
 import sys
 from functools import partial
 from pathlib import Path
 
-from demo import SCORER, learning, memories
+from demo import learning, memories
 from demo.page import page
 from memgym_envs.cli.common import DEFAULT_WORKERS, console, print_table, progress_bar
 from memgym_envs.harness.answer import answer
@@ -37,7 +36,6 @@ def show(section):
 
 
 def main(given):
-    os.environ["MEMGYM_SCORER"] = SCORER  # or the report would download the default one
     out = given.out or DefaultPath("runs/demo")
     console.print("This demo compares memories and then trains a policy, in a minute or two.")
     with progress_bar(transient=True) as update:

@@ -62,9 +62,9 @@ def _stored(file: Path, kind: str, newest: int = 1) -> dict[str, Any]:
     return record | {key: redacted(record[key]) for key in record.keys() & {"settings"}}
 
 
-def _timeline(recorded: RecordedEpisode | Path, **about: Any) -> Timeline:
+def _timeline(recorded: RecordedEpisode | Path, scorer: str = "auto", **about: Any) -> Timeline:
     recorded = read_episodes(recorded)[0] if isinstance(recorded, Path) else recorded
-    return timeline.build(recorded, rm.load(), token_counter(), **about)
+    return timeline.build(recorded, rm.load(scorer), token_counter(), **about)
 
 
 def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[_Candidate]:
@@ -74,6 +74,8 @@ def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[
     recorded = [e for e in results["episodes"] if not e.get("again") and file_of(e).is_file()]
     places, is_sweep = set(map(id, recorded)), len(results["settings"].get("budgets", ())) > 1
     chosen = explaining(results["episodes"], tasks, lambda e: id(e) in places) if recorded else []
+    # Any other scorer that a file of results names may be a path or a URL of someone else's.
+    scorer = "lite" if results["settings"].get("scorer") == "lite" else "auto"
     reasons = {id(each): why for each, why in chosen}
     ranks = {group: n for n, group in enumerate(dict.fromkeys(group_of(e) for e, _ in chosen))}
     for each in sorted(recorded, key=lambda each: ranks.get(group_of(each), len(ranks))):
@@ -82,7 +84,7 @@ def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[
         ties = {key: each.get(key) for key in ("budget", "seed", "failures", "misses")}
         ties["name"] = each["strategy"]
         ties["is_outside_agent"] = "requests_over_budget" in (each.get("figures") or ())
-        build = partial(_timeline, file_of(each), **about)
+        build = partial(_timeline, file_of(each), scorer, **about)
         yield _Candidate(group_of(each), each["score"], build, ties, reasons.get(id(each), ()))
 
 
