@@ -33,7 +33,9 @@ app.command()(view.view)
 app.command()(evolve.evolve)
 app.command()(serve.serve)
 
-_tasks = typer.Typer(help="Make tasks.", no_args_is_help=True)
+_tasks = typer.Typer(
+    help="Generate or check tasks, and export answers for grading.", no_args_is_help=True
+)
 _tasks.command("dr")(synthetic.make)
 _tasks.command("codeqa")(synthetic.make)
 _tasks.command("amemgym")(amemgym.make)
@@ -41,16 +43,14 @@ _tasks.command("swe")(swe.make)
 _tasks.command()(check.check)
 _tasks.command()(longchat.answers)
 
-_rm = typer.Typer(
-    help="Label data for MEMRM, and train, evaluate or serve it.", no_args_is_help=True
-)
+_rm = typer.Typer(help="Use, train or test MEMRM, the memory reward model.", no_args_is_help=True)
 _rm.command()(score.score)
 _rm.command()(label.label)
 _rm.command()(rm_train.train)
 _rm.command("eval")(evaluate.evaluate)
 _rm.command()(rm_serve.serve)
 
-_train = typer.Typer(help="Train a language model's use of memory.", no_args_is_help=True)
+_train = typer.Typer(help="Train a language model to use its memory well.", no_args_is_help=True)
 _train.command()(grpo.grpo)
 _train.command()(memcalib.memcalib)
 _train.command()(export.export)

@@ -33,59 +33,123 @@ _FIXED_BY_A_SUITE = {
 def bench(
     context: typer.Context,
     suite: Annotated[
-        str | None, typer.Option(help="Fixed tasks across the tracks: standard or quick.")
+        str | None,
+        typer.Option(
+            help="Play a fixed set of tasks from several environments, and give each strategy one "
+            "score. Choose quick or standard."
+        ),
     ] = None,
-    env: Annotated[str, typer.Option(help="Ids, with commas between.")] = DEFAULT_ENV,
+    env: Annotated[
+        str,
+        typer.Option(
+            help="Play these environments, separated by commas. `memgym list` shows them."
+        ),
+    ] = DEFAULT_ENV,
     strategy: Annotated[
         str,
         typer.Option(
             "--strategy",
             "--strategies",
-            help="Names or module:Class, with commas. none and full always run.",
+            help="Compare these memory strategies, given as names or module:Class and separated "
+            "by commas. The baselines none (drops the oldest steps) and full (forgets "
+            "nothing) always play.",
         ),
     ] = "none,full,window,mask,notes",
     agent: Annotated[
-        str, typer.Option(help="Your own agent, as module:make. Several, with commas.")
+        str,
+        typer.Option(
+            help="Also score your own agents. Name the function that makes each one as "
+            "module:function, separated by commas."
+        ),
     ] = "",
-    episodes: Annotated[int, typer.Option(min=1, help="For each strategy.")] = 10,
+    episodes: Annotated[
+        int,
+        typer.Option(min=1, help="Play this many episodes with each strategy in each environment."),
+    ] = 10,
     trials: Annotated[
-        int, typer.Option(min=1, help="Runs of each episode's task.")
+        int,
+        typer.Option(min=1, help="Play each episode's task this many times, with different seeds."),
     ] = BenchSettings.trials,
     out: Annotated[
-        Path | None, common.out_option("The folder for the results.", "runs/bench")
+        Path | None, common.out_option("Write the results to this folder.", "runs/bench")
     ] = None,
     budget: Annotated[
-        str, typer.Option(help="Context tokens; several, with commas, make a sweep.")
+        str,
+        typer.Option(
+            help="Limit the agent's context to this many tokens. Give several numbers, separated "
+            "by commas, to compare at each. Each environment has its own default."
+        ),
     ] = "",
-    split: Annotated[str, typer.Option(help="Where the tasks come from.")] = "test",
+    split: Annotated[
+        str, typer.Option(help="Take the tasks from this split: train, test or all.")
+    ] = "test",
     settings: common.Settings = None,
     seed: common.Seed = BenchSettings.seed,
     workers: common.ClusterWorkers = None,
     ray: common.Ray = None,
     scorer: Annotated[
-        str, typer.Option(help="The MEMRM that judges the events.")
+        str,
+        typer.Option(
+            help="Use this MEMRM scorer to estimate whether each removal of text was safe. Give "
+            "auto, memrm, lite or a trained scorer's folder."
+        ),
     ] = BenchSettings.scorer,
-    record: Annotated[bool, typer.Option(help="Keep every trajectory in OUT/episodes.")] = False,
-    sample: Annotated[int, typer.Option(min=0, help="Or keep the tasks that differ most.")] = 2,
-    pictures: Annotated[bool, typer.Option(help="Record game frames and screenshots.")] = False,
+    record: Annotated[
+        bool, typer.Option(help="Save every episode in the folder episodes inside --out.")
+    ] = False,
+    sample: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            help="Without --record, save the episodes of this many tasks for the report, choosing "
+            "those on which the strategies differ most.",
+        ),
+    ] = 2,
+    pictures: Annotated[
+        bool, typer.Option(help="Include game frames and screenshots in the saved episodes.")
+    ] = False,
     noise: Annotated[
-        bool | None, typer.Option(help="Run none twice, to show the noise. On, except in a suite.")
+        bool | None,
+        typer.Option(
+            help="Play the baseline none twice, to show how much scores differ by chance. This is "
+            "on by default, except with --suite."
+        ),
     ] = None,
     fork: Annotated[
-        bool | None, typer.Option(help="Share the steps before memory acts. On with a model.")
+        bool | None,
+        typer.Option(
+            help="Let each strategy reuse the actions of the baseline full until their prompts "
+            "differ, which saves model calls. This is on by default with --model."
+        ),
     ] = None,
     restate: Annotated[
-        bool, typer.Option(help="The embedded reasoner repeats its findings in each reply.")
+        bool,
+        typer.Option(
+            help="Make the scripted agent repeat its findings in each reply, as chat models do."
+        ),
     ] = False,
     seat: Annotated[
-        str | None, typer.Option(help="Play as in this seat of train: both, memory or a strategy.")
+        str | None,
+        typer.Option(
+            help="Test a model with the job and prompts that it had in training. Give the --seat "
+            "that it was trained with: both, memory or a strategy's name."
+        ),
     ] = None,
     restart: common.Restart = False,
     off_policy: Annotated[
-        str | None, typer.Option(help="Rank again on this strategy's transcripts.")
+        str | None,
+        typer.Option(
+            help="On AMemGym, rank the strategies a second time, on the conversations that this "
+            "strategy had."
+        ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only estimate the tokens. No model is asked.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Only estimate the model calls and tokens that the run would use. No model is "
+            "called.",
+        ),
     ] = False,
     model: model_flags.Model = None,
     base_url: model_flags.BaseUrl = None,
@@ -99,7 +163,11 @@ def bench(
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
-    """Compare memory strategies on the same tasks. A killed run resumes."""
+    """Compare memory strategies on the same tasks.
+
+    The environment's scripted agent works on the tasks, unless you name a --model. Run the same
+    command again to resume an interrupted run.
+    """
     if suite is not None:
         _check_flags(context)
     env_ids = [common.find_env(name) for name in split_names(env, ",") or [env]]

@@ -32,19 +32,40 @@ class _Plain(Console):
 console, _wide, errors = _Plain(), _Plain(width=400), _Plain(stderr=True)
 
 DEFAULT_WORKERS = min(8, os.cpu_count() or 1)
-Workers = Annotated[int, typer.Option(min=1, help="How many run at once.")]
+Workers = Annotated[
+    int, typer.Option(min=1, help="Run this many episodes or other jobs in parallel.")
+]
 ClusterWorkers = Annotated[
-    int | None, typer.Option(min=1, help="How many run at once. Default: one for each CPU.")
+    int | None,
+    typer.Option(
+        min=1,
+        help="Run this many episodes in parallel. The default is one for each CPU, up to 8 unless "
+        "you give --ray.",
+    ),
 ]
 Ray = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: or auto, or local.")
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Play episodes on the Ray cluster at this address. Give auto to find a running "
+        "cluster, or local to start one.",
+    ),
 ]
-Restart = Annotated[bool, typer.Option(help="Discard the run that OUT holds.")]
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")]
-Budget = Annotated[int | None, typer.Option(help="Context tokens. Each track has a default.")]
+Restart = Annotated[bool, typer.Option(help="Discard the earlier run in --out and start again.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed the random choices with this number.")]
+Budget = Annotated[
+    int | None,
+    typer.Option(
+        help="Limit the agent's context to this many tokens. Each environment has its own default."
+    ),
+]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Any argument of gym.make. Repeatable."),
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Pass an argument to gym.make, such as difficulty=easy. You can repeat this option.",
+    ),
 ]
 
 
@@ -119,7 +140,10 @@ def progress_bar(transient: bool = False) -> Iterator[Callable[[str, int, int], 
 
 
 def out_option(text: str, default: str) -> Any:
-    return typer.Option(help=f"{text} Default: {default}, numbered if another run has it.")
+    return typer.Option(
+        help=f"{text} The default is {default}, with a number added if another run is already "
+        "there."
+    )
 
 
 def env_options(settings: list[str] | None, **flags: Any) -> dict[str, Any]:

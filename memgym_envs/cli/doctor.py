@@ -48,15 +48,30 @@ def _is_optional(error: Exception | None) -> bool:
 
 def doctor(
     clean: Annotated[
-        bool, typer.Option("--clean", help="Remove all of MemGym's containers and snapshot images.")
+        bool,
+        typer.Option(
+            "--clean",
+            help="Remove all of MemGym's containers and snapshot images, and run no checks.",
+        ),
     ] = False,
-    env: Annotated[str | None, typer.Option(help="Try only this one, such as module:Id.")] = None,
-    model: Annotated[str | None, typer.Option(help="Try only this model, as a reasoner.")] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            help="Check this environment and no others. Give module:Id for one of your own."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="Check only that this language model can play as the agent. Give NAME, NAME@URL "
+            "or hf:ID."
+        ),
+    ] = None,
     base_url: model_flags.BaseUrl = None,
     text_actions: model_flags.TextActions = False,
     field: model_flags.Fields = None,
 ) -> None:
-    """Say what works on this machine, and how to fix the rest."""
+    """Check what works on this machine, and say how to fix the rest."""
     if clean:
         common.console.print("Removed {} containers and {} images.".format(*engine.clean()))
         return

@@ -16,12 +16,38 @@ from memgym_envs.models import Spending
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import DefaultPath
 
-Env = Annotated[str, typer.Option(help="The track.")]
-Reviewer = Annotated[str, typer.Option(help="scripted, which needs no model; or any model.")]
-Context = Annotated[int, typer.Option(help="The tokens that a reviewer model can take.")]
-Selection = Annotated[int, typer.Option(help="Episodes on which the gate compares.")]
-Test = Annotated[int, typer.Option(help="Episodes of the final, untouched test.")]
-Scaffold = Annotated[str | None, typer.Option(help="plain, tuned or a file.")]
+Env = Annotated[str, typer.Option(help="Play this environment. `memgym list` shows the choices.")]
+Reviewer = Annotated[
+    str,
+    typer.Option(
+        help="Have this language model read the episodes and propose revisions, or give scripted "
+        "for fixed rules that need no model."
+    ),
+]
+Context = Annotated[
+    int,
+    typer.Option(help="Tell MemGym how many tokens fit in the context of the --reviewer model."),
+]
+Selection = Annotated[
+    int,
+    typer.Option(
+        help="Compare each revision with the best version so far on this many episodes, to decide "
+        "whether to keep it."
+    ),
+]
+Test = Annotated[
+    int,
+    typer.Option(
+        help="Play this many episodes in the final test, on tasks that were not used before."
+    ),
+]
+Scaffold = Annotated[
+    str | None,
+    typer.Option(
+        help="Start from this scaffold, which lays out the agent's memory files. Give plain (the "
+        "default), tuned or a file."
+    ),
+]
 
 
 def reported(
@@ -44,23 +70,48 @@ def reported(
 def evolve(
     env: Env = "crafter",
     rounds: Annotated[
-        int | None, typer.Option(help="Proposals: 8, or one for each period.")
+        int | None,
+        typer.Option(
+            help="Try this many revisions. The default is 8, or on AMemGym one for each period."
+        ),
     ] = None,
     scaffold: Scaffold = None,
-    hooks: Annotated[bool, typer.Option("--hooks", help="Allow code, in the sandbox.")] = False,
+    hooks: Annotated[
+        bool,
+        typer.Option(
+            "--hooks", help="Allow the scaffold to contain code, which runs in the sandbox."
+        ),
+    ] = False,
     assistant: Annotated[
-        str | None, typer.Option(help="AMemGym: awi, the default, or awe.")
+        str | None,
+        typer.Option(
+            help="On AMemGym, revise this strategy's instructions: awi (the default) keeps facts "
+            "in the prompt, and awe retrieves them from a store."
+        ),
     ] = None,
     feedback: Annotated[
-        str | None, typer.Option(help="AMemGym: none, question-only, or complete, the default.")
+        str | None,
+        typer.Option(
+            help="On AMemGym, choose how much the reviewer sees of the questions and answers: "
+            "none, question-only or complete (the default)."
+        ),
     ] = None,
     reviewer: Reviewer = REVIEWER,
     context: Context = EvolveSettings.context,
-    review: Annotated[int | None, typer.Option(help="Episodes to read: 4, or 8 users.")] = None,
+    review: Annotated[
+        int | None,
+        typer.Option(
+            help="Let the reviewer read this many episodes. The default is 4, or 8 on AMemGym."
+        ),
+    ] = None,
     selection: Selection = EvolveSettings.selection,
     test: Test = EvolveSettings.test,
-    beside: Annotated[str, typer.Option(help="Strategies to test too, with commas.")] = "",
-    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/evolve-ENV")] = None,
+    beside: Annotated[
+        str, typer.Option(help="Also play these strategies in the final test, separated by commas.")
+    ] = "",
+    out: Annotated[
+        Path | None, common.out_option("Write the run to this folder.", "runs/evolve-ENV")
+    ] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = EvolveSettings.seed,
@@ -76,7 +127,12 @@ def evolve(
     field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
 ) -> None:
-    """Revise a scaffold, or AMemGym's write policy, and keep what wins. A killed run resumes."""
+    """Improve an agent's memory by proposing and testing revisions.
+
+    A reviewer reads episodes and revises the layout of the memory files, or on AMemGym the
+    instructions on what to remember. A revision is kept if it plays better. A scripted agent plays
+    unless you name a --model. Run the same command again to resume an interrupted run.
+    """
     place = out or DefaultPath(f"runs/evolve-{common.find_env(env).rpartition('/')[2].lower()}")
     subject: dict[str, Any] = {"scaffold": scaffold, "hooks": hooks}
     subject |= {"assistant": assistant, "feedback": feedback}

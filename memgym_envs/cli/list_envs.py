@@ -9,7 +9,7 @@ from memgym_envs.registry import ENTRIES
 
 
 def list_envs() -> None:
-    """List the environments and strategies."""
+    """List the environments and the memory strategies."""
     rows = []
     for env_id, entry in ENTRIES.items():
         try:

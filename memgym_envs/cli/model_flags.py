@@ -19,20 +19,63 @@ def _flag(text: str, **limits: Any) -> Any:
     return typer.Option(help=text, **limits)
 
 
-Model = Annotated[str | None, _flag("NAME or NAME@URL at an endpoint, or hf:ID on this machine.")]
-BaseUrl = Annotated[str | None, _flag("The endpoint. The default is OPENAI_BASE_URL, or OpenAI.")]
-Writer = Annotated[str | None, _flag("Writes summaries: a model, or extractive. Default: --model.")]
-Embedder = Annotated[str | None, _flag("A sentence-transformers model for the retrievers.")]
-TextActions = Annotated[bool, _flag("Describe tools in the prompt, not as schemas.")]
-Temperature = Annotated[float | None, _flag("The default is the model's own.", min=0)]
-MaxTokens = Annotated[int, _flag("The longest answer.", min=1)]
-ReasoningTokens = Annotated[int, _flag("More room for a model that reasons first.", min=0)]
+Model = Annotated[
+    str | None,
+    _flag(
+        "Use this language model. Give NAME or NAME@URL for an OpenAI-compatible endpoint, "
+        "or hf:ID to run a Hugging Face model on this machine."
+    ),
+]
+BaseUrl = Annotated[
+    str | None,
+    _flag(
+        "Send model requests to this endpoint. The default is the variable OPENAI_BASE_URL, "
+        "or else OpenAI."
+    ),
+]
+Writer = Annotated[
+    str | None,
+    _flag(
+        "Have this model write summaries and notes, or give extractive for a script that "
+        "copies sentences. If no writer is set, --model or else that script writes them."
+    ),
+]
+Embedder = Annotated[
+    str | None, _flag("Have retrieval strategies search with this sentence-transformers model.")
+]
+TextActions = Annotated[
+    bool,
+    _flag(
+        "Describe the tools in the prompt and read actions as text, for a model or server "
+        "without tool calls."
+    ),
+]
+Temperature = Annotated[
+    float | None, _flag("Sample at this temperature. The default is the model's own.", min=0)
+]
+MaxTokens = Annotated[int, _flag("Limit each of the model's answers to this many tokens.", min=1)]
+ReasoningTokens = Annotated[
+    int,
+    _flag(
+        "Allow this many extra tokens in each reply of a model that reasons before it answers.",
+        min=0,
+    ),
+]
 Fields = Annotated[
     list[str] | None,
-    _flag("A field of each request, or of one role's. Repeatable.", metavar="[ROLE:]NAME=VALUE"),
+    _flag(
+        "Add a field to every model request, such as reasoning_effort=low, or only to the "
+        "requests of one role, such as writer. You can repeat this option.",
+        metavar="[ROLE:]NAME=VALUE",
+    ),
 ]
-Cap = Annotated[int | None, _flag("Stop before models have used this many tokens.", min=0)]
-Cache = Annotated[Path | None, _flag("The folder for models' replies. Default: OUT/.cache.")]
+Cap = Annotated[
+    int | None, _flag("Stop before the models use more than this many tokens in total.", min=0)
+]
+Cache = Annotated[
+    Path | None,
+    _flag("Cache the models' replies in this folder. The default is .cache inside --out."),
+]
 
 
 class RequestFlags(NamedTuple):

@@ -76,14 +76,19 @@ def _read_action(messages: list[Message]) -> dict[str, Any] | None:
 
 
 def play(
-    env_name: Annotated[str, typer.Option("--env", help="An id.")] = DEFAULT_ENV,
-    task: Annotated[str | None, typer.Option(help="A task id, in place of the seed's.")] = None,
+    env_name: Annotated[
+        str, typer.Option("--env", help="Play this environment. `memgym list` shows the choices.")
+    ] = DEFAULT_ENV,
+    task: Annotated[
+        str | None,
+        typer.Option(help="Play the task with this id. By default, --seed chooses the task."),
+    ] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = 0,
-    record: Annotated[Path | None, typer.Option(help="A folder for the trajectory.")] = None,
+    record: Annotated[Path | None, typer.Option(help="Save the episode in this folder.")] = None,
 ) -> None:
-    """Play an episode yourself."""
+    """Play an episode yourself, by typing the agent's actions."""
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (importing it gives input() editing and history)

@@ -12,11 +12,26 @@ from memgym_envs.harness.outside.relay import Relay
 
 
 def record(
-    url: Annotated[str, typer.Argument(help="The base URL that the agent uses now.")],
-    logs: Annotated[Path, typer.Option(help="The folder for the log.")] = Path("runs/requests"),
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8342,
+    url: Annotated[
+        str,
+        typer.Argument(
+            help="Forward requests to this base URL, which is the one that your agent normally "
+            "uses."
+        ),
+    ],
+    logs: Annotated[Path, typer.Option(help="Write the log to this folder.")] = Path(
+        "runs/requests"
+    ),
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, help="Listen on this port. Give 0 to use any free port."),
+    ] = 8342,
 ) -> None:
-    """Log any agent's model requests while it does its own work, for replay."""
+    """Log your own agent's model requests, for `memgym replay`.
+
+    This starts a local proxy. Give your agent the base URL that it prints, and press Ctrl-C to
+    stop.
+    """
     recorder = RequestRecorder(url, logs, lambda text: common.errors.print(text, soft_wrap=True))
     with Relay(recorder.answer, port) as relay, contextlib.suppress(KeyboardInterrupt):
         common.console.print(

@@ -20,29 +20,76 @@ _DEFAULT = f"recorded for a coding agent's history, or else {','.join(run.DEFAUL
 
 
 def replay(
-    files: Annotated[list[Path], typer.Argument(help="Logs or recordings: files or folders.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Read agent logs or MemGym recordings from these files or folders."),
+    ],
     strategy: Annotated[
-        str, typer.Option(help=f"With commas. recorded is the agent's own. Default: {_DEFAULT}.")
+        str,
+        typer.Option(
+            help="Replay with these memory strategies, separated by commas. The name recorded "
+            f"stands for the agent's own memory. The default is {_DEFAULT}."
+        ),
     ] = "",
     budget: Annotated[
-        int | None, typer.Option(min=1, help="Context tokens. Default: the log's own, or 4000.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Limit the context to this many tokens. The default is the log's own context "
+            "size, or else 4000.",
+        ),
     ] = None,
     out: Annotated[
-        Path | None, common.out_option("The folder for the results.", "runs/replay")
+        Path | None, common.out_option("Write the results to this folder.", "runs/replay")
     ] = None,
     find: Annotated[
-        list[str] | None, typer.Option(help="Say when this text entered and left. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            help="Report when this text entered the context and when it left. You can repeat this "
+            "option."
+        ),
     ] = None,
     step: Annotated[
-        int | None, typer.Option(min=0, help="With --find: was it visible after this step?")
+        int | None,
+        typer.Option(
+            min=0, help="Also report whether the text of --find was in the context after this step."
+        ),
     ] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="A Hub id or a folder.")] = None,
-    scorer: Annotated[str, typer.Option(help="The MEMRM that gives P(SAFE).")] = _SCORER,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            help="Count tokens with this tokenizer, given as a Hugging Face id or a folder. By "
+            "default, the counts are estimates."
+        ),
+    ] = None,
+    scorer: Annotated[
+        str,
+        typer.Option(
+            help="Use this MEMRM scorer to estimate whether each removal of text was safe. Give "
+            "auto, memrm, lite or a trained scorer's folder."
+        ),
+    ] = _SCORER,
     ask: Annotated[
-        str, typer.Option(help="When to ask --model: at events, the first, or once changed.")
+        str,
+        typer.Option(
+            help="Choose when --model is asked for its next action: events (after each change to "
+            "the context), first (after the first change only) or changed (at every step "
+            "after the first change)."
+        ),
     ] = ReplaySettings.ask,
-    control: Annotated[bool, typer.Option(help="Also ask with the recorded prompt.")] = False,
-    sample: Annotated[int, typer.Option(min=0, help="Episodes to keep for the report.")] = 6,
+    control: Annotated[
+        bool,
+        typer.Option(
+            help="Also ask --model with the logged prompt, to show how often its action differs "
+            "by chance."
+        ),
+    ] = False,
+    sample: Annotated[
+        int,
+        typer.Option(
+            min=0, help="Save this many episodes for the report, choosing those that lost most."
+        ),
+    ] = 6,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
     model: model_flags.Model = None,
@@ -57,7 +104,12 @@ def replay(
     cap: model_flags.Cap = None,
     cache: model_flags.Cache = None,
 ) -> None:
-    """Show what an agent's compactions lost, or what other strategies would lose."""
+    """Show what an agent forgot, from its logs.
+
+    The report lists what was lost each time the agent shortened its history, or what other memory
+    strategies would have lost. With --model, it also shows how often that model's next action
+    differs from the logged one.
+    """
     gc.set_threshold(100_000)  # a long log makes millions of objects, and hardly any cycles
     spending, place = Spending(cap), out or DefaultPath("runs/replay")
     flags = model_flags.RequestFlags(base_url, temperature, max_tokens, reasoning_tokens, field)

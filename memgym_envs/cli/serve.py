@@ -14,7 +14,9 @@ from memgym_envs.utils.server_auth import check_address
 
 
 def serve(
-    env: Annotated[str, typer.Option(help="The track.")] = "dr",
+    env: Annotated[
+        str, typer.Option(help="Serve this environment. `memgym list` shows the choices.")
+    ] = "dr",
     seat: shared.Seat = "both",
     scorer: shared.Scorer = None,
     weight: shared.Weight = Setup.weight,
@@ -25,11 +27,22 @@ def serve(
     abstain: shared.Abstain = Setup.abstain,
     budget: common.Budget = None,
     settings: common.Settings = None,
-    sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
-    host: Annotated[str, typer.Option(help="Any other needs MEMGYM_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    sessions: Annotated[
+        int, typer.Option(min=1, help="Allow at most this many episodes at the same time.")
+    ] = 64,
+    host: Annotated[
+        str,
+        typer.Option(
+            help="Listen on this address. Unless it is a loopback address, you must set a secret "
+            "in the variable MEMGYM_TOKEN."
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, help="Listen on this port. Give 0 to use any free port."),
+    ] = 8000,
 ) -> None:
-    """Offer a track to OpenEnv's clients."""
+    """Serve an environment to OpenEnv clients, such as a trainer."""
     from memgym_envs.training.adapters import openenv_server
 
     token = os.environ.get(openenv_server.TOKEN_VARIABLE, "").strip()

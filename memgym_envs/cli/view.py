@@ -27,13 +27,27 @@ def name_report(run: Path) -> None:
 
 
 def view(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or recordings or logs.")],
-    out: Annotated[Path | None, typer.Option(help="Default: RUN/report.html.")] = None,
-    tasks: Annotated[int, typer.Option(min=0, help="The most to show of each environment.")] = 6,
-    task: Annotated[str | None, typer.Option(help="Show this task's episodes.")] = None,
-    show: Annotated[bool, typer.Option("--open/--no-open", help="In your browser.")] = True,
+    run: Annotated[
+        Path, typer.Argument(help="Show this run's folder, or these recordings or agent logs.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write the report to this file. For a folder, the default is report.html inside "
+            "it."
+        ),
+    ] = None,
+    tasks: Annotated[
+        int, typer.Option(min=0, help="Show at most this many tasks of each environment.")
+    ] = 6,
+    task: Annotated[
+        str | None, typer.Option(help="Show only the episodes of the task with this id.")
+    ] = None,
+    show: Annotated[
+        bool, typer.Option("--open/--no-open", help="Open the report in your browser.")
+    ] = True,
 ) -> None:
-    """Write one HTML file that shows a run and what its episodes forgot, and open it."""
+    """Show a run, and what its agents forgot, as one HTML file."""
     file = _written(run, out, tasks=tasks, task=task)
     common.console.print(f"Wrote {file}", soft_wrap=True)
     # Without a display, Python would start a text browser, which cannot show it.

@@ -4,6 +4,20 @@ from typing import Annotated
 
 import typer
 
-Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
-Weights = Annotated[str | None, typer.Option(help="nf4, bf16 or fp32. Default: as trained.")]
-SCORER = "memrm, lite, auto, a folder that train wrote, a Hub id or a server's URL."
+Device = Annotated[
+    str,
+    typer.Option(
+        help="Run the model on this device, such as cpu or cuda. auto uses a GPU if there is one."
+    ),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        help="Load the scorer's weights as nf4, bf16 or fp32. The default is the type that it was "
+        "trained with."
+    ),
+]
+SCORER = (
+    "Use this scorer: memrm, lite, a folder from `memgym rm train`, a Hugging Face id or "
+    "a server's URL. auto means memrm if the rm extra is installed, and otherwise lite."
+)

@@ -51,22 +51,40 @@ def _print_section(title: str, slices: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def evaluate(
-    rows: Annotated[list[Path], typer.Argument(help="Our rows, or the paper's.")],
+    rows: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Test on these labelled rows, from `memgym rm label` or from the MemGym paper."
+        ),
+    ],
     scorer: Annotated[
-        str | None, typer.Option(help=f"{SCORER} Default: auto, or the paper's for its rows.")
+        str | None,
+        typer.Option(
+            help=f"{SCORER} The default is auto, or the paper's model for the paper's rows."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, common.out_option("For the report and the plots.", "runs/rm-eval")
+        Path | None,
+        common.out_option("Write the report and the plots to this folder.", "runs/rm-eval"),
     ] = None,
     split: Annotated[
-        str, typer.Option(help="Of our rows: test, calibration, train or all.")
+        str,
+        typer.Option(
+            help="Use this split of the rows: test, calibration, train or all. It does not apply "
+            "to the paper's rows."
+        ),
     ] = "test",
-    limit: Annotated[int | None, typer.Option(min=1, help="Score a sample of this size.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Score only a sample of this many rows.")
+    ] = None,
     device: Device = "auto",
     weights: Weights = None,
     restart: common.Restart = False,
 ) -> None:
-    """Measure a scorer beside the baselines. Run it again to resume."""
+    """Test a scorer on labelled rows, beside simple baselines.
+
+    Run the same command again to resume an interrupted run.
+    """
     require("matplotlib", "rm")
     if (split := split.lower()) not in (*SPLITS, "all"):
         raise ValueError(f"--split is one of {', '.join(SPLITS)} or all, not {split!r}.")

@@ -33,13 +33,25 @@ from memgym_envs.utils.outputs import DefaultPath, claim
 ROWS = 20_000
 MODEL_TRIALS = 5
 Logs = Annotated[
-    list[Path] | None, typer.Option(help="Agent logs or recordings: a file or a folder.")
+    list[Path] | None,
+    typer.Option(
+        help="Make labelled rows from the agent logs or recordings in this file or folder. You "
+        "can repeat this option."
+    ),
 ]
 Corpus = Annotated[
     Path | None,
-    typer.Option(help="The folder of public data. Adds its drops, and the summaries that ship."),
+    typer.Option(
+        help="Add rows made from the public data in this folder, and from MemGym's own summaries "
+        "of it. The manual's page Training MEMRM lists the files."
+    ),
 ]
-Drops = Annotated[int, typer.Option(min=1, help="Labelled drops for each episode of --logs.")]
+Drops = Annotated[
+    int,
+    typer.Option(
+        min=1, help="Remove and label this many random runs of turns in each episode of --logs."
+    ),
+]
 
 
 def _installed(recipes: Sequence[LabellingRecipe]) -> list[LabellingRecipe]:
@@ -87,20 +99,48 @@ def _warn_of_empty(recipes: Sequence[LabellingRecipe], played: dict[int, list[Ro
 
 def label(
     out: Annotated[
-        Path | None, common.out_option("The folder for rows.jsonl.", "runs/rows")
+        Path | None, common.out_option("Write rows.jsonl to this folder.", "runs/rows")
     ] = None,
-    rows: Annotated[int, typer.Option(min=0, help="At least this many from the tracks.")] = ROWS,
-    env: Annotated[str, typer.Option(help="Environments, by commas. Default: all.")] = "",
-    kind: Annotated[str, typer.Option(help=f"Of {', '.join(KINDS)}, by commas.")] = "",
-    strategy: Annotated[str, typer.Option(help="What the episodes are played under.")] = "",
+    rows: Annotated[
+        int, typer.Option(min=0, help="Make at least this many rows by playing the environments.")
+    ] = ROWS,
+    env: Annotated[
+        str,
+        typer.Option(
+            help="Play these environments, separated by commas. The default is every installed "
+            "one that is set up for labelling."
+        ),
+    ] = "",
+    kind: Annotated[
+        str,
+        typer.Option(
+            help="Make only these kinds of label, separated by commas. The kinds are "
+            f"{', '.join(KINDS)}."
+        ),
+    ] = "",
+    strategy: Annotated[
+        str,
+        typer.Option(
+            help="Play the episodes with these memory strategies, separated by commas. The "
+            "default is a built-in mix."
+        ),
+    ] = "",
     logs: Logs = None,
     drops: Drops = 40,
     corpus: Corpus = None,
     test_tasks: Annotated[
-        str | None, typer.Option(help="A regular expression: the tasks of --logs to test on.")
+        str | None,
+        typer.Option(
+            help="Put the tasks of --logs that match this regular expression in the test split."
+        ),
     ] = None,
     trials: Annotated[
-        int | None, typer.Option(min=1, help="Runs of each branch: 1, or 5 for a sampled model.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Play on this many times with and without each compression. The default is 1, or "
+            "5 with a --model whose temperature is not 0.",
+        ),
     ] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
@@ -118,7 +158,12 @@ def label(
     ray: common.Ray = None,
     restart: common.Restart = False,
 ) -> None:
-    """Label compressions by forking episodes. Run it again to resume."""
+    """Make labelled training data for MEMRM.
+
+    Each row is one compression of a context, labelled safe or harmful, for example by playing on
+    with and without it. A scripted agent plays unless you name a --model. Run the same command
+    again to resume an interrupted run.
+    """
     envs = [common.find_env(name) for name in split_names(env, ",")]
     kinds = split_names(kind.lower(), ",")
     changes: dict[str, Any] = {"options": common.env_options(settings, budget=budget)}

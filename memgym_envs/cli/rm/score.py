@@ -45,13 +45,25 @@ def _composed(messages: list[Message]) -> list[Message]:
 
 
 def score(
-    before: Annotated[Path, typer.Argument(help="Chat messages as JSON, or else plain text.")],
-    after: Annotated[Path, typer.Argument(help="What is left of it, with any summary.")],
+    before: Annotated[
+        Path,
+        typer.Argument(
+            help="Read the original context from this file, as JSON chat messages or plain text."
+        ),
+    ],
+    after: Annotated[
+        Path,
+        typer.Argument(help="Read the shortened context, including any summary, from this file."),
+    ],
     scorer: Annotated[str, typer.Option(help=SCORER)] = "auto",
     device: Device = "auto",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Score one compression, and list what it lost and what it distorted."""
+    """Score one shortened context against its original.
+
+    This prints P(SAFE), the estimated chance that nothing needed was harmed, and lists what was
+    lost or distorted.
+    """
     pair = _composed(_messages(before)), _composed(_messages(after))
     if not any(map(text_of, pair[0])):
         raise FormatError(

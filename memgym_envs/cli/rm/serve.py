@@ -16,13 +16,23 @@ from memgym_envs.utils.server_auth import check_address
 def serve(
     scorer: Annotated[str, typer.Argument(help=SCORER)] = "auto",
     host: Annotated[
-        str, typer.Option(help=f"Beyond loopback, set {TOKEN_VARIABLE}.")
+        str,
+        typer.Option(
+            help="Listen on this address. Unless it is a loopback address, you must set a secret "
+            f"in the variable {TOKEN_VARIABLE}."
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8341,
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, help="Listen on this port. Give 0 to use any free port."),
+    ] = 8341,
     device: Device = "auto",
     weights: Weights = None,
 ) -> None:
-    """Let many workers share one scorer: each calls rm.load(URL)."""
+    """Serve one scorer over HTTP, for many workers to share.
+
+    Each worker connects with rm.load(URL).
+    """
     check_address(host, token := os.environ.get(TOKEN_VARIABLE, "").strip(), TOKEN_VARIABLE)
     judge = rm.load(scorer, device, weights)
     with ScorerServer(judge, host, port, token) as server:

@@ -27,34 +27,77 @@ _DEFAULTS = LoraSettings()
 
 
 def _setting(name: str, text: str) -> Any:
-    return typer.Option(help=f"{text} Default: {getattr(_DEFAULTS, name)}.")
+    return typer.Option(
+        help=f"{text} For a causal model, the default is {getattr(_DEFAULTS, name)}."
+    )
 
 
 def train(
-    rows: Annotated[list[Path] | None, typer.Argument(help="What memgym rm label wrote.")] = None,
-    label: Annotated[bool, typer.Option(help="Label the tracks first, in OUT/rows.")] = False,
+    rows: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Train on these rows, which `memgym rm label` wrote."),
+    ] = None,
+    label: Annotated[
+        bool,
+        typer.Option(
+            help="First make labelled rows from the environments, and save them in the folder "
+            "rows inside --out."
+        ),
+    ] = False,
     base: Annotated[
         str | None,
-        _setting("base", "A causal language model, memrm, or lite for --logs alone."),
+        _setting(
+            "base",
+            "Train this kind of scorer: memrm, lite (the default if you give only --logs), "
+            "or a causal language model named by its Hugging Face id or folder.",
+        ),
     ] = None,
     encoder: Annotated[
-        str | None, typer.Option(help=f"With --base memrm, in place of {EncoderSettings().base}.")
+        str | None,
+        typer.Option(
+            help="With --base memrm, start from this entailment model. The default is "
+            f"{EncoderSettings().base}."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, common.out_option("The scorer's folder.", "runs/memrm or runs/lite")
+        Path | None,
+        common.out_option("Write the trained scorer to this folder.", "runs/memrm or runs/lite"),
     ] = None,
-    hold_out_track: Annotated[list[str] | None, typer.Option(help="Left out. Repeatable.")] = None,
+    hold_out_track: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Leave this environment's rows out of training, so that you can test on them. "
+            "You can repeat this option."
+        ),
+    ] = None,
     hold_out_strategy: Annotated[
-        list[str] | None, typer.Option(help="A strategy or a perturbation, likewise.")
+        list[str] | None,
+        typer.Option(
+            help="Leave the rows of this strategy or perturbation out of training. You can repeat "
+            "this option."
+        ),
     ] = None,
-    weights: Annotated[str | None, _setting("weights", "Of the base: nf4, bf16 or fp32.")] = None,
-    max_tokens: Annotated[int | None, _setting("max_tokens", "Of a prompt.")] = None,
-    steps: Annotated[int | None, _setting("steps", "Of the optimiser.")] = None,
-    minutes: Annotated[float | None, _setting("minutes", "Ends the schedule sooner.")] = None,
-    batch: Annotated[int | None, _setting("batch", "Rows in a step.")] = None,
-    learning_rate: Annotated[float | None, _setting("learning_rate", "At its peak.")] = None,
-    rank: Annotated[int | None, _setting("rank", "Of LoRA.")] = None,
-    calibration_rows: Annotated[int | None, _setting("calibration_rows", "At most.")] = None,
+    weights: Annotated[
+        str | None, _setting("weights", "Load the base model's weights as nf4, bf16 or fp32.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, _setting("max_tokens", "Limit each input to this many tokens.")
+    ] = None,
+    steps: Annotated[int | None, _setting("steps", "Train for this many optimiser steps.")] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(help="End training after this many minutes, even if steps remain."),
+    ] = None,
+    batch: Annotated[
+        int | None, _setting("batch", "Use this many examples in each optimiser step.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, _setting("learning_rate", "Use this peak learning rate.")
+    ] = None,
+    rank: Annotated[int | None, _setting("rank", "Train a LoRA adapter of this rank.")] = None,
+    calibration_rows: Annotated[
+        int | None, _setting("calibration_rows", "Calibrate the scores on at most this many rows.")
+    ] = None,
     device: Device = "auto",
     logs: rm_label.Logs = None,
     drops: rm_label.Drops = 40,
@@ -63,7 +106,11 @@ def train(
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Train a scorer on ROWS, on --logs, or with --label from nothing. Run it again to resume."""
+    """Train your own MEMRM scorer.
+
+    Give it labelled rows, or have it make them with --label, --logs or --corpus. Run the same
+    command again to resume an interrupted run, except with --base lite.
+    """
     if not (rows or label or logs or corpus):
         raise ValueError("Name what to train on: ROWS, --logs, --corpus or --label.")
     base = base or (_DEFAULTS.base if rows or label or corpus else "lite")

@@ -13,34 +13,98 @@ from memgym_envs.utils.outputs import DefaultPath
 def make(
     out: Annotated[
         Path | None,
-        common.out_option("JSON Lines, or one list if it ends in .json.", "amemgym-tasks.jsonl"),
+        common.out_option(
+            "Write the users to this file, as JSON Lines, or as one list if its name ends in "
+            ".json.",
+            "amemgym-tasks.jsonl",
+        ),
     ] = None,
-    count: Annotated[int, typer.Option(min=1, max=1000, help="How many users.")] = 20,
-    split: Annotated[str, typer.Option(help="train or test.")] = "train",
-    seed: Annotated[int, typer.Option(min=0, help="The number of the first user.")] = 0,
+    count: Annotated[
+        int, typer.Option(min=1, max=1000, help="Generate this many users. Each user is one task.")
+    ] = 20,
+    split: Annotated[
+        str, typer.Option(help="Generate users for this split: train or test.")
+    ] = "train",
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, help="Number the users from this number. Different numbers give different users."
+        ),
+    ] = 0,
     difficulty: Annotated[
-        str | None, typer.Option(help="starter, paper or standard (standard; paper with --model).")
+        str | None,
+        typer.Option(
+            help="Take the defaults of the options below from this preset: starter, paper or "
+            "standard. The default is standard, or paper with --model."
+        ),
     ] = None,
-    periods: Annotated[int | None, typer.Option(help="After the first one.")] = None,
-    questions: Annotated[int | None, typer.Option(help="Asked after each period.")] = None,
-    choices: Annotated[int | None, typer.Option(help="The fewest options of a question.")] = None,
-    states: Annotated[int | None, typer.Option(help="Variables in a question.")] = None,
-    changes: Annotated[int | None, typer.Option(help="In a period, give or take one.")] = None,
-    implied: Annotated[float | None, typer.Option(help="The share not said outright.")] = None,
-    friends: Annotated[int | None, typer.Option(help="In the user's group chat.")] = None,
+    periods: Annotated[
+        int | None, typer.Option(help="Follow each user for this many periods after the first one.")
+    ] = None,
+    questions: Annotated[
+        int | None, typer.Option(help="Ask this many questions after each period.")
+    ] = None,
+    choices: Annotated[
+        int | None, typer.Option(help="Give each question at least this many options.")
+    ] = None,
+    states: Annotated[
+        int | None,
+        typer.Option(
+            help="Make each question depend on this many variables of a person's life, such as "
+            "their diet."
+        ),
+    ] = None,
+    changes: Annotated[
+        int | None, typer.Option(help="Change about this many variables in each period.")
+    ] = None,
+    implied: Annotated[
+        float | None,
+        typer.Option(
+            help="Only hint at this share of the values, from 0 to 1. This cannot be used with "
+            "--model."
+        ),
+    ] = None,
+    friends: Annotated[
+        int | None,
+        typer.Option(
+            help="Put this many friends in the user's group chat. With 0, users talk about their "
+            "own lives."
+        ),
+    ] = None,
     restart: common.Restart = False,
     model: model_flags.Model = None,
-    personas: Annotated[Path | None, typer.Option(help="For --model: a file of people.")] = None,
-    rewrites: Annotated[int, typer.Option(min=0, help="For --model: of each failed part.")] = 20,
+    personas: Annotated[
+        Path | None,
+        typer.Option(
+            help="Have --model base the users on the people in this file, each of whom is a JSON "
+            "object."
+        ),
+    ] = None,
+    rewrites: Annotated[
+        int,
+        typer.Option(
+            min=0, help="Let --model rewrite a part that fails its checks up to this many times."
+        ),
+    ] = 20,
     base_url: model_flags.BaseUrl = None,
     temperature: model_flags.Temperature = None,
     max_tokens: model_flags.MaxTokens = 4096,
     reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
     field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
-    cache: Annotated[Path | None, typer.Option(help="For the model's replies (OUT.cache).")] = None,
+    cache: Annotated[
+        Path | None,
+        typer.Option(
+            help="Cache the model's replies in this folder. The default is --out with its suffix "
+            "changed to .cache."
+        ),
+    ] = None,
 ) -> None:
-    """Write users, from the seeded generator or by a model with checks. A killed run resumes."""
+    """Generate simulated users as tasks for AMemGym.
+
+    A program writes the users, unless you name a --model to write them. Run the same command again
+    to resume an interrupted run.
+    """
     from memgym_envs.tracks.amemgym.dataset import Authoring, make_users, read_personas
     from memgym_envs.tracks.amemgym.generate import choose_shape
     from memgym_envs.tracks.task_files import report_path

@@ -13,19 +13,29 @@ from memgym_envs.utils.outputs import DefaultPath
 
 def check(
     tasks: Annotated[
-        str | None, typer.Argument(help="A task file or a dataset. Default: the built-in tasks.")
+        str | None,
+        typer.Argument(help="Check this task file or dataset. The default is the built-in tasks."),
     ] = None,
-    env: Annotated[str, typer.Option(help="The track.")] = DEFAULT_ENV,
-    task: Annotated[list[str] | None, typer.Option(help="Only this id. Repeatable.")] = None,
-    split: Annotated[str, typer.Option(help="Only this split.")] = "all",
+    env: Annotated[str, typer.Option(help="Check the tasks in this environment.")] = DEFAULT_ENV,
+    task: Annotated[
+        list[str] | None,
+        typer.Option(help="Check only the task with this id. You can repeat this option."),
+    ] = None,
+    split: Annotated[
+        str, typer.Option(help="Check the tasks of this split: train, test or all.")
+    ] = "all",
     out: Annotated[
-        Path | None, common.out_option("The folder for check.json.", "runs/check")
+        Path | None, common.out_option("Write check.json to this folder.", "runs/check")
     ] = None,
     settings: common.Settings = None,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Confirm that each task's own fix passes and that no fix fails. A killed run resumes."""
+    """Check that tasks are graded correctly.
+
+    Each task must pass with its reference fix, and fail without a fix. Run the same command again
+    to resume an interrupted run.
+    """
     place = out or DefaultPath("runs/check")
     with common.progress_bar() as update:
         results = check_tasks(

@@ -14,25 +14,54 @@ from memgym_envs.utils.outputs import DefaultPath
 def make(
     repo: Annotated[
         list[str],
-        typer.Option(help="A folder with pytest tests, or an installed distribution. Repeatable."),
+        typer.Option(
+            help="Make tasks from this folder with pytest tests, or from the installed package of "
+            "this name. You can repeat this option."
+        ),
     ],
-    out: Annotated[Path | None, common.out_option("The task file.", "swe-tasks.jsonl")] = None,
+    out: Annotated[
+        Path | None, common.out_option("Write the tasks to this file.", "swe-tasks.jsonl")
+    ] = None,
     count: Annotated[
-        list[int] | None, typer.Option(min=1, help="At most this many (20). Once, or once a repo.")
+        list[int] | None,
+        typer.Option(
+            min=1,
+            help="Make at most this many tasks from each repository (20 by default). Give it "
+            "once, or once for each --repo.",
+        ),
     ] = None,
     from_history: Annotated[
-        bool, typer.Option("--from-history", help="Use a git repository's real fix commits.")
+        bool,
+        typer.Option(
+            "--from-history",
+            help="Make the tasks from real bug fixes in the repository's git history.",
+        ),
     ] = False,
     commits: Annotated[
-        int | None, typer.Option(min=1, help="With --from-history: how many to look at (500).")
+        int | None,
+        typer.Option(
+            min=1, help="With --from-history, look at this many commits (500 by default)."
+        ),
     ] = None,
-    seconds: Annotated[float, typer.Option(min=1, help="The limit for one test file.")] = 30,
-    sandbox: Annotated[str, typer.Option(help="As the argument of SWE-v0.")] = "auto",
+    seconds: Annotated[
+        float, typer.Option(min=1, help="Allow each test file this many seconds to run.")
+    ] = 30,
+    sandbox: Annotated[
+        str,
+        typer.Option(
+            help="Run the tests with this sandbox backend. auto uses the first one that works, "
+            "and `memgym doctor` lists them."
+        ),
+    ] = "auto",
     seed: common.Seed = 0,
     workers: common.Workers = common.DEFAULT_WORKERS,
     restart: common.Restart = False,
 ) -> None:
-    """Make tasks of bugs injected into a repository, or of its real fixes. A killed run resumes."""
+    """Generate SWE tasks from a Python repository.
+
+    Bugs are injected into the code, unless you give --from-history. Run the same command again to
+    resume an interrupted run.
+    """
     from memgym_envs.tracks.swe.generate import make_tasks
     from memgym_envs.tracks.swe.history import DEFAULT_COMMITS, make_history_tasks
 

@@ -15,39 +15,112 @@ from memgym_envs.utils.outputs import DefaultPath
 
 def make(
     context: typer.Context,
-    out: Annotated[Path | None, common.out_option("The task file.", "TRACK-tasks.jsonl")] = None,
-    count: Annotated[int, typer.Option(min=1, help="How many tasks.")] = 20,
-    split: Annotated[str, typer.Option(help="train or test.")] = "train",
-    seed: Annotated[int, typer.Option(min=0, help="The number of the first task.")] = 0,
+    out: Annotated[
+        Path | None, common.out_option("Write the tasks to this file.", "TRACK-tasks.jsonl")
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, help="Generate this many tasks.")] = 20,
+    split: Annotated[
+        str, typer.Option(help="Generate tasks for this split: train or test.")
+    ] = "train",
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, help="Number the tasks from this number. Different numbers give different tasks."
+        ),
+    ] = 0,
     difficulty: Annotated[
-        str, typer.Option(help="The preset: starter, easy, medium, standard or hard.")
+        str,
+        typer.Option(
+            help="Take the defaults of the options below from this preset: starter, easy, medium, "
+            "standard or hard."
+        ),
     ] = "standard",
-    length: Annotated[str | None, typer.Option(help="Tokens, such as 10K or 1M.")] = None,
-    hops: Annotated[int | None, typer.Option(help="Facts for each question, 1 to 8.")] = None,
-    chains: Annotated[int | None, typer.Option(help="The most chains in a question.")] = None,
-    distractors: Annotated[float | None, typer.Option(help="The rate of near misses.")] = None,
-    corrections: Annotated[float | None, typer.Option(help="The rate of corrections.")] = None,
-    span: Annotated[int | None, typer.Option(help="One fact is held this many steps.")] = None,
-    max_span: Annotated[int | None, typer.Option(help="No fact is held longer.")] = None,
-    questions: Annotated[int | None, typer.Option(help="How many a task asks.")] = None,
+    length: Annotated[
+        str | None,
+        typer.Option(help="Make each task about this many tokens long, such as 10K or 1M."),
+    ] = None,
+    hops: Annotated[
+        int | None, typer.Option(help="Make a question need this many linked facts, from 1 to 8.")
+    ] = None,
+    chains: Annotated[
+        int | None,
+        typer.Option(help="Divide a question's facts among at most this many chains, from 1 to 4."),
+    ] = None,
+    distractors: Annotated[
+        float | None,
+        typer.Option(
+            help="Add misleading claims at this rate, from 0 to 0.9. At 0.5, each fact gets about "
+            "one denied claim or claim about a similar name."
+        ),
+    ] = None,
+    corrections: Annotated[
+        float | None,
+        typer.Option(
+            help="Make each fact replace an older claim with this probability, from 0 to 1."
+        ),
+    ] = None,
+    span: Annotated[
+        int | None,
+        typer.Option(
+            help="Show one fact of each question at least this many steps before it is needed."
+        ),
+    ] = None,
+    max_span: Annotated[
+        int | None,
+        typer.Option(
+            help="Show no fact more than this many steps before it is needed. By default there is "
+            "no limit."
+        ),
+    ] = None,
+    questions: Annotated[
+        int | None, typer.Option(help="Ask this many questions in each task, from 1 to 16.")
+    ] = None,
     candidates: Annotated[
-        int | None, typer.Option(help="The most chains that announced questions may be on.")
+        int | None,
+        typer.Option(
+            help="Announce the forms of the questions, and include up to this many chains of "
+            "facts that they could ask about."
+        ),
     ] = None,
-    plain: Annotated[bool | None, typer.Option(help="Short pages in plain words.")] = None,
+    plain: Annotated[
+        bool | None, typer.Option(help="Write short pages in plain words, for a small model.")
+    ] = None,
     repo: Annotated[
-        list[str] | None, typer.Option(help="For codeqa: a folder or a distribution. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            help="For codeqa, take the code from this folder or installed package. You can repeat "
+            "this option."
+        ),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Runs the paper's checks too.")] = None,
-    judge: Annotated[str | None, typer.Option(help="Judges the answers of --model.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="Have this language model try each task, and reject those that it solves without "
+            "memory or cannot solve from the facts."
+        ),
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(help="Have this language model judge the answers of --model.")
+    ] = None,
     keep_easy: Annotated[
-        bool, typer.Option(help="Keep tasks that --model solves with every page in sight.")
+        bool,
+        typer.Option(
+            help="Keep the tasks that --model solves when it sees every page at once. By default "
+            "they are rejected."
+        ),
     ] = False,
-    paraphrase: Annotated[str | None, typer.Option(help="A model to reword the prose.")] = None,
+    paraphrase: Annotated[
+        str | None, typer.Option(help="Have this language model reword the text of the tasks.")
+    ] = None,
     reasoning_tokens: model_flags.ReasoningTokens = model_flags.REASONING_TOKENS,
     field: model_flags.Fields = None,
     restart: common.Restart = False,
 ) -> None:
-    """Write verified tasks, and a report of those rejected. A killed run resumes."""
+    """Generate question-answering tasks for DR or CodeQA.
+
+    Every task is checked, and a report says why any were rejected. Run the same command again to
+    resume an interrupted run.
+    """
     from memgym_envs.tracks.synthetic.dataset import Models, make_tasks
 
     env_id = common.find_env(str(context.info_name))

@@ -14,18 +14,36 @@ from memgym_envs.utils.outputs import DefaultPath, claim
 
 
 def export(
-    recordings: Annotated[list[Path], typer.Argument(help="Trajectories: files or folders.")],
-    out: Annotated[Path | None, common.out_option("A JSON Lines file.", "runs/sft.jsonl")] = None,
-    min_reward: Annotated[float | None, typer.Option(help="Of the task, without shaping.")] = None,
+    recordings: Annotated[
+        list[Path], typer.Argument(help="Read recorded episodes from these files or folders.")
+    ],
+    out: Annotated[
+        Path | None,
+        common.out_option("Write the examples to this JSON Lines file.", "runs/sft.jsonl"),
+    ] = None,
+    min_reward: Annotated[
+        float | None,
+        typer.Option(
+            help="Keep only episodes with at least this task reward. Shaping does not count."
+        ),
+    ] = None,
     merge: Annotated[
-        bool, typer.Option(help="One example for each stretch with no rewrite.")
+        bool,
+        typer.Option(
+            help="Join consecutive actions into one example for as long as the prompt only grows "
+            "at its end."
+        ),
     ] = False,
     seat: Annotated[
-        str, typer.Option(help="both, or memory for what bench --seat memory recorded.")
+        str,
+        typer.Option(
+            help="Give both to export all actions, or memory to export only the memory turns that "
+            "`memgym bench --seat memory` recorded."
+        ),
     ] = "both",
     restart: common.Restart = False,
 ) -> None:
-    """Turn recorded episodes into examples for supervised training."""
+    """Turn recorded episodes into supervised training examples."""
     files = [file for path in recordings for file in recordings_in(path)]
     chosen = {
         "recordings": [each.resolve() for each in recordings],

@@ -68,7 +68,8 @@ def _options_by_track(names: list[str], options: dict[str, Any]) -> list[dict[st
 
 def grpo(
     env: Annotated[
-        str, typer.Option(help="The track, or several with weights, as in dr=3,codeqa=1.")
+        str,
+        typer.Option(help="Train on this environment, or on a weighted mix such as dr=3,codeqa=1."),
     ] = "dr",
     preset: Preset = "1.7b",
     model: Model = None,
@@ -76,14 +77,23 @@ def grpo(
     changes: Changes = None,
     seat: Seat = "both",
     one_decision: Annotated[
-        bool, typer.Option(help="Start each group from one snapshot, and decide once.")
+        bool,
+        typer.Option(
+            help="Start all episodes of a group from the same saved step, and let the model make "
+            "one memory decision in each. This needs --seat memory."
+        ),
     ] = False,
     curriculum: Annotated[
-        bool, typer.Option(help="Start at the easiest difficulty, and rise with success.")
+        bool,
+        typer.Option(help="Start at the easiest difficulty, and move up as the model succeeds."),
     ] = False,
     scorer: Scorer = None,
     segment_shaping: Annotated[
-        bool, typer.Option(help="Add the shaping that a segment earned to its advantage.")
+        bool,
+        typer.Option(
+            help="Add shaping to the advantage of the part of the episode that earned it, so that "
+            "a good note is reinforced even in a failed episode."
+        ),
     ] = False,
     weight: Weight = Setup.weight,
     cap: Cap = Setup.cap,
@@ -97,10 +107,16 @@ def grpo(
     eval_every: EvalEvery = None,
     ray: common.Ray = None,
     device: Device = "auto",
-    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/grpo")] = None,
+    out: Annotated[
+        Path | None, common.out_option("Write the run to this folder.", "runs/grpo")
+    ] = None,
     restart: common.Restart = False,
 ) -> None:
-    """Train on any track with TRL's GRPOTrainer and LoRA."""
+    """Train a model by reinforcement learning, with GRPO.
+
+    This uses TRL's GRPOTrainer and, by default, a LoRA adapter. Run the same command again to
+    resume an interrupted run.
+    """
     if assists(device):
         return
     flags = {"model": model, "steps": steps, "report_to": report_to, "eval_every": eval_every}

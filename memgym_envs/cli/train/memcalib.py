@@ -27,8 +27,20 @@ from memgym_envs.utils.outputs import DefaultPath
 
 
 def memcalib(
-    method: Annotated[str, typer.Option(help="memcalib, gdpo or grpo.")] = "memcalib",
-    eta: Annotated[float, typer.Option(help="How much of an advantage is moved, 0 to 1.")] = ETA,
+    method: Annotated[
+        str,
+        typer.Option(
+            help="Train with this method: memcalib gives each token its own advantage, and gdpo "
+            "and grpo give one to each answer."
+        ),
+    ] = "memcalib",
+    eta: Annotated[
+        float,
+        typer.Option(
+            help="With --method memcalib, move this share of each advantage, from 0 to 1, towards "
+            "the tokens that the memories influenced."
+        ),
+    ] = ETA,
     preset: Preset = "1.7b",
     model: Model = None,
     steps: Steps = None,
@@ -37,10 +49,12 @@ def memcalib(
     report_to: ReportTo = None,
     eval_every: EvalEvery = None,
     device: Device = "auto",
-    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/memcalib")] = None,
+    out: Annotated[
+        Path | None, common.out_option("Write the run to this folder.", "runs/memcalib")
+    ] = None,
     restart: common.Restart = False,
 ) -> None:
-    """Train on MemCalib with an advantage for each token, or with GDPO or GRPO."""
+    """Train a model on MemCalib to use only relevant memories."""
     if assists(device):
         return
     flags = {"model": model, "steps": steps, "report_to": report_to, "eval_every": eval_every}

@@ -17,24 +17,46 @@ _DEFAULT = TrainingSettings.model_validate({})
 
 
 def sft(
-    files: Annotated[list[Path], typer.Argument(help="What memgym train export wrote.")],
-    model: Annotated[str, typer.Option(help="A Hub id or a folder.")] = _DEFAULT.model,
+    files: Annotated[
+        list[Path], typer.Argument(help="Train on these files, which `memgym train export` wrote.")
+    ],
+    model: Annotated[
+        str, typer.Option(help="Train this model, given as a Hugging Face id or a folder.")
+    ] = _DEFAULT.model,
     examples: Annotated[
-        int | None, typer.Option(min=1, help="Draw at most this many replies. Default: all.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Train on a random sample of at most this many replies. The default is all of "
+            "them.",
+        ),
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the examples.")] = 1,
-    batch: Annotated[int, typer.Option(min=1, help="Examples in a step.")] = 8,
-    learning_rate: Annotated[float, typer.Option(min=0, max=1, help="At its peak.")] = 2e-4,
-    rank: Annotated[int, typer.Option(min=1, help="Of LoRA.")] = _DEFAULT.rank,
+    epochs: Annotated[
+        int, typer.Option(min=1, help="Go through the examples this many times.")
+    ] = 1,
+    batch: Annotated[
+        int, typer.Option(min=1, help="Use this many examples in each optimiser step.")
+    ] = 8,
+    learning_rate: Annotated[
+        float, typer.Option(min=0, max=1, help="Use this peak learning rate.")
+    ] = 2e-4,
+    rank: Annotated[
+        int, typer.Option(min=1, help="Train a LoRA adapter of this rank.")
+    ] = _DEFAULT.rank,
     weights: Annotated[
-        str, typer.Option(help="In training: nf4, bf16 or fp32.")
+        str, typer.Option(help="Load the model's weights as nf4, bf16 or fp32 for training.")
     ] = _DEFAULT.weights,
     seed: common.Seed = 0,
     device: Device = "auto",
-    out: Annotated[Path | None, common.out_option("The model's folder.", "runs/sft")] = None,
+    out: Annotated[
+        Path | None, common.out_option("Write the trained model to this folder.", "runs/sft")
+    ] = None,
     restart: common.Restart = False,
 ) -> None:
-    """Train a model on exported replies, as a start for train grpo."""
+    """Fine-tune a model on examples from `memgym train export`.
+
+    The result is a starting point for `memgym train grpo`.
+    """
     found = [example for file in files for example in read_examples(file)]
     if examples and examples < len(found):
         found = random.Random(seed).sample(found, examples)

@@ -18,36 +18,104 @@ from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.validation import complaint
 
-Preset = Annotated[str, typer.Option(help=f"Settings for a model: {', '.join(PRESETS)}.")]
-Model = Annotated[str | None, typer.Option(help="A Hub id or a folder. Default: the preset's.")]
-Steps = Annotated[int | None, typer.Option(help="Of the optimiser. Default: the preset's.")]
+Preset = Annotated[
+    str,
+    typer.Option(
+        help=f"Use this preset's model and training settings. The presets are {', '.join(PRESETS)}."
+    ),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        help="Train this model, given as a Hugging Face id or a folder. By default, --preset "
+        "chooses it."
+    ),
+]
+Steps = Annotated[
+    int | None,
+    typer.Option(
+        help="Train for this many optimiser steps. By default, --preset chooses the number."
+    ),
+]
 Changes = Annotated[
     list[str] | None,
     typer.Option(
         "--with",
         metavar="NAME=VALUE",
-        help=f"Repeatable: {', '.join(TrainingSettings.model_fields)}.",
+        help="Change one training setting. You can repeat this option. The settings are "
+        f"{', '.join(TrainingSettings.model_fields)}.",
     ),
 ]
-Device = Annotated[str, typer.Option(help="auto takes CUDA where there is one.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        help="Train on this device, such as cpu or cuda. auto uses a GPU if there is one."
+    ),
+]
 ReportTo = Annotated[
-    str | None, typer.Option(help="tensorboard, wandb or other loggers, with commas between.")
+    str | None,
+    typer.Option(
+        help="Send training figures to these loggers, such as tensorboard or wandb, separated by "
+        "commas."
+    ),
 ]
 EvalEvery = Annotated[
-    int | None, typer.Option(help="Score held-out tasks first, last and after this many steps.")
+    int | None,
+    typer.Option(
+        help="Score the model on test tasks before training, after training, and every time this "
+        "many steps have passed."
+    ),
 ]
 Seat = Annotated[
-    str, typer.Option(help="The policy's jobs: both, memory, or the task under this strategy.")
+    str,
+    typer.Option(
+        help="Choose the model's job. With both, it works on the task and manages its memory. "
+        "With memory, a script works on the task. With a strategy's name, that strategy "
+        "manages memory."
+    ),
 ]
-Scorer = Annotated[str | None, typer.Option(help="A MEMRM that shapes the reward, such as auto.")]
-Weight = Annotated[float, typer.Option(min=0, help="The most that shaping pays for one fact.")]
-Cap = Annotated[float, typer.Option(min=0, help="The most by which shaping parts two episodes.")]
-Facts = Annotated[bool, typer.Option(help="Whether shaping may use the track's declared facts.")]
+Scorer = Annotated[
+    str | None,
+    typer.Option(
+        help="Turn on shaping, an extra reward for keeping memory well, with this MEMRM scorer, "
+        "such as auto."
+    ),
+]
+Weight = Annotated[
+    float, typer.Option(min=0, help="Let shaping pay at most this much for keeping one fact.")
+]
+Cap = Annotated[
+    float,
+    typer.Option(
+        min=0,
+        help="Let shaping make at most this much difference between the rewards of two episodes.",
+    ),
+]
+Facts = Annotated[
+    bool,
+    typer.Option(
+        help="Let shaping use the environment's own list of needed facts. With --no-facts, the "
+        "scorer estimates what is needed."
+    ),
+]
 GateFlag = Annotated[
-    float, typer.Option(min=0, max=1, help="Refuse operations below this P(SAFE).")
+    float,
+    typer.Option(
+        min=0,
+        max=1,
+        help="Refuse a memory operation if the scorer puts its chance of being safe below this "
+        "number. With 0, nothing is refused.",
+    ),
 ]
-ScorerDevice = Annotated[str, typer.Option(help="Where the scorer runs.")]
-Abstain = Annotated[bool, typer.Option(help="Ignore scores outside the scorer's selection rule.")]
+ScorerDevice = Annotated[
+    str, typer.Option(help="Run the scorer on this device, such as cpu or cuda.")
+]
+Abstain = Annotated[
+    bool,
+    typer.Option(
+        help="Ignore a score when the scorer is unsure of it or finds the text unfamiliar."
+    ),
+]
 
 
 def choose_settings(

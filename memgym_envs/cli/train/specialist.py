@@ -18,31 +18,45 @@ from memgym_envs.utils.outputs import DefaultPath
 def specialist(
     env: evolve.Env = "crafter",
     base: Annotated[
-        str, typer.Option(help="To train: a Hub id or a folder.")
+        str, typer.Option(help="Train this model, given as a Hugging Face id or a folder.")
     ] = SpecialistSettings.base,
     scaffold: evolve.Scaffold = None,
-    rounds: Annotated[int, typer.Option(help="Recipes to try.")] = SpecialistSettings.rounds,
+    rounds: Annotated[
+        int,
+        typer.Option(
+            help="Try this many training recipes. Each is a choice of examples and training "
+            "settings."
+        ),
+    ] = SpecialistSettings.rounds,
     reviewer: evolve.Reviewer = REVIEWER,
     context: evolve.Context = SpecialistSettings.context,
     traces: Annotated[
-        int, typer.Option(help="The teacher's episodes to learn from.")
+        int, typer.Option(help="Learn from this many episodes played by the teacher.")
     ] = SpecialistSettings.review,
     examples: Annotated[
-        int, typer.Option(min=1, help="The most that a recipe may take.")
+        int, typer.Option(min=1, help="Let a recipe train on at most this many examples.")
     ] = SpecialistSettings.examples,
     selection: evolve.Selection = SpecialistSettings.selection,
     test: evolve.Test = SpecialistSettings.test,
     turns: Annotated[
-        int, typer.Option(min=1, help="Held-out turns, to check operations.")
+        int,
+        typer.Option(
+            min=1,
+            help="In the final test, check on this many unseen turns that the trained model's "
+            "memory operations are valid.",
+        ),
     ] = SpecialistSettings.turns,
     reply_tokens: Annotated[
-        int, typer.Option(min=1, help="The specialist's longest.")
+        int,
+        typer.Option(min=1, help="Limit each of the trained model's replies to this many tokens."),
     ] = SpecialistSettings.reply_tokens,
     weights: Annotated[
-        str, typer.Option(help="In training: nf4, bf16 or fp32.")
+        str, typer.Option(help="Load the model's weights as nf4, bf16 or fp32 for training.")
     ] = SpecialistSettings.weights,
     device: Device = SpecialistSettings.device,
-    out: Annotated[Path | None, common.out_option("The run's folder.", "runs/specialist")] = None,
+    out: Annotated[
+        Path | None, common.out_option("Write the run to this folder.", "runs/specialist")
+    ] = None,
     budget: common.Budget = None,
     settings: common.Settings = None,
     seed: common.Seed = SpecialistSettings.seed,
@@ -56,7 +70,11 @@ def specialist(
     field: model_flags.Fields = None,
     cap: model_flags.Cap = None,
 ) -> None:
-    """Train a small model to keep the memory files, while --model or a program does the task."""
+    """Train a small model to keep another agent's memory files.
+
+    The small model learns from a teacher, which is --model or else the environment's scripted
+    agent. It then keeps the files while the teacher works on the task.
+    """
     subject: dict[str, Any] = {"base": base, "scaffold": scaffold, "examples": examples}
     subject |= {"turns": turns, "reply_tokens": reply_tokens, "weights": weights, "device": device}
     place = out or DefaultPath("runs/specialist")
