@@ -167,6 +167,10 @@ _ORIGINS = {
 }
 
 
+def number_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Notes on whose code ran, who wrote, who embedded, and what went wrong."""
     notes = [note.format_map(row) for key, note in _ORIGINS.items() for row in rows if row.get(key)]
@@ -193,8 +197,8 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 def about_indexes(rows: Sequence[Mapping[str, Any]], place: str = "") -> list[str]:
     return [
         f"The index of {row['strategy']}{place} holds {row['index_tokens']:,.0f} tokens, which is "
-        f"over the memory budget of {row['memory_budget']:,}. A built-in retriever keeps to that "
-        "with limit_index=True."
+        f"over the memory budget of {row['memory_budget']:,}. To hold a built-in retriever to that "
+        "budget, give it limit_index=True."
         for row in rows
         if row.get("memory_budget") is not None
         and (row["index_tokens"] or 0) > row["memory_budget"]

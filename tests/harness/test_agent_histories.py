@@ -424,6 +424,7 @@ def test_a_history_lists_what_was_needed_distorted_and_read_again(tmp_path):
     report = (tmp_path / "out/results.md").read_text()
     for text in ("after step 2", "'58231'", "cat dock.py", "A call used 'LM-70421' at step 4"):
         assert text in report
+    assert "dropped 1 value that it needed later. It acted on 1 distorted" in results["answer"]
 
 
 def test_the_logs_own_context_size_is_the_default_budget(tmp_path):

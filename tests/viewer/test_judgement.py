@@ -7,6 +7,7 @@ import pytest
 from pages import data_of, texts
 
 from memgym_envs import compare, replay
+from memgym_envs.harness.replay.compactions import line_around
 from memgym_envs.viewer.page import write_report
 
 
@@ -87,6 +88,15 @@ def test_a_value_inside_a_longer_one_is_lost_all_the_same(tmp_path, show):
     page = show(write_report(tmp_path / "out"), "e")
     assert "LQ940Q costs <mark>940</mark> dollars" in page.inner_html("#view .gone")
     assert "Needed for: pay 940" in texts(page, ".needs")[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "quoted"),
+    [(9, 9, "a" * 9 + " 940 " + "z" * 9), (200, 200, "…" + "a" * 79 + " 940 " + "z" * 76 + "…")],
+)
+def test_a_quoted_command_shows_where_it_was_cut(before, after, quoted):
+    command = f"first line\n{'a' * before} 940 {'z' * after}\nlast line"
+    assert line_around("940", command, "…") == quoted
 
 
 def test_a_compaction_shows_all_that_its_account_lists(tmp_path):

@@ -16,6 +16,7 @@ from memgym_envs.harness.tables import (
     about_strategies,
     about_usage,
     as_second_runs,
+    number_of,
     table,
     without_own_gain,
 )
@@ -112,7 +113,7 @@ def track_sections(results: Mapping[str, Any], brief: bool) -> list[Section]:
         env, options = rows[0]["env"], {**settings["options"], "budget": rows[0]["budget"]}
         trials = f" x {settings['trials']} trials" if settings["trials"] > 1 else ""
         count = counts[env] if isinstance(counts := settings["episodes"], Mapping) else counts
-        title = f"{env}: reasoner {rows[0]['reasoner']}, {count} episodes{trials} each"
+        title = f"{env}: reasoner {rows[0]['reasoner']}, {number_of(count, 'episode')}{trials} each"
         title += "".join(f", {name}={value}" for name, value in options.items())
         again, in_order = as_second_runs(noise), ranked(rows)
         lines = [*map(without_own_gain, in_order), *again]
@@ -206,7 +207,10 @@ def _notes(rows: Rows, settings: Mapping[str, Any]) -> list[str]:
     compared = compared or [row for row in rows if row["strategy"] == "full"]
     if detectable := [row["detectable_gain"] for row in compared if row["detectable_gain"]]:
         sizes = " to ".join(dict.fromkeys(f"{end(detectable):.2f}" for end in (min, max)))
-        notes.append(f"To be established 4 times in 5, a gain would have to be about {sizes}.")
+        notes.append(
+            f"A run of this size establishes a true gain of about {sizes} four times in five, and "
+            "may well miss a smaller one."
+        )
     elif any(row["gain_ci"] for row in compared):
         fewest = fewest_tasks(1 - compared[0]["gain_level"])
         notes.append(f"It takes at least {fewest} tasks for any gain to be established.")

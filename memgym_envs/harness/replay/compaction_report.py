@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memgym_envs.harness.tables import Lead, Section, table
+from memgym_envs.harness.tables import Lead, Section, number_of, table
 
 _Result = Mapping[str, Any]
 
@@ -33,11 +33,12 @@ def compaction_answer(episodes: Sequence[_Result]) -> list[str]:
     if not costs:
         return []
     misquoted, again, needed, _ = map(sum, zip(*costs, strict=True))
-    return [
-        f"The agent's own compactions: {len(costs):,}. Dropped values that it needed later: "
-        f"{needed:,}. Distorted values that it acted on: {misquoted:,}. Tokens that it read "
-        f"again: {again:,}."
-    ]
+    text = (
+        f"In {number_of(len(costs), 'compaction')} of its own, the agent dropped "
+        f"{number_of(needed, 'value')} that it needed later. It acted on "
+        f"{number_of(misquoted, 'distorted value')}, and read {number_of(again, 'token')} again."
+    )
+    return [text + " A value that it fetched again in time counts as in sight." * bool(needed)]
 
 
 def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:

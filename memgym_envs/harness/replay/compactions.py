@@ -38,11 +38,14 @@ def _lines(text: str) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_LINE]
 
 
-def line_around(value: str, text: str) -> str:
+def line_around(value: str, text: str, mark: str = "") -> str:
+    """The value's line, or a part of a long one. `mark` stands where the line was cut."""
     found = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
     at = found.start() if found else max(text.find(value), 0)
-    start = max(text.rfind("\n", 0, at) + 1, at - _QUOTED // 2)
-    return text[start : start + _QUOTED].partition("\n")[0].strip()
+    line_start = text.rfind("\n", 0, at) + 1
+    start = max(line_start, at - _QUOTED // 2)
+    part = text[start : start + _QUOTED + 1].partition("\n")[0]
+    return mark * (start > line_start) + part[:_QUOTED].strip() + mark * (len(part) > _QUOTED)
 
 
 def _exchanges(step: list[Message]) -> Iterator[tuple[str, Message]]:

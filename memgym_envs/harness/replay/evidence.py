@@ -185,7 +185,7 @@ class EvidenceUse:
             if not max(lost_at, since) < back_at or is_short or use.is_open:
                 return None
         if isinstance(wanted := use.wanted, str):
-            words, purpose = [wanted], line_around(wanted, self._commands(step))
+            words, purpose = [wanted], line_around(wanted, self._commands(step), "…")
         else:
             words, purpose = self._wordings(wanted, stays, use.seen_at), wanted.needed_for
         used_at = step + 1 if step + 1 < len(self._episode.steps) else None

@@ -20,6 +20,7 @@ from memgym_envs.harness.tables import (
     about_strategies,
     about_usage,
     in_points,
+    number_of,
     span,
     table,
     without_own_gain,
@@ -92,9 +93,10 @@ def _tables(source: str, rows: Rows, settings: Mapping[str, Any]) -> list[Sectio
     baseline, in_order = rows[0]["baseline"], ranked(rows, "in_sight")
     lines = [without_own_gain(row, baseline or row["strategy"]) for row in in_order]
     evidence = (
-        f"Episodes: {rows[0]['episodes']:,}. Earlier values or facts that later actions used: "
-        f"{rows[0]['evidence_used']:,}." + f" Gain is in points over {baseline}." * bool(baseline)
+        f"In {number_of(rows[0]['episodes'], 'episode')}, the actions used "
+        f"{number_of(rows[0]['evidence_used'], 'earlier value')}."
     )
+    evidence += f" The gain is in percentage points over {baseline}." * bool(baseline)
     evidence += f" The scorer is {settings['scorer']}."
     notes = [evidence, *about_strategies(rows), *about_indexes(rows)]
     sections = [
