@@ -34,8 +34,9 @@ def undressed(line: str) -> str:
 
 
 def as_record(blocks: Sequence[Block]) -> str:
+    """With numbered steps, a small writer answers with a numbered plan and no summary."""
     return "\n\n".join(
-        f"Step {block.first}. Action:\n{plain(block.action)}\nResult:\n{plain(block.observation)}"
+        f"Action:\n{plain(block.action)}\nResult:\n{plain(block.observation)}"
         if block.kind == "step"
         else f"Summary so far:\n{plain(block.observation)}"
         for block in blocks
