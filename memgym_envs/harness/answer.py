@@ -108,7 +108,7 @@ def _no_help(best: _Row, rivals: Sequence[_Row], full: _Row | None, words: Wordi
     if not full[words.figure]:
         return f"These tasks are too hard for the reasoner, even with nothing forgotten. {subject}"
     reason = f", where even {ceiling}" * (best is not full)
-    return f"Memory does not matter on these tasks{reason}. {subject}"
+    return f"Memory shows no effect on these tasks{reason}. {subject}"
 
 
 def _figures(best: _Row, baseline: _Row | None, words: Wording) -> str:

@@ -21,7 +21,7 @@ def test_from_a_repository_to_a_comparison(memgym, tmp_path):
         *("--split", "all", "--set", "tasks=swe-tasks.jsonl", "--set", "tickets=1"),
     )
     assert "reasoner follower" in table
-    assert "Memory does not matter on these tasks" in table
+    assert "Memory shows no effect on these tasks" in table
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
     assert [row["strategy"] for row in rows] == ["none", "full", "notes"]
     expected = {"env": "MemGym/SWE-v0", "episodes": 2, "score": 1, "gain": 0}

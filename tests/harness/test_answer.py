@@ -52,8 +52,8 @@ def test_the_answer_names_the_best_its_gain_its_cost_and_whether_that_is_sure():
             "12 tasks it could be chance.",
         ),
         ({"a": LOST, "b": LOST}, "Nothing helps here, though", "is not ruled out."),
-        ({"none": WON, "a": WON}, "Memory does not matter", "is not ruled out."),
-        ({"none": WON, "a": LOST}, "Memory does not matter", "loss, is established on 12 tasks."),
+        ({"none": WON, "a": WON}, "Memory shows no effect", "is not ruled out."),
+        ({"none": WON, "a": LOST}, "Memory shows no effect", "loss, is established on 12 tasks."),
         ({"full": LOST, "a": LOST}, "These tasks are too hard", "not ruled out."),
         ({}, "An unlimited context (full) scores 1.00", "is established on 12 tasks."),
         ({"none": [0], "full": [1], "a": [1]}, "a scores 1.00", "one task gives no interval."),
@@ -98,7 +98,7 @@ def test_a_sweep_opens_with_an_answer_for_each_budget_and_explains_each_term_onc
     results = json.loads((tmp_path / "run/results.json").read_text())
     small, large, reasoner = results["answer"].splitlines()
     assert small.startswith("Echo at budget 1,200: notes scores 1.00")
-    assert large.startswith("Echo at budget 9,000: Memory does not matter")
+    assert large.startswith("Echo at budget 9,000: Memory shows no effect")
     assert "not established" in small and "the reader" in reasoner
     shown = printed[printed.index("The answer") :]
     assert shown.splitlines()[1] == small and len(shown.splitlines()) < 24
