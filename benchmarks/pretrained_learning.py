@@ -21,8 +21,9 @@ from memgym_envs.harness.bench.scores import paired_gain
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.training.reporting.figures import held_out_figures
 
-# The fewest pages, and a budget at which the needed one is gone when the question is due.
-TASKS = "--env dr --seat memory --set difficulty=starter --set length=400 --budget 700"
+# The fewest pages, and a budget at which the needed one is gone when the question is due. Any less
+# and one needless note pushes the search's result out of view, which leaves RL no reward to find.
+TASKS = "--env dr --seat memory --set difficulty=starter --set length=400 --budget 740"
 REPLY_TOKENS = 48
 # The track declares its facts, so every scorer gives the same rewards, and lite takes no time.
 ARMS = {
