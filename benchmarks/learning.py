@@ -111,20 +111,26 @@ def compared(track, runs, fixed, axes):
     return figures
 
 
-def memory_policies(kept, seeds, out, tracks, learners):
-    jobs = [(t, x, r, n) for n in range(seeds) for t in tracks for x in learners for r in REWARDS]
+def memory_policies(kept, seeds, out, tracks, learners, alone_seeds):
+    counts = dict.fromkeys(REWARDS, seeds) | {ALONE: min(alone_seeds, seeds)}
+    jobs = [
+        (t, x, r, n) for t in tracks for x in learners for r in REWARDS for n in range(counts[r])
+    ]
     with ProcessPoolExecutor() as pool:
         waiting = {pool.submit(learnt, *job): job for job in jobs if not kept.has(job)}
         for done, future in enumerate(as_completed(waiting), 1):
             kept(waiting[future], future.result)
             counter("runs")(done, len(waiting))
 
-    figure, figures, targets = Figure((11, 6), layout="constrained"), {}, {}
+    size = 5 + 2 * len(tracks), 2 + 2 * len(learners)
+    figure, figures, targets = Figure(size, layout="constrained"), {}, {}
     grid = figure.subplots(len(learners), len(tracks), sharey="col", squeeze=False)
     for column, track in enumerate(tracks):
         figures[track] = fixed = kept([track], fixed_scores, track)
         for axes, learner in zip(grid[:, column], learners, strict=True):
-            runs = {r: [kept((track, learner, r, n), None) for n in range(seeds)] for r in REWARDS}
+            runs = {
+                r: [kept((track, learner, r, n), None) for n in range(counts[r])] for r in REWARDS
+            }
             name = f"{track}, {learner}"
             found = compared(track, runs, fixed, axes)
             axes.set(title=name, xlabel="Training episodes", ylabel="Score on test tasks")
@@ -137,7 +143,7 @@ def memory_policies(kept, seeds, out, tracks, learners):
                 found["MEMRM"]["score"] >= found[PLAIN]["score"]
             )
     legend = grid[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(*legend, loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(out / "learning.png", dpi=90)
     return figures, targets
 
@@ -209,6 +215,8 @@ def main():
     parser.add_argument("--track", choices=EPISODES, action="append", help="the default is all")
     parser.add_argument("--learner", choices=LEARNERS, action="append", help="likewise")
     parser.add_argument("--seeds", type=int, help="the defaults are 5 and 3")
+    slow = "of the scorer alone, whose runs take about 20 minutes each on a CPU"
+    parser.add_argument("--alone-seeds", type=int, default=2, help=slow)
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -217,7 +225,7 @@ def main():
         measure, seeds, sources = parts[name]
         version = zlib.crc32(b"".join(Path(each).read_bytes() for each in sources))
         out = options.out / f"{name}-{version:08x}"  # other settings start anew
-        chosen = options.track or EPISODES, options.learner or LEARNERS
+        chosen = options.track or EPISODES, options.learner or LEARNERS, options.alone_seeds
         found, met = measure(Kept(out), options.seeds or seeds, out, *chosen)
         figures, targets = figures | found, targets | met
     finish(figures, targets, options.json)
