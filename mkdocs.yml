@@ -111,6 +111,7 @@ nav:
       - results/memrm.md
       - results/training.md
       - results/evolving.md
+      - results/reliability.md
   - Project:
       - CHANGELOG.md
       - papers.md
