@@ -132,7 +132,8 @@ def call_ends(text: str, tools: Tools, is_whole: bool = False) -> Iterator[tuple
             continue
         calls: list[Call]
         if body is None:
-            calls = [{"error": "Not run. The last call is not closed. Send a shorter one."}]
+            why = "The last call is not closed, so it may be cut off"
+            calls = [{"error": f"Not run. {why}. Send a shorter one."}]
         elif label in command_labels and argument:
             command = without_copied_marks(body.replace("\r\n", "\n")).strip("\n")
             calls = [tool_call(name, {argument: command}, tools)]

@@ -231,7 +231,7 @@ def test_an_outage_is_not_hidden_by_the_cache_and_a_passing_one_costs_nothing(se
 
 
 def test_a_writer_that_the_policys_text_breaks_gives_way_to_extraction():
-    writer = Scripted(lambda asked: ModelError("crashed") if "Step" in asked else "It is empty.")
+    writer = Scripted(lambda asked: ModelError("crashed") if "Action" in asked else "It is empty.")
     env = ManagedMemory(make_echo(), "summary", writer)
     result = play(env, EchoReader(), *env.reset(seed=0))
     assert result["end_reason"] == "solved" and result["writer_fallbacks"] > 0

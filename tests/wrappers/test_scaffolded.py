@@ -286,7 +286,7 @@ def test_bench_plays_scaffolds_and_its_metrics_match_the_recordings(doors, tmp_p
     assert plain["figures"]["empty_searches"] == 0.5
     assert none["figures"]["writes_per_search"] is None
     assert none["figures"]["tokens_per_step"] < full["figures"]["tokens_per_step"]
-    assert "| redundant writes | - | - | 0.49 |" in (tmp_path / "results.md").read_text()
+    assert "| redundant writes | 0.49 | 0.09 | - | - |" in (tmp_path / "results.md").read_text()
     for episode in results["episodes"]:
         assert behaviour(tmp_path / "episodes" / episode["recording"]) == episode["figures"]
 
