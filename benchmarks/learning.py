@@ -26,8 +26,9 @@ from memgym_envs.training.memcalib import METHODS
 from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import MemRMReward, shaping
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
+sys.path += [str(Path(__file__).parents[1] / each) for each in ("examples", "")]
 import learn_memory  # isort: skip
+from demo import learning as demo  # isort: skip
 
 # The tracks on which memory counts at the defaults and an episode is quick, with a run's episodes.
 EPISODES = {"DR": 320, "CodeQA": 160, "AMemGym": 128}
@@ -98,6 +99,8 @@ def compared(track, runs, fixed, axes):
     }
     axes.axhline(fixed["summaries"], color="grey", ls=":", label="faithful notes on every page")
     for colour, (reward, own) in zip(("C7", "C1", "C0"), runs.items(), strict=True):
+        if not own:
+            continue
         curves = np.array([[fixed["untrained"], *run["curve"]] for run in own])
         axes.fill_between(along, curves.min(0), curves.max(0), color=colour, alpha=0.15, lw=0)
         axes.plot(along, curves.mean(0), color=colour, linewidth=2, label=reward)
@@ -146,6 +149,12 @@ def memory_policies(kept, seeds, out, tracks, learners, alone_seeds):
     figure.legend(*legend, loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(out / "learning.png", dpi=90)
     return figures, targets
+
+
+def estimated(kept, seeds, *_):
+    """The demo's short tasks, on which a run with the scorer alone takes only minutes."""
+    runs = [kept(["estimated", n], demo.curve, REWARDS[ALONE], n, 160, 20) for n in range(seeds)]
+    return {"the demo's tasks, scorer alone": runs}, {}
 
 
 def smoothed(curve, width):
@@ -208,15 +217,16 @@ def main():
             5,
             [*reward, learn_memory.__file__, learning_ppo.__file__, NAMES["memrm"] / SETTINGS_FILE],
         ),
+        "estimated": (estimated, 3, [*reward, demo.__file__, NAMES["memrm"] / SETTINGS_FILE]),
         "memcalib": (memcalib, 3, [learning_memcalib.__file__]),
     }
     parser = arguments(__doc__)
-    parser.add_argument("--part", choices=parts, action="append", help="the default is both")
+    parser.add_argument("--part", choices=parts, action="append", help="the default is all")
     parser.add_argument("--track", choices=EPISODES, action="append", help="the default is all")
     parser.add_argument("--learner", choices=LEARNERS, action="append", help="likewise")
-    parser.add_argument("--seeds", type=int, help="the defaults are 5 and 3")
-    slow = "of the scorer alone, whose runs take about 20 minutes each on a CPU"
-    parser.add_argument("--alone-seeds", type=int, default=2, help=slow)
+    parser.add_argument("--seeds", type=int, help="the default is 5 for memory, and else 3")
+    slow = "of the scorer alone, whose runs take about 45 minutes each on a CPU"
+    parser.add_argument("--alone-seeds", type=int, default=0, help=slow)
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
     options = parser.parse_args()
     torch.set_num_threads(1)

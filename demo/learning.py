@@ -40,8 +40,12 @@ def _shaped(env):
 
 def _run(job, episodes, tasks):
     is_shaped, seed = job
-    env = gym.make(ENV_ID, split="train", **OPTIONS)
-    with Pages(_shaped(env) if is_shaped else env) as env:
+    return curve(_shaped if is_shaped else lambda env: env, seed, episodes, tasks)
+
+
+def curve(reward, seed, episodes, tasks):
+    """One run's test scores, when it trains on the environment that `reward` has wrapped."""
+    with Pages(reward(gym.make(ENV_ID, split="train", **OPTIONS))) as env:
         history = [(0, softmax(np.array([FIRST_LOGITS] * 2)))]
         history += learn(env, episodes, seed, LEARNING_RATE)
     policies = [policy for done, policy in history if done % TEST_EVERY == 0]
