@@ -26,9 +26,9 @@ from memgym_envs.training.memcalib import METHODS
 from memgym_envs.utils.journal import Journal
 from memgym_envs.wrappers import MemRMReward, shaping
 
-sys.path += [str(Path(__file__).parents[1] / each) for each in ("examples", "")]
-import learn_memory  # isort: skip
+sys.path.append(str(Path(__file__).parents[1]))
 from demo import learning as demo  # isort: skip
+from examples import learn_memory  # isort: skip
 
 # The tracks on which memory counts at the defaults and an episode is quick, with a run's episodes.
 EPISODES = {"DR": 320, "CodeQA": 160, "AMemGym": 128}

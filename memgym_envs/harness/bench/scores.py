@@ -52,7 +52,7 @@ def differences(ours: Pairs, theirs: Pairs) -> list[float]:
 def paired_gain(ours: Pairs, theirs: Pairs, limits: Range = SHARE, risk: float = RISK) -> Gain:
     """The mean difference over tasks. Its interval needs two tasks, and scores within limits."""
     gains = differences(ours, theirs)
-    least, most = covering(limits, [e["score"] for side in (ours, theirs) for e in side.values()])
+    least, most = _limits((ours, theirs), limits)
     if not (interval := mean_interval(gains, (least - most, most - least), risk)):
         return Gain(mean(gains))
     if ours is theirs:
@@ -120,8 +120,8 @@ def _place(episodes: Sequence[Episode]) -> dict[str, Any]:
     return {"env": episodes[0]["env"], "budget": budget}
 
 
-def _limits(scored: Mapping[str, Pairs], declared: Range) -> Range:
-    return covering(declared, [e["score"] for pairs in scored.values() for e in pairs.values()])
+def _limits(sides: Iterable[Pairs], declared: Range) -> Range:
+    return covering(declared, [e["score"] for pairs in sides for e in pairs.values()])
 
 
 def summarise(
@@ -133,7 +133,7 @@ def summarise(
     `declared` is the track's `score_range`.
     """
     first = _scored(episodes)
-    limits = _limits(first, declared)
+    limits = _limits(first.values(), declared)
     ceiling, ceiling_ci, _ = paired_gain(first["full"], first["none"], limits)
     binds = is_established(ceiling_ci) and (ceiling or 0) > 0
     rows = []
@@ -197,7 +197,7 @@ def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
 def comparisons(episodes: Sequence[Episode], declared: Range = SHARE) -> list[dict[str, Any]]:
     """The gain of each strategy over each earlier one."""
     scored = _scored(episodes)
-    limits, found = _limits(scored, declared), []
+    limits, found = _limits(scored.values(), declared), []
     for theirs, ours in itertools.combinations(scored, 2):
         risk = risk_between(ours, theirs, scored)
         paired = paired_gain(scored[ours], scored[theirs], limits, risk)
