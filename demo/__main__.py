@@ -9,11 +9,12 @@ from demo import learning, memories
 from demo.page import page
 from memgym_envs.cli.common import DEFAULT_WORKERS, console, print_table, progress_bar
 from memgym_envs.harness.answer import answer
+from memgym_envs.harness.tables import Section
 from memgym_envs.utils.outputs import DefaultPath, claim
 from memgym_envs.viewer.page import write_report
 
 
-def arguments():
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m demo", description=__doc__)
     parser.add_argument("--tasks", type=int, default=20, help="test tasks, in each part")
     parser.add_argument("--runs", type=int, default=7, choices=range(1, 11), help="of each reward")
@@ -28,14 +29,14 @@ def arguments():
     return given
 
 
-def show(section):
+def show(section: Section) -> Section:
     print_table(f"\n{section.title}\n", section.headings, section.rows)
     for note in section.notes:
         console.print(f"\n{note}")
     return section
 
 
-def main(given):
+def main(given: argparse.Namespace) -> None:
     out = given.out or DefaultPath("runs/demo")
     console.print("This demo compares memories and then trains a policy, in a minute or two.")
     with progress_bar(transient=True) as update:

@@ -1,9 +1,10 @@
 """The demo's second part: the policy of `examples/learn_memory.py`, with and without shaping."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +22,8 @@ LEARNING_RATE = 0.3
 TEST_EVERY = 4 * GROUP  # episodes
 NAMES = "with MEMRM's shaping", "task's reward alone"
 
+Env = gym.Env[Any, Any]
+
 
 class Curves(NamedTuple):
     """Test scores, with a row for each run and a column for each of `episodes`."""
@@ -31,19 +34,19 @@ class Curves(NamedTuple):
     tasks: int
 
 
-def _shaped(env):
+def _shaped(env: Env) -> Env:
     """The scorer is passed without its `explain`, which takes time and is not shown."""
     scorer = rm.load(SCORER)
     scores = SimpleNamespace(name=scorer.name, device=scorer.device, score=scorer.score)
     return MemRMReward(env, scores)
 
 
-def _run(job, episodes, tasks):
+def _run(job: tuple[bool, int], episodes: int, tasks: int) -> list[float]:
     is_shaped, seed = job
     return curve(_shaped if is_shaped else lambda env: env, seed, episodes, tasks)
 
 
-def curve(reward, seed, episodes, tasks):
+def curve(reward: Callable[[Env], Env], seed: int, episodes: int, tasks: int) -> list[float]:
     """One run's test scores, when it trains on the environment that `reward` has wrapped."""
     with Pages(reward(gym.make(ENV_ID, split="train", **OPTIONS))) as env:
         history = [(0, softmax(np.array([FIRST_LOGITS] * 2)))]
@@ -53,7 +56,9 @@ def curve(reward, seed, episodes, tasks):
         return held_out(env, policies, tasks)
 
 
-def train(runs, episodes, tasks, workers, progress):
+def train(
+    runs: int, episodes: int, tasks: int, workers: int, progress: Callable[[int, int], None]
+) -> Curves:
     """No two runs share a seed, so they are independent. The slower, shaped ones go first."""
     jobs, done = [(seed < runs, seed) for seed in range(2 * runs)], itertools.count(1)
     progress(0, len(jobs))
@@ -64,7 +69,7 @@ def train(runs, episodes, tasks, workers, progress):
     return Curves(list(range(0, episodes + 1, TEST_EVERY)), *np.split(np.array(scores), 2), tasks)
 
 
-def chance_of_gap(ours, theirs):
+def chance_of_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
     """The exact permutation test: the share of all ways to deal the runs into two such groups
     whose means are at least as far apart, in either direction."""
     scores = np.concatenate([ours, theirs])
@@ -73,7 +78,7 @@ def chance_of_gap(ours, theirs):
     return float(np.mean(gaps >= gaps[0] - 1e-9))
 
 
-def described(curves):
+def described(curves: Curves) -> Section:
     cells = [
         [name, *(f"{score:.0%}" for score in runs.mean(axis=0))]
         for name, runs in zip(NAMES, (curves.shaped, curves.plain), strict=True)
@@ -93,7 +98,7 @@ def described(curves):
     return Section("2. Does MEMRM's shaping help a policy to learn?", headings, cells, notes)
 
 
-def answer(curves):
+def answer(curves: Curves) -> str:
     shaped, plain = curves.shaped[:, -1], curves.plain[:, -1]
     chance = chance_of_gap(shaped, plain)
     verdict = "is established" if chance <= 0.05 else "is not established"

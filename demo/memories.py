@@ -1,9 +1,13 @@
 """The demo's first part: which memory helps?"""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import memgym_envs
 from demo import ENV_ID, SCORER
 from memgym_envs.harness.answer import ranked
 from memgym_envs.harness.tables import Section, signed, span
+from memgym_envs.utils.json_files import StrPath
 
 MEMORIES = {
     "none": "drops the oldest steps",
@@ -16,7 +20,9 @@ OPTIONS = {"difficulty": "easy", "split": "test"}
 HEADINGS = ("memory", "what it does", "score", "gain", "95% interval", "tokens")
 
 
-def compare(tasks, out, workers, progress):
+def compare(
+    tasks: int, out: StrPath, workers: int, progress: Callable[[int, int], None]
+) -> dict[str, Any]:
     how = {"workers": workers, "processes": workers > 1, "progress": progress}
     strategies = [name for name in MEMORIES if name not in ("none", "full")]
     return memgym_envs.compare(
@@ -24,7 +30,7 @@ def compare(tasks, out, workers, progress):
     )
 
 
-def described(results):
+def described(results: Mapping[str, Any]) -> Section:
     rows = ranked(results["rows"])
     cells = [
         [
@@ -47,5 +53,5 @@ def described(results):
     return Section("1. Which memory helps?", HEADINGS, cells, notes)
 
 
-def _gain(row):
+def _gain(row: Mapping[str, Any]) -> tuple[str, str]:
     return signed(row["gain"]), span(row["gain_ci"])

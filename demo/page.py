@@ -1,8 +1,10 @@
 """The demo's results as one HTML page, with the learning curves in SVG."""
 
+from collections.abc import Iterable, Sequence
 from html import escape
 
-from demo.learning import NAMES
+from demo.learning import NAMES, Curves
+from memgym_envs.harness.tables import Section
 
 WIDTH, HEIGHT = 520, 330
 LEFT, RIGHT, TOP, BOTTOM = 56, 500, 34, 282  # of the plot inside it
@@ -22,17 +24,17 @@ polyline.mean { stroke-width: 3.5; opacity: 1; }
 """
 
 
-def _text(x, y, text, anchor="middle"):
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def _plot(curves):
+def _plot(curves: Curves) -> str:
     xs = [LEFT + (RIGHT - LEFT) * done / curves.episodes[-1] for done in curves.episodes]
 
-    def y(score):
+    def y(score: float) -> float:
         return BOTTOM + (TOP - BOTTOM) * score
 
-    def line(scores, kind):
+    def line(scores: Iterable[float], kind: str) -> str:
         points = " ".join(f"{x:.1f},{y(score):.1f}" for x, score in zip(xs, scores, strict=True))
         return f'<polyline class="{kind}" points="{points}"/>'
 
@@ -53,18 +55,18 @@ def _plot(curves):
     )
 
 
-def _table(section):
+def _table(section: Section) -> str:
     lines = [("th", section.headings), *(("td", row) for row in section.rows)]
     rows = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) for tag, cells in lines)
     return f'<div class="scroll"><table>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
 
 
-def _part(section, answer, figure):
+def _part(section: Section, answer: str, figure: str) -> str:
     notes = "".join(f"<p>{escape(note)}</p>" for note in section.notes)
     return f"<h2>{escape(section.title)}</h2><p><b>{escape(answer)}</b></p>{figure}{notes}"
 
 
-def page(sections, answers, curves):
+def page(sections: Sequence[Section], answers: Sequence[str], curves: Curves) -> str:
     first, second = map(_part, sections, answers, (_table(sections[0]), _plot(curves)))
     return f"""<!doctype html>
 <html lang="en">

@@ -24,12 +24,13 @@ from memgym_envs.wrappers import MemRMReward, RecordTrajectory
 
 # Episodes in each of ten rounds, and arguments that keep them short. Slow worlds get fewer.
 MIX = {
-    "MemCalib": (500, {"difficulty": "easy"}),
+    "MemCalib": (470, {"difficulty": "easy"}),
     "AMemGym": (150, {"difficulty": "starter", "budget": 900, "quiz": True}),
     "MiniHack": (150, {"max_steps": 15}),
     "Tau2": (60, {"chain": 1}),
     "DR": (50, {"difficulty": "easy", "max_steps": 20}),
     "CodeQA": (30, {"difficulty": "easy", "max_steps": 20}),
+    "LongChat": (30, {"max_steps": 20}),
     "NetHack": (25, {"max_steps": 25}),
     "Crafter": (25, {"max_steps": 40}),
     "SWE": (5, {"max_steps": 6, "budget": 2500}),

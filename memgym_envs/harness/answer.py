@@ -9,7 +9,7 @@ from memgym_envs.utils.intervals import is_established
 _Row = Mapping[str, Any]
 
 _DIGITS = 9  # figures that differ only by rounding are a tie
-_REFERENCES = {
+REFERENCES = {
     "none": "no memory (none)",
     "full": "an unlimited context (full)",
     "recorded": "the agent's own memory (recorded)",
@@ -26,7 +26,7 @@ class Wording(NamedTuple):
     difference: Callable[[float], str] = signed
     unit: str = ""  # of a difference
     baseline: str | None = "none"
-    references: Mapping[str, str] = _REFERENCES  # rows that are not in the running, described
+    references: Mapping[str, str] = REFERENCES  # rows that are not in the running, described
 
 
 BENCH = Wording()

@@ -147,7 +147,8 @@ class GrpoBatches:
                 for first in range(0, len(starts), most):
                     played += collector.collect(starts[first : first + most], policy.generate)
             scores = [None if each.reward is None else each.task_reward for each in played]
-            figures |= held_out_figures(tasks, scores, track.setup.env * (len(self._tests) > 1))
+            name = track.setup.env * (len(self._tests) > 1)
+            figures |= held_out_figures(tasks, scores, name, track.score_range)
         return figures
 
     def close(self) -> None:

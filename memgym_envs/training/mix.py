@@ -51,6 +51,7 @@ class MixedTrack:
         self.levels: list[tuple[str | None, list[str]]] = []
         with contextlib.closing(setup.unshaped().make()) as env:
             track = bare(env).track
+            self.score_range = track.score_range
             if curriculum and track.difficulty in track.difficulties:
                 for name in track.difficulties[: track.difficulties.index(track.difficulty) + 1]:
                     track.set_difficulty(name)

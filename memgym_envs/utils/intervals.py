@@ -41,6 +41,12 @@ def is_established(interval: Sequence[float] | None) -> bool:
     return interval is not None and not interval[0] <= 0 <= interval[1]
 
 
+def verdict(interval: Sequence[float] | None, risk: float | None) -> dict[str, float | None]:
+    """The fields that stand beside a gain's interval in any results."""
+    level = None if risk is None else 1 - risk
+    return {"gain_level": level, "established": is_established(interval)}
+
+
 def fewest_tasks(risk: float) -> int:
     """With fewer, even winning them all is too likely to be luck."""
     return math.floor(math.log2(2 / risk)) + 1

@@ -83,6 +83,18 @@ def test_in_a_mix_a_curriculum_rises_with_success_and_tests_at_its_goal(policy):
     assert tested["score_low/Test/Echo-v0"] < tested["score/Test/Echo-v0"] == 1
 
 
+class Penalised(Graded):
+    score_range = (-1.0, 1.0)
+
+
+def test_a_held_out_interval_allows_for_every_score_that_the_track_declares(policy):
+    register("Test/Penalised-v0", Penalised, budget=2000)
+    settings = TrainingSettings(eval_every=1, eval_episodes=2)
+    with contextlib.closing(GrpoBatches(Setup("Test/Penalised-v0"), settings)) as source:
+        tested = source.held_out(policy(solver))
+    assert tested["score_low"] == pytest.approx(2 * 0.025**0.5 - 1, abs=1e-6)
+
+
 def operation(**fields):
     return f"```memory\n{json.dumps(fields)}\n```"
 

@@ -28,7 +28,7 @@ from memgym_envs.harness.tables import (
 from memgym_envs.harness.terms import BENCH_TERMS, explained
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.utils.digests import data_digest
-from memgym_envs.utils.intervals import RISK, Range, is_established, stratified_interval
+from memgym_envs.utils.intervals import RISK, Range, stratified_interval, verdict
 
 Tracks = dict[str, Pairs | None]
 
@@ -86,7 +86,7 @@ def _gain(scaled: Mapping[str, Tracks], ours: str, theirs: str) -> dict[str, Any
     found = _over_tracks("gain", strata, risk := risk_between(ours, theirs, scaled))
     if ours == theirs and found["gain_ci"]:
         found["gain_ci"] = [0.0, 0.0]
-    return found | {"gain_level": 1 - risk, "established": is_established(found["gain_ci"])}
+    return found | verdict(found["gain_ci"], risk)
 
 
 def _scaled(episodes: Sequence[Episode]) -> dict[str, Tracks]:

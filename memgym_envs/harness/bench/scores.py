@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from math import comb, isfinite
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from memgym_envs.utils.intervals import (
     detectable,
     is_established,
     mean_interval,
+    verdict,
 )
 from memgym_envs.utils.stats import mean
 
@@ -61,7 +62,7 @@ def paired_gain(ours: Pairs, theirs: Pairs, limits: Range = SHARE, risk: float =
 
 
 def risk_between(
-    ours: str, theirs: str, played: Iterable[str], references: Sequence[str] = BASELINES
+    ours: str, theirs: str, played: Iterable[str], references: Container[str] = BASELINES
 ) -> float:
     """The strategies share the 5%, so that what is said of the best allows for its being picked.
 
@@ -155,8 +156,7 @@ def summarise(
                 "score": mean(episode["score"] for episode in kept),
                 "tasks": len({task for task, _ in pairs}),
                 **paired._asdict(),
-                "gain_level": 1 - risk,
-                "established": is_established(paired.gain_ci),
+                **verdict(paired.gain_ci, risk),
                 "score_range": list(limits) if isfinite(limits[1] - limits[0]) else None,
                 "range_assumed": limits != tuple(declared),
                 "memory_binds": binds,
@@ -203,7 +203,7 @@ def comparisons(episodes: Sequence[Episode], declared: Range = SHARE) -> list[di
         paired = paired_gain(scored[ours], scored[theirs], limits, risk)
         found.append(
             {**_place(episodes), "strategy": ours, "baseline": theirs, **paired._asdict()}
-            | {"gain_level": 1 - risk, "established": is_established(paired.gain_ci)}
+            | verdict(paired.gain_ci, risk)
         )
     return found
 

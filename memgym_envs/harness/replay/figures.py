@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from memgym_envs.harness.answer import REFERENCES
 from memgym_envs.harness.bench.scores import Pairs, paired_gain, risk_between, task_means
-from memgym_envs.utils.intervals import SHARE, is_established, mean_interval
+from memgym_envs.utils.intervals import SHARE, mean_interval, verdict
 from memgym_envs.utils.stats import mean
 
 _Result = Mapping[str, Any]
-
-_REFERENCES = ("none", "recorded", "full")
 
 
 def with_intervals(results: _Result) -> dict[str, Any]:
@@ -54,13 +53,11 @@ def _over_tasks(name: str, values: Iterable[tuple[str, float]]) -> dict[str, Any
 
 
 def _gain(shares: Mapping[str, Pairs], ours: str, theirs: str | None) -> dict[str, Any]:
-    gain = interval = level = None
+    gain = interval = risk = None
     if theirs:
-        risk = risk_between(ours, theirs, shares, _REFERENCES)
+        risk = risk_between(ours, theirs, shares, REFERENCES)
         gain, interval, _ = paired_gain(shares[ours], shares[theirs], SHARE, risk)
-        level = 1 - risk
-    found = {"baseline": theirs, "gain": gain, "gain_ci": interval, "gain_level": level}
-    return found | {"established": is_established(interval)}
+    return {"baseline": theirs, "gain": gain, "gain_ci": interval, **verdict(interval, risk)}
 
 
 def _divergence(episodes: Sequence[_Result]) -> dict[str, Any]:

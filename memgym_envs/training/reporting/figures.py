@@ -6,7 +6,7 @@ from statistics import fmean
 
 from memgym_envs.harness.bench.scores import task_means
 from memgym_envs.training.rollouts import Rollout
-from memgym_envs.utils.intervals import SHARE, covering, mean_interval
+from memgym_envs.utils.intervals import SHARE, Range, covering, mean_interval
 
 
 def episode_figures(rollouts: Sequence[Rollout], earlier: Mapping[str, float]) -> dict[str, float]:
@@ -38,13 +38,13 @@ def episode_figures(rollouts: Sequence[Rollout], earlier: Mapping[str, float]) -
 
 
 def held_out_figures(
-    tasks: Sequence[str], scores: Sequence[float | None], track: str = ""
+    tasks: Sequence[str], scores: Sequence[float | None], track: str = "", limits: Range = SHARE
 ) -> dict[str, float]:
     """None is a lost episode. The interval is `bench`'s, which is over tasks and needs two."""
     scored = [(task, score) for task, score in zip(tasks, scores, strict=True) if score is not None]
     figures: dict[str, float] = {"lost_episodes": len(tasks) - len(scored)}
     if means := task_means(scored):
         figures["score"] = fmean(means)
-    if interval := mean_interval(means, covering(SHARE, [score for _, score in scored])):
+    if interval := mean_interval(means, covering(limits, [score for _, score in scored])):
         figures |= {"score_low": interval[0], "score_high": interval[1]}
     return {f"{name}/{track}" if track else name: value for name, value in figures.items()}
