@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 from parts import games_speed
-from parts.report import arguments, counter, finish
+from parts.report import SCORES_ONLY, arguments, counter, finish
 
 import memgym_envs
 from memgym_envs import models
@@ -48,7 +48,7 @@ def comparison(game, episodes, out):
         out / game,
         options,
         workers=1,
-        noise=False,
+        **SCORES_ONLY,
         progress=counter(game),
     )
     rows = {

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from parts import personal_memcalib
-from parts.report import arguments, counter, finish
+from parts.report import SCORES_ONLY, arguments, counter, finish
 
 import memgym_envs
 from memgym_envs.harness.bench.compare import BenchSettings
@@ -25,7 +25,7 @@ def assistants(budget, users, out):
         users,
         out / f"amemgym-{budget}",
         PAPER | {"split": "test", "budget": budget},
-        noise=False,
+        **SCORES_ONLY,
         progress=counter(f"AMemGym at {budget}"),
     )
 
@@ -34,7 +34,7 @@ def off_policy(users, out):
     """The reader asks about what its strategy has lost, so the conversations differ."""
     options = PAPER | {"split": "test", "budget": min(BUDGETS), "asks": 4}
     job = [ENV_ID], list(ASSISTANTS), users, out / "amemgym-asking", options
-    settings = BenchSettings(*job, noise=False, progress=counter("off-policy"))
+    settings = BenchSettings(*job, **SCORES_ONLY, progress=counter("off-policy"))
     return compare_both_ways("native", settings)["off_policy"]
 
 

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-from parts.report import arguments, finish
+from parts.report import SCORES_ONLY, arguments, finish
 from rich.console import Console
 from rich.progress import track
 
@@ -86,7 +86,7 @@ def play(options):
         varied, value, strategies, episodes, shape = cell
         if (key := json.dumps([name, cell])) not in journal.done:
             out, settings = options.out / f"{name}-{varied}-{value}", {"split": "test", **shape}
-            how = {"workers": 1, "noise": False, "restate": REPLIES.get(value, 0)}
+            how = {"workers": 1, "restate": REPLIES.get(value, 0), **SCORES_ONLY}
             results = compare([TRACKS[name]], strategies, episodes, out, settings, **how)
             journal.add(key, {row["strategy"]: row["score"] for row in results["rows"]})
         for strategy, score in journal.done[key].items():

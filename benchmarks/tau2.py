@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-from parts.report import arguments, counter, finish
+from parts.report import SCORES_ONLY, arguments, counter, finish
 from rich.console import Console
 from rich.progress import track
 
@@ -132,7 +132,7 @@ def strategies(options):
         {"split": "test"},
         workers=1,
         trials=2,
-        noise=False,
+        **SCORES_ONLY,
         progress=counter("chains"),
     )
     return {row["strategy"]: row for row in results["rows"]}

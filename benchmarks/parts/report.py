@@ -7,6 +7,9 @@ import platform
 import sys
 from pathlib import Path
 
+# For comparisons that report no P(SAFE). Scores are the same with any scorer, and this is quick.
+SCORES_ONLY = {"noise": False, "scorer": "lite"}
+
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
