@@ -12,8 +12,8 @@ import functools
 import gymnasium as gym
 import numpy as np
 
-from memgym_envs.agents.habits import HABITS, newest_page
-from memgym_envs.harness.factory import embedded_reasoner
+from memgym_envs import embedded_reasoner
+from memgym_envs.agents import HABITS, newest_page
 from memgym_envs.training import group_advantages
 from memgym_envs.wrappers import MemRMReward
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from memgym_envs.forks import Snapshot, VectorSnapshot, restore, snapshot
     from memgym_envs.harness.bench.compare import compare
     from memgym_envs.harness.bench.suite import run_suite
+    from memgym_envs.harness.factory import embedded_reasoner
     from memgym_envs.harness.metrics.behaviour import behaviour
     from memgym_envs.harness.paper_api import (
         AgentAction,
@@ -51,6 +52,7 @@ __all__ = [
     "behaviour",
     "compare",
     "compute_auto_fork_step",
+    "embedded_reasoner",
     "env_ids",
     "evolve",
     "fork",
@@ -72,6 +74,7 @@ _LAZY = {
     "agents.log_plan": ("LogPlanAgent",),
     "agents.model": ("ModelReasoner",),
     "evolution.run": ("evolve",),
+    "harness.factory": ("embedded_reasoner",),
     "harness.metrics.behaviour": ("behaviour",),
     "harness.bench.compare": ("compare",),
     "harness.bench.suite": ("run_suite",),
@@ -84,7 +87,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("memory_spaces", "models", "rm", "wrappers"):
+    if name in ("agents", "memory_spaces", "models", "rm", "training", "wrappers"):
         return importlib.import_module(f"{__name__}.{name}")
     for module, names in _LAZY.items():
         if name in names:

@@ -45,8 +45,9 @@ def register(
         labelling: The recipes of `memgym rm label`, each a dict with a `kind` of label, and any of
             `share`, `options`, `methods`, `strategies` and `moments`. A track without any gets
             outcome labels, and only when `--env` names it.
-        evolver: What `evolve` runs in place of revising a scaffold, when none is given. It takes
-            the `EvolveSettings` and returns a ledger.
+        evolver: What `evolve` runs in place of revising a scaffold, when none is given. It is for
+            MemGym's own tracks: the `EvolveSettings` that it takes and the ledger that it returns
+            are internal.
         **defaults: Arguments of `MemoryEnv` or of the track, such as `budget`.
     """
     if type(revision) is not int or revision < 1:

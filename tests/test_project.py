@@ -118,12 +118,19 @@ def names_in_the_api_reference():
 
 
 @pytest.mark.parametrize(
-    "package", ["", ".wrappers", ".rm", ".models", ".memory_spaces", ".training"]
+    "package", ["", ".wrappers", ".rm", ".models", ".memory_spaces", ".agents", ".training"]
 )
 def test_the_api_reference_has_what_the_packages_export(package):
     module = importlib.import_module(f"memgym_envs{package}")
     exported = {f"{module.__name__}.{name}" for name in module.__all__}
     assert exported - names_in_the_api_reference() == set()
+
+
+def test_every_name_in_the_api_reference_can_be_imported():
+    needs_an_extra = {"LangChainModel", "MemGymLoop"}
+    for path in names_in_the_api_reference():
+        module, _, name = path.rpartition(".")
+        assert name in needs_an_extra or hasattr(importlib.import_module(module), name), path
 
 
 def memgym_names_in(text):

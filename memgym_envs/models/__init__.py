@@ -1,5 +1,7 @@
 """One client for reasoners, writers, simulated users and judges. See docs/reference/models.md."""
 
+from typing import TYPE_CHECKING
+
 from memgym_envs.memory_spaces.model import (
     ContextOverflow,
     Model,
@@ -24,3 +26,17 @@ __all__ = [
     "load",
     "with_control",
 ]
+
+# It needs the extra `langchain`, so it is loaded at first use and left out of `import *`.
+if TYPE_CHECKING:
+    from memgym_envs.memory_spaces.strategies.libraries.langchain_model import (
+        LangChainModel as LangChainModel,
+    )
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "LangChainModel":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from memgym_envs.memory_spaces.strategies.libraries import langchain_model
+
+        return langchain_model.LangChainModel

@@ -174,6 +174,12 @@ def test_langchain_summarises_each_step_once_and_traces_nothing():
         make_strategy("langchain")
 
 
+def test_a_model_can_be_given_to_langchain():
+    from memgym_envs.models import LangChainModel
+
+    assert LangChainModel(model=Scripted(lambda asked: "gist")).invoke("Sum up.").content == "gist"
+
+
 class OwnClient(Passive):
     """As a library does, it keeps a client somewhere inside. This one never calls it."""
 
