@@ -39,7 +39,7 @@ class Finder(Protocol):
     """A reasoner with a `name` that can say what it has found.
 
     It must read its findings back wherever they stand: in its own replies, in summaries, in recalls
-    and in search results. `Restater` and `NoteTaker` are built from a `Finder`.
+    and in search results. The strategy `self` and `--restate` need one.
     """
 
     name: str
