@@ -11,7 +11,7 @@ from memgym_envs.utils.outputs import RunOutput
 
 # A row's key: its heading, and its format or a function that writes it.
 Columns = Mapping[str, tuple[str, str | Callable[[Any], str]]]
-_IDENTITY = ("env", "budget", "strategy", "baseline")
+_IDENTITY = ("env", "budget", "strategy", "baseline", "description")
 # What a spreadsheet or pandas would read as a formula, a number, a date, a truth value or a gap.
 _NO_TEXT = re.compile(
     r"[\W\d]|(true|false|n/?a|nan|null|(?-i:None)|inf|infinity)\s*$"
@@ -93,10 +93,10 @@ def markdown(sections: Iterable[Section]) -> str:
         if section.rows:
             lines = (section.headings, ["---"] * len(section.headings), *section.rows)
             parts.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
+        parts += map(_escaped, section.notes)
         if section.terms:
             terms = (f"- **{_escaped(term)}**: {_escaped(text)}" for term, text in section.terms)
             parts.append("\n".join(terms))
-        parts += map(_escaped, section.notes)
     return "\n\n".join(parts) + "\n"
 
 

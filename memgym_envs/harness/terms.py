@@ -1,12 +1,26 @@
 """What the words in a report mean, said once, where each first appears."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from memgym_envs.harness.tables import Section
+from memgym_envs.memory_spaces.strategies.parser import parse_name
 
 _Terms = Mapping[str, tuple[str, str]]  # by a column's key or a row's name
 
 _ROW_NAMES = ("none", "full", "none again", "self", "recorded")
+_FILES = "The reasoner keeps its own notes in files, which last whatever leaves the context."
+_PHASES = " It writes them and reads them in separate turns."
+# Terms that stand in titles and notes.
+_MENTIONS = {
+    "reasoner": r"\breasoner\b",
+    "budget": r"(?<!memory )\bbudget[= ]\d",
+    "scorer": r"\bscorer\b",
+    "writer": r"\bThe writer\b",
+    "embedder": r"\bThe embedder\b",
+    "index_tokens": r"\bThe index\b",
+    "memory_budget": r"\bmemory budget\b",
+}
 _SHARED: _Terms = {
     "none": ("none", "No memory. When the context is full, its oldest steps are dropped."),
     "full": ("full", "A context so large that nothing is forgotten, to show what is possible."),
@@ -20,6 +34,15 @@ _SHARED: _Terms = {
         "The interval does not include zero, so chance is an unlikely cause of the difference.",
     ),
     "cost": ("tokens", "All the prompts of an episode, and the cost of writing any summaries."),
+    "budget": ("budget", "The most tokens that the context, which is the prompt, may hold."),
+    "scorer": (
+        "scorer",
+        "The version of the reward model MEMRM that judges each removal of text: memrm uses a "
+        "small language model, and lite matches patterns.",
+    ),
+    "embedder": ("embedder", "The model with which a strategy finds stored text by its meaning."),
+    "index_tokens": ("index", "The tokens that a strategy has stored outside the context."),
+    "memory_budget": ("memory budget", "The limit, in tokens, on the agent's own memory files."),
     "writer": (
         "writer",
         "What writes a strategy's summaries or notes: a model, or extractive, a program that "
@@ -33,7 +56,15 @@ _SHARED: _Terms = {
 }
 BENCH_TERMS: _Terms = {
     **_SHARED,
-    "none again": ("none again", "A second run of none. Its gain comes from chance alone."),
+    "none again": (
+        "none again",
+        "A second run of none. Its gain comes from chance alone. Its episodes are kept only with "
+        "--record.",
+    ),
+    "reasoner": (
+        "reasoner",
+        "What reads each prompt and acts on the task: a language model, or a script in its place.",
+    ),
     "self": ("self", "The reasoner manages its own memory, with the memory tool."),
     "score": ("score", "The task's reward for an episode, on average."),
     "gain": ("gain", "The score minus that of none, on the same tasks and seeds."),
@@ -53,8 +84,6 @@ BENCH_TERMS: _Terms = {
         "When the agent was asked about something, the share of related earlier statements that "
         "its prompt still held.",
     ),
-    "index_tokens": ("index", "The tokens that a strategy has stored outside the context."),
-    "memory_budget": ("memory budget", "The limit, in tokens, on the agent's own memory files."),
     "writer_tokens": ("writer tokens", "What the writer read and wrote in an episode."),
 }
 FIGURE_TERMS: _Terms = {
@@ -102,13 +131,31 @@ REPLAY_TERMS: _Terms = {
 
 
 def explained(sections: Sequence[Section], terms: _Terms) -> list[Section]:
-    """Each table gets the terms of its rows' names and its columns that no earlier one has."""
-    told, found = set[str](), []
+    """Each section gets the strategies and the terms that it names, and that no earlier one has."""
+    records = [record for section in sections for record in section.records]
+    described = {r["strategy"]: r["description"] for r in records if r.get("description")}
+    named, told, found = set[str](), set[str](), []
     for section in sections:
-        names = [record.get("strategy") for record in section.records]
-        keys = (*(name for name in _ROW_NAMES if name in names), *section.keys)
-        keys += ("writer",) * any(note.startswith("The writer") for note in section.notes)
+        names = [r["strategy"] for r in section.records if "strategy" in r]
+        names = [name for name in dict.fromkeys(names) if name not in named]
+        meanings = [(name, _meaning(name, terms) or described.get(name)) for name in names]
+        keys = (*section.keys, *_mentioned(section))
         own = dict(terms[key] for key in keys if key in terms) | dict(section.terms)
-        found.append(section._replace(terms=[each for each in own.items() if each[0] not in told]))
-        told |= own.keys()
+        new = [(name, meaning) for name, meaning in meanings if meaning]
+        found.append(section._replace(terms=new + [t for t in own.items() if t[0] not in told]))
+        named.update(names)
+        told.update(own)
     return found
+
+
+def _meaning(name: str, terms: _Terms) -> str | None:
+    """Of a row that is no strategy object, and so has no docstring."""
+    if (setup := parse_name(name)).scaffold:
+        return _FILES + _PHASES * setup.phases
+    return terms[name][1] if name in _ROW_NAMES and name in terms else None
+
+
+def _mentioned(section: Section) -> list[str]:
+    """The answer is left as it is, and the table under it explains its words."""
+    text = "" if section.is_answer else " ".join([section.title, *section.headings, *section.notes])
+    return [key for key, words in _MENTIONS.items() if re.search(words, text)]

@@ -3,9 +3,11 @@
 // `run.episodes` describes each kept episode. It has an `id`, `env`, `task`, `score`, a `strategy`
 // for people to read, and the `name` and `budget` of its row. A `group` shares a task and a seed.
 // A bench's episode has its `failures` and its `misses`, and a replay's has its `number`.
+// Each has the `first_lack` of a needed fact, the `final_step` to change its score, and its `least_safe` event.
 // The functions named `behind…` give an address for an `href`, or null if no such episode was kept.
 
 const run = stored("run");
+const TIE = 1e-9; // figures that differ only by rounding
 
 // Without a step, the episode opens at its first loss. `beside` is another episode.
 function linkTo(episode, step = null, { view = null, beside = null } = {}) {
@@ -28,13 +30,46 @@ function episodesOf(row) {
 
 const greatest = (items, size) => items.reduce((best, each) => (size(each) > size(best) ? each : best), items[0]);
 
+const scoredOf = (row) => episodesOf(row).filter((each) => each.is_scored !== false);
+// What a gain is a difference of. A replay's episodes are compared by what they lost.
+const merit = (episode) => (run.kept.command === "replay" ? -episode.lost : episode.score);
+
 // The episode of a row of the results that differs most from the baseline's, with that one to compare.
-function behindRow(row, baseline = "none") {
+function behindRow(row) {
+  const baseline = row.baseline ?? "none";
   const others = episodesOf({ ...row, strategy: row.strategy === baseline ? "full" : baseline });
   const rival = (episode) => others.find((each) => each.group === episode.group);
   const gap = (episode, key) => Math.abs((episode[key] ?? 0) - (rival(episode)?.[key] ?? 0));
   const episode = greatest(episodesOf(row), (each) => gap(each, "score") + gap(each, "lost") / 1000);
   return episode ? linkTo(episode, null, { beside: rival(episode) }) : null;
+}
+
+// In the episode whose score is nearest to the row's: its first miss, or else where its score was settled.
+function behindScore(row) {
+  const episode = greatest(scoredOf(row), (each) => -Math.abs(each.score - row.score));
+  return episode ? linkTo(episode, episode.misses?.[0]?.step ?? episode.final_step, { view: "changes" }) : null;
+}
+
+// Side by side with the baseline, on the task that adds most to the gain.
+function behindGain(row) {
+  const others = scoredOf({ ...row, strategy: row.baseline ?? "none" });
+  const rival = (episode) => others.find((each) => each.group === episode.group);
+  const gap = (episode) => merit(episode) - merit(rival(episode));
+  const share = (episode) => (Math.abs(row.gain) > TIE ? Math.sign(row.gain) * gap(episode) : Math.abs(gap(episode)));
+  const episode = greatest(scoredOf(row).filter(rival), share);
+  return episode && share(episode) > TIE ? linkTo(episode, null, { view: "beside", beside: rival(episode) }) : null;
+}
+
+// The least safe event of a row's episodes.
+function behindSafety(row) {
+  const episode = greatest(scoredOf(row).filter((each) => each.least_safe), (each) => -each.least_safe.p_safe);
+  return episode ? linkTo(episode, episode.least_safe.step, { view: "changes" }) : null;
+}
+
+// In the replayed episode that lost most, the first action that lacked something.
+function behindLack(row) {
+  const episode = greatest(episodesOf(row), (each) => each.lost);
+  return episode?.lost ? linkTo(episode, episode.first_lack, { view: "changes" }) : null;
 }
 
 // The step at which a row's episode failed for this cause, such as "write_failure".

@@ -35,7 +35,9 @@ function partings(episode, other) {
 function besideView(episode, place, other) {
   if (!other) return html("p", {}, "This report has no other strategy on this task and seed.");
   const stake = atStake([episode, other], place);
-  const prompts = new Map([episode, other].map((each) => [each, each.at(Math.min(place, each.last)).prompt]));
+  // What an action could draw on is in the prompt before it.
+  const isUse = stake.some((need) => need.used_at === place);
+  const prompts = new Map([episode, other].map((each) => [each, each.at(Math.min(place - isUse, each.last)).prompt]));
   const column = (each, rival) => {
     const step = each.steps[place];
     const ended = step ? "" : `, which ended at step ${each.first + each.last}`;
@@ -48,5 +50,6 @@ function besideView(episode, place, other) {
       side(each, prompts.get(each), gists(rival, prompts.get(rival)), "new", "only here", stake, 2),
     );
   };
-  return [partings(episode, other), html("div", { class: "columns" }, column(episode, other), column(other, episode))];
+  const shown = isUse && hint("The messages below are from the prompts in which this step's actions were chosen.");
+  return [partings(episode, other), shown, html("div", { class: "columns" }, column(episode, other), column(other, episode))];
 }

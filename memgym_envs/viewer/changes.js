@@ -6,7 +6,7 @@ const EVENTS = {
   condense: "Messages were condensed",
   mask: "Old outputs were masked",
   recall: "Recalled text was replaced",
-  file: "Text was taken out of a memory file",
+  file: "Text in a memory file was replaced or deleted",
   recorded: "Messages were dropped",
 };
 const CAUSES = {
@@ -105,9 +105,10 @@ function changesView(episode, place) {
         titled("After", added),
       )
     : titled(place ? "Added to the prompt" : "The first prompt", added);
+  const earned = step.reward ? `the action, which earned a task reward of ${signed(step.reward)}` : "the action";
   const happened = [
     misses.map((miss) => missLine(episode, miss)),
-    (step.used || step.misses) && step.did && box("the action", "action", ...marked(cropped(step.did, 2000), needs)),
+    (step.used || step.misses || step.reward) && step.did && box(earned, "action", ...marked(cropped(step.did, 2000), needs)),
     needs.length > 0 && needList(episode, needs),
     events.length > 0 && eventList(events),
   ];

@@ -39,8 +39,8 @@ function listChart(title, caption, records, values, marks) {
       const y = LINE * (n + 0.5);
       const band = svg("rect", { class: "band", x: 0, y: LINE * n, width, height: LINE });
       const name = nameLabel(left - 2, y, record.strategy, left, "end");
-      const { own = [], apart = [], text } = marks(record, x, y);
-      return [leadingTo(behindRecord(record), record.strategy, band, name, ...own, label(width - 2, y, text, "end")), ...apart];
+      const { own = [], apart = [], text, href } = marks(record, x, y);
+      return [leadingTo(href ?? behindRecord(record), record.strategy, band, name, ...own, label(width - 2, y, text, "end")), ...apart];
     });
     const zero = svg("line", { x1: x(0), x2: x(0), y1: 0, y2: bottom, stroke: "var(--soft)" });
     return [bottom + 22, xAxis(x, 0, bottom), zero, lines];
@@ -55,7 +55,7 @@ function gainChart({ records, rows, keys }) {
     const [[x1, x2], stroke] = [ends(record).map(x), record.established ? "var(--blue)" : "var(--soft)"];
     const dot = { cx: x(unit * record.gain), cy: y, r: 4.5, fill: record.established ? stroke : "var(--paper)" };
     const own = [svg("line", { x1, x2, y1: y, y2: y, stroke, "stroke-width": 2 }), svg("circle", { ...dot, stroke, "stroke-width": 2 })];
-    return { own, text: rows[records.indexOf(record)][keys.indexOf("gain")] };
+    return { own, text: rows[records.indexOf(record)][keys.indexOf("gain")], href: behindRecord(record, behindGain) };
   };
   const title = `Gain over ${known[0]?.baseline ?? "none"}, with its 95% interval`;
   const caption = "A filled point is established: its interval does not reach zero.";

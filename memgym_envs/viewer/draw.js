@@ -23,12 +23,6 @@ function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-function table(headings, rows) {
-  const line = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  const lines = [line("th", headings), rows.map((row) => line("td", row))];
-  return html("div", { class: "scroll" }, html("table", {}, lines));
-}
-
 // From values to pixels, with round ticks.
 function scale(values, from, to, isLog = false) {
   const bend = isLog ? Math.log10 : (value) => value;

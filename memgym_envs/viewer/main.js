@@ -83,9 +83,9 @@ function show(place, view = now.view) {
   byId("slider").value = byId("step").value = episode.first + now.place;
   placeCursor();
   byId("status").textContent = statusText(episode, step);
-  for (const [id, { test }] of Object.entries(JUMPS)) {
-    byId(`previous-${id}`).ariaDisabled = episode.find(Math.min(now.place, episode.last + 1), -1, test) < 0;
-    byId(`next-${id}`).ariaDisabled = episode.find(now.place, 1, test) < 0;
+  for (const id of Object.keys(JUMPS)) {
+    byId(`previous-${id}`).ariaDisabled = landing(id, -1) < 0;
+    byId(`next-${id}`).ariaDisabled = landing(id, 1) < 0;
   }
   for (const tab of byId("tabs").children) tab.ariaPressed = tab.value === view;
   byId("episode-page").dataset.view = view;
@@ -95,9 +95,15 @@ function show(place, view = now.view) {
   reveal(byId("view"));
 }
 
+// The place that a jump leads to, or -1. Side by side, either episode's loss or event will do.
+function landing(id, direction) {
+  const episodes = now.view === "beside" && now.other && !JUMPS[id].view ? [now.episode, now.other] : [now.episode];
+  const places = episodes.map((each) => each.find(Math.min(now.place, each.last + 1), direction, JUMPS[id].test));
+  return greatest(places.filter((each) => each >= 0), (each) => -direction * each) ?? -1;
+}
+
 function jump(id, direction) {
-  const { test, view = "changes" } = JUMPS[id];
-  const place = now.episode.find(Math.min(now.place, now.episode.last + 1), direction, test);
+  const [place, { view = "changes" }] = [landing(id, direction), JUMPS[id]];
   if (place >= 0) show(place, now.view === "beside" && id !== "file" ? now.view : view);
 }
 
@@ -106,6 +112,15 @@ function opening(episode) {
   const places = [hasLoss, hasMiss, (step) => step.lost, JUMPS.event.test].map((test) => episode.find(-1, 1, test));
   const place = places.find((each) => each >= 0);
   return isNumber(place) ? [place, "changes"] : [episode.last, "prompt"];
+}
+
+// Where two episodes open side by side: at the first miss that sets them apart, or where they part.
+function openingBeside(episode, other) {
+  const [worse, better] = [episode, other].sort((a, b) => merit(a) - merit(b));
+  const lacks = (each, place) => (each.steps[place]?.used ?? []).filter((need) => need.fate === "missed").length;
+  const isWorse = (step, place) => (step.misses && !better.steps[place]?.misses) || lacks(worse, place) > lacks(better, place);
+  const places = [worse.steps.findIndex(isWorse), worse.actionsPartFrom(better)?.find(isNumber), worse.partsFrom(better)];
+  return [places.find((each) => each >= 0) ?? episode.last, "beside"];
 }
 
 function openEpisode({ episode: heading, step, view, beside }) {
@@ -120,7 +135,8 @@ function openEpisode({ episode: heading, step, view, beside }) {
   byId("other-label").hidden = !other;
   byId("about").textContent = outcomeText(episode);
   for (const [id, { test }] of Object.entries(JUMPS)) byId(`next-${id}`).parentNode.hidden = id === "file" && !episode.steps.some(test);
-  const [place, usual] = step === null ? opening(episode) : [step - episode.first, "changes"];
+  const open = view === "beside" && other ? openingBeside : opening;
+  const [place, usual] = step === null ? open(episode, now.other) : [step - episode.first, "changes"];
   show(place, Object.hasOwn(VIEWS, view) ? view : usual);
 }
 
@@ -136,10 +152,11 @@ function follow() {
     byId(`to-${each}`).ariaPressed = each === page;
   }
   document.body.dataset.page = page;
-  const notes = [isAbsent && "The address names an episode that this report does not have.", ...run.notes, page === "run" && keptText()];
+  byId("absent").hidden = !isAbsent;
+  const notes = [...run.notes, page === "run" && keptText()];
   byId("notes").replaceChildren(...notes.filter(Boolean).map((note) => html("p", {}, note)));
   if (asked.episode) openEpisode(asked);
-  scrollTo(0, asked.episode ? 0 : now.runScroll);
+  scrollTo(0, asked.episode || isAbsent ? 0 : now.runScroll);
   if (asked.episode && !document.activeElement.checkVisibility()) byId("view").focus({ preventScroll: true });
   remember();
 }

@@ -1,19 +1,22 @@
 // Messages and prompts, with the words that are needed marked.
 
 const MOST_MESSAGES = 100;
+const COUNTER = /\[(?:(?:recalled at )?steps? \d+(?:-\d+)?|\d+(?:\/\d+)? tokens)[\];]/g;
 const counted = (count, noun, plural = `${noun}s`) => `${whole(count)} ${count === 1 ? noun : plural}`;
 const cropped = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const hint = (...parts) => html("p", { class: "hint" }, parts);
 
-// Where the needs' words stand in a text. A value does not stand inside a longer word.
+// Where the needs' words stand in a text. A value does not stand inside a longer word, or in a counter of ours.
 function placesOf(text, needs) {
   const spans = [];
+  const counters = needs.length ? [...text.matchAll(COUNTER)] : [];
+  const isCounter = (at) => counters.some((each) => each.index < at && at < each.index + each[0].length);
   for (const need of needs) {
     for (const words of need.words.filter(Boolean)) {
       for (let at = text.indexOf(words); at >= 0; at = text.indexOf(words, at + words.length)) {
         const [before, after] = [text.slice(Math.max(at - 2, 0), at), text.charAt(at + words.length)];
         const isInside = (/\w$/.test(before) && before !== "\\n") || /\w/.test(after);
-        if (need.id !== undefined || !isInside) spans.push([at, at + words.length]);
+        if (need.id !== undefined || !(isInside || isCounter(at))) spans.push([at, at + words.length]);
       }
     }
   }
@@ -75,11 +78,12 @@ function side(episode, ids, theirs, kind, said, needs = [], most = 6) {
   const holders = own.filter((id) => placesOf(episode.texts[id][1], needs).length > 0);
   const others = holders.length ? own.filter((id) => !holders.includes(id)) : [];
   const draw = (id) => message(episode, id, kind, said, needs);
+  const alike = now.view === "beside" ? "on both sides" : "unchanged";
   const drawShared = (id) => message(episode, id, "", "", needs);
   return [
     newest(holders.length ? holders : own, draw, most),
     others.length > 0 && fold(`${counted(others.length, "other message")}, ${said}`, () => newest(others, draw)),
-    shared.length > 0 && fold(`${counted(shared.length, "message")} on both sides`, () => newest(shared, drawShared)),
+    shared.length > 0 && fold(`${counted(shared.length, "message")} ${alike}`, () => newest(shared, drawShared)),
   ];
 }
 

@@ -8,6 +8,7 @@ const WHY = {
   low_score: "this strategy scored below another here",
   worst: "this log is among those that lost most",
   listed: "the Run tab lists it",
+  again: "no second run of none differs more from its first",
   compare: "another kept episode can be compared with it",
 };
 const CHOICES = {

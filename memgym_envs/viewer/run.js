@@ -2,27 +2,52 @@
 
 const linked = (href, text) => (href ? html("a", { href }, text) : text);
 
-// A row that spans environments leads to the one on which its strategy differs most from none.
-function behindRecord(record) {
+// What each column leads to, by its key.
+const BEHIND = {
+  strategy: behindRow,
+  score: behindScore,
+  gain: behindGain,
+  memory_score: behindGain,
+  p_safe: behindSafety,
+  in_sight: behindLack,
+  episodes_intact: behindLack,
+};
+
+// A row that spans environments leads to the one that adds most to its gain.
+function behindRecord(record, behind = behindRow) {
+  if (record.env) return behind(record);
   const baseline = record.baseline ?? "none";
-  if (record.env) return behindRow(record, baseline);
-  const rows = run.rows.filter((row) => row.strategy === record.strategy);
-  rows.sort((a, b) => Math.abs(b.gain ?? 0) - Math.abs(a.gain ?? 0));
-  return rows.map((row) => behindRow(row, baseline)).find(Boolean);
+  const theirs = (row) => run.rows.find((each) => each.strategy === baseline && each.env === row.env && each.budget === row.budget);
+  const rows = run.rows.filter((row) => row.strategy === record.strategy).map((row) => ({ ...row, baseline, gain: row.score - theirs(row)?.score }));
+  const share = ({ gain }) => (record.gain ? Math.sign(record.gain) * gain : Math.abs(gain)) || 0;
+  rows.sort((a, b) => share(b) - share(a));
+  return rows.map((row) => behind({ ...row, gain: record.gain })).find(Boolean);
 }
 
 function behindCell(section, row, key) {
   const [record, lead] = [section.records[row], section.leads[row]];
   if (lead) return ["log", "step"].includes(key) && behindLead(lead);
-  if (!record?.strategy) return null;
-  if (record.places?.[key]) return behindRow({ ...record, ...record.places[key] });
-  if (key?.endsWith("_failure")) return record[key] > 0 && behindFailure(record, key);
-  return key === "strategy" && behindRecord(record);
+  if (!record?.strategy || (record[key] ?? null) === null) return null;
+  if (record.places?.[key]) return behindScore({ ...record, ...record.places[key], score: record[key] });
+  if (key.endsWith("_failure")) return record[key] > 0 && behindFailure(record, key);
+  return Object.hasOwn(BEHIND, key) && behindRecord(record, BEHIND[key]);
 }
 
+// On a phone an interval stands under its figure, in place of its own column: see run.css.
 function linkedTable(section) {
-  const cells = section.rows.map((row, n) => row.map((cell, place) => linked(behindCell(section, n, section.keys[place]), cell)));
-  return table(section.headings, cells);
+  const { headings, rows, keys } = section;
+  const line = (tag, cells, n) => {
+    const cell = (text, place) => {
+      const key = keys[place] ?? "";
+      const interval = cells[keys.indexOf(`${key}_ci`)];
+      const isMoved = key.endsWith("_ci") && keys.includes(key.slice(0, -3));
+      const attributes = { class: isMoved ? "interval" : ["strategy", "baseline"].includes(key) ? "name" : "" };
+      if (interval && interval !== "-") attributes["data-interval"] = interval;
+      return html(tag, attributes, linked(tag === "td" && behindCell(section, n, key), text));
+    };
+    return html("tr", {}, cells.map(cell));
+  };
+  return html("div", { class: "scroll" }, html("table", {}, line("th", headings), rows.map((row, n) => line("td", row, n))));
 }
 
 function sectionOf(section) {
@@ -32,17 +57,16 @@ function sectionOf(section) {
   const meanings = terms.map(([term, meaning]) => html("div", {}, html("dt", {}, term), " ", html("dd", {}, meaning)));
   const charts = chartsOf(section);
   const figures = html("div", {}, rows.length > 0 && linkedTable(section), said);
-  const body = [
-    html("div", { class: "explained" }, figures, meanings.length > 0 && html("dl", {}, meanings)),
-    charts.length > 0 && html("div", { class: "charts" }, charts),
-  ];
+  const drawn = charts.length > 0 && html("div", { class: "charts" }, charts);
+  const body = html("div", { class: "explained" }, figures, meanings.length > 0 && html("dl", {}, meanings), drawn);
   if (section.brief || charts.length) return html("section", {}, html("h2", {}, title), body);
   return html("details", {}, html("summary", {}, title), body);
 }
 
 function runPage({ sections }) {
   const page = html("div", {}, sections.map(sectionOf));
-  const hint = "Each underlined name or figure, and each point or bar in a chart, opens the episode behind it.";
+  const sample = run.episodes.length < run.kept.played ? ` This report has only ${whole(run.episodes.length)} of the ${whole(run.kept.played)} episodes, so some figures have no link.` : "";
+  const hint = `Each underlined name or figure, and each point or bar in a chart, opens a step behind it.${sample}`;
   if (page.querySelector("a")) page.querySelector(".answer")?.after(html("p", {}, hint));
   return page;
 }

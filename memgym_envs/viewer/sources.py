@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from memgym_envs.harness.replay.report import replay_report
 from memgym_envs.harness.replay.timeline import Timeline
 from memgym_envs.harness.sample import explaining, group_of
 from memgym_envs.harness.tables import Section, table
+from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.tokens import token_counter
 from memgym_envs.utils.credentials import redacted
@@ -27,6 +28,8 @@ from memgym_envs.utils.json_files import FormatError, check_version, read_record
 MAX_BYTES = 200 << 20  # of episodes, beyond which a browser is slow to open the page
 _HEADING = ("env", "task", "strategy", "group", "score")
 _EARLY_COLUMNS = {name: (name, "{}") for name in ("env", "strategy", "episodes", "score", "gain")}
+
+_Episode = Mapping[str, Any]
 
 
 class ReportData(NamedTuple):
@@ -67,22 +70,44 @@ def _timeline(recorded: RecordedEpisode | Path, scorer: str = "auto", **about: A
     return timeline.build(recorded, rm.load(scorer), token_counter(), **about)
 
 
+def _second_runs(
+    recorded: Sequence[_Episode], shown: Container[int]
+) -> Iterator[tuple[_Episode, list[str]]]:
+    """At each environment and budget, the one that differs most from its first run, with that."""
+    firsts = {
+        (*group_of(e), e.get("budget"), e["strategy"]): e for e in recorded if not e.get("again")
+    }
+    pairs = defaultdict(list)
+    for each in (each for each in recorded if each.get("again")):
+        if first := firsts.get((*group_of(each), each["budget"], each["strategy"])):
+            pairs[each["env"], each["budget"]].append((first, each))
+    for own in pairs.values():
+        first, second = max(
+            own, key=lambda p: (abs(p[0]["score"] - p[1]["score"]), id(p[0]) in shown)
+        )
+        yield second, ["again"]
+        if id(first) not in shown:
+            yield first, ["compare"]
+
+
 def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[_Candidate]:
-    def file_of(episode: Mapping[str, Any]) -> Path:
+    def file_of(episode: _Episode) -> Path:
         return Path(folder, "episodes", episode.get("recording", ""))
 
-    recorded = [e for e in results["episodes"] if not e.get("again") and file_of(e).is_file()]
+    recorded = [each for each in results["episodes"] if file_of(each).is_file()]
     places, is_sweep = set(map(id, recorded)), len(results["settings"].get("budgets", ())) > 1
     chosen = explaining(results["episodes"], tasks, lambda e: id(e) in places) if recorded else []
+    chosen += _second_runs(recorded, {id(each) for each, _ in chosen}) if chosen else []
     # Any other scorer that a file of results names may be a path or a URL of someone else's.
     scorer = "lite" if results["settings"].get("scorer") == "lite" else "auto"
     reasons = {id(each): why for each, why in chosen}
     ranks = {group: n for n, group in enumerate(dict.fromkeys(group_of(e) for e, _ in chosen))}
     for each in sorted(recorded, key=lambda each: ranks.get(group_of(each), len(ranks))):
-        name = each["strategy"] + f" at {each.get('budget')}" * bool(is_sweep and each["budget"])
+        row = each["strategy"] + " again" * bool(each.get("again"))
+        name = row + f" at {each.get('budget')}" * bool(is_sweep and each["budget"])
         about = {"strategy": name} | ({"budget": None} if parse_name(name).is_full else {})
         ties = {key: each.get(key) for key in ("budget", "seed", "failures", "misses")}
-        ties["name"] = each["strategy"]
+        ties |= {"name": row, "is_scored": each.get("end_reason") not in INFRASTRUCTURE_ENDINGS}
         ties["is_outside_agent"] = "requests_over_budget" in (each.get("figures") or ())
         build = partial(_timeline, file_of(each), scorer, **about)
         yield _Candidate(group_of(each), each["score"], build, ties, reasons.get(id(each), ()))
@@ -155,7 +180,7 @@ def _gather(path: Path, tasks: int, notes: list[str]) -> tuple[ReportData, list[
             if is_replay
             else _of_bench(file.parent, results, tasks)
         )
-        played = sum(not each.get("again") for each in results["episodes"])
+        played = len(results["episodes"])
         about: dict[str, Any] = {"command": "replay" if is_replay else "bench", "played": played}
         return ReportData(_sections(results), results["rows"], **about), list(found)
     if file := kinds.get(ledger.FORMAT):
@@ -165,6 +190,27 @@ def _gather(path: Path, tasks: int, notes: list[str]) -> tuple[ReportData, list[
     if not (candidates := list(_of_recordings(path, notes))):
         raise FormatError("\n".join(notes[:10]) or f"{path} holds no results, recording or log.")
     return ReportData(), candidates
+
+
+def _landmarks(entry: Timeline) -> dict[str, Any]:
+    """The steps to which the Run tab's figures lead, so that it need not read any episode."""
+    first = entry["first"]
+    steps = list(enumerate(entry["steps"], first))
+    missed = [need for need in entry.get("needs", ()) if need["fate"] == "missed"]
+    uses = [first + need["used_at"] for need in missed if "used_at" in need]
+    judged = [
+        {"step": number, "p_safe": event["p_safe"]}
+        for number, step in steps
+        for event in step.get("events", ())
+        if event.get("p_safe") is not None
+    ]
+    rewarded = [number for number, step in steps if step.get("reward")]
+    return {
+        "lost": len(missed),
+        "first_lack": min(uses, default=None),
+        "final_step": rewarded[-1] if rewarded else steps[-1][0],
+        "least_safe": min(judged, key=lambda each: each["p_safe"], default=None),
+    }
 
 
 def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> ReportData:
@@ -185,7 +231,7 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
         progress("report", done, len(chosen))
         try:
             entry: Timeline = candidate.build() | {"group": group}
-            text = as_json(entry)
+            text, landmarks = as_json(entry), _landmarks(entry)
         except (FormatError, LookupError, TypeError, AttributeError) as error:
             notes.append(f"An episode of {candidate.group[1]} is damaged: {error}")
             continue
@@ -196,7 +242,6 @@ def gather(path: Path, tasks: int, task: str | None, progress: Progress) -> Repo
         # It names the episode in an address, so it does not depend on what else is shown.
         ids[name := ".".join(map(str, (*candidate.group[1:], entry["strategy"])))] += 1
         heading |= {"id": name + f".{ids[name]}" * (ids[name] > 1), "why": candidate.why}
-        heading["lost"] = sum(each["fate"] == "missed" for each in entry.get("needs", ()))
-        episodes.append((heading, text))
+        episodes.append((heading | landmarks, text))
         size += len(text)
     return shown._replace(episodes=episodes, notes=notes)

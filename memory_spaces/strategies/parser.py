@@ -30,6 +30,7 @@ from memgym_envs.utils.imports import resolve
 def _bm25(
     top: int = Retrieval.top, share: float = Retrieval.share, *, limit_index: bool = False
 ) -> Retrieval:
+    """Stores the steps that leave the context, and recalls passages by keyword search (BM25)."""
     # It takes no embedder, so that the name stays true.
     return Retrieval(top, share, limit_index=limit_index)
 

@@ -73,6 +73,12 @@ def test_a_replay_marks_what_it_lists_and_keeps_all_of_those(logs, tmp_path, sho
     assert len(set(labels)) == len(labels) > 1
 
 
+def test_a_step_s_number_or_a_count_of_tokens_is_not_marked_as_a_value(run, show):
+    text = "[recalled at step 13]\n[step 13] 13 seats, step 13\n[13/900 tokens]"
+    places = show(write_report(run)).evaluate("text => placesOf(text, [{words: ['13']}])", text)
+    assert [text[start : end + 2] for start, end in places] == ["13 s", "13\n["]
+
+
 def test_a_value_inside_a_longer_one_is_lost_all_the_same(tmp_path, show):
     def turn(command, answer):
         reply = {"role": "assistant", "content": f"```\n{command}\n```"}

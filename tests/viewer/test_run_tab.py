@@ -1,12 +1,16 @@
 import json
 import re
+from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 import pytest
 from pages import data_of, texts
 
 from memgym_envs import compare, replay
+from memgym_envs.memory_spaces.strategies.base import Passive
+from memgym_envs.memory_spaces.strategies.trimming import Mask
 from memgym_envs.viewer.page import write_report
+from memgym_envs.wrappers import read_trajectories
 
 # The height of the letters on the screen, and how far any text sticks out of its chart.
 MEASURE = """() => [...document.querySelectorAll('#run-page svg text')].map((text) => {
@@ -28,6 +32,28 @@ def target(link, report):
     address = {key: value for key, [value] in parse_qs(link.get_attribute("href")[1:]).items()}
     episodes = {each["id"]: each for each in data_of(report)[0]["episodes"]}
     return episodes[address["episode"]], address.get("step")
+
+
+def cell(place, strategy, heading):
+    """Of the first table there."""
+    table = place.locator("table").first
+    row = texts(table, "td:first-child").index(strategy) + 1
+    return table.locator("tr").nth(row).locator("td").nth(texts(table, "th").index(heading))
+
+
+def sides(page):
+    return page.locator("#view .columns > div").all()
+
+
+def assert_the_verdicts_are_in_view(page):
+    table = page.locator("table").first
+    verdict, room = table.locator("th", has_text="established"), table.locator("..").bounding_box()
+    assert (
+        verdict.bounding_box()["x"] + verdict.bounding_box()["width"] <= room["x"] + room["width"]
+    )
+    name = next(each for each in texts(table, "td:first-child") if each != "none")
+    under = cell(page, name, "gain").evaluate("each => getComputedStyle(each, '::after').content")
+    assert under == f'"{cell(page, name, "95% interval").text_content()}"' and " to " in under
 
 
 def test_it_opens_with_the_answer_and_ranks_and_explains_its_rows(run, report, show):
@@ -71,7 +97,7 @@ def test_every_row_point_and_bar_leads_to_its_episode(run, report, show):
         *("redundant writes", "refused writes"),
     }
     section = page.locator("section", has_text="budget=1400").last
-    for link in section.locator("td a").all():
+    for link in section.locator("td:first-child a").all():
         episode, _ = target(link, report)
         assert episode["name"] == link.text_content() and episode["budget"] in (1400, None)
     bars = page.locator("a:has(.share)").all()
@@ -88,6 +114,79 @@ def test_every_row_point_and_bar_leads_to_its_episode(run, report, show):
     page.wait_for_selector(".answer")
 
 
+def test_a_score_a_gain_and_a_p_safe_lead_to_their_steps(run, report, show):
+    page = show(report)
+    section = page.locator("section", has_text="budget=1400").last
+    [none] = read_trajectories(run / "episodes/Test-Echo-v0/none-1400")
+    events = [event for step in none.steps for event in step["info"]["condensations"]]
+    least = min(events, key=lambda event: event["p_safe"])
+    for name, heading, step in (
+        ("none", "P(SAFE)", least["step"]),
+        ("none", "score", len(none.steps)),
+        ("notes", "score", len(none.steps)),
+    ):
+        episode, found = target(cell(section, name, heading).locator("a"), report)
+        assert (episode["name"], episode["budget"], int(found)) == (name, 1400, step)
+    for name, heading in (("full", "P(SAFE)"), ("none", "gain"), ("none again", "score")):
+        assert not cell(section, name, heading).locator("a").count()
+    cell(section, "notes", "gain").locator("a").click()
+    page.wait_for_selector("[data-view=beside]")
+    assert texts(page, "#view h3") == ["notes at 1400, score 1.00", "none at 1400, score 0.00"]
+    assert page.input_value("#step") == str(len(none.steps))
+    code, (ours, theirs) = none.at(0).facts[0].evidence[0], sides(page)
+    assert code in texts(ours, "pre mark") and texts(theirs, "[data-fate=missed] mark") == [code]
+    page.keyboard.press("k")  # the loss is the other episode's
+    assert page.input_value("#step") == str(events[0]["step"])
+
+
+def test_a_score_in_the_table_of_all_budgets_leads_to_its_own_budget(report, show):
+    page = show(report)
+    for budget, score in ((900, 0), (1400, 1)):
+        link = cell(page, "notes", f"Echo at budget {budget:,}").locator("a")
+        episode, step = target(link, report)
+        assert (episode["name"], episode["budget"], episode["score"]) == ("notes", budget, score)
+        assert step == "15"
+
+
+def test_a_second_run_has_links_if_it_was_recorded_and_a_tie_has_none(tmp_path, show):
+    options = {"budget": 900}
+    compare("Test/Echo-v0", ["window"], 2, tmp_path, options, record=True, scorer="lite")
+    page = show(report := write_report(tmp_path, tasks=1))
+    for heading in ("strategy", "score", "P(SAFE)"):
+        episode, _ = target(cell(page, "none again", heading).locator("a"), report)
+        assert episode["name"] == "none again"
+    for name in ("window", "none again"):
+        assert cell(page, name, "gain").inner_html() == "+0.00"
+
+
+class Mine(Passive):
+    """Keeps <b>nothing</b>,
+    and | says *so*.
+
+    This paragraph is left out.
+    """
+
+
+@dataclass
+class Undocumented(Mine):
+    password: str = "hunter2"
+
+
+def test_strategies_are_explained_by_their_docstrings_which_stay_text(tmp_path, show):
+    given = {"score": Mine, "quiet": Undocumented(), "two": "mask+bm25", "files": "files"}
+    compare("Test/Echo-v0", given, 1, tmp_path, {"budget": 1200}, noise=False, scorer="lite")
+    page = show(write_report(tmp_path))
+    terms = list(zip(texts(page, "dt"), texts(page, "dd"), strict=True))
+    mine, usual = (meaning for term, meaning in terms if term == "score")
+    assert mine == "Keeps <b>nothing</b>, and | says *so*." and "reward" in usual
+    meanings = dict(terms)
+    assert meanings["two"].startswith(f"{Mask.__doc__} Then: ") and "BM25" in meanings["two"]
+    assert "quiet" not in meanings and {"files", "reasoner", "scorer"} <= meanings.keys()
+    written = (tmp_path / "results.md").read_text()
+    assert re.findall(r"(?m)^- \*\*(.*?)\*\*: ", written) == [term for term, _ in terms]
+    assert r"Keeps \<b\>nothing\</b\>, and \| says \*so\*." in written
+
+
 def test_chart_text_keeps_its_size_on_a_phone_and_after_a_resize(tmp_path, show):
     strategies = {"a strategy whose name is <b>far</b> too long for any chart": "notes"}
     compare("Test/Echo-v0", strategies, 2, tmp_path, {"budget": 1200}, sample=1, scorer="lite")
@@ -98,6 +197,7 @@ def test_chart_text_keeps_its_size_on_a_phone_and_after_a_resize(tmp_path, show)
         sizes, overhangs = zip(*page.evaluate(MEASURE), strict=True)
         assert min(sizes) >= 11 and max(sizes) < 13 and max(overhangs) < 1
         assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert_the_verdicts_are_in_view(page)
     assert not page.locator("#run-page b").count()
 
 
@@ -105,7 +205,9 @@ def test_each_loss_that_a_replay_lists_opens_at_its_step(logs, tmp_path, show):
     episodes = json.loads(next(logs.glob("tau*")).read_text())[:4]
     (log := tmp_path / "log.json").write_text(json.dumps(episodes * 2))
     replay(log, ["none", "summary"], 2500, tmp_path / "out", sample=1, scorer="lite", workers=1)
-    page = show(report := write_report(tmp_path / "out"))
+    page = show(report := write_report(tmp_path / "out"), phone=True)
+    assert_the_verdicts_are_in_view(page)
+    assert {"summary", "scorer", "budget"} <= set(texts(page, "dt"))
     assert "points" in texts(page, ".answer p")[0]
     titles = ["Gain over none, with its 95% interval", "Share in sight against tokens"]
     assert texts(page, "figure h3") == titles
@@ -119,5 +221,10 @@ def test_each_loss_that_a_replay_lists_opens_at_its_step(logs, tmp_path, show):
     links[-1].click()
     page.wait_for_selector("#episode-page")
     assert value in texts(page, "#view mark")
+    page.go_back()
+    cell(page, "summary", "gain").locator("a").click()
+    page.wait_for_selector("[data-view=beside]")
+    ours, theirs = (texts(each, "[data-fate=missed]") for each in sides(page))
+    assert ours != theirs
     groups = [each.get_attribute("label") for each in page.locator("#episode optgroup").all()]
     assert len(groups) == len(set(groups)) > 1

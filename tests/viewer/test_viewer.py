@@ -129,10 +129,11 @@ def test_links_reload_and_back_keep_the_place(run, show):
     page.wait_for_function(f"() => document.getElementById('step').value === '{there[2]}'")
     page.go_back()
     page.wait_for_selector("#run-page")
-    assert "This report has 7 of the 21 episodes: the tasks" in page.inner_text("#notes")
+    assert "This report has 7 of the 27 episodes: the tasks" in page.inner_text("#notes")
     assert place(show(file, at=address[address.index("#") :])) == there
     page = show(file, at="#episode=<b>&step=-1&view=constructor")
-    assert "does not have" in page.inner_text("#notes")
+    assert "does not have" in page.inner_text("#absent")
+    expect(page.locator("#absent")).to_be_in_viewport()
 
 
 def test_keys_leave_the_picked_episode_alone_and_tab_reaches_every_control(run, show):

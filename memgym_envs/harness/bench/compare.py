@@ -13,6 +13,7 @@ from memgym_envs.agents.notes import REPLY_TOKENS
 from memgym_envs.harness.bench import scores
 from memgym_envs.harness.bench.dry_run import estimate_run
 from memgym_envs.harness.bench.report import bench_report
+from memgym_envs.harness.descriptions import description_of
 from memgym_envs.harness.episodes import bare
 from memgym_envs.harness.factory import make_env, name_for, reasoner_for
 from memgym_envs.harness.model_roles import EXTRACTIVE
@@ -238,6 +239,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
         tables = scores.tables_of(groups, {env: each.score_range for env, each in tracks.items()})
         for row in tables["rows"]:
             row["revision"] = stored["revisions"][row["env"]]
+            row["description"] = description_of(named[row["strategy"]])
         results = {
             "format": "memgym-results",
             "version": 1,

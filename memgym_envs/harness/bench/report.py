@@ -21,7 +21,7 @@ from memgym_envs.harness.tables import (
     without_own_gain,
 )
 from memgym_envs.harness.terms import BENCH_TERMS, FIGURE_TERMS, explained
-from memgym_envs.utils.intervals import fewest_tasks
+from memgym_envs.utils.intervals import RISK, fewest_tasks
 from memgym_envs.utils.stats import mean
 
 Rows = Sequence[Mapping[str, Any]]
@@ -213,7 +213,9 @@ def _notes(rows: Rows, settings: Mapping[str, Any]) -> list[str]:
         )
     elif any(row["gain_ci"] for row in compared):
         fewest = fewest_tasks(1 - compared[0]["gain_level"])
-        notes.append(f"It takes at least {fewest} tasks for any gain to be established.")
+        # The interval of full is not widened, so its gain may be established on fewer.
+        whose = "any gain" + " but that of full" * (fewest > fewest_tasks(RISK))
+        notes.append(f"It takes at least {fewest} tasks for {whose} to be established.")
     if detectable and not first["memory_binds"]:
         notes.append(
             "There is no memory score, because no gain is established even for full. A smaller "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from memgym_envs import __version__, rm
 from memgym_envs.harness.bench.scores import total_usage
+from memgym_envs.harness.descriptions import description_of
 from memgym_envs.harness.logs import atif, claude_code, codex, openhands
 from memgym_envs.harness.metrics.refusals import Refusals
 from memgym_envs.harness.model_roles import ModelRoles
@@ -324,7 +325,10 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
             "version": 1,
             "settings": as_stored(stored),
             "versions": versions(),
-            "rows": [_row(group) for group in groups.values()],
+            "rows": [
+                _row(group) | {"description": description_of(named[name])}
+                for (_, name), group in groups.items()
+            ],
             "usage": total_usage(episodes),
             "problems": redacted(problems),
             "episodes": episodes,
