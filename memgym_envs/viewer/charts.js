@@ -117,7 +117,7 @@ function plot(title, across, all) {
 function costChart({ records, keys }) {
   const [up, name] = keys.includes("in_sight") ? ["in_sight", "Share in sight"] : ["score", "Score"];
   const points = records.flatMap((record) => {
-    const row = run.rows.find((each) => ["env", "budget", "strategy"].every((key) => each[key] === record[key]));
+    const row = rowOf(record.strategy, record);
     return row ? [{ record, x: "cost" in row ? row.cost : row.tokens + row.writer_tokens, y: record[up] }] : [];
   });
   return plot(`${name} against tokens`, "tokens in an episode", points);

@@ -13,12 +13,13 @@ const BEHIND = {
   episodes_intact: behindLack,
 };
 
+const rowOf = (strategy, { env, budget }) => run.rows.find((each) => each.strategy === strategy && each.env === env && each.budget === budget);
+
 // A row that spans environments leads to the one that adds most to its gain.
 function behindRecord(record, behind = behindRow) {
   if (record.env) return behind(record);
   const baseline = record.baseline ?? "none";
-  const theirs = (row) => run.rows.find((each) => each.strategy === baseline && each.env === row.env && each.budget === row.budget);
-  const rows = run.rows.filter((row) => row.strategy === record.strategy).map((row) => ({ ...row, baseline, gain: row.score - theirs(row)?.score }));
+  const rows = run.rows.filter((row) => row.strategy === record.strategy).map((row) => ({ ...row, baseline, gain: row.score - rowOf(baseline, row)?.score }));
   const share = ({ gain }) => (record.gain ? Math.sign(record.gain) * gain : Math.abs(gain)) || 0;
   rows.sort((a, b) => share(b) - share(a));
   return rows.map((row) => behind({ ...row, gain: record.gain })).find(Boolean);
@@ -28,7 +29,8 @@ function behindCell(section, row, key) {
   const [record, lead] = [section.records[row], section.leads[row]];
   if (lead) return ["log", "step"].includes(key) && behindLead(lead);
   if (!record?.strategy || (record[key] ?? null) === null) return null;
-  if (record.places?.[key]) return behindScore({ ...record, ...record.places[key], score: record[key] });
+  // A suite's cells are scaled, so the episodes are compared with the environment's own row.
+  if (record.places?.[key]) return behindScore(rowOf(record.strategy, record.places[key]));
   if (key.endsWith("_failure")) return record[key] > 0 && behindFailure(record, key);
   return Object.hasOwn(BEHIND, key) && behindRecord(record, BEHIND[key]);
 }
@@ -65,7 +67,7 @@ function sectionOf(section) {
 
 function runPage({ sections }) {
   const page = html("div", {}, sections.map(sectionOf));
-  const sample = run.episodes.length < run.kept.played ? ` This report has only ${whole(run.episodes.length)} of the ${whole(run.kept.played)} episodes, so some figures have no link.` : "";
+  const sample = run.episodes.length < run.kept.played ? ` This report has only ${whole(run.episodes.length)} of the ${whole(run.kept.played)} episodes, so a figure may have no link.` : "";
   const hint = `Each underlined name or figure, and each point or bar in a chart, opens a step behind it.${sample}`;
   if (page.querySelector("a")) page.querySelector(".answer")?.after(html("p", {}, hint));
   return page;
