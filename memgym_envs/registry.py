@@ -1,10 +1,11 @@
 """The table of tracks. A row here, or a call to `register`, makes an id."""
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+
+from memgym_envs.utils.imports import import_own
 
 
 class TrackSpec(NamedTuple):
@@ -60,7 +61,7 @@ def find_env(name: str) -> str:
     """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
     module, _, name = name.strip().rpartition(":")
     if module:
-        importlib.import_module(module)
+        import_own(module)
     for env_id in ENTRIES:
         short = env_id.rpartition("/")[2]
         if name.lower() in (env_id.lower(), short.lower(), short.rpartition("-v")[0].lower()):

@@ -7,7 +7,7 @@ from typing import Any
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelUnavailable, Reply
 from memgym_envs.models.backend import ChatRequest, reasoning_in, received_from
 from memgym_envs.models.chat_template import ChatTemplate
-from memgym_envs.utils.imports import require
+from memgym_envs.utils.imports import require, why_not_loaded
 
 _torch_in_use = threading.Lock()  # its random state belongs to the whole process
 
@@ -26,7 +26,8 @@ class LocalModel:
             ).to(device or "cpu")
         except (OSError, ValueError) as error:
             raise ModelUnavailable(
-                f"Cannot load {name!r}: {error}\nGive a Hub id or a folder of safetensors weights."
+                f"Cannot load {name!r}: {why_not_loaded(name, error)}\n"
+                "Give a Hub id or a folder of safetensors weights."
             ) from error
         if not self._tokenizer.chat_template:
             raise ModelUnavailable(f"{name} has no chat template. Use an instruction-tuned model.")

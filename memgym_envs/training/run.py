@@ -91,7 +91,11 @@ def whole_model(name: str, out: StrPath) -> str:
 
 
 def refuse_adapter(name: str) -> None:
-    if require("transformers.utils", "train").find_adapter_config_file(name):
+    try:
+        is_adapter = require("transformers.utils", "train").find_adapter_config_file(name)
+    except OSError:  # there is no such model, which loading it will explain
+        return
+    if is_adapter:
         raise ValueError(
             f"{name} is a LoRA adapter. Merge it into its base with peft's "
             "merge_and_unload(), save that with the tokenizer, and name the new folder."

@@ -7,7 +7,7 @@ from typing import Any
 
 from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.rm.lm.prompts import LABELS, Tokens
-from memgym_envs.utils.imports import require
+from memgym_envs.utils.imports import require, why_not_loaded
 
 WEIGHTS = ("nf4", "bf16", "fp32")
 
@@ -55,7 +55,7 @@ def pretrained(kind: str, base: str, **options: Any) -> Any:
         return getattr(require("transformers", "rm"), kind).from_pretrained(base, **options)
     except (OSError, ValueError) as error:
         raise ModelUnavailable(
-            f"Cannot load the base model {base!r}: {error}\n"
+            f"Cannot load the base model {base!r}: {why_not_loaded(base, error)}\n"
             "Name a causal language model on the Hub, or a folder of safetensors weights."
         ) from error
 

@@ -1,5 +1,6 @@
 """Whole commands on a tiny model: several processes, TensorBoard, and from a teacher to a test."""
 
+import contextlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from paths import python_path
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from memgym_envs.memory_spaces.model import ModelUnavailable
 from memgym_envs.training import processes
 
 CHATTER = (
@@ -71,6 +73,26 @@ def test_two_processes_take_the_steps_that_one_takes_and_tensorboard_shows_them(
     assert re.search(r"On held-out tasks: \S+ \(\S+ to \S+\) at step 0, then .* at step 3", said)
     [text] = board.Tensors("episodes/best/text_summary")[-1].tensor_proto.string_val
     assert b"=== segment 2 of" in text and b"is free" in text
+
+
+@pytest.mark.parametrize(
+    "words", ["train grpo --preset cpu --model {}", "bench --episodes 1 --model hf:{}"]
+)
+def test_a_mistyped_folder_of_weights_is_named_as_the_cause(command, words, tmp_path):
+    with pytest.raises(ModelUnavailable, match="There is no folder of that name"):
+        command(words.format(tmp_path / "stf"), STARTER, "--scorer lite")
+
+
+def test_supervised_training_shows_progress_before_it_loads_the_model(command, monkeypatch):
+    shown = []
+    bar = contextlib.nullcontext(lambda *stage: shown.append(stage))
+    monkeypatch.setattr("memgym_envs.cli.common.progress_bar", lambda: bar)
+    turn = [{"role": "assistant", "content": "Hello."}]
+    example = {"format": "memgym-sft", "version": 1, "prompt": turn, "completion": turn}
+    Path("d.jsonl").write_text(f"{json.dumps(example)}\n" * 3)
+    with pytest.raises(ModelUnavailable):
+        command("train sft d.jsonl --batch 2 --epochs 2 --model", Path("missing").resolve())
+    assert shown == [("loading", 0, 4)]
 
 
 def test_processes_may_not_share_one_card(monkeypatch):

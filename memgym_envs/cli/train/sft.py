@@ -1,5 +1,6 @@
 """`memgym train sft`."""
 
+import math
 import random
 from pathlib import Path
 from typing import Annotated
@@ -65,6 +66,7 @@ def sft(
     chosen = {**settings, "weights": weights.lower(), "modules": "all"}
     place = out or DefaultPath("runs/sft")
     with common.progress_bar() as update:
+        update("loading", 0, epochs * math.ceil(len(found) / batch))
         record = train_model(
             model, found, place, chosen, device, restart, lambda *done: update("step", *done), files
         )
