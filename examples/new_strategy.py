@@ -1,6 +1,6 @@
 """Writes a strategy that summarises old steps, and compares it with two that are built in.
 
-Run `python examples/new_strategy.py`. It needs no model, and writes its results to runs/mine.
+Run `python examples/new_strategy.py`. It needs no model, and writes to runs/first-person.
 """
 
 import memgym_envs
@@ -25,7 +25,7 @@ results = memgym_envs.compare(
     "MemGym/AMemGym-v0",
     [FirstPerson, "window", "summary"],
     episodes=4,
-    out="runs/mine",
+    out="runs/first-person",
     options={"difficulty": "paper", "budget": 1500, "periods": 4},
     restart=True,  # so that you can edit the class and run this again
 )

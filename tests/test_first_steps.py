@@ -62,6 +62,13 @@ def test_the_tutorial_trains_a_policy_and_opens_its_reports(tmp_path):
     }
 
 
+def test_no_example_discards_a_run_that_the_manual_has_you_make():
+    scripts = [each.read_text() for each in ROOT.glob("examples/*.py")]
+    discarded = re.findall(r'out="(.*?)"', "".join(s for s in scripts if "restart=True" in s))
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
+    assert discarded and not set(discarded) & set(re.findall(r"runs/[\w/-]+", manual))
+
+
 def test_a_small_demo_draws_each_run_and_claims_nothing(tmp_path):
     small = ["--tasks=2", "--runs=1", "--episodes=32", "--workers=2", f"--out={tmp_path}"]
     printed = " ".join(run("-m", "demo", *small, cwd=ROOT).stdout.split())
