@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from memgym_envs.memory_spaces.context import Block
 from memgym_envs.memory_spaces.operations import Operation
 from memgym_envs.memory_spaces.protocols import View
 from memgym_envs.memory_spaces.strategies.base import Passive, oldest, ranges
@@ -27,6 +28,10 @@ class Window(Passive):
         return ranges("condense", view, old)
 
 
+def _freed_by_mask(block: Block) -> int:
+    return sum(block.sizes[1:]) - 12  # about the size of the line that takes their place
+
+
 class Mask(Passive):
     """When the context is full, drops the oldest observations and keeps their actions."""
 
@@ -34,5 +39,7 @@ class Mask(Passive):
         if view.used <= view.limit:
             return []
         steps = [b for b in view.steps if b.kind == "step" and not b.pinned and not b.masked]
-        old = oldest(view, view.used - view.limit, steps, lambda block: sum(block.sizes[1:]) - 12)
-        return ranges("mask", view, old)
+        old = oldest(view, view.used - view.limit, steps, _freed_by_mask)
+        useful = [block.first for block in old if _freed_by_mask(block) > 0]
+        masks = ranges("mask", view, old)
+        return [op for op in masks if any(op["first"] <= step <= op["last"] for step in useful)]

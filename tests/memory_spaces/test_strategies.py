@@ -10,7 +10,7 @@ from worlds import EchoReader, make_echo, prompt, say
 
 import memgym_envs
 from memgym_envs.harness.episodes import play
-from memgym_envs.memory_spaces import MessageMemory, estimate_tokens, make_strategy
+from memgym_envs.memory_spaces import Mask, MessageMemory, estimate_tokens, make_strategy
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.memory_spaces.strategies.base import stored_by
 from memgym_envs.memory_spaces.strategies.extraction import choose, key_terms, passages, words
@@ -136,6 +136,20 @@ def test_a_structured_summary_has_the_tracks_fields_or_those_given():
     assert re.search(r"Facts seen:\nYour booking code.*Things tried:\n\[step 1\] look", text, re.S)
     shown = MessageMemory("structured(fields=['Codes'])", 500)(chat("It is AB1234.", *FILLER))
     assert "Codes:" in shown[1]["content"]
+
+
+def test_mask_does_not_ask_to_mask_what_is_shorter_than_the_mask():
+    asked = []
+
+    class Watched(Mask):
+        def manage(self, view):
+            asked.append(super().manage(view))
+            return asked[-1]
+
+    assert len(MessageMemory(Watched(), 300)(chat(*["Yes."] * 40))) < 80
+    assert asked and not any(asked)
+    MessageMemory(Watched(), 300)(chat("Yes.", *FILLER))
+    assert any(asked)
 
 
 def test_a_later_stage_sees_what_an_earlier_one_freed():
