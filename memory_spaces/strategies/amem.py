@@ -23,7 +23,7 @@ _REQUEST = (
 
 @dataclass
 class AMem(Retrieval, WritingStrategy):
-    """Retrieval of linked notes: each passage is a note, and a recalled one brings its neighbours.
+    """Stores passages as linked notes, and recalls each note together with those linked to it.
 
     Args:
         links: How many others a new note is linked to, both ways.

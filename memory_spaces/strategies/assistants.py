@@ -158,7 +158,9 @@ class ChatRag(Buffered, Retrieval):
 
 @dataclass
 class Awe(ChatRag, Mem0, Instructed):
-    """Agent-written, external: stores facts about the user, and recalls those nearest to a message.
+    """Stores facts about the user outside the context, and recalls those nearest to each message.
+
+    The name stands for "agent-written, external".
 
     Args:
         top: How many facts are recalled.
@@ -181,9 +183,10 @@ class Awe(ChatRag, Mem0, Instructed):
 
 @dataclass
 class Awi(Buffered, WritingStrategy, Instructed):
-    """Agent-written, in context: a file of `label: value` lines, shown whole, the newest last.
+    """Keeps facts about the user in a file, and shows that whole file in every prompt.
 
-    Entries go only for lack of room, the oldest first.
+    The name stands for "agent-written, in context". The file has `label: value` lines, the newest
+    last. Entries go only for lack of room, the oldest first.
 
     Args:
         path: The file.

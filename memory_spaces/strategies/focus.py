@@ -23,7 +23,9 @@ _LEAST_TOKENS = 8
 
 @dataclass
 class Focus(Summary):
-    """The agent's `[done] note` replaces the steps since its `[focus] goal`, and is pinned.
+    """Lets the agent replace the steps of a finished sub-task by a note that stays in the context.
+
+    The agent's `[done] note` replaces the steps since its `[focus] goal`, and is pinned.
 
     If the context fills first, the oldest steps are closed into a note for it. A note is left as it
     was written until the notes outgrow their share, and then the oldest are merged.

@@ -22,7 +22,7 @@ _REQUEST = (
 
 @dataclass
 class Graph(Retrieval, WritingStrategy):
-    """Retrieval that follows links: facts are joined by the entities that they name.
+    """Stores facts, links those that name the same thing, and follows the links to recall them.
 
     A walk starts at the facts nearest to the query. Each fact is ranked by its nearness, and by how
     often the walk comes to it (personalised PageRank). So it can be recalled for a query with which

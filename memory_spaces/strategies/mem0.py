@@ -54,7 +54,7 @@ def _wording(fact: str, terms: list[str]) -> tuple[str, ...]:
 
 @dataclass
 class Mem0(Retrieval, WritingStrategy):
-    """Retrieval of facts, each of which is added, or updates or deletes a stored one.
+    """Stores single facts and recalls the relevant ones. A new fact can correct an older one.
 
     This is MemGym's own version of the paper's idea. `Mem0Library` runs the `mem0ai` package.
 

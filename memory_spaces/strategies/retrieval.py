@@ -179,9 +179,10 @@ class Rag(Retrieval):
 
 @dataclass
 class MemoryBank(Retrieval):
-    """Retrieval that forgets: nearness is multiplied by exp(-idle steps / (span * strength)).
+    """Stores the steps that leave the context and recalls passages, which fade while unused.
 
-    Each recall makes a passage half as strong again, and restarts its idle time.
+    A passage's nearness is multiplied by exp(-idle steps / (span * strength)). Each recall makes it
+    half as strong again, and restarts its idle time.
 
     Args:
         span: The idle steps in which a passage that was never recalled fades to 1/e.
