@@ -40,11 +40,22 @@ def _failures(episode: _Episode, group: _Group) -> list[str]:
     return ["low_score"] * any(each["score"] > episode["score"] for each in _scored(group))
 
 
+def _baseline(episode: _Episode, group: _Group) -> _Episode | None:
+    nones = (each for each in _scored(group) if each["strategy"] == "none")
+    return next((e for e in nones if episode.get("budget") in (None, e.get("budget"))), None)
+
+
+def _changes(episode: _Episode, baseline: _Episode) -> list[str]:
+    change = round(episode["score"] - baseline["score"], _DIGITS)
+    return ["gain" if change > 0 else "loss"] * bool(change)
+
+
 def explaining(
     episodes: Iterable[_Episode], tasks: int, is_recorded: Callable[[_Episode], bool]
 ) -> list[tuple[_Episode, list[str]]]:
-    """For each environment: every strategy on the `tasks` where scores differ most, and an episode
-    for each way in which a strategy failed, beside `full`'s. Each comes with its reasons.
+    """For each environment: every strategy on the `tasks` where scores differ most, an episode for
+    each way in which a strategy failed, and one in which it did better or worse than `none`. Those
+    of `full` and `none` stand beside them. Each comes with its reasons.
 
     An episode that is left out stays out when more are added, so it can be deleted at once.
     """
@@ -60,16 +71,21 @@ def explaining(
             if whole < tasks and all(map(is_recorded, _scored(group))):
                 is_top = rank == whole and any(_spread(group))
                 reasons, whole = [["differ" if is_top else "sample"] for _ in group], whole + 1
+            compared = set[int]()
             for episode, own in zip(group, reasons, strict=True):
-                for cause in _failures(episode, group) if _scored([episode]) else ():
+                baseline = _baseline(episode, group)
+                changes = _changes(episode, baseline) if baseline and is_recorded(baseline) else []
+                for cause in _failures(episode, group) + changes if _scored([episode]) else ():
                     key = episode["strategy"], episode.get("budget"), cause
                     if key not in shown and is_recorded(episode):
                         shown.add(key)
                         own.append(cause)
+                        compared |= {id(baseline)} if cause in changes else set()
+            compared |= {id(each) for each in group if any(reasons) and _is_full(each)}
             found += [
                 (episode, own or ["compare"])
                 for episode, own in zip(group, reasons, strict=True)
-                if is_recorded(episode) and (own or (any(reasons) and _is_full(episode)))
+                if is_recorded(episode) and (own or id(episode) in compared)
             ]
     return found
 

@@ -6,13 +6,15 @@ const WHY = {
   read_failure: "it shows this strategy's read failure",
   use_failure: "it shows this strategy's use failure",
   low_score: "this strategy scored below another here",
+  gain: "this strategy scored above none here",
+  loss: "this strategy scored below none here",
   worst: "this log is among those that lost most",
   listed: "the Run tab lists it",
   again: "no second run of none differs more from its first",
   compare: "another kept episode can be compared with it",
 };
 const CHOICES = {
-  bench: "the tasks on which the strategies differ most, and an episode for each way in which a strategy failed",
+  bench: "the tasks on which the strategies differ most, and an episode for each way in which a strategy failed, gained or lost",
   replay: "those that the Run tab lists, and the logs that lost most",
 };
 

@@ -33,9 +33,25 @@ def test_the_widest_gap_and_each_failure_are_chosen():
     ]
     assert reasons(episodes, 1) == {
         (2, "none"): ["differ", "write_failure"],
-        (2, "bm25"): ["differ"],
-        (2, "full"): ["differ"],
+        (2, "bm25"): ["differ", "gain"],
+        (2, "full"): ["differ", "gain"],
         (1, "bm25"): ["read_failure"],
+        (1, "full"): ["compare"],
+    }
+
+
+def test_a_middling_strategy_keeps_the_task_that_it_won():
+    scores = [(0, 0, 1, 1, 1), (0, 0.25, 0, 0, 1), (0, 0, 0, 0, 1)]
+    episodes = [
+        made_up(seed, name, score)
+        for seed, row in enumerate(scores)
+        for name, score in zip(("none", "summary", "a", "b", "full"), row, strict=True)
+    ]
+    assert {key: why for key, why in reasons(episodes, 1).items() if key[0] == 1} == {
+        (1, "none"): ["compare"],
+        (1, "summary"): ["gain"],
+        (1, "a"): ["write_failure"],
+        (1, "b"): ["write_failure"],
         (1, "full"): ["compare"],
     }
 

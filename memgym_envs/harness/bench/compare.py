@@ -65,7 +65,7 @@ class BenchSettings(RunSettings):
         scorer: The MEMRM scorer that gives each event its P(SAFE).
         record: Whether to keep every trajectory, in `out/episodes`.
         sample: Without `record`, keep the trajectories of this many tasks, on which the strategies
-            differ most, and one for each way in which a strategy failed.
+            differ most, and one for each way in which a strategy failed, gained or lost.
         pictures: Whether to keep game frames and screenshots in the trajectories.
         processes: Whether the workers are processes, where no model is involved. The calling script
             then needs a `__main__` guard.
