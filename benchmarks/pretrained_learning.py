@@ -21,9 +21,10 @@ from memgym_envs.harness.bench.scores import paired_gain
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.training.reporting.figures import held_out_figures
 
-# The fewest pages, and a budget at which the needed one is gone when the question is due. Any less
-# and one needless note pushes the search's result out of view, which leaves RL no reward to find.
-TASKS = "--env dr --seat memory --set difficulty=starter --set length=400 --budget 740"
+# The fewest pages at which even `none` has lost the needed one when the question is due. With less
+# budget, one needless note pushes the search's result out of view, and RL finds no reward.
+TASKS = "--env dr --seat memory --set difficulty=starter --budget 740"
+LENGTH, SUPERVISED_LENGTH = 450, 400
 REPLY_TOKENS = 48
 # The track declares its facts, so every scorer gives the same rewards, and lite takes no time.
 ARMS = {
@@ -56,7 +57,8 @@ def scored(folder, strategy="self"):
 def bench(given, name, model=None):
     """Greedy. Without a model, the note-taker has the seat."""
     folder = given.out / f"test-{name}-on-{given.episodes}"
-    words = f"{BENCH} --episodes {given.episodes} --temperature 0 --max-tokens {REPLY_TOKENS}"
+    words = f"{BENCH} --set length={LENGTH} --episodes {given.episodes}"
+    words += f" --temperature 0 --max-tokens {REPLY_TOKENS}"
     player = ["--model", f"hf:{model}"] if model else []
     memgym(given.out, f"test-{name}", words, *player, "--record", "--out", folder)
     return folder
@@ -73,7 +75,8 @@ def evened(every, chosen, count):
 
 def supervised_start(given):
     out, every, data = given.out, given.out / "replies.jsonl", given.out / "examples.jsonl"
-    words = f"{BENCH} --split train --episodes {given.examples // 2 + 10} --record"
+    words = f"{BENCH} --set length={SUPERVISED_LENGTH} --split train --record"
+    words += f" --episodes {given.examples // 2 + 10}"
     memgym(out, "teacher", words, "--out", out / "teacher")
     recordings = out / "teacher/episodes/MemGym-DR-v0/self"
     memgym(out, "export", "train export --seat memory --min-reward 1", recordings, "--out", every)
@@ -86,7 +89,9 @@ def supervised_start(given):
 
 def reinforced(given, arm):
     folder = given.out / arm
-    words = f"train grpo {TASKS} {ARMS[arm]} --preset cpu --steps {given.steps}"
+    words = (
+        f"train grpo {TASKS} --set length={LENGTH} {ARMS[arm]} --preset cpu --steps {given.steps}"
+    )
     words += f" --with groups={given.groups} --with group_size={given.group_size}"
     words += f" --with learning_rate={given.rl_rate} --with max_tokens={REPLY_TOKENS}"
     words += f" --with seed={given.seed} --with tokens_per_pass=4096 --report-to tensorboard"
@@ -116,7 +121,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/pretrained"))
     parser.add_argument("--episodes", type=int, default=32, help="held-out tasks")
-    parser.add_argument("--examples", type=int, default=128, help="replies in the supervised start")
+    parser.add_argument("--examples", type=int, default=192, help="replies in the supervised start")
     parser.add_argument("--sft-rate", type=float, default=1e-3)
     parser.add_argument("--steps", type=int, default=20, help="of GRPO. 0 stops before it")
     parser.add_argument("--groups", type=int, default=1)
