@@ -82,7 +82,7 @@ BENCH_TERMS: _Terms = {
     "in_view": (
         "in view",
         "When the agent was asked about something, the share of related earlier statements that "
-        "its prompt still held.",
+        "its prompt still held. It is an estimate that does not use the task's declared facts.",
     ),
     "writer_tokens": ("writer tokens", "What the writer read and wrote in an episode."),
 }

@@ -9,6 +9,7 @@ import typer
 
 from memgym_envs.cli import common
 from memgym_envs.cli.train.shared import Device
+from memgym_envs.harness.tables import number_of
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.sft_data import read_examples
 from memgym_envs.training.sft_trainer import train_model
@@ -74,8 +75,8 @@ def sft(
     if left_out:
         common.errors.print(f"{left_out:,} examples were left out: the model takes fewer tokens.")
     common.console.print(
-        f"After {len(steps)} steps on {record['examples']:,} replies, the loss went from "
-        f"{steps[0]['loss']:.3f} to {steps[-1]['loss']:.3f}.\n"
+        f"After {number_of(len(steps), 'step')} on {record['examples']:,} replies, the loss went "
+        f"from {steps[0]['loss']:.3f} to {steps[-1]['loss']:.3f}.\n"
         f"To go on, give memgym train grpo --model {Path(place)}",
         soft_wrap=True,
     )

@@ -11,6 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from memgym_envs.cli import common
+from memgym_envs.harness.tables import number_of
 from memgym_envs.training import processes, run
 from memgym_envs.training.batches import BatchSource
 from memgym_envs.training.settings import PRESETS, TrainingSettings
@@ -176,7 +177,7 @@ def train_and_report(
     **options: Any,
 ) -> None:
     with common.progress_bar() as update:
-        update("loading", 0, settings.steps)
+        update("loading, then playing the first episodes", 0, settings.steps)
 
         def show(figures: dict[str, float]) -> None:
             update(f"{shown} {figures[shown]:.3f}, step", int(figures["step"]), settings.steps)
@@ -190,7 +191,7 @@ def train_and_report(
         )
     file = Path(out, "training.json")
     common.console.print(
-        f"\nAfter {len(history)} steps, {shown} went from {history[0][shown]:.3f} to "
+        f"\nAfter {number_of(len(history), 'step')}, {shown} went from {history[0][shown]:.3f} to "
         f"{history[-1][shown]:.3f} on training tasks. {file} has every step.\n"
         f"{_held_out_lines(file)}To test it: {redacted(test(Path(out)))}",
         soft_wrap=True,

@@ -46,7 +46,9 @@ def compaction_sections(episodes: Sequence[_Result]) -> list[Section]:
     found = [(each, event) for each in own for event in each["events"] if "needed" in event]
     if not found:
         is_alone = len(own) == len(episodes) and not any(e["events"] or e["found"] for e in own)
-        hint = "To see what a smaller context would lose, add --strategy summary --budget 30000."
+        usual = max((each["tokens"] / (each["steps"] or 1) for each in own), default=0)
+        smaller = f"--strategy summary --budget {max(round(usual / 1000), 1) * 1000}"
+        hint = f"To see what a smaller context would lose, add {smaller}."
         return [Section("No compaction is in these logs", notes=[hint])] * is_alone
     copies = [(e, _in_own_steps(e, event)) for e, event in found if event.get("is_copy")]
     found = [(each, event) for each, event in found if not event.get("is_copy")]
