@@ -12,7 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from parts.report import SCORES_ONLY, arguments, counter, finish
+from parts.report import arguments, counter, finish
 
 import memgym_envs
 from memgym_envs import models
@@ -30,7 +30,7 @@ def timed(label, episodes, *arguments, **options):
     """The seconds of a whole `compare`, from its start to its written report, and its results."""
     with tempfile.TemporaryDirectory() as out:
         # A model as the scorer would be most of the time, and take both cores in one worker.
-        options |= {**SCORES_ONLY, "progress": counter(label)}
+        options |= {"noise": False, "scorer": "lite", "progress": counter(label)}
         began = time.perf_counter()
         results = memgym_envs.compare(TRACK, arguments[0], episodes, out, *arguments[1:], **options)
         return time.perf_counter() - began, results

@@ -17,6 +17,7 @@ from memgym_envs.utils.imports import install_command, require
 from memgym_envs.utils.json_files import FormatError, StrPath, lower_keys, read_records, stamped
 
 SETTINGS_FILE = "memrm.json"
+NO_SCORER = "none"  # for a comparison that needs only the tasks' scores
 NAMES = {"memrm": Path(__file__).with_name("encoder") / "shipped", "lite": SHIPPED}
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _loading = threading.Lock()

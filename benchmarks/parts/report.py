@@ -7,8 +7,8 @@ import platform
 import sys
 from pathlib import Path
 
-# For comparisons that report no P(SAFE). Scores are the same with any scorer, and this is quick.
-SCORES_ONLY = {"noise": False, "scorer": "lite"}
+# For comparisons that report no P(SAFE). The scores are the same with any scorer.
+SCORES_ONLY = {"noise": False, "scorer": "none"}
 
 
 def arguments(description):

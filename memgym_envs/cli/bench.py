@@ -91,7 +91,7 @@ def bench(
         str,
         typer.Option(
             help="Use this MEMRM scorer to estimate whether each removal of text was safe. Give "
-            "auto, memrm, lite or a trained scorer's folder."
+            "auto, memrm, lite or a trained scorer's folder, or none for a quicker run without it."
         ),
     ] = BenchSettings.scorer,
     record: Annotated[

@@ -21,6 +21,7 @@ from memgym_envs.harness.tables import Section, table
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.memory_spaces.strategies.parser import parse_name
 from memgym_envs.memory_spaces.tokens import token_counter
+from memgym_envs.rm.loading import NO_SCORER
 from memgym_envs.utils.credentials import redacted
 from memgym_envs.utils.journal import Progress
 from memgym_envs.utils.json_files import FormatError, check_version, read_records
@@ -99,7 +100,7 @@ def _of_bench(folder: Path, results: Mapping[str, Any], tasks: int) -> Iterator[
     chosen = explaining(results["episodes"], tasks, lambda e: id(e) in places) if recorded else []
     chosen += _second_runs(recorded, {id(each) for each, _ in chosen}) if chosen else []
     # Any other scorer that a file of results names may be a path or a URL of someone else's.
-    scorer = "lite" if results["settings"].get("scorer") == "lite" else "auto"
+    scorer = "lite" if results["settings"].get("scorer") in ("lite", NO_SCORER) else "auto"
     reasons = {id(each): why for each, why in chosen}
     ranks = {group: n for n, group in enumerate(dict.fromkeys(group_of(e) for e, _ in chosen))}
     for each in sorted(recorded, key=lambda each: ranks.get(group_of(each), len(ranks))):

@@ -20,6 +20,7 @@ from memgym_envs.harness.metrics.failure_attribution import failure_of
 from memgym_envs.memory_spaces.strategies import Passive, Pipeline, Summary, Window
 from memgym_envs.models import ModelError
 from memgym_envs.utils.stats import t_quantile
+from memgym_envs.viewer.page import write_report
 from memgym_envs.wrappers import ManagedMemory
 
 ECHO = "Test/Echo-v0"
@@ -89,6 +90,19 @@ def test_a_killed_run_resumes_and_workers_do_not_change_the_result(tmp_path, mon
         bench("killed", workers=1, progress=interrupt)
     assert bench("killed") == expected == json.loads((tmp_path / "killed/results.json").read_text())
     assert len(played) == len(set(played)) == 16
+
+
+def test_without_a_scorer_the_scores_are_the_same_and_nothing_is_made_up(tmp_path):
+    scored, plain = (
+        compare(ECHO, ["summary"], 3, tmp_path / name, scorer=name, sample=1)
+        for name in ("lite", "none")
+    )
+    assert scored["answer"] == plain["answer"] and scored["comparisons"] == plain["comparisons"]
+    assert scored["rows"][0]["events"] > 0
+    for row in plain["rows"] + plain["noise"]:
+        assert (row["events"], row["p_safe"], row["in_view"]) == (None, None, None)
+    assert "P(SAFE)" not in (tmp_path / "none/results.md").read_text()
+    assert write_report(tmp_path / "none").exists()
 
 
 def test_any_two_strategies_have_an_interval():

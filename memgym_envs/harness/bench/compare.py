@@ -30,7 +30,7 @@ from memgym_envs.harness.settings import RunSettings, at_least, takes
 from memgym_envs.harness.tables import Section, write_results
 from memgym_envs.memory_spaces.protocols import INFRASTRUCTURE_ENDINGS
 from memgym_envs.rm.loading import NAMES as SHIPPED_SCORERS
-from memgym_envs.rm.loading import chosen
+from memgym_envs.rm.loading import NO_SCORER, chosen
 from memgym_envs.track import Track
 from memgym_envs.utils.json_files import StrPath
 from memgym_envs.utils.outputs import RunOutput, claim
@@ -62,7 +62,8 @@ class BenchSettings(RunSettings):
             a strategy. In `memory`, the embedded reasoner works on the task in every row. In the
             row `self`, the model then manages memory, or the track's note-taker does if there is no
             model.
-        scorer: The MEMRM scorer that gives each event its P(SAFE).
+        scorer: The MEMRM scorer that gives each event its P(SAFE). "none" leaves out the figures on
+            events and what is in view, and is quicker. The scores are the same.
         record: Whether to keep every trajectory, in `out/episodes`.
         sample: Without `record`, keep the trajectories of this many tasks, on which the strategies
             differ most, and one for each way in which a strategy failed, gained or lost.
@@ -184,7 +185,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
     # Threads share one copy of a model, and one cap on its tokens.
     has_models = models.has_any or any(any(track.roles.values()) for track in tracks.values())
     scorer = str(chosen(settings.scorer))
-    processes = settings.processes and not has_models and scorer in SHIPPED_SCORERS
+    processes = settings.processes and not has_models and scorer in (*SHIPPED_SCORERS, NO_SCORER)
     fork = models.reasoner is not None if settings.fork is None else settings.fork
     seed, episodes, sweep = settings.seed, settings.episodes, settings.sweep
     jobs = settings.jobs(list(named))
@@ -227,7 +228,7 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
             models=models,
             strategies=named,
             fork=fork,
-            scorer=scorer,
+            scorer=None if scorer == NO_SCORER else scorer,
         )
         scored = sum(episode["end_reason"] not in INFRASTRUCTURE_ENDINGS for episode in played)
         output.require_scored(
@@ -239,6 +240,8 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
         tables = scores.tables_of(groups, {env: each.score_range for env, each in tracks.items()})
         for row in tables["rows"]:
             row["revision"] = stored["revisions"][row["env"]]
+        for row in (*tables["rows"], *tables["noise"]) if scorer == NO_SCORER else ():
+            row["events"] = None  # they are counted as they are scored
             row["description"] = description_of(named[row["strategy"]])
         results = {
             "format": "memgym-results",

@@ -21,6 +21,7 @@ from memgym_envs.harness.tables import (
     without_own_gain,
 )
 from memgym_envs.harness.terms import BENCH_TERMS, FIGURE_TERMS, explained
+from memgym_envs.rm.loading import NO_SCORER
 from memgym_envs.utils.intervals import RISK, fewest_tasks
 from memgym_envs.utils.stats import mean
 
@@ -191,7 +192,8 @@ def _about_the_track(rows: Rows, trials: int) -> list[Section]:
 
 
 def _provenance(row: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Section]:
-    notes = [f"P(SAFE) is from the scorer {settings.get('scorer', 'lite')}."]
+    scorer = settings.get("scorer", "lite")
+    notes = [f"P(SAFE) is from the scorer {scorer}."] * (scorer != NO_SCORER)
     if row.get("task_digest"):
         notes.append(
             f"The tasks are at revision {row['revision']}, with the digest {row['task_digest']}. "
