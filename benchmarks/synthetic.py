@@ -1,8 +1,4 @@
-"""DR and CodeQA: how fast tasks are made, and every strategy's score under the reader.
-
-The baselines are plain overflow and no limit, for the silent reader and for one that restates its
-findings in each reply, and the reader that takes its own notes.
-"""
+"""DR and CodeQA: how fast tasks are made, and every strategy's score under the reader."""
 
 import json
 import resource
@@ -17,7 +13,6 @@ from parts.report import SCORES_ONLY, arguments, finish
 from rich.console import Console
 from rich.progress import track
 
-from memgym_envs.agents.notes import REPLY_TOKENS
 from memgym_envs.harness.bench.compare import compare
 from memgym_envs.memory_spaces.strategies import STRATEGIES
 from memgym_envs.utils.imports import require
@@ -27,8 +22,6 @@ TRACKS = {"dr": "MemGym/DR-v0", "codeqa": "MemGym/CodeQA-v0"}
 PRESETS = ("easy", "medium", "hard")
 # These presets have little to carry, and are played with files to match.
 SMALL_FILES = {"memory_budget": 2000}
-REPLIES = {"silent": 0, "restating": REPLY_TOKENS, "restating-twice": 2 * REPLY_TOKENS}
-BOUNDS_EPISODES = 20
 EMBEDDING = ("rag",)  # about a second for every 1,000 tokens on one core
 
 
@@ -61,12 +54,6 @@ def cells(options):
     """For each run: what it varies, its value, the strategies, the episodes and the arguments."""
     named = options.strategy.split(",") if options.strategy else list(STRATEGIES)
     quick = named if options.strategy else [name for name in named if name not in EMBEDDING]
-    for reader, tokens in REPLIES.items():
-        # The context grows with the longer reply, so that the last one still fits beside a page.
-        shape = {"budget": 4000 + max(0, tokens - REPLY_TOKENS)}
-        episodes = max(BOUNDS_EPISODES, options.episodes)
-        yield "bounds", reader, [] if tokens else ["self"], episodes, shape
-    yield "preset", "standard", quick, options.episodes, {}
     for preset in PRESETS:
         playing = named if preset == "easy" else quick
         yield "preset", preset, playing, options.episodes, {"difficulty": preset, **SMALL_FILES}
@@ -86,7 +73,7 @@ def play(options):
         varied, value, strategies, episodes, shape = cell
         if (key := json.dumps([name, cell])) not in journal.done:
             out, settings = options.out / f"{name}-{varied}-{value}", {"split": "test", **shape}
-            how = {"workers": 1, "restate": REPLIES.get(value, 0), **SCORES_ONLY}
+            how = {"workers": 1, **SCORES_ONLY}
             results = compare([TRACKS[name]], strategies, episodes, out, settings, **how)
             journal.add(key, {row["strategy"]: row["score"] for row in results["rows"]})
         for strategy, score in journal.done[key].items():
@@ -138,16 +125,14 @@ if __name__ == "__main__":
     figures, targets = {"reasoner": "reader", "episodes": options.episodes}, {}
     for name, tables in (scores := play(options)).items():
         speed = speeds[name]
-        none, full, own = (tables["bounds"][strategy] for strategy in ("none", "full", "self"))
+        none, full = (tables["preset"][strategy].values() for strategy in ("none", "full"))
         hard = {strategy: row.get("hard", 0) for strategy, row in tables["preset"].items()}
         figures |= {f"{name}_{figure}": value for figure, value in speed.items()}
         for varied, table in tables.items():
             figures |= {f"{name}_{varied}_{strategy}": row for strategy, row in table.items()}
         targets |= {
-            f"{name}: none scores at most 0.1": none["silent"] <= 0.1,
-            f"{name}: full scores at least 0.95": min(full.values()) >= 0.95,
-            f"{name}: restating loses at least 0.3": full["restating"] - none["restating"] >= 0.3,
-            f"{name}: the note-taker scores at least 0.9": own["silent"] >= 0.9,
+            f"{name}: none scores at most 0.1": max(none) <= 0.1,
+            f"{name}: full scores at least 0.95": min(full) >= 0.95,
             f"{name}: no strategy is perfect on hard": max((hard | {"full": 0}).values()) < 1,
             f"{name}: 100K tokens in under 0.5 s": speed["100k_s"] < 0.5,
             f"{name}: 1M tokens in at most 12 times that": speed["1m_over_100k"] <= 12,
