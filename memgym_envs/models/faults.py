@@ -20,10 +20,13 @@ _TELLING_KEYS = ("error", "message", "detail", "loc", "msg", "metadata", "raw", 
 _DEEPEST = 12
 _FAILED_FINISHES = ("error", "network_error", "insufficient_system_resource")
 
-# As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI and llama.cpp each put it.
+# As OpenAI, Anthropic, Gemini, Bedrock, vLLM, SGLang, TGI, llama.cpp, xAI, Groq, Moonshot and
+# Alibaba each put it.
 _OVERFLOW = (
     r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
     r"|max.model.len|maximum model length|input token count|`inputs` (tokens|must have less)"
+    r"|maximum prompt length|reduce the length of the messages|exceeded model token limit"
+    r"|range of input length"
 )
 _UNKNOWN = r"unsupported|not support|unrecognized|unknown|unexpected|not permitted|deprecated"
 _FILTERED = r"filter|moderat|flagged|(content|usage).polic"
@@ -33,10 +36,15 @@ _NO_ACCESS = (
 )
 _LIMIT = r"max_?(completion_?|output_?|new_?)?tokens"
 _TOO_HIGH = r"too large|(valid|supported) range|less than or equal|maximum allowed|must be <="
+_TOO_LOW = r"must be greater than .?thinking.budget"
 
 
 class LimitTooHigh(ModelUnavailable):
     """The model cannot write as many tokens as the request allows it."""
+
+
+class LimitTooLow(ModelUnavailable):
+    """The request allows fewer tokens than one of its fields sets aside for reasoning."""
 
 
 class EndpointFault(NamedTuple):
@@ -101,6 +109,8 @@ def explained(fault: EndpointFault, problem: str, address: str, has_answered: bo
         return ModelUnavailable(f"{problem}\nCheck the model's name. Most URLs end in /v1.")
     if status == 429:  # no wait helps a request that is over the whole allowance
         return (ContextOverflow if fault.says("Request too large") else RateLimited)(problem)
+    if fault.says(_TOO_LOW):  # before overflows, since Anthropic links to "context-window-size"
+        return LimitTooLow(f"{problem}\nRaise --reasoning-tokens to that budget.")
     if status == 413 or fault.says(_OVERFLOW):
         return ContextOverflow(problem)
     if status in (400, 422) and fault.says(_LIMIT) and fault.says(_TOO_HIGH):

@@ -5,6 +5,7 @@ import warnings
 from memgym_envs.memory_spaces.messages import as_text
 from memgym_envs.memory_spaces.model import ContextOverflow, ModelError, Reply
 from memgym_envs.models.backend import ChatRequest, Send
+from memgym_envs.models.faults import LimitTooLow
 
 _SMALLEST_WINDOW = 2000
 _TOLERANCE = 0.9  # of the count that earlier prompts lead us to expect
@@ -52,6 +53,6 @@ def _ignores_start(send: Send, request: ChatRequest, read: int) -> bool:
     messages[first] = messages[first] | {"content": text}
     try:
         again = send(request._replace(messages=messages, max_tokens=16))
-    except ModelError:  # a server that complains is not silent
+    except (ModelError, LimitTooLow):  # a server that complains is not silent
         return False
     return again.prompt_tokens < read + _FILLER_WORDS // 4

@@ -46,6 +46,8 @@ CREDIT = "Your credit balance is too low to access the Anthropic API."
 TOO_LONG = "The input token count (34000) exceeds the maximum number of tokens allowed (32768)."
 TGI = "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096."
 LLAMA = "request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it"
+XAI = "This model's maximum prompt length is 131072 but the request contains 140000 tokens."
+GROQ = "Please reduce the length of the messages or completion."
 OUTPUT = "max_tokens is too large: 9000. This model supports at most 4096 completion tokens."
 NO_TOOLS = (
     "Function tools with reasoning_effort are not supported for gpt-5.6 in /v1/chat/completions. "
@@ -61,6 +63,8 @@ FAULTS = {
     "gemini overflow": (gemini(400, TOO_LONG), ContextOverflow, "34000"),
     "tgi overflow": ((422, {"error": TGI, "error_type": "validation"}), ContextOverflow, "4096"),
     "llama.cpp overflow": (openai(400, LLAMA, "exceed_context_size_error"), ContextOverflow, "90"),
+    "xai overflow": ((400, {"code": "invalid-argument", "error": XAI}), ContextOverflow, "131072"),
+    "groq overflow": (openai(400, GROQ, param="messages"), ContextOverflow, "reduce"),
     "passed on": (openrouter(400, json.dumps(gemini(400, TOO_LONG)[1])), ContextOverflow, "34000"),
     "rate in a 200": (openrouter(429, "It is rate-limited upstream."), RateLimited, "upstream"),
     "no choices": ((200, {"choices": None}), ModelError, "502"),

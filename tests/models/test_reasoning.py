@@ -104,6 +104,32 @@ def test_the_room_gives_way_to_the_window(server):
     assert server.bodies[-1]["max_tokens"] == 2048 + 16
 
 
+def test_a_limit_must_exceed_anthropics_thinking_budget(server):
+    too_low = failure(
+        400,
+        "`max_tokens` must be greater than `thinking.budget_tokens`. Please consult our "
+        "documentation at https://docs.claude.com/en/docs/build-with-claude/extended-thinking"
+        "#max-tokens-and-context-window-size",
+    )
+
+    def answer(body):
+        if body["max_tokens"] <= body["thinking"]["budget_tokens"]:
+            return too_low
+        if "long" in str(body["messages"]):
+            return failure(400, "input length and `max_tokens` exceed context limit")
+        return completion("Yes.", "length" if "cut" in str(body["messages"]) else "stop")
+
+    server.passes_checks, server.answer = False, answer
+    fields = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    model = load(server, fields=fields)
+    assert model.chat([{"role": "user", "content": "cut"}], max_tokens=16).text == "Yes."
+    load(server, fields=fields).check("judge", tools=False)
+    with pytest.raises(models.ContextOverflow):
+        model.chat([{"role": "user", "content": "long"}])
+    with pytest.raises(models.ModelUnavailable, match="Raise --reasoning-tokens"):
+        load(server, fields=fields, reasoning_tokens=100).check()
+
+
 @pytest.fixture(scope="module")
 def question():
     with gym.make("MemGym/DR-v0", difficulty="starter") as env:
