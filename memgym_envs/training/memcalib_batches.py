@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from memgym_envs.env import make_track
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.memory_spaces.model import Reply
 from memgym_envs.models.chat_template import ChatTemplate
 from memgym_envs.tracks.memcalib import CHANNELS, MemCalibTask
@@ -57,6 +58,7 @@ class MemCalibBatches:
             self._test = MemCalibBatches(plain, method, eta, held_out_options(options))
         self._track: Any = make_track(MemCalibTrack, options.pop("split", "train"), options)
         self._track.model("judge")  # once, for all the copies
+        ModelRoles().check([self._track])
         self.difficulty: str | None = self._track.difficulty
         self.task_ids = list(self._track.task_ids)
         self.row(self.task_ids[0])

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from memgym_envs.harness.episodes import bare
+from memgym_envs.harness.model_roles import ModelRoles
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.text_env import Setup
 
@@ -51,6 +52,7 @@ class MixedTrack:
         self.levels: list[tuple[str | None, list[str]]] = []
         with contextlib.closing(setup.unshaped().make()) as env:
             track = bare(env).track
+            ModelRoles().check([track])
             self.score_range = track.score_range
             if curriculum and track.difficulty in track.difficulties:
                 for name in track.difficulties[: track.difficulties.index(track.difficulty) + 1]:

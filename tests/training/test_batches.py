@@ -12,10 +12,12 @@ from worlds import Graded
 
 from memgym_envs import compare, register
 from memgym_envs.memory_spaces.messages import text_of
+from memgym_envs.models import ModelUnavailable
 from memgym_envs.training import Completion, Rollout, Sample, Setup, Start, segments, sft_examples
 from memgym_envs.training.batches import Policy
 from memgym_envs.training.credit import segment_shaping
 from memgym_envs.training.grpo_batches import LEAST_SPREAD, GrpoBatches
+from memgym_envs.training.memcalib_batches import MemCalibBatches
 from memgym_envs.training.mix import turns_of
 from memgym_envs.training.settings import TrainingSettings
 from memgym_envs.training.sft_data import read_examples
@@ -81,6 +83,15 @@ def test_in_a_mix_a_curriculum_rises_with_success_and_tests_at_its_goal(policy):
         tested = source.held_out(policy(solver))
     assert Watched.started == [("test", "standard")] * 7
     assert tested["score_low/Test/Echo-v0"] < tested["score/Test/Echo-v0"] == 1
+
+
+def test_a_judge_that_cannot_be_used_fails_before_any_policy_is_loaded(server):
+    server.passes_checks, server.answer = False, lambda _: failure(401, "wrong key")
+    options = {"judge": f"m@{server.url}"}
+    with pytest.raises(ModelUnavailable, match="wrong key"):
+        GrpoBatches(Setup(DR, STARTER | options), TrainingSettings())
+    with pytest.raises(ModelUnavailable, match="wrong key"):
+        MemCalibBatches(TrainingSettings(), options=options)
 
 
 class Penalised(Graded):
