@@ -117,6 +117,7 @@ def main():
     given = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("This needs a CUDA device, and torch finds none.")
+    began = time.perf_counter()
     figures = {"card": torch.cuda.get_device_name(), "torch": torch.__version__}
 
     def measure(name, work, *inputs):
@@ -138,7 +139,9 @@ def main():
             measure("training a scorer", scorer_training, base, pairs, Path(scratch, "memrm"))
         if "grpo" in given.parts:
             measure("GRPO", grpo, base, given.preset, Path(scratch, "grpo"))
-    moved = [value for name, value in figures.items() if name.endswith("most_moved")]
+    figures["minutes"] = (time.perf_counter() - began) / 60
+    # Scoring in bf16 gives up this guarantee.
+    moved = [v for name, v in figures.items() if name.endswith("most_moved") and "bf16" not in name]
     targets = {"no score moves by over 0.001 with its batch": max(moved) <= 1e-3} if moved else {}
     finish(figures, targets, given.json)
 

@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--episodes", type=int, default=32, help="held-out tasks")
     parser.add_argument("--examples", type=int, default=192, help="replies in the supervised start")
     parser.add_argument("--sft-rate", type=float, default=1e-3)
-    parser.add_argument("--steps", type=int, default=20, help="of GRPO. 0 stops before it")
+    parser.add_argument("--steps", type=int, default=16, help="of GRPO. 0 stops before it")
     parser.add_argument("--groups", type=int, default=1)
     parser.add_argument("--group-size", type=int, default=4)
     parser.add_argument("--rl-rate", type=float, default=2e-4)
