@@ -24,7 +24,7 @@ from memgym_envs.training.reporting.figures import held_out_figures
 # The fewest pages at which even `none` has lost the needed one when the question is due. With less
 # budget, one needless note pushes the search's result out of view, and RL finds no reward.
 TASKS = "--env dr --seat memory --set difficulty=starter --budget 740"
-LENGTH, SUPERVISED_LENGTH = 450, 400
+LENGTH, SUPERVISED_LENGTH = 450, 400  # tokens of pages
 REPLY_TOKENS = 48
 # The track declares its facts, so every scorer gives the same rewards, and lite takes no time.
 ARMS = {
