@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from memgym_envs.utils.imports import import_own
-
 
 class TrackSpec(NamedTuple):
     summary: str
@@ -61,6 +59,8 @@ def find_env(name: str) -> str:
     """The id for `MemGym/SWE-v0`, `swe`, or `module:Id` where that module registers it."""
     module, _, name = name.strip().rpartition(":")
     if module:
+        from memgym_envs.utils.imports import import_own  # importing the package stays light
+
         import_own(module)
     for env_id in ENTRIES:
         short = env_id.rpartition("/")[2]

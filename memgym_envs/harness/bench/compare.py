@@ -240,9 +240,9 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
         tables = scores.tables_of(groups, {env: each.score_range for env, each in tracks.items()})
         for row in tables["rows"]:
             row["revision"] = stored["revisions"][row["env"]]
+            row["description"] = description_of(named[row["strategy"]])
         for row in (*tables["rows"], *tables["noise"]) if scorer == NO_SCORER else ():
             row["events"] = None  # they are counted as they are scored
-            row["description"] = description_of(named[row["strategy"]])
         results = {
             "format": "memgym-results",
             "version": 1,
