@@ -50,6 +50,28 @@ def _changes(episode: _Episode, baseline: _Episode) -> list[str]:
     return ["gain" if change > 0 else "loss"] * bool(change)
 
 
+def _first_shown(
+    group: _Group,
+    reasons: Sequence[list[str]],
+    shown: set[object],
+    is_recorded: Callable[[_Episode], bool],
+) -> _Group:
+    """Adds to `reasons` what no earlier task has `shown`. Returns the baselines that this needs."""
+    baselines = []
+    for episode, own in zip(group, reasons, strict=True):
+        if not (_scored([episode]) and is_recorded(episode)):
+            continue
+        baseline = _baseline(episode, group)
+        changes = _changes(episode, baseline) if baseline and is_recorded(baseline) else []
+        for cause in _failures(episode, group) + changes:
+            if (key := (episode["strategy"], episode.get("budget"), cause)) not in shown:
+                shown.add(key)
+                own.append(cause)
+        if baseline and any(change in own for change in changes):
+            baselines.append(baseline)
+    return baselines
+
+
 def explaining(
     episodes: Iterable[_Episode], tasks: int, is_recorded: Callable[[_Episode], bool]
 ) -> list[tuple[_Episode, list[str]]]:
@@ -71,17 +93,9 @@ def explaining(
             if whole < tasks and all(map(is_recorded, _scored(group))):
                 is_top = rank == whole and any(_spread(group))
                 reasons, whole = [["differ" if is_top else "sample"] for _ in group], whole + 1
-            compared = set[int]()
-            for episode, own in zip(group, reasons, strict=True):
-                baseline = _baseline(episode, group)
-                changes = _changes(episode, baseline) if baseline and is_recorded(baseline) else []
-                for cause in _failures(episode, group) + changes if _scored([episode]) else ():
-                    key = episode["strategy"], episode.get("budget"), cause
-                    if key not in shown and is_recorded(episode):
-                        shown.add(key)
-                        own.append(cause)
-                        compared |= {id(baseline)} if cause in changes else set()
-            compared |= {id(each) for each in group if any(reasons) and _is_full(each)}
+            baselines = _first_shown(group, reasons, shown, is_recorded)
+            fulls = [each for each in group if _is_full(each)] if any(reasons) else []
+            compared = set(map(id, baselines + fulls))
             found += [
                 (episode, own or ["compare"])
                 for episode, own in zip(group, reasons, strict=True)
