@@ -1,7 +1,8 @@
 """Embedded reasoners: programs that see only the observation and keep no state."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from memgym_envs.utils.imports import lazy_names
 
 if TYPE_CHECKING:
     from memgym_envs.agents.habits import HABITS, newest_page
@@ -11,16 +12,9 @@ if TYPE_CHECKING:
 __all__ = ["HABITS", "Finder", "Finding", "Reader", "newest_page"]
 
 # Loaded at first use, so that one track's agent does not load another track.
-_MODULES = {
-    "HABITS": "habits",
-    "newest_page": "habits",
-    "Finder": "notes",
-    "Finding": "notes",
-    "Reader": "reader",
+_LAZY = {
+    "agents.habits": ("HABITS", "newest_page"),
+    "agents.notes": ("Finder", "Finding"),
+    "agents.reader": ("Reader",),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _LAZY)

@@ -61,7 +61,7 @@ def play(
 ) -> Info:
     """Play to the end from here, and return the episode's figures."""
     core, refusals, behaviour = bare(env), Refusals(), Behaviour()
-    score, tokens, p_safe = 0.0, 0, []
+    score, tokens, events = 0.0, 0, []
     prompts = InView()
     attribution, turns = Attribution(core), list[Transition]()
     with core.hooked(Hooks(watch=attribution), Hooks(watch=turns.append)):
@@ -78,7 +78,7 @@ def play(
                 behaviour.add(calls, turn.whole, info, prompt_tokens * (turn is turns[0]), files)
             refusals.add(core.memory.strategy_results)
             score += info["task_reward"]
-            p_safe += [event["p_safe"] for event in info["condensations"] if "p_safe" in event]
+            events += [event.get("p_safe") for event in info["condensations"]]
 
     is_lost = info["end_reason"] in INFRASTRUCTURE_ENDINGS
     answer = turns[-1].whole[-1]["content"].partition("\n")[2] if turns else ""
@@ -88,7 +88,8 @@ def play(
         "error": str(core.memory.failure or answer)[:500] if is_lost else "",
         "steps": info["step"],
         "tokens": tokens,
-        "p_safe": p_safe,
+        "events": len(events),
+        "p_safe": [p_safe for p_safe in events if p_safe is not None],
         **({"in_view": prompts.score()} if in_view else {}),
         **({"failures": None} if is_lost else attribution.figures(score, info["task_reward"])),
         "figures": {} if is_lost else {**core.track.figures(), **behaviour.figures()},

@@ -13,6 +13,7 @@ from memgym_envs.memory_spaces.model import (
 )
 from memgym_envs.models.client import Client, load
 from memgym_envs.models.spending import Spending
+from memgym_envs.utils.imports import lazy_names
 
 __all__ = [
     "Client",
@@ -33,10 +34,5 @@ if TYPE_CHECKING:
         LangChainModel as LangChainModel,
     )
 else:
-
-    def __getattr__(name: str) -> type:
-        if name != "LangChainModel":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from memgym_envs.memory_spaces.strategies.libraries import langchain_model
-
-        return langchain_model.LangChainModel
+    _LAZY = {"memory_spaces.strategies.libraries.langchain_model": ("LangChainModel",)}
+    __getattr__ = lazy_names(__name__, _LAZY)

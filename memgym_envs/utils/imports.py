@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,23 @@ def require(module: str, extra: str) -> Any:
             f"This needs {module}, from the extra memgym-envs[{extra}]. "
             f"In a MemGym checkout, run: {install_command(extra)}"
         ) from error
+
+
+def lazy_names(package: str, modules: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which loads one of MemGym's modules at the first use of its names.
+
+    Under the key "" are the names of the package's own subpackages.
+    """
+
+    def find(name: str) -> Any:
+        if name in modules.get("", ()):
+            return importlib.import_module(f"{package}.{name}")
+        for module, names in modules.items():
+            if name in names:
+                return getattr(importlib.import_module(f"memgym_envs.{module}"), name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
 
 
 def import_own(module: str) -> Any:

@@ -99,8 +99,8 @@ def test_without_a_scorer_the_scores_are_the_same_and_nothing_is_made_up(tmp_pat
     )
     assert scored["answer"] == plain["answer"] and scored["comparisons"] == plain["comparisons"]
     assert scored["rows"][0]["events"] > 0
-    for row in plain["rows"] + plain["noise"]:
-        assert (row["events"], row["p_safe"], row["in_view"]) == (None, None, None)
+    for row, own in zip(*(run["rows"] + run["noise"] for run in (plain, scored)), strict=True):
+        assert (row["events"], row["p_safe"], row["in_view"]) == (own["events"], None, None)
     assert "P(SAFE)" not in (tmp_path / "none/results.md").read_text()
     assert write_report(tmp_path / "none").exists()
 

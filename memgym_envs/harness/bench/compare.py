@@ -62,8 +62,8 @@ class BenchSettings(RunSettings):
             a strategy. In `memory`, the embedded reasoner works on the task in every row. In the
             row `self`, the model then manages memory, or the track's note-taker does if there is no
             model.
-        scorer: The MEMRM scorer that gives each event its P(SAFE). "none" leaves out the figures on
-            events and what is in view, and is quicker. The scores are the same.
+        scorer: The MEMRM scorer that gives each event its P(SAFE). "none" leaves out P(SAFE) and
+            what is in view, and is quicker. The scores are the same.
         record: Whether to keep every trajectory, in `out/episodes`.
         sample: Without `record`, keep the trajectories of this many tasks, on which the strategies
             differ most, and one for each way in which a strategy failed, gained or lost.
@@ -241,8 +241,6 @@ def run_bench(settings: BenchSettings, follow_up: FollowUp | None = None) -> dic
         for row in tables["rows"]:
             row["revision"] = stored["revisions"][row["env"]]
             row["description"] = description_of(named[row["strategy"]])
-        for row in (*tables["rows"], *tables["noise"]) if scorer == NO_SCORER else ():
-            row["events"] = None  # they are counted as they are scored
         results = {
             "format": "memgym-results",
             "version": 1,

@@ -184,7 +184,8 @@ def _costs(episodes: Sequence[Episode]) -> dict[str, Any]:
         **{name: mean(each.get(name, 0) for each in episodes) for name in averaged},
         "cost": mean(each["tokens"] + each.get("writer_tokens", 0) for each in episodes),
         **({"writer_tokens": None, "cost": None} if uncounted else {}),
-        "events": mean(len(each["p_safe"]) for each in episodes),
+        # The first release stored each event's score, and no count.
+        "events": mean(each.get("events", len(each["p_safe"])) for each in episodes),
         "p_safe": mean(p for each in episodes for p in each["p_safe"]),
         "in_view": mean(p for e in episodes if (p := e.get("in_view")) is not None),
         **{name: mean(each.get(name, 0) for each in failures) for name in FAILURES},
