@@ -29,7 +29,7 @@ const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(Ma
 const titled = (title, ...body) => html("div", {}, html("h3", {}, title), body);
 
 function eventLine({ kind, cause, tokens_before, tokens_after, p_safe }) {
-  const sizes = isNumber(tokens_before) ? `, from ${whole(tokens_before)} to ${whole(tokens_after)} tokens` : "";
+  const sizes = isNumber(tokens_before) && tokens_before !== tokens_after ? `, from ${whole(tokens_before)} to ${whole(tokens_after)} tokens` : "";
   const score = isNumber(p_safe) ? `P(SAFE) ${p_safe.toFixed(2)}` : "Not scored";
   const said = `${EVENTS[kind] ?? kind} ${CAUSES[cause] ?? cause}${sizes}.`;
   return html("li", {}, badge(p_safe < UNSAFE ? "doubt" : "plain", score), " ", said);

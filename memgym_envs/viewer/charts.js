@@ -115,10 +115,10 @@ function plot(title, across, all) {
 }
 
 function costChart({ records, keys }) {
-  const [up, name] = keys.includes("in_sight") ? ["in_sight", "Share in sight"] : ["score", "Score"];
+  const [up, name, unit] = keys.includes("in_sight") ? ["in_sight", "Percentage in sight", 100] : ["score", "Score", 1];
   const points = records.flatMap((record) => {
     const row = rowOf(record.strategy, record);
-    return row ? [{ record, x: "cost" in row ? row.cost : row.tokens + row.writer_tokens, y: record[up] }] : [];
+    return row ? [{ record, x: "cost" in row ? row.cost : row.tokens + row.writer_tokens, y: unit * (record[up] ?? NaN) }] : [];
   });
   return plot(`${name} against tokens`, "tokens in an episode", points);
 }

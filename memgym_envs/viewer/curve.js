@@ -23,14 +23,16 @@ function legendOf(keys) {
 function curveOf(episode, other, width) {
   const [left, right, top, bottom] = [46, width - 12, 6, 72];
   const episodes = other ? [other, episode] : [episode];
-  const ends = episodes.map((each) => each.first + each.last);
-  const x = scale([episode.first, Math.max(episode.first + 1, ...ends)], left, right);
+  const paired = episode.pairedWith(other ?? episode);
+  const last = paired.length - 1;
+  const x = scale([episode.first, episode.first + Math.max(last, 1)], left, right);
   const sizes = episodes.flatMap((each) => each.steps.map((step) => step.tokens));
   const y = scale([0, 1, episode.budget ?? 0, ...sizes], bottom, top);
   x.ticks = x.ticks.filter(Number.isInteger);
   y.ticks = y.ticks.filter((_, n) => y.ticks.length < 5 || n % 2 === 0);
   const line = (each) => {
-    const points = each.steps.map((step, n) => `${x(each.first + n).toFixed(1)},${y(step.tokens).toFixed(1)}`);
+    const steps = each === episode ? each.steps : paired.flatMap((place) => each.steps[place] ?? []);
+    const points = steps.map((step, n) => `${x(episode.first + n).toFixed(1)},${y(step.tokens).toFixed(1)}`);
     const stroke = each === episode ? "var(--blue)" : "var(--soft)";
     return svg("polyline", { points: points.join(" "), stroke, "stroke-width": 1.5, fill: "none" });
   };
@@ -59,5 +61,5 @@ function curveOf(episode, other, width) {
     ...(episode.budget ? [["budget", "soft", "m-7 -6h5v2h-5zm9 0h5v2h-5z"]] : []),
     ...kinds.map(([name, colour, , shape]) => [name, colour, shape]),
   ]);
-  return { legend, drawing, cursor, x, last: Math.max(...ends) - episode.first };
+  return { legend, drawing, cursor, x, last };
 }

@@ -11,6 +11,21 @@ function clipped(text, keepsEnd, most, needs) {
   return keepsEnd ? [more, ...marked(shown, needs)] : [...marked(shown, needs), more];
 }
 
+// A step's change is stored as one span, which may hold lines that stayed between two edits.
+function edits(removed, added, most, needs) {
+  const [old, fresh] = [removed, added].map((text) => text.match(/[^\n]*\n|[^\n]+/g) ?? []);
+  const [stays, stayed] = [sharedWith(fresh, old), sharedWith(old, fresh)];
+  const parts = [];
+  for (let [i, j] = [0, 0]; i < old.length || j < fresh.length; ) {
+    let [gone, come, same] = ["", "", ""];
+    while (stays[i] === false) gone += old[i++];
+    while (stayed[j] === false) come += fresh[j++];
+    for (; stays[i] && stayed[j]; i++) same += fresh[j++];
+    parts.push(gone && html("del", {}, marked(gone, needs)), come && html("ins", {}, marked(come, needs)), clipped(same, false, most, needs));
+  }
+  return parts;
+}
+
 function fileBoxes(episode, place, onlyChanged, most) {
   const [before, after] = [episode.at(place - 1).files, episode.at(place).files];
   const changes = new Map(Object.entries(episode.steps[place].files ?? {}));
@@ -20,14 +35,18 @@ function fileBoxes(episode, place, onlyChanged, most) {
     const old = before.get(path) ?? "";
     const [head, middle, tail] = changes.has(path) ? (changes.get(path) ?? [0, "", 0]) : [old.length, "", 0];
     const said = !changes.has(path) ? "" : after.has(path) ? ", changed at this step" : ", deleted";
-    const removed = old.slice(head, old.length - tail);
+    // A change to several lines is shown in whole lines, so that those which stayed can be told.
+    let [from, to] = [head, old.length - tail];
+    if (middle.includes("\n") && old.slice(from, to).includes("\n")) {
+      [from, to] = [old.slice(0, from).lastIndexOf("\n") + 1, old.indexOf("\n", to) + 1 || old.length];
+    }
+    const added = old.slice(from, head) + middle + old.slice(old.length - tail, to);
     return box(
       path + said,
       said ? "file changed" : "file",
-      clipped(old.slice(0, head), true, most, needs),
-      removed && html("del", {}, marked(removed, needs)),
-      middle && html("ins", {}, marked(middle, needs)),
-      clipped(old.slice(old.length - tail), false, most, needs),
+      clipped(old.slice(0, from), true, most, needs),
+      edits(old.slice(from, to), added, most, needs),
+      clipped(old.slice(to), false, most, needs),
     );
   });
 }

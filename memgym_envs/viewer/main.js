@@ -97,9 +97,14 @@ function show(place, view = now.view) {
 
 // The place that a jump leads to, or -1. Side by side, either episode's loss or event will do.
 function landing(id, direction) {
-  const episodes = now.view === "beside" && now.other && !JUMPS[id].view ? [now.episode, now.other] : [now.episode];
-  const places = episodes.map((each) => each.find(Math.min(now.place, each.last + 1), direction, JUMPS[id].test));
-  return greatest(places.filter((each) => each >= 0), (each) => -direction * each) ?? -1;
+  const [{ episode, other }, { test, view }] = [now, JUMPS[id]];
+  if (now.view !== "beside" || !other || view) return episode.find(Math.min(now.place, episode.last + 1), direction, test);
+  const paired = episode.pairedWith(other);
+  for (let n = now.place + direction; n >= 0 && n < paired.length; n += direction) {
+    const theirs = other.steps.slice((paired[n - 1] ?? -1) + 1, paired[n] + 1);
+    if ([...episode.steps.slice(n, n + 1), ...theirs].some(test)) return n;
+  }
+  return -1;
 }
 
 function jump(id, direction) {
@@ -116,10 +121,14 @@ function opening(episode) {
 
 // Where two episodes open side by side: at the first miss that sets them apart, or where they part.
 function openingBeside(episode, other) {
-  const [worse, better] = [episode, other].sort((a, b) => merit(a) - merit(b));
-  const lacks = (each, place) => (each.steps[place]?.used ?? []).filter((need) => need.fate === "missed").length;
-  const isWorse = (step, place) => (step.misses && !better.steps[place]?.misses) || lacks(worse, place) > lacks(better, place);
-  const places = [worse.steps.findIndex(isWorse), worse.actionsPartFrom(better)?.find(isNumber), worse.partsFrom(better)];
+  const lacks = (step) => (step?.used ?? []).filter((need) => need.fate === "missed").length;
+  const isApart = (theirs, ours) => {
+    const steps = [episode.steps[ours], other.steps[theirs]];
+    const [worse, better] = merit(episode) > merit(other) ? steps.reverse() : steps;
+    return (worse?.misses && !better?.misses) || lacks(worse) > lacks(better);
+  };
+  const [paired, [ours, theirs]] = [episode.pairedWith(other), episode.actionsPartFrom(other) ?? []];
+  const places = [paired.findIndex(isApart), ours ?? paired.indexOf(theirs), episode.partsFrom(other)];
   return [places.find((each) => each >= 0) ?? episode.last, "beside"];
 }
 

@@ -25,9 +25,10 @@ function keptText() {
   if (shown && shown === played) return `This report has ${shown > 1 ? `all ${whole(shown)} episodes` : "one episode"}.`;
   const isChosen = run.episodes.some((each) => each.why.some((why) => why in WHY));
   const choice = isChosen ? `: ${CHOICES[command]}` : recorded > shown && shown ? ": the tasks on which scores differ most" : "";
+  const unit = command === "replay" && run.rows.length > 1 ? " A logged episode counts once for each strategy." : "";
   const remedy = command === "bench" ? "--sample N or --record" : "--sample N";
   const more = recorded > shown ? "give memgym view --tasks N or --task ID" : `give memgym ${command} ${remedy}`;
-  return played ? `This report has ${whole(shown)} of the ${whole(played)} episodes${choice}. For more, ${more}.` : "";
+  return played ? `This report has ${whole(shown)} of the ${whole(played)} episodes${choice}.${unit} For more, ${more}.` : "";
 }
 
 // In a line.

@@ -8,6 +8,7 @@ class Timeline {
     Object.assign(this, heading, stored);
     this.last = this.steps.length - 1;
     this.checkpoints = [{ prompt: [], files: new Map() }]; // each from before its step
+    this.pairings = new Map();
     // The first stories say only that a text was needed at some later time.
     const vague = (step, lost_at) => (step.needed ?? []).map((text) => ({ text, words: [text], lost_at, fate: "unknown" }));
     this.needs ??= this.steps.flatMap(vague);
@@ -49,6 +50,22 @@ class Timeline {
       if (test(this.steps[n])) return n;
     }
     return -1;
+  }
+
+  // For each place, the other's after as many task commands, until both have ended.
+  // Steps with only memory operations put one episode behind the other.
+  pairedWith(other) {
+    if (this.pairings.has(other)) return this.pairings.get(other);
+    const hasCommands = [this, other].every((each) => each.steps.some((step) => step.did));
+    const isCommand = (episode, n) => !hasCommands || n > episode.last || episode.steps[n].did;
+    const places = [0];
+    for (let n = 1, theirs = 0; n <= this.last || theirs < other.last; n++) {
+      if (n <= this.last && isCommand(this, n)) while (!isCommand(other, ++theirs));
+      else if (n > this.last || theirs >= other.last || !isCommand(other, theirs + 1)) theirs++;
+      places.push(theirs);
+    }
+    this.pairings.set(other, places);
+    return places;
   }
 
   // The first place at which the two prompts differ, or -1.

@@ -209,7 +209,7 @@ def test_each_loss_that_a_replay_lists_opens_at_its_step(logs, tmp_path, show):
     assert_the_verdicts_are_in_view(page)
     assert {"summary", "scorer", "budget"} <= set(texts(page, "dt"))
     assert "points" in texts(page, ".answer p")[0]
-    titles = ["Gain over none, with its 95% interval", "Share in sight against tokens"]
+    titles = ["Gain over none, with its 95% interval", "Percentage in sight against tokens"]
     assert texts(page, "figure h3") == titles
     listing = page.locator("section", has_text="out of sight when it was used").last
     links = listing.locator("a").all()

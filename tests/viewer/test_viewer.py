@@ -110,6 +110,38 @@ def test_side_by_side_keeps_the_step_and_shows_the_fact_and_the_parting(run, sho
     assert texts(page, ".parting q") == ["answer unknown", f"answer {code}"]
 
 
+def test_side_by_side_pairs_steps_by_their_task_commands(tmp_path, show):
+    note = {"op": "append", "path": "n.md", "text": "x"}
+    drop = {"op": "condense", "first": 1, "last": 2}
+    for name, pauses, answer in (("noting", [note, drop], "no"), ("plain", [], "yes")):
+        with RecordTrajectory(make_echo(), tmp_path / name) as env:
+            env.reset(seed=0)
+            say(env, "look")
+            for each in pauses:
+                env.step({"memory": [each]})
+            say(env, "a", f"answer {answer}")
+    page = show(write_report(tmp_path), "4", "End", "ArrowLeft")
+    assert page.input_value("#step") == "4" and texts(page, ".action pre") == ["a", "a"]
+    assert not texts(page, ".differs") and "at its step 2" in texts(page, "#view h3")[1]
+    assert "step 5, where" in (parting := page.inner_text(".parting")) and "its step 3" in parting
+    page.select_option("#episode", index=1)
+    press(page, "4", "Home", "l")  # to the other's loss, which was in a step of its own
+    assert page.input_value("#step") == "2" and "at step 3" in texts(page, ".needs")[0]
+    press(page, "End")
+    assert texts(page, ".differs pre") == ["answer yes", "answer no"]
+
+
+def test_lines_between_two_edits_of_a_file_are_not_marked(tmp_path, show):
+    with RecordTrajectory(make_echo(), tmp_path) as env:
+        env.reset(seed=0)
+        for text in ("top\nat 16\nkept\nwood 1\nend", "top\nat 17\nkept\nwood 2\nend"):
+            env.step({"memory": [{"op": "create", "path": "n.md", "file_text": text}]})
+    page = show(write_report(tmp_path), "End", "3")
+    assert texts(page, "del") == ["at 16\n", "wood 1\n"]
+    assert texts(page, "ins") == ["at 17\n", "wood 2\n"]
+    assert texts(page, "#view pre") == ["top\nat 16\nat 17\nkept\nwood 1\nwood 2\nend"]
+
+
 def place(page):
     views = page.locator("#tabs [aria-pressed=true]").all_text_contents()
     return *(page.input_value(each) for each in ("#episode", "#other", "#step")), views
