@@ -101,7 +101,7 @@ def report(ledger: Mapping[str, Any]) -> list[Section]:
             notes.append(f"{lost} episodes were lost. The same command plays just those again.")
         if test["looks"] > 1:
             notes.append(f"This run was extended: {test['looks']} results have met the test tasks.")
-        title = f"{first['episodes']} test episodes, reasoner {first['reasoner']}"
+        title = f"{first['episodes']} test episodes, reasoner={first['reasoner']}"
         sections = [_answer(ledger), *sections, Section(title, ["", *headings], rows, notes)]
     return sections
 

@@ -159,6 +159,7 @@ def write_results(
     output.write({**texts, **more}, last=earlier.name)
 
 
+_PLAINLY = {"extractive": "a script that copies out sentences (extractive)"}
 _ORIGINS = {
     "library": "{strategy} runs the library itself: {library}.",
     "idea_of": "{strategy} is MemGym's own version of {idea_of}, not the original code.",
@@ -177,7 +178,7 @@ def about_strategies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     for part in ("writer", "embedder"):
         for name in dict.fromkeys(filter(None, (row.get(part) for row in rows))):
             users = ", ".join(row["strategy"] for row in rows if row.get(part) == name)
-            notes.append(f"The {part} is {name} for {users}.")
+            notes.append(f"The {part} for {users} is {_PLAINLY.get(name, name)}.")
     notes += [
         f"{row['refused']} of the {row['operations']} operations of {row['strategy']} were "
         f"refused. The first: {row['refusal']}"

@@ -93,6 +93,11 @@ FIGURE_TERMS: _Terms = {
     "redundant_writes": ("redundant writes", "The share of written lines already in the file."),
     "refused_writes": ("refused writes", "The share of writes to memory that were refused."),
     "empty_searches": ("empty searches", "The share of searches of memory that found nothing."),
+    "tokens_per_step": (
+        "tokens per step",
+        "All prompt tokens, divided by the steps that acted on the task. Steps that only used "
+        "memory add their prompts too, so this may exceed the budget.",
+    ),
 }
 REPLAY_TERMS: _Terms = {
     **_SHARED,

@@ -20,7 +20,7 @@ def test_from_a_repository_to_a_comparison(memgym, tmp_path):
         *("bench", "--env", "swe", "--strategy", "Notes", "--episodes", 2, "--out", "run"),
         *("--split", "all", "--set", "tasks=swe-tasks.jsonl", "--set", "tickets=1"),
     )
-    assert "reasoner follower" in table
+    assert "reasoner=follower" in table
     assert "Memory shows no effect on these tasks" in table
     rows = json.loads((tmp_path / "run/results.json").read_text())["rows"]
     assert [row["strategy"] for row in rows] == ["none", "full", "notes"]
@@ -62,7 +62,7 @@ def test_bench_with_a_model_keeps_its_key_out_of_the_files(memgym, server, tmp_p
         *("bench", "--env", "worlds:echo", "--strategy", "summary", "--episodes", 2, "--record"),
         *("--model", "m", "--base-url", server.url.replace("//", "//me:sk-secret@")),
     )
-    assert all(text in screen for text in ("reasoner m", "writer is m", "model tokens"))
+    assert all(text in screen for text in ("reasoner=m", "for summary is m", "model tokens"))
     assert not any(
         "sk-secret" in file.read_text() for file in tmp_path.rglob("*.*") if file.is_file()
     )

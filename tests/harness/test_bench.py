@@ -383,7 +383,8 @@ def test_the_embedded_reasoner_restates_or_takes_notes_and_is_named(tmp_path):
     assert played(True) == [("restating reader", 1), ("note-taking reader", 1)]
     assert played(2)[0] == ("restating reader", 0)  # the code does not fit in two tokens
     report = (tmp_path / "True/results.md").read_text()
-    assert "reasoner restating reader" in report and "note-taking reader for self" in report
+    assert "reasoner=restating reader" in report
+    assert "The note-taking reader played the row self." in report
     with pytest.raises(ValueError, match="restate was 0 and is 1000"):
         compare("Test/Found-v0", ["self"], 1, tmp_path / "False", restate=True, noise=False)
     with pytest.raises(ValueError, match=r"Test/Echo-v0 has no findings"):

@@ -114,7 +114,8 @@ def track_sections(results: Mapping[str, Any], brief: bool) -> list[Section]:
         env, options = rows[0]["env"], {**settings["options"], "budget": rows[0]["budget"]}
         trials = f" x {settings['trials']} trials" if settings["trials"] > 1 else ""
         count = counts[env] if isinstance(counts := settings["episodes"], Mapping) else counts
-        title = f"{env}: reasoner {rows[0]['reasoner']}, {number_of(count, 'episode')}{trials} each"
+        title = f"{env}: {number_of(count, 'episode')}{trials} each"
+        title += f", reasoner={rows[0]['reasoner']}"
         title += "".join(f", {name}={value}" for name, value in options.items())
         again, in_order = as_second_runs(noise), ranked(rows)
         lines = [*map(without_own_gain, in_order), *again]
@@ -245,7 +246,7 @@ def about_reasoners(rows: Rows, settings: Mapping[str, Any]) -> list[str]:
             "language model behaves."
         ]
     return notes + [
-        f"The reasoner is the {own} for {strategy}."
+        f"The {own} played the row {strategy}."
         for strategy in dict.fromkeys(row["strategy"] for row in rows)
         if (own := reasoners(strategy)) != usual
     ]
