@@ -1,9 +1,9 @@
 """MemGym: Gymnasium environments in which remembering is an action. Importing registers the ids."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from memgym_envs.registry import env_ids, register
-from memgym_envs.utils.imports import lazy_names
 
 if TYPE_CHECKING:
     from memgym_envs.agents.log_plan import LogPlanAgent
@@ -66,7 +66,6 @@ __all__ = [
 
 # Loaded at first use, so that a program which only registers the ids pays for nothing else.
 _LAZY = {
-    "": ("agents", "memory_spaces", "models", "rm", "training", "wrappers"),
     "env": ("MemoryEnv",),
     "forks": ("Snapshot", "VectorSnapshot", "restore", "snapshot"),
     "track": ("Fact", "Outcome", "ReplayDiverged", "Track"),
@@ -85,4 +84,12 @@ _LAZY = {
     "harness.replay.run": ("replay",),
     "harness.replay.recorded_episodes": ("read_episodes",),
 }
-__getattr__ = lazy_names(__name__, _LAZY)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agents", "memory_spaces", "models", "rm", "training", "wrappers"):
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -152,9 +152,7 @@ def test_the_manual_and_examples_use_only_names_in_the_api_reference():
 def test_importing_the_package_loads_only_the_registry():
     code = "import sys, memgym_envs; print(*(m for m in sys.modules if 'memgym_envs.' in m))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout.split() == [
-        f"memgym_envs.{n}" for n in ("registry", "utils", "utils.imports")
-    ]
+    assert done.stdout.split() == ["memgym_envs.registry"]
 
 
 def python_in(page):

@@ -27,12 +27,10 @@ def require(module: str, extra: str) -> Any:
 def lazy_names(package: str, modules: Mapping[str, Sequence[str]]) -> Callable[[str], Any]:
     """A package's `__getattr__`, which loads one of MemGym's modules at the first use of its names.
 
-    Under the key "" are the names of the package's own subpackages.
+    The top package has its own, so that importing it loads nothing but the registry.
     """
 
     def find(name: str) -> Any:
-        if name in modules.get("", ()):
-            return importlib.import_module(f"{package}.{name}")
         for module, names in modules.items():
             if name in names:
                 return getattr(importlib.import_module(f"memgym_envs.{module}"), name)

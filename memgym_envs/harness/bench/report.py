@@ -111,11 +111,11 @@ def track_sections(results: Mapping[str, Any], brief: bool) -> list[Section]:
     """Without `brief`, each environment's tables are kept out of the terminal."""
     settings, sections = results["settings"], []
     for _, rows, noise, pairs in _groups(results):
-        env, options = rows[0]["env"], {**settings["options"], "budget": rows[0]["budget"]}
+        env, reasoner, budget = (rows[0][key] for key in ("env", "reasoner", "budget"))
+        options = {"reasoner": reasoner, **settings["options"], "budget": budget}
         trials = f" x {settings['trials']} trials" if settings["trials"] > 1 else ""
         count = counts[env] if isinstance(counts := settings["episodes"], Mapping) else counts
         title = f"{env}: {number_of(count, 'episode')}{trials} each"
-        title += f", reasoner={rows[0]['reasoner']}"
         title += "".join(f", {name}={value}" for name, value in options.items())
         again, in_order = as_second_runs(noise), ranked(rows)
         lines = [*map(without_own_gain, in_order), *again]
